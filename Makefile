@@ -1,0 +1,113 @@
+# Each target sets up what it needs, in $(VENV) and build/. ARGS goes to the command that it runs.
+
+VENV ?= .venv
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+WERROR ?= OFF
+# test-drivers, test-shim and test-native run one in this many conformance tests on each build or device.
+SAMPLE ?= 10
+# test-install is about packaging, so it compiles only these instruction sets. Empty means all.
+SETS ?= scalar
+
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+PIP_INSTALL := "$(BIN)/python" -m pip install --quiet --disable-pip-version-check
+PYTEST := "$(BIN)/python" -m pytest
+# The backends' Python counts too: the native module holds a digest of it, under which timings are cached.
+NATIVE_SOURCES := CMakeLists.txt $(shell find runtime/native -type f) $(shell find runtime/shunter/_backends -name '*.py')
+
+.PHONY: help serve dev test test-drivers test-shim test-gpu test-native test-install test-full lint bench shaders
+.NOTPARALLEL:
+
+help: ## Lists the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
+
+serve: $(VENV)/.shunter $(VENV)/.gpus ## Starts the service, with the extras for the GPUs that are here
+	"$(BIN)/shunter" serve $(ARGS)
+
+dev: $(VENV)/.shunter $(VENV)/.dev ## Sets up what the tests need
+
+test: dev ## Runs the tests, with the conformance suite on the CPU's backends
+	$(PYTEST) --backends='cpu/*' $(ARGS)
+
+test-drivers: dev ## Runs the conformance suite on Vulkan and OpenCL (.ci/run lists the software drivers)
+	$(PYTEST) tests/conformance --backends='vulkan:*,opencl:*' --sample=$(SAMPLE) $(ARGS)
+
+test-shim: dev ## Runs the conformance suite on the CUDA kernels, compiled for the CPU
+	$(PYTEST) tests/conformance --cuda-shim --sample=$(SAMPLE) $(ARGS)
+
+test-gpu: ## Builds, tests and times it on an NVIDIA card, with the packages that are there, and writes a report
+	$(PYTHON) scripts/check_on_gpu.py $(ARGS)
+
+test-native: dev ## Runs the kernels under sanitizers and QEMU (.ci/run lists the packages)
+	$(PYTEST) -m native tests/native
+	$(PYTEST) tests/conformance --builds=all --sample=$(SAMPLE) $(ARGS)
+
+test-install: $(VENV)/.tools ## Installs the last commit from a git URL, and runs it outside the checkout
+	SKBUILD_CMAKE_DEFINE=SHUNTER_SETS=$(SETS) .ci/check-install.sh "$(BIN)/python" git
+
+test-full: dev ## Runs every check at full length, and builds the images
+	$(PYTEST) --backends='cpu/*' -m "not native" --hypothesis-profile=full
+	$(MAKE) test-drivers test-shim test-native test-install SAMPLE=1 SETS=
+	.ci/check-install.sh "$$(.ci/other-python.sh "$(BIN)/python")" wheel
+	docker/check.sh
+
+lint: dev ## Checks style, types, imports and the Dockerfile
+	"$(BIN)/ruff" check
+	"$(BIN)/ruff" format --check
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+	"$(BIN)/hadolint" docker/Dockerfile
+
+bench: $(VENV)/.shunter $(VENV)/.bench ## Compares Shunter with its peers, and rewrites docs/performance.md
+	"$(BIN)/python" -m benchmarks $(or $(ARGS),--write)
+
+shaders: $(VENV)/.shunter ## Compiles Vulkan's kernels to shaders/spirv (Debian: apt install glslang-tools)
+	"$(BIN)/python" -m shunter._backends.vulkan.spirv
+
+# The items of a list in pyproject.toml, one on each line.
+listed = "$(BIN)/python" -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))$(1), sep="\n")'
+
+$(VENV)/.created:
+	@test -n "$(PYTHON)" || { echo "Shunter needs Python 3.11 or later; install it, or give PYTHON=path." >&2; exit 1; }
+	@$${CXX:-c++} --version >/dev/null 2>&1 || { \
+		echo "Shunter needs a C++20 compiler; install one (Debian: apt install g++), or give CXX=path." >&2; exit 1; }
+	@$(PYTHON) -c 'import ensurepip, os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null || { \
+		echo "Shunter needs Python's venv module and headers (Debian: apt install python3-venv python3-dev)." >&2; exit 1; }
+	$(PYTHON) -m venv "$(VENV)"
+	@touch $@
+
+$(VENV)/.tools: $(VENV)/.created pyproject.toml
+	@$(call listed,["build-system"]["requires"]) > $@.txt
+	$(PIP_INSTALL) -r $@.txt cmake ninja
+	@touch $@
+
+# Without build isolation the build folder stays valid, so only what changed is compiled again.
+$(VENV)/.shunter: $(VENV)/.tools $(NATIVE_SOURCES)
+	@echo "Compiling the kernels; the first time takes a few minutes."
+	$(PIP_INSTALL) --no-build-isolation --editable . \
+		--config-settings=build-dir='build/editable-{wheel_tag}' --config-settings=cmake.define.SHUNTER_WERROR=$(WERROR)
+	@"$(BIN)/python" -m compileall -q runtime/shunter service
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.torch pyproject.toml
+	@$(call listed,["dependency-groups"]["dev"]) > $@.txt
+	$(PIP_INSTALL) -r $@.txt
+	@touch $@
+
+# A missing extra is no reason not to serve: /devices says what is unavailable.
+$(VENV)/.gpus: $(VENV)/.created pyproject.toml
+	@for extra in $$(scripts/gpu-extras.sh); do \
+		echo "Installing the $$extra extra."; \
+		$(call listed,["project"]["optional-dependencies"]["'$$extra'"]) > $@.txt && $(PIP_INSTALL) -r $@.txt || failed=1; \
+	done; test -n "$$failed" || touch $@
+
+# Alone and by its version, or else pip may fetch its CUDA libraries too.
+$(VENV)/.torch: $(VENV)/.created
+	$(PIP_INSTALL) torch==2.13.0
+	@touch $@
+
+$(VENV)/.bench: $(VENV)/.torch pyproject.toml
+	@$(call listed,["project"]["optional-dependencies"]["bench"]) > $@.txt
+	$(PIP_INSTALL) -r $@.txt
+	@touch $@

@@ -1,0 +1,1 @@
+"""Shunter beside NumPy, PyTorch and ONNX Runtime. docs/performance.md has the method and the figures."""

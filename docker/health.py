@@ -1,0 +1,15 @@
+"""The image's health check. SHUNTER_HEALTH_URL is for a service on another port, or with TLS."""
+
+import os
+import ssl
+import sys
+from urllib.request import HTTPSHandler, ProxyHandler, build_opener
+
+url = os.environ.get("SHUNTER_HEALTH_URL", "http://127.0.0.1:8000/health")
+# The certificate names the service's public host, not loopback; and no secret is sent.
+context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+try:
+    build_opener(ProxyHandler({}), HTTPSHandler(context=context)).open(url, timeout=4).close()
+except OSError as error:
+    sys.exit(f"{url}: {error}")

@@ -1,0 +1,92 @@
+// Sums and extremes along the rows or columns of a block. The planner keeps blocks short and folds their
+// results again, so rounding error grows with the depth of that tree and not with the length.
+#pragma once
+
+#include "kernels/simd.h"
+
+namespace shunter {
+namespace {
+
+template <Fold kFold>
+struct Folder {
+  static constexpr bool kAdds = kFold == kSum || kFold == kSumOfSquares;
+
+  template <class V>
+  SHUNTER_INLINE static V term(V x) {
+    return kFold == kSumOfSquares ? x * x : x;
+  }
+
+  template <class V>
+  SHUNTER_INLINE V operator()(V a, V b) const {
+    if constexpr (kAdds) return a + b;
+    return kFold == kMax ? maximum(a, b) : minimum(a, b);
+  }
+};
+
+template <class T, Fold kFold>
+SHUNTER_INLINE Vector<T> fold_to_vector(const T* x, Index length) {
+  constexpr Folder<kFold> fold;
+  constexpr int kChains = 4;
+  const T neutral = fold.kAdds ? T{} : x[0];
+  Vector<T> total = splat(neutral);
+  Index i = 0;
+  if (length >= kChains * kLanes<T>) {
+    Vector<T> chains[kChains];
+    SHUNTER_UNROLL
+    for (int c = 0; c < kChains; ++c) chains[c] = fold.term(load(x + c * kLanes<T>));
+    for (i = kChains * kLanes<T>; i + kChains * kLanes<T> <= length; i += kChains * kLanes<T>) {
+      SHUNTER_UNROLL
+      for (int c = 0; c < kChains; ++c) chains[c] = fold(chains[c], fold.term(load(x + i + c * kLanes<T>)));
+    }
+    total = fold(fold(chains[0], chains[1]), fold(chains[2], chains[3]));
+  }
+  for (; i + kLanes<T> <= length; i += kLanes<T>) total = fold(total, fold.term(load(x + i)));
+  if (i < length) total = fold(total, fold.term(load_first(x + i, length - i, neutral)));
+  return total;
+}
+
+template <class T, Fold kFold>
+void fold_rows(void* out, const void* x, Index rows, Index row_stride, Index columns) {
+  for (Index row = 0; row < rows; ++row) {
+    const Vector<T> lanes = fold_to_vector<T, kFold>(static_cast<const T*>(x) + row * row_stride, columns);
+    static_cast<T*>(out)[row] = fold_lanes<T>(lanes, Folder<kFold>{});
+  }
+}
+
+// `out` may be the first row.
+template <class T, Fold kFold>
+void fold_columns(void* out_block, const void* x_block, Index rows, Index row_stride, Index columns) {
+  constexpr Folder<kFold> fold;
+  T* out = static_cast<T*>(out_block);
+  const T* x = static_cast<const T*>(x_block);
+  for (Index column = 0; column < columns; ++column) out[column] = fold.term(x[column]);
+  for (Index row = 1; row < rows; ++row) {
+    const T* line = x + row * row_stride;
+    SHUNTER_INDEPENDENT
+    for (Index column = 0; column < columns; ++column) out[column] = fold(out[column], fold.term(line[column]));
+  }
+}
+
+// A plain loop over a table of bits, which compilers vectorize.
+template <class T>
+std::uint64_t reaching(const void* x_block, Index count, const void* bar_block, bool from_below) {
+  constexpr int kHalf = 32;
+  static constexpr auto kBits = [] {
+    struct {
+      std::make_unsigned_t<IntegerLike<T>> at[kHalf];
+    } bits{};
+    for (int i = 0; i < kHalf; ++i) bits.at[i] = 1u << i;
+    return bits;
+  }();
+  const T *x = static_cast<const T*>(x_block), bar = *static_cast<const T*>(bar_block);
+  const auto half = [&](const T* from, Index length) __attribute__((always_inline)) {
+    std::make_unsigned_t<IntegerLike<T>> found = 0;
+    for (Index i = 0; from_below && i < length; ++i) found |= kBits.at[i] & (IntegerLike<T>{from[i] < bar} - 1);
+    for (Index i = 0; !from_below && i < length; ++i) found |= kBits.at[i] & (IntegerLike<T>{from[i] > bar} - 1);
+    return std::uint64_t{found};
+  };
+  return half(x, smaller(count, kHalf)) | half(x + kHalf, count - kHalf) << kHalf;
+}
+
+}  // namespace
+}  // namespace shunter

@@ -1,0 +1,162 @@
+// Transcendental functions on vectors, good to a few units in the last place.
+// The float32 coefficients are minimax fits; the float64 ones are Taylor series.
+#pragma once
+
+#include "kernels/simd.h"
+
+namespace shunter {
+namespace {
+
+template <class T>
+struct Math {
+  using V = Vector<T>;
+  using I = IntegerLike<T>;
+  static constexpr bool kSingle = sizeof(T) == 4;
+  static constexpr int kMantissaBits = kSingle ? 23 : 52;
+  static constexpr I kBias = kSingle ? 127 : 1023;
+  static constexpr I kSignBit = std::numeric_limits<I>::min();
+  // Adding this rounds to an integer, and leaves the integer plus the exponent's bias in the low bits.
+  static constexpr T kRounder = T(1.5) * T(I{1} << kMantissaBits) + kBias;
+  // ln 2 in two parts, the first short enough that its product with an exponent is exact.
+  static constexpr T kLn2High = kSingle ? 0x1.62e4p-1 : 0x1.62e42fee00000p-1;
+  static constexpr T kLn2Low = kSingle ? 1.4286068203094173e-6 : 1.9082149292705877e-10;
+  static constexpr T kLog2E = 1.4426950408889634;
+
+  SHUNTER_INLINE static V constant(double value) { return splat(static_cast<T>(value)); }
+  SHUNTER_INLINE static Bits<T> bits(V x) { return bit_cast<Bits<T>>(x); }
+  SHUNTER_INLINE static V abs(V x) { return bit_cast<V>(bits(x) & ~kSignBit); }
+  SHUNTER_INLINE static V with_sign_of(V magnitude, V x) { return bit_cast<V>(bits(magnitude) | (bits(x) & kSignBit)); }
+  // A NaN passes through both.
+  SHUNTER_INLINE static V at_most(V x, double bound) { return constant(bound) < x ? constant(bound) : x; }
+  SHUNTER_INLINE static V at_least(V x, double bound) { return constant(bound) > x ? constant(bound) : x; }
+
+  template <class... Rest>
+  SHUNTER_INLINE static V polynomial(V x, double lowest, Rest... rest) {
+    if constexpr (sizeof...(rest) == 0) {
+      return constant(lowest);
+    } else {
+      return polynomial(x, rest...) * x + constant(lowest);
+    }
+  }
+
+  SHUNTER_INLINE static V power_of_two(V rounded) { return bit_cast<V>(bits(rounded) << kMantissaBits); }
+
+  // x = n ln 2 + remainder, with `rounded` holding n + kRounder.
+  struct Reduced {
+    V rounded, remainder;
+  };
+
+  SHUNTER_INLINE static Reduced reduce(V x) {
+    const V rounded = x * kLog2E + kRounder;
+    const V n = rounded - kRounder;
+    return {rounded, x - n * kLn2High - n * kLn2Low};
+  }
+
+  // (exp(r) - 1) / r for a remainder.
+  SHUNTER_INLINE static V exp_slope(V r) {
+    if constexpr (kSingle) {
+      return polynomial(r, 1, 4.999999815e-1, 1.666654361e-1, 4.166719984e-2, 8.366522017e-3, 1.388252677e-3);
+    } else {
+      return polynomial(r, 1, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320, 1. / 362880,
+                        1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800);
+    }
+  }
+
+  SHUNTER_INLINE static V exp(V x) {
+    const auto [rounded, r] = reduce(at_least(at_most(x, kSingle ? 89 : 710), kSingle ? -104 : -746));
+    // Two factors of about 2^(n/2), so that overflow and subnormals come out right.
+    const V half = (rounded - kRounder) * T(0.5) + kRounder;
+    return (exp_slope(r) * r + T(1)) * power_of_two(half) * power_of_two(rounded - half + kRounder);
+  }
+
+  // For softmax: x <= 0, and what would be subnormal (and slow) is 0.
+  SHUNTER_INLINE static V exp_nonpositive(V x) {
+    const auto [rounded, r] = reduce(x);
+    V near_one;
+    if constexpr (kSingle) {
+      near_one = polynomial(r, 1, 1, 4.999923142e-1, 1.666711461e-1, 4.189016802e-2, 8.312528857e-3);
+    } else {
+      near_one = exp_slope(r) * r + T(1);
+    }
+    return x < constant(kSingle ? -87 : -708) ? V{} : near_one * power_of_two(rounded);
+  }
+
+  SHUNTER_INLINE static V log(V x) {
+    constexpr T kSmallestNormal = std::numeric_limits<T>::min();
+    const auto subnormal = x < kSmallestNormal;
+    // x = m 2^e with m from sqrt(1/2) to sqrt(2); then ln m = 2 atanh((m - 1) / (m + 1)).
+    const Bits<T> normal = bits(subnormal ? x * T(I{1} << kMantissaBits) : x);
+    const Bits<T> exponent = (normal - bits(constant(0.7071067811865476))) >> kMantissaBits;
+    const V m = bit_cast<V>(normal - (exponent << kMantissaBits));
+    const V e = bit_cast<V>(exponent + bits(splat(kRounder))) - kRounder - (subnormal ? constant(kMantissaBits) : V{});
+    const V s = (m - T(1)) / (m + T(1));
+    V series;
+    if constexpr (kSingle) {
+      series = polynomial(s * s, 2, 2. / 3, 2. / 5, 2. / 7, 2. / 9);
+    } else {
+      series = polynomial(s * s, 2, 2. / 3, 2. / 5, 2. / 7, 2. / 9, 2. / 11, 2. / 13, 2. / 15, 2. / 17, 2. / 19);
+    }
+    const V finite = e * kLn2High + (s * series + e * kLn2Low);
+    const V not_positive = x == T(0) ? splat(-kInfinity<T>) : constant(__builtin_nan(""));
+    return x > T(0) ? (x < kInfinity<T> ? finite : x) : not_positive;
+  }
+
+  SHUNTER_INLINE static V tanh(V x) {
+    const auto [rounded, r] = reduce(at_most(abs(x) * T(2), 40));
+    const V scale = power_of_two(rounded);
+    const V expm1 = scale * (exp_slope(r) * r) + (scale - T(1));
+    return with_sign_of(expm1 / (expm1 + T(2)), x);
+  }
+
+  SHUNTER_INLINE static V sigmoid(V x) {
+    // One power of two is enough: its infinity gives 0, and beside the 1 no subnormal counts.
+    const auto [rounded, r] = reduce(at_least(at_most(-x, kSingle ? 88.5 : 709.6), -40));
+    return T(1) / ((exp_slope(r) * r + T(1)) * power_of_two(rounded) + T(1));
+  }
+
+  template <class Function>
+  SHUNTER_INLINE static V each_lane(V x, Function function) {
+    T lanes[kLanes<T>];
+    store(lanes, x);
+    for (T& lane : lanes) lane = function(lane);
+    return load(lanes);
+  }
+
+  SHUNTER_INLINE static V erfc_of_positive(V x) {
+    const V t = T(1) / (x * T(0.4) + T(1));
+    return exp_nonpositive(-x * x) * t *
+           polynomial(t, 2.256406338e-1, 2.263342825e-1, 2.026612045e-1, 1.903832356e-1, 8.678572572e-2, 7.784579674e-2,
+                      9.278114503e-2, -1.445500886e-1, 4.211813054e-2);
+  }
+
+  SHUNTER_INLINE static V erf(V x) {
+    if constexpr (kSingle) {
+      const V near_zero = x * polynomial(x * x, 1.128379122, -3.761232616e-1, 1.128017984e-1, -2.671130271e-2,
+                                         4.917540434e-3, -5.631373599e-4);
+      return abs(x) < T(1) ? near_zero : with_sign_of(T(1) - erfc_of_positive(abs(x)), x);
+    } else {
+      return each_lane(x, [](T lane) { return __builtin_erf(lane); });
+    }
+  }
+
+  // Through erfc, since 1 + erf cancels for negative x.
+  SHUNTER_INLINE static V gelu(V x) {
+    const V scaled = x * T(0.7071067811865476);
+    if constexpr (kSingle) {
+      const V tail = erfc_of_positive(abs(scaled)) * T(0.5);
+      return x * (x < T(0) ? tail : T(1) - tail);
+    } else {
+      return x * (T(0.5) * each_lane(-scaled, [](T lane) { return __builtin_erfc(lane); }));
+    }
+  }
+
+  // (1 + tanh u) / 2 is sigmoid(2u).
+  SHUNTER_INLINE static V gelu_tanh(V x) {
+    return x * sigmoid(x * T(1.5957691216057308) * (x * x * T(0.044715) + T(1)));
+  }
+
+  SHUNTER_INLINE static V silu(V x) { return x * sigmoid(x); }
+};
+
+}  // namespace
+}  // namespace shunter

@@ -1,0 +1,162 @@
+// What one instruction set offers: single-threaded leaf kernels behind function pointers.
+// This header is compiled with every set's flags, so it holds data and no inline functions.
+#pragma once
+
+#include <cstdint>
+
+namespace shunter {
+
+using Index = std::int64_t;
+
+enum DType : int { kBool, kInt8, kInt32, kInt64, kFloat16, kFloat32, kFloat64, kDTypeCount };
+constexpr Index kItemSize[kDTypeCount] = {1, 1, 4, 8, 2, 4, 8};
+
+enum Fold : int { kSum, kSumOfSquares, kMax, kMin, kFoldCount };
+
+// Strides are in bytes.
+struct Matrix {
+  char* data;
+  Index row_stride, column_stride;
+};
+
+// c = a @ b, or c += a @ b. Strides are in elements, and a's rows are contiguous.
+struct Product {
+  const void* a;
+  Index a_stride;
+  const void* b;
+  Index b_stride;      // tiles: from one k to the next; dots: from one column to the next
+  Index panel_stride;  // tiles only: from one panel of columns to the next
+  void* c;
+  Index c_stride;
+  Index c_column_stride;  // dots only; tiles write contiguous rows
+  Index rows, columns, depth;
+  bool accumulate;
+  // Tiles only: the panels that will be multiplied next, which are fetched evenly meanwhile.
+  const char* upcoming = nullptr;
+  Index upcoming_bytes = 0;
+};
+
+// The softmax of a piece of a row: its largest value, and the sum of exp(x - largest).
+struct SoftmaxPart {
+  double largest, sum;
+};
+
+// layer_norm if `centred`, else rms_norm. Strides are in elements; the weight and the bias may be null.
+struct NormRows {
+  void* out;
+  const void *x, *weight, *bias;
+  Index out_stride, x_stride, rows, length;
+  double eps;
+  bool centred;
+};
+
+// Online softmax: for each query, its largest score so far, the total of exp(score - largest), and the sum of the
+// values times those terms. There is room for whole vectors in each.
+struct AttentionState {
+  char *largest, *totals, *sums;
+  Index sum_stride;  // in elements
+};
+
+// At most a panel's width of queries against a block of keys. Strides are in elements.
+struct AttentionBlock {
+  const char* queries;  // times the scale, and as a packed panel or as dense rows
+  const char* keys;
+  Index key_stride;
+  const char* values;  // in panels, as a Product's b is
+  Index value_stride, value_panel_stride;
+  const char* bias;   // null, or rows to add to the scores, in which -inf hides a key
+  Index bias_stride;  // 0 if all queries share a row
+  Index diagonal;     // query i sees no key after diagonal + i
+  Index query_count, key_count, width, value_width;
+  char* scores;  // scratch
+  AttentionState state;
+};
+
+// The keys from the first that any query sees to the last, and whether the bias is 0 all through them.
+struct KeyRange {
+  Index first, last;
+  bool unbiased;
+};
+
+constexpr Index kMostKeysInBlock = 256;
+
+struct AttentionKernels {
+  Index panel_width;  // of attend_panel's queries and values; attend_rows takes matmul's panels
+  void (*pack_values)(void* panels, Matrix v, Index keys, Index width);
+  void (*scale_rows)(void* out, Matrix q, Index rows, Index width, double factor);
+  void (*scale_into_panel)(void* panel, Matrix q, Index rows, Index width, double factor);
+  KeyRange (*make_bias)(void* bias, Index bias_stride, Matrix mask, bool is_boolean, Index rows, Index keys);
+  void (*begin)(const AttentionState&, Index rows);
+  void (*attend_panel)(const AttentionBlock&);
+  void (*attend_rows)(const AttentionBlock&);
+  void (*merge)(const AttentionState& into, const AttentionState& other, Index rows);
+  void (*finish)(void* out, Index out_stride, const AttentionState&, Index rows, Index value_width);
+  // For values that are not finite, which a weight of 0 does not hide.
+  bool (*zero_non_finite)(void* x, Index count);  // whether there were any
+  void (*add_non_finite)(const AttentionBlock&);  // to the queries that see them; the values are rows
+};
+
+// Works on contiguous blocks; `out` may be one of the inputs. False means an input was outside the op's domain.
+using BlockKernel = bool (*)(void* out, const void* const* inputs, Index count);
+using FoldKernel = void (*)(void* out, const void* x, Index rows, Index row_stride, Index columns);
+
+struct ElementwiseKernel {
+  const char* name;
+  BlockKernel by_dtype[kDTypeCount];        // by the dtype of the last input; null where the planner casts first
+  BlockKernel streaming[kDTypeCount] = {};  // null, or the same with stores that bypass the caches
+};
+
+// For the dtypes that are computed in: int32, int64, float32 and float64.
+struct NumericKernels {
+  void (*multiply_tiles)(const Product&);
+  void (*multiply_dots)(const Product&);
+  void (*pack_panels)(void* panels, Matrix b, Index depth, Index columns);
+  FoldKernel fold_rows[kFoldCount];     // one result for each row
+  FoldKernel fold_columns[kFoldCount];  // one result for each column
+  // A bit for each of at most 64 values: whether it does not fall short of the bar. A NaN does not.
+  std::uint64_t (*reaching)(const void* x, Index count, const void* bar, bool from_below);
+
+  // Floats only. A long row is done in parts: each is begun, the parts are merged, and each is finished.
+  void (*softmax_rows)(void* out, const void* x, Index rows, Index row_stride, Index length, bool logarithm);
+  SoftmaxPart (*softmax_begin)(void* out, const void* x, Index length, bool logarithm);
+  void (*softmax_finish)(void* out, const void* x, Index length, SoftmaxPart part, SoftmaxPart row, bool logarithm);
+  void (*normalize)(const NormRows&);
+  AttentionKernels attention;
+};
+
+// Products of sketched values neither overflow nor underflow, since no unit is under this one's inverse.
+constexpr float kLargestSketched = 0x1p50f;
+
+// int8 panels, summed in int32. To the tiles, an element and a step are several terms of k.
+struct ByteTiles {
+  void (*multiply_tiles)(const Product&);
+  void (*stage_rows)(Matrix to, Matrix a, Index rows, Index depth);  // a row takes one element more than its steps
+  void (*pack_panels)(void* panels, Matrix b, Index depth, Index columns);
+};
+
+struct ByteKernels {
+  ByteTiles pairs;  // a is staged as int16
+  ByteTiles quads;  // null, or for a processor with VNNI or Arm's dot products, which the caller checks
+  Index quad_bias;  // what their panels add to each term
+  float (*sketch_column)(std::int8_t* out, const float* x, Index length, float most_units);
+  float (*sketch_row)(std::int16_t* out, const float* x, Index length, float most_units);
+  void (*upper_bounds)(float* out, const std::int32_t* dots, const float* units, float margin, Index count);
+};
+
+struct KernelTable {
+  const char* name;
+  Index vector_bytes;  // 0 for scalar code
+  Index tile_rows, tile_vectors;
+  const ElementwiseKernel* elementwise;  // an opcode indexes this; opcode d casts to DType d
+  Index elementwise_count;
+  void (*copy[kDTypeCount])(Matrix to, Matrix from, Index rows, Index columns);
+  void (*stream)(void* to, const void* from, Index bytes);  // a copy that bypasses the caches
+  void (*stream_fence)();
+  NumericKernels numeric[kDTypeCount];
+  ByteKernels bytes;
+};
+
+// The sets in this build, narrowest first, ending in null. The caller checks that the CPU can run one.
+extern const KernelTable* const kKernelTables[];
+
+}  // namespace shunter

@@ -1,0 +1,132 @@
+#include "machine/host_pool.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <string>
+
+namespace shunter {
+namespace {
+
+constexpr Index kAlignment = 64;
+constexpr Index kMappedFrom = Index{1} << 20;  // the capacities from here on are whole pages of any usual size
+constexpr Index kHugePage = Index{2} << 20;
+constexpr Index kMostSpare = Index{1} << 30;
+constexpr Index kMostSpareAfterMiss = Index{256} << 20;  // a miss shows that the spare blocks are the wrong sizes
+constexpr std::size_t kMostSparesOfOneSize = 64;
+
+// Sixteen sizes for each doubling: a block fits the calls of nearby sizes, and wastes at most a sixteenth.
+Index capacity_for(Index bytes) {
+  const Index step = std::max<Index>(kAlignment, std::bit_floor(static_cast<std::uint64_t>(bytes)) / 16);
+  return std::max(kAlignment, (bytes + step - 1) / step * step);
+}
+
+// Mapped blocks start at different places in a page. A load waits for an earlier store whose address ends alike.
+constexpr Index kStagger = 1280, kStaggers = 3, kStaggerRoom = Index{64} << 10;
+
+char* take_from_system(Index capacity, Index turn) {
+  if (capacity < kMappedFrom) return static_cast<char*>(std::aligned_alloc(kAlignment, capacity));
+  capacity += kStaggerRoom;
+  void* mapped = mmap(nullptr, capacity + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;
+  const Index lead = -reinterpret_cast<std::uintptr_t>(mapped) % kHugePage;
+  char* data = static_cast<char*>(mapped) + lead;
+  if (lead) munmap(mapped, lead);
+  munmap(data + capacity, kHugePage - lead);
+#if defined(MADV_HUGEPAGE)
+  madvise(data, capacity, MADV_HUGEPAGE);
+#endif
+  return data + turn % kStaggers * kStagger;
+}
+
+void return_to_system(char* data, Index capacity) {
+  if (capacity < kMappedFrom) {
+    std::free(data);
+  } else {
+    munmap(data - reinterpret_cast<std::uintptr_t>(data) % kHugePage, capacity + kStaggerRoom);
+  }
+}
+
+}  // namespace
+
+Buffer::~Buffer() {
+  if (pool_) pool_->release(data, size, recycle_);
+}
+
+Evictable::Evictable(std::shared_ptr<HostPool> pool, std::shared_ptr<Buffer> contents)
+    : buffer(std::move(contents)),
+      pool_(std::move(pool)),
+      place_(pool_->evictables_.insert(pool_->evictables_.end(), this)) {}
+
+Evictable::~Evictable() { pool_->evictables_.erase(place_); }
+
+std::shared_ptr<Buffer> HostPool::allocate(Index bytes, bool recycle) {
+  const Index capacity = capacity_for(std::min(bytes, limit_ + 1));
+  std::vector<Spare>& spares = spares_by_capacity_[capacity];
+  char* data;
+  if (recycle && bytes <= limit_ && !spares.empty()) {
+    data = spares.back().data;
+    spares.pop_back();
+    spare_ -= capacity;
+  } else {
+    make_room(capacity, bytes);
+    data = take_from_system(capacity, capacity < kMappedFrom ? 0 : mappings_++);
+    if (!data) throw OverLimit("the system refused " + std::to_string(bytes) + " bytes of memory");
+  }
+  used_ += capacity;
+  return std::make_shared<Buffer>(data, bytes, shared_from_this(), recycle);
+}
+
+void HostPool::make_room(Index capacity, Index bytes) {
+  if (used_ + capacity > limit_ && used_ - evictable_bytes() + capacity <= limit_) {
+    for (Evictable* evictable : evictables_) {
+      if (used_ + capacity > limit_) evictable->buffer.reset();
+    }
+  }
+  if (used_ + capacity > limit_) {
+    throw OverLimit("needs " + std::to_string(bytes) + " bytes, but " + std::to_string(used_) + " of the " +
+                    std::to_string(limit_) + " that memory_limit allows are in use; free tensors or raise it");
+  }
+  keep_at_most(std::min(kMostSpareAfterMiss, limit_ - used_ - capacity));
+}
+
+void HostPool::release(char* data, Index bytes, bool recycle) {
+  const Index capacity = capacity_for(bytes);
+  used_ -= capacity;
+  std::vector<Spare>& spares = spares_by_capacity_[capacity];
+  if (closed_ || !recycle || capacity > kMostSpare || spares.size() >= kMostSparesOfOneSize) {
+    return return_to_system(data, capacity);
+  }
+  spares.push_back({data, ++releases_});
+  spare_ += capacity;
+  keep_at_most(kMostSpare);
+}
+
+void HostPool::keep_at_most(Index spare_bytes) {
+  while (spare_ > spare_bytes) {
+    const auto age = [](const auto& entry) { return entry.second.empty() ? UINT64_MAX : entry.second[0].freed_at; };
+    auto& [capacity, spares] = *std::min_element(spares_by_capacity_.begin(), spares_by_capacity_.end(),
+                                                 [&](const auto& a, const auto& b) { return age(a) < age(b); });
+    return_to_system(spares.front().data, capacity);
+    spares.erase(spares.begin());
+    spare_ -= capacity;
+  }
+}
+
+void HostPool::close() {
+  closed_ = true;
+  for (Evictable* evictable : evictables_) evictable->buffer.reset();
+  keep_at_most(0);
+}
+
+Index HostPool::evictable_bytes() const {
+  Index total = 0;
+  for (const Evictable* evictable : evictables_) {
+    if (evictable->buffer) total += capacity_for(evictable->buffer->size);
+  }
+  return total;
+}
+
+}  // namespace shunter

@@ -1,0 +1,90 @@
+// Host memory under a limit. Freed blocks are kept for reuse, because faulting in fresh pages costs more than
+// most kernels. Not thread-safe: Python uses it under the GIL.
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <stdexcept>
+#include <unordered_map>
+#include <vector>
+
+#include "kernels/table.h"
+
+namespace shunter {
+
+class HostPool;
+
+struct OverLimit : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// A block of a pool, or a window on memory that someone else owns.
+class Buffer {
+ public:
+  Buffer(char* start, Index bytes, std::shared_ptr<HostPool> pool = nullptr, bool recycle = true)
+      : data(start), size(bytes), pool_(std::move(pool)), recycle_(recycle) {}
+  Buffer(const Buffer&) = delete;
+  ~Buffer();
+
+  char* const data;
+  const Index size;
+
+ private:
+  std::shared_ptr<HostPool> pool_;
+  bool recycle_;
+};
+
+// A buffer that can be made again, such as packed weights. Its pool takes it back when memory is short.
+class Evictable {
+ public:
+  Evictable(std::shared_ptr<HostPool> pool, std::shared_ptr<Buffer> contents);
+  Evictable(const Evictable&) = delete;
+  ~Evictable();
+
+  std::shared_ptr<Buffer> buffer;  // null once evicted
+
+ private:
+  std::shared_ptr<HostPool> pool_;
+  std::list<Evictable*>::iterator place_;
+};
+
+class HostPool : public std::enable_shared_from_this<HostPool> {
+ public:
+  explicit HostPool(Index limit) : limit_(limit) {}
+  ~HostPool() { keep_at_most(0); }
+
+  // Gives up spare blocks and then evictable ones to make room, or throws OverLimit.
+  // Without `recycle`, the block goes back to the system when it is freed.
+  std::shared_ptr<Buffer> allocate(Index bytes, bool recycle = true);
+  // Frees all that can be freed, and keeps no spare blocks from now on.
+  void close();
+
+  Index limit() const { return limit_; }
+  Index used_bytes() const { return used_; }
+  Index spare_bytes() const { return spare_; }
+  Index evictable_bytes() const;
+
+ private:
+  friend class Buffer;
+  friend class Evictable;
+
+  struct Spare {
+    char* data;
+    std::uint64_t freed_at;
+  };
+
+  void release(char* data, Index bytes, bool recycle);
+  void keep_at_most(Index spare_bytes);
+  void make_room(Index capacity, Index bytes);
+
+  const Index limit_;
+  Index used_ = 0, spare_ = 0;
+  bool closed_ = false;
+  std::uint64_t releases_ = 0;
+  Index mappings_ = 0;
+  std::unordered_map<Index, std::vector<Spare>> spares_by_capacity_;
+  std::list<Evictable*> evictables_;  // oldest first
+};
+
+}  // namespace shunter

@@ -1,0 +1,82 @@
+// The native half of a tensor. Everything here is used under the GIL.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <list>
+#include <memory>
+
+#include "machine/clock.h"
+#include "machine/host_pool.h"
+
+namespace shunter {
+
+namespace nb = nanobind;
+
+// Python's reference to a buffer. Each counts as a holder, so a write can tell whether anyone would see it.
+struct HostBuffer {
+  std::shared_ptr<Buffer> buffer;
+  bool writable;
+};
+
+struct PackedForm {
+  PackedForm(nb::object form_key, Index operand_offset, std::shared_ptr<HostPool> pool, std::shared_ptr<Buffer> buffer)
+      : key(std::move(form_key)), offset(operand_offset), contents(std::move(pool), std::move(buffer)) {}
+
+  nb::object key;
+  Index offset;
+  Evictable contents;
+};
+
+struct Storage;
+struct WeakStorage {
+  std::weak_ptr<Storage> target;
+};
+
+// The bytes that views share. shunter._memory decides what happens to them.
+struct Storage : std::enable_shared_from_this<Storage> {
+  Storage() = default;
+  Storage(const Storage&) = delete;
+
+  Index size = 0;
+  std::shared_ptr<Buffer> host;    // null while the host's copy is stale or being written
+  nb::object copies = nb::none();  // the current copies on other devices, if there are any
+  nb::object credit = nb::none();  // for each device, the seconds lost so far by not being there
+  std::list<PackedForm> packed;
+  std::uint64_t version = 0;
+  Index uses = 0;  // as weights, at this version
+  bool shared = false, writable = true;
+
+  WeakStorage weak_reference() { return {weak_from_this()}; }
+  bool reused() const { return uses > 0 && !shared; }
+
+  std::shared_ptr<Buffer> find_packed(nb::handle key, Index offset) const {
+    for (const PackedForm& form : packed) {
+      if (form.offset == offset && (form.key.is(key) || form.key.equal(key))) return form.contents.buffer;
+    }
+    return nullptr;
+  }
+
+  // Overlapping views of one storage could each be packed, so the forms' total size is bounded.
+  void keep_packed(nb::object key, Index offset, std::shared_ptr<HostPool> pool, std::shared_ptr<Buffer> buffer) {
+    Index total = buffer->size;
+    const Index most = 2 * std::max(size, buffer->size);
+    packed.remove_if(
+        [&](const PackedForm& form) { return !form.contents.buffer || (total += form.contents.buffer->size) > most; });
+    packed.emplace_front(std::move(key), offset, std::move(pool), std::move(buffer));
+  }
+};
+
+// Storage over an object with the buffer protocol, and the offset of its first element.
+std::pair<std::shared_ptr<Storage>, Index> borrow(nb::handle array);
+
+struct Handle {
+  nb::object engine;  // a Launcher
+  std::shared_ptr<Storage> storage;
+  nb::object layout;  // interned, so that its address stands for dtype, shape and strides
+  Index offset;
+  nb::object backend;
+  Ticks ticks;  // of the kernel that computed it
+};
+
+}  // namespace shunter

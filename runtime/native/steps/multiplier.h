@@ -1,0 +1,34 @@
+// One way to compute a block of a product, for the steps that divide a product into tasks.
+#pragma once
+
+#include "steps/block_program.h"
+
+namespace shunter {
+
+class Multiplier {
+ public:
+  virtual ~Multiplier() = default;
+
+  // Computes `block`, at most block_rows by block_columns, into `c`, and applies the epilogue if there is one.
+  virtual void multiply(Run& run, const Block& block, Matrix c, char* scratch) const = 0;
+  virtual Index scratch_bytes() const = 0;
+
+  const std::vector<Index> batch;
+  const Index m, n, k, block_rows, block_columns, block_depth;
+  const DType dtype;  // everything is computed in it
+
+ protected:
+  explicit Multiplier(Words& words)
+      : batch(words.list<Index>()),
+        m(words.next()),
+        n(words.next()),
+        k(words.next()),
+        block_rows(words.next()),
+        block_columns(words.next()),
+        block_depth(words.next()),
+        dtype(static_cast<DType>(words.next())) {}
+};
+
+std::unique_ptr<Multiplier> read_multiplier(const KernelTable& kernels, Words& words);
+
+}  // namespace shunter

@@ -1,0 +1,53 @@
+// The right operand of a product in panels, as the register tiles read it. They hold the dtype that is computed in, or
+// else int8, with two or four terms of k side by side.
+#pragma once
+
+#include "steps/step.h"
+
+namespace shunter {
+
+inline Operand transposed(Operand operand) {
+  std::swap(operand.strides.end()[-1], operand.strides.end()[-2]);
+  return operand;
+}
+
+// What panels hold.
+struct Held {
+  DType dtype;
+  Index terms;  // side by side
+
+  static Held read(Words& words) { return {static_cast<DType>(words.next()), words.next()}; }
+  Index steps(Index depth) const { return divide_up(depth, terms); }
+  Index column_bytes(Index depth) const { return steps(depth) * terms * kItemSize[dtype]; }
+};
+
+constexpr Held kSketched{kInt8, 2};
+
+class Panels : protected Stager {
+ public:
+  explicit Panels(const KernelTable& table) : Stager(table) {}
+
+  Index lanes(DType dtype) const { return std::max<Index>(1, kernels.vector_bytes / kItemSize[dtype]); }
+  Index panel_width(DType held) const { return kernels.tile_vectors * lanes(held == kInt8 ? kInt32 : held); }
+  const ByteTiles& byte_tiles(Held held) const { return held.terms == 4 ? kernels.bytes.quads : kernels.bytes.pairs; }
+
+  static Index conversion_bytes(const Operand& b, DType to, Index depth, Index columns) {
+    if (b.dtype == to) return 0;
+    return runs_along_depth(b) ? staging_bytes(transposed(b), to, columns, depth)
+                               : staging_bytes(b, to, depth, columns);
+  }
+
+  void pack(char* panels, const Operand& b, Matrix block, Held held, Index depth, Index columns, char* staging) const {
+    const DType to = held.dtype;
+    if (b.dtype != to) {
+      block = runs_along_depth(b) ? transposed(contiguous_rows(transposed(block), b.dtype, to, columns, depth, staging))
+                                  : contiguous_rows(block, b.dtype, to, depth, columns, staging);
+    }
+    (to == kInt8 ? byte_tiles(held).pack_panels : kernels.numeric[to].pack_panels)(panels, block, depth, columns);
+  }
+
+ private:
+  static bool runs_along_depth(const Operand& b) { return b.strides.end()[-2] == kItemSize[b.dtype]; }
+};
+
+}  // namespace shunter

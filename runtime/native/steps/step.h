@@ -1,0 +1,162 @@
+// A step is one threaded kernel with every choice already made. The planner in shunter._backends.cpu writes
+// steps as a flat list of integers; each step reads its fields in the order in which its members are declared.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <span>
+#include <stdexcept>
+#include <vector>
+
+#include "kernels/table.h"
+#include "machine/thread_pool.h"
+
+namespace shunter {
+
+inline Index divide_up(Index size, Index step) { return (size + step - 1) / step; }
+inline Index round_up(Index size, Index step) { return divide_up(size, step) * step; }
+constexpr Index kScratchAlignment = 64;
+
+class Words {
+ public:
+  explicit Words(std::span<const Index> words) : words_(words) {}
+
+  Index next() {
+    if (position_ == words_.size()) throw std::invalid_argument("the plan is cut short");
+    return words_[position_++];
+  }
+  bool finished() const { return position_ == words_.size(); }
+
+  template <class Item>
+  std::vector<Item> list() {
+    std::vector<Item> items;
+    for (Index left = next(); left > 0; --left) {
+      if constexpr (std::is_integral_v<Item>) {
+        items.push_back(next());
+      } else {
+        items.emplace_back(*this);
+      }
+    }
+    return items;
+  }
+
+ private:
+  std::span<const Index> words_;
+  std::size_t position_ = 0;
+};
+
+// What a kernel found wrong with the data. The first fault ends the plan.
+enum Fault : int { kNoFault, kIndexOutOfRange, kOutsideDomain, kCancelled };
+
+// One run of a plan.
+struct Run {
+  char* const* slots;  // the inputs, the outputs, and the plan's own temporaries
+  char* scratch;       // the running step's
+  const std::atomic<bool>& cancelled;
+  std::atomic<Fault> fault = kNoFault;
+  std::atomic<Index> faulty_value = 0;
+};
+
+// Strided data in one of a run's slots. Offsets and strides are in bytes.
+struct Operand {
+  explicit Operand(Words& words)
+      : slot(words.next()),
+        offset(words.next()),
+        dtype(static_cast<DType>(words.next())),
+        strides(words.list<Index>()) {}
+
+  char* start(const Run& run) const { return run.slots[slot] + offset; }
+
+  // Where item number `flat` is in the slot, counted over the leading axes, whose sizes are `shape`.
+  Index offset_at(const std::vector<Index>& shape, Index flat) const {
+    Index place = offset;
+    for (std::size_t axis = shape.size(); axis-- > 0 && flat > 0; flat /= shape[axis]) {
+      place += flat % shape[axis] * strides[axis];
+    }
+    return place;
+  }
+
+  char* at(const Run& run, const std::vector<Index>& shape, Index flat) const {
+    return run.slots[slot] + offset_at(shape, flat);
+  }
+
+  // The last two axes, at one position of the leading ones.
+  Matrix matrix(const Run& run, const std::vector<Index>& shape, Index flat) const {
+    return {at(run, shape, flat), strides[strides.size() - 2], strides.back()};
+  }
+
+  Index slot, offset;
+  DType dtype;
+  std::vector<Index> strides;
+};
+
+inline Index product(const std::vector<Index>& sizes) {
+  Index total = 1;
+  for (Index size : sizes) total *= size;
+  return total;
+}
+
+inline Matrix corner_of(Matrix matrix, Index row, Index column) {
+  matrix.data += row * matrix.row_stride + column * matrix.column_stride;
+  return matrix;
+}
+
+inline Matrix transposed(Matrix matrix) { return {matrix.data, matrix.column_stride, matrix.row_stride}; }
+
+// Brings blocks of any dtype and strides into the form that kernels read.
+class Stager {
+ protected:
+  explicit Stager(const KernelTable& table) : kernels(table) {}
+
+  // `block` itself if its rows are contiguous and of dtype `to`, else such a copy in `staging`.
+  Matrix contiguous_rows(Matrix block, DType from, DType to, Index rows, Index columns, char* staging) const;
+  // What contiguous_rows may need for a block of `operand`.
+  static Index staging_bytes(const Operand& operand, DType to, Index rows, Index columns);
+
+  const KernelTable& kernels;
+};
+
+class Step : protected Stager {
+ public:
+  Step(const KernelTable& table, Words& words) : Stager(table), threads(static_cast<int>(words.next())) {}
+  virtual ~Step() = default;
+
+  virtual void run(Run& run) const = 0;
+  Index scratch_bytes() const { return threads * worker_stride() + shared_scratch_bytes; }
+
+ protected:
+  // Calls body(first, last, scratch) on ranges that cover `count` items: a few for each thread, to even out
+  // their speeds, and none longer than `longest`, so that a cancelled run ends soon.
+  template <class Body>
+  void for_ranges(Run& run, Index count, Index longest, Body body) const {
+    if (threads == 1 && count <= longest) return body(Index{0}, count, run.scratch);
+    const Index length = std::clamp<Index>(count / (8 * threads), 1, longest);
+    const auto task = [&](Index number, int worker) {
+      body(number * length, std::min(count, (number + 1) * length), run.scratch + worker * worker_stride());
+    };
+    run_in_parallel(
+        threads, divide_up(count, length),
+        [](const void* closure, Index number, int worker) { (*static_cast<decltype(&task)>(closure))(number, worker); },
+        &task, run.cancelled);
+  }
+
+  // How many items of this many elements make a range worth handing out.
+  static Index items_in_range(Index elements) {
+    return std::max<Index>(1, (Index{1} << 18) / std::max<Index>(1, elements));
+  }
+
+  char* shared_scratch(const Run& run) const { return run.scratch + threads * worker_stride(); }
+
+  const int threads;
+  Index worker_scratch_bytes = 0, shared_scratch_bytes = 0;
+
+ private:
+  Index worker_stride() const { return round_up(worker_scratch_bytes, kScratchAlignment); }
+};
+
+using StepReader = std::unique_ptr<Step>(const KernelTable&, Words&);
+StepReader read_elementwise, read_matmul, read_search, read_pack, read_sketch, read_fold, read_softmax, read_select,
+    read_take, read_norm, read_attention;
+
+}  // namespace shunter

@@ -1,0 +1,15 @@
+add_library(shunter_text STATIC numbers.cpp json.cpp csv.cpp print.cpp)
+target_include_directories(shunter_text PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(shunter_text PRIVATE shunter_warnings)
+
+if(SHUNTER_PYTHON)
+  nanobind_add_module(_text NB_SUPPRESS_WARNINGS module.cpp)
+  target_link_libraries(_text PRIVATE shunter_text shunter_warnings)
+  install(TARGETS _text DESTINATION shunter)
+endif()
+
+if(SHUNTER_TESTS)
+  add_executable(test_text ${PROJECT_SOURCE_DIR}/tests/formats/test_text.cpp)
+  target_link_libraries(test_text PRIVATE shunter_text shunter_warnings)
+  add_test(NAME text COMMAND test_text)
+endif()

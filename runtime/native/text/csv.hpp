@@ -1,0 +1,48 @@
+// Rows and cells of delimited UTF-8 text. Blank rows and comment lines are passed over.
+#pragma once
+
+#include "numbers.hpp"
+
+namespace shunter::text {
+
+struct Row {
+  size_t line = 0;
+  size_t width = 0;  // Up to the last cell that holds anything.
+  bool starts_quoted = false;
+  std::vector<std::string> cells;  // The first few, cut short.
+  std::string kinds;               // For each of those: 'n' if a number with either decimal mark, 'w' or ' '.
+};
+
+// The first rows, from which the caller works out the layout. A space as delimiter stands for any run of
+// blanks.
+std::vector<Row> csv_head(std::string_view text, char delimiter, size_t max_rows, size_t max_cells);
+
+// Where the numbers are, and how they are spelt.
+struct Layout {
+  char delimiter = ',';
+  char decimal = '.';
+  bool grouped = false;  // Thousands separators are allowed.
+  size_t first_line = 1;
+  size_t blank_columns = 0;  // Leading columns that must be empty.
+  size_t first_column = 0;
+  size_t width = 0;
+};
+
+struct Table {
+  size_t rows = 0;
+  unsigned kinds = 0;
+  size_t comment_lines = 0;
+  size_t empty_rows = 0;
+  bool empty_last_column = false;
+  // A cell such as 1.234 and its place, if every decimal mark could as well be a thousands separator.
+  std::string doubtful_cell;
+  std::vector<size_t> doubtful_place;
+};
+
+// Faults: "element", "empty", "short", "long" and "mixed", each with the line and column, counted from 1.
+Table csv_measure(std::string_view text, const Layout& layout);
+
+// Parses a table that has been measured.
+void csv_fill(std::string_view text, const Layout& layout, const Target& target);
+
+}  // namespace shunter::text

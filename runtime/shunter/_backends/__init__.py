@@ -1,0 +1,1 @@
+"""Devices, and the families of kernels that run on them."""

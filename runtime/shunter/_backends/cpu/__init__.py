@@ -1,0 +1,1 @@
+"""The CPU: our own kernels for each instruction set, and NumPy's BLAS."""

@@ -1,0 +1,124 @@
+"""cuBLAS as one more candidate for matmul. Our own kernels first copy what it cannot read."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from shunter._backends.cuda.cublas import Cublas, Gemm, Matrices
+from shunter._backends.gpu.chain import Chain, map_chain
+from shunter._backends.gpu.device import GpuDevice, Window
+from shunter._backends.gpu.elementwise import copy, dense_copy
+from shunter._backends.gpu.matmul import Multiplier
+from shunter._backends.gpu.plan import Place, Plan, Step
+from shunter._backends.gpu.tiled import TiledBackend, device_seconds
+from shunter._backends.interface import Variant
+from shunter._backends.planning import MatmulOperands, Operand, divide_up
+from shunter._dtypes import FLOAT16, FLOAT32, FLOAT64, DType
+from shunter._ops.base import Call
+from shunter._ops.matmul import MATMUL
+
+_LARGEST_INT = 2**31 - 1
+# By the result's dtype. cuBLAS may keep one running sum over all of k, which would miss our accuracy bound, so it is
+# given k in blocks. A float16 result is rounded far more than its float32 sum drifts.
+_LONGEST_SUM = {FLOAT16: _LARGEST_INT, FLOAT32: 1024, FLOAT64: 4096}
+# Guesses: its share of the float32 peak, without and with tensor cores, and the host's time for each call.
+_EFFICIENCY, _TENSOR_CORE_EFFICIENCY = 0.95, 8.0
+_CALL_SECONDS = 5e-6
+
+
+class CublasBackend(TiledBackend):
+    def __init__(self, device: GpuDevice, cublas: Cublas) -> None:
+        super().__init__(device, "cublas")
+        self.driver += f" cuBLAS {cublas.version}"
+        self._cublas = cublas
+
+    def describe(self) -> dict[str, int]:
+        return {"cublas_version": self._cublas.version}
+
+    def refusal(self, call: Call) -> str | None:
+        call = call.core
+        if call.op is not MATMUL or call.computed_in.kind != "f":
+            return "it has only matmul of floats"
+        return "its sizes must be below 2^31" if max(MatmulOperands.of(call).sizes) > _LARGEST_INT else None
+
+    def variants(self, call: Call, reused: bool) -> Sequence[Variant]:
+        return [Variant("gemm")]
+
+    def estimate(self, call: Call, variant: Variant) -> float:
+        if call.op is not MATMUL:
+            return super().estimate(call, variant)
+        info, problem, (read_as, written_as) = self.device.info, MatmulOperands.of(call), _dtypes(call)
+        batch, k = problem.c.shape[:-2], problem.sizes[3]
+        blocks = divide_up(k, _LONGEST_SUM[written_as])
+        calls = blocks * math.prod(sorted(batch)[:-1])
+        copied = [x.size for x in (problem.a, problem.b) if not _is_readable(x, read_as)]
+        moved = call.bytes + 2 * sum(copied) * read_as.itemsize + 2 * max(0, blocks - 1) * call.outputs[0].nbytes
+        efficiency = _TENSOR_CORE_EFFICIENCY if read_as == FLOAT16 and "tensor_cores" in info.features else _EFFICIENCY
+        seconds = device_seconds(info, call.computed_in, call.flops / efficiency, moved, calls + len(copied))
+        return self.overhead_seconds + max(0, calls - 1) * _CALL_SECONDS + seconds
+
+    def multiplier(self, matmul_call: Call, variant: Variant) -> Multiplier:
+        return partial(self._multiply, *_dtypes(matmul_call))
+
+    def _multiply(
+        self, read_as: DType, written_as: DType, plan: Plan, problem: MatmulOperands, chain: Chain | None
+    ) -> None:
+        a, b = (_readable(plan, x, read_as) for x in (problem.a, problem.b))
+        c = problem.c if problem.c.dtype == written_as else plan.temporary(written_as, problem.c.shape)
+        slot_starts = tuple(Place(x.slot, 0, 0, 0, 1) for x in (a, b, c, c))
+        plan.steps.append(Step(partial(self._launch, list(_gemms(a, b, c))), 1, slot_starts, ()))
+        if c is not problem.c:
+            copy(plan, c, problem.c)
+        if chain and chain.program:
+            map_chain(plan, chain, chain.operands[0])
+
+    def _launch(self, gemms: list[Gemm], groups: int, windows: Sequence[Window], starts: Sequence[int]) -> None:
+        self._cublas.queue(gemms, *[windows[n].buffer.address + windows[n].offset + starts[n] for n in range(3)])
+
+
+def _dtypes(call: Call) -> tuple[DType, DType]:
+    """What cuBLAS reads, and what it writes."""
+    if call.computed_in == FLOAT32 and all(x.dtype == FLOAT16 for x in call.inputs):
+        return FLOAT16, call.outputs[0].dtype
+    return call.computed_in, call.computed_in
+
+
+def _order(x: Operand) -> tuple[bool, int] | None:
+    """Whether x's matrices are by columns, and their leading dimension; None if they are not laid out for BLAS."""
+    sizes, strides = x.shape[-2:], [stride // x.dtype.itemsize for stride in x.strides[-2:]]
+    for outer, inner in ((0, 1), (1, 0)):
+        leading = strides[outer] if sizes[outer] > 1 else sizes[inner]
+        if (sizes[inner] == 1 or strides[inner] == 1) and sizes[inner] <= leading <= _LARGEST_INT:
+            return outer == 1, leading
+    return None
+
+
+def _is_readable(x: Operand, dtype: DType) -> bool:
+    return x.dtype == dtype and min(x.strides[:-2], default=0) >= 0 and _order(x) is not None
+
+
+def _readable(plan: Plan, x: Operand, dtype: DType) -> Operand:
+    if _is_readable(x, dtype):
+        return x
+    distinct = [size if stride else 1 for size, stride in zip(x.shape[:-2], x.strides, strict=False)]
+    return dense_copy(plan, x.seen_as((*distinct, *x.shape[-2:]), x.strides), dtype).broadcast_to(x.shape)
+
+
+def _gemms(a: Operand, b: Operand, c: Operand) -> Iterator[Gemm]:
+    """cuBLAS takes the longest axis of the batch. The others, and the blocks of k, are walked here."""
+    *batch, m, n = c.shape
+    k, depth = a.shape[-1], _LONGEST_SUM[c.dtype]
+    *walked, longest = sorted(range(len(batch)), key=batch.__getitem__) or [-1]
+    count = batch[longest] if batch else 1
+
+    def matrices(x: Operand, position: Sequence[int], skipped_bytes: int) -> Matrices:
+        order = _order(x)
+        assert order
+        offset = x.offset + sum(start * x.strides[axis] for axis, start in zip(walked, position, strict=True))
+        return Matrices(offset + skipped_bytes, x.dtype, *order, x.strides[longest] // x.dtype.itemsize)
+
+    for position in itertools.product(*(range(batch[axis]) for axis in walked)):
+        for first in range(0, k, depth):
+            operands = matrices(a, position, first * a.strides[-1]), matrices(b, position, first * b.strides[-2])
+            yield Gemm(*operands, matrices(c, position, 0), count, m, n, min(depth, k - first), first > 0)

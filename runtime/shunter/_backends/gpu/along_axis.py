@@ -1,0 +1,167 @@
+"""Plans for reductions and softmax."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from shunter._backends.gpu.chain import Chain, fitted, stored
+from shunter._backends.gpu.device import BUFFERS
+from shunter._backends.gpu.elementwise import dense_copy, fill, map_onto
+from shunter._backends.gpu.plan import Plan, Task
+from shunter._backends.planning import FOLDS, Fold, Operand, divide_up, kept_axes_first
+from shunter._dtypes import FLOAT32, FLOAT64, INT64, DType
+from shunter._ops.base import Call
+
+# Of one thread's running sum. Short, since log_softmax needs its sum to within 1e-6.
+_LONGEST_CHAIN = 12
+_LANES_OF_A_STRIDED_LINE = 8
+_LONGEST_SOFTMAX_CHAIN = 64
+
+
+def power_of_two_from(size: int) -> int:
+    return 1 << (size - 1).bit_length()
+
+
+def in_chunks(x: Operand, chunk: int) -> Iterator[tuple[int, Operand]]:
+    """x's last axis as chunks by places: the whole chunks and then the rest, each with its first chunk's number."""
+    whole, rest = divmod(x.shape[-1], chunk)
+    for first, count, length in ((0, whole, chunk), (whole, 1, rest)):
+        if count and length:
+            part = x.part(-1, first * chunk, count * length)
+            yield (
+                first,
+                part.seen_as((*x.shape[:-1], count, length), (*x.strides[:-1], chunk * x.strides[-1], x.strides[-1])),
+            )
+
+
+def _has_bindable_lines(plan: Plan, x: Operand, length: int) -> bool:
+    return plan.can_bind(x.part(-1, 0, min(length, x.shape[-1])), 1)
+
+
+def with_bindable_lines(plan: Plan, x: Operand, length: int) -> Operand:
+    """x, or a dense copy if `length` places of its last axis lie too far apart for one window."""
+    return x if _has_bindable_lines(plan, x, length) else dense_copy(plan, x, x.dtype)
+
+
+def _lanes(plan: Plan, x: Operand) -> tuple[int, bool]:
+    """How many threads share a line, and whether they are neighbours."""
+    *outer, length = x.shape
+    beside = sum(size for size, stride in zip(outer, x.strides, strict=False) if abs(stride) < abs(x.strides[-1]))
+    neighbours = beside < 16
+    most = plan.group_size if neighbours else min(plan.group_size, _LANES_OF_A_STRIDED_LINE)
+    return min(most, power_of_two_from(divide_up(length, 4))), neighbours
+
+
+def _add_lines(
+    plan: Plan, kernel: str, opcode: int, dtype: DType, x: Operand | Chain, out: Operand, lanes: tuple[int, bool]
+) -> None:
+    if isinstance(x, Chain):
+        dtype = x.computed_in(dtype if dtype.kind == "f" else INT64)
+        # b0 is not read, but gives the shape.
+        inputs = [out.seen_as(x.shape, (0,) * len(x.shape)), None, x.status(plan, x.shape)]
+        fusion, leader = x.fusion(dtype), BUFFERS + x.leader
+    else:
+        inputs, fusion, leader = [x, None, None], None, 0
+    plan.add(
+        Task(
+            kernel,
+            dtype,
+            [*inputs, out],
+            groups=lambda shape: divide_up(math.prod(shape[:3]) * lanes[0], plan.group_size),
+            arguments=lambda starts: (lanes[0], int(lanes[1])),
+            opcode=opcode,
+            own_axes=1,
+            uncut_axes=1,
+            leader=leader,
+            fusion=fusion,
+        )
+    )
+
+
+def fold_last_axis(plan: Plan, fold: Fold, x: Operand | Chain, dtype: DType, out: Operand | None = None) -> Operand:
+    """The result keeps the axis, with size 1. A chain runs in the first pass."""
+    while True:
+        longest = plan.group_size * _LONGEST_CHAIN
+        if isinstance(x, Chain) and not all(_has_bindable_lines(plan, each, longest) for each in x.operands):
+            x = stored(plan, x)
+        if isinstance(x, Operand):
+            x = with_bindable_lines(plan, x, longest)
+        lanes = _lanes(plan, x.operands[x.leader] if isinstance(x, Chain) else x)
+        chunk = lanes[0] * _LONGEST_CHAIN
+        *outer, length = x.shape
+        count = divide_up(length, chunk)
+        if out and count == 1:
+            folded = out
+        elif lanes[1]:
+            folded = plan.temporary(dtype, (*outer, count))
+        else:  # laid out as x is, so that the next level also reads along memory
+            folded = plan.temporary(dtype, (count, *outer)).with_axis_last(0)
+        for first, chunks in _chain_in_chunks(x, chunk) if isinstance(x, Chain) else in_chunks(x, chunk):
+            part = folded.part(-1, first, chunks.shape[-2])
+            _add_lines(plan, "fold", fold, dtype, chunks, part.seen_as((*part.shape, 1), (*part.strides, 0)), lanes)
+        if count == 1:
+            return folded
+        x, fold = folded, fold.next_level
+
+
+def _chain_in_chunks(chain: Chain, chunk: int) -> Iterator[tuple[int, Chain]]:
+    for parts in zip(*(in_chunks(x, chunk) for x in chain.operands), strict=True):
+        yield parts[0][0], Chain(tuple(x for _, x in parts), chain.program)
+
+
+def plan_reduction(plan: Plan, call: Call) -> None:
+    x, out = plan.operands
+    if x.size:
+        _reduce(plan, call, x, out)
+    else:
+        fill(plan, out.dtype.type(np.nan if call.op.name == "mean" else 0), out)
+
+
+def plan_map_fold(plan: Plan, call: Call) -> None:
+    *inputs, out = plan.operands
+    chain = fitted(plan, Chain.of(call, inputs))
+    # A kernel for floats sums a chunk of bytes exactly, but not wider integers.
+    exact = call.computed_in.kind == "f" or chain.dtype.itemsize == 1 or chain.computed_in(INT64) == INT64
+    _reduce(plan, call.core, chain if exact else stored(plan, chain), out)
+
+
+def _reduce(plan: Plan, call: Call, x: Operand | Chain, out: Operand) -> None:
+    name, dtype, fold = call.op.name, call.computed_in, FOLDS[call.op.name]
+    if dtype == FLOAT64 and "fp64" not in plan.info.features:
+        dtype = FLOAT32  # the norm of float32, whose squares can then overflow, as they do in NumPy
+    count = math.prod(x.shape) // out.size
+    operands = [x.operands[x.leader], *x.operands] if isinstance(x, Chain) else [x]
+    (first, *others), out, kept = kept_axes_first(operands, out, call.details["axes"])
+    x = Chain(tuple(others), x.program) if isinstance(x, Chain) else first
+    for rank in range(len(x.shape), kept, -1):
+        is_final = rank == kept + 1 and name not in ("mean", "norm")
+        folded = fold_last_axis(plan, fold, x, dtype, out.densely(out.shape[:rank]) if is_final else None)
+        x, fold = folded.permuted(range(rank - 1)), fold.next_level
+    assert isinstance(x, Operand)
+    if name == "mean":
+        divisor = plan.temporary(dtype, ())
+        fill(plan, dtype.type(count), divisor)
+        map_onto(plan, "divide", dtype, [x, divisor], out.densely(x.shape))
+    elif name == "norm":
+        map_onto(plan, "sqrt", dtype, [x], out.densely(x.shape))
+
+
+def plan_softmax(plan: Plan, call: Call) -> None:
+    x, out = (operand.with_axis_last(call.details["axes"][0]) for operand in plan.operands)
+    if not x.size:
+        return
+    dtype, logarithm = call.computed_in, call.op.name == "log_softmax"
+    lanes = _lanes(plan, x)
+    if x.shape[-1] <= lanes[0] * _LONGEST_SOFTMAX_CHAIN and plan.can_bind(x, 1) and plan.can_bind(out, 1):
+        _add_lines(plan, "softmax", logarithm, dtype, x, out, lanes)
+        return
+    # A line too long for one group is shared among many, pass by pass.
+    largest, terms = fold_last_axis(plan, Fold.MAX, x, dtype), plan.temporary(dtype, x.shape)
+    map_onto(plan, "subtract", dtype, [x, largest], terms)
+    exps = plan.temporary(dtype, x.shape) if logarithm else terms
+    map_onto(plan, "exp", dtype, [terms], exps)
+    total = fold_last_axis(plan, Fold.SUM, exps, dtype)
+    if logarithm:
+        map_onto(plan, "log", dtype, [total], total)
+    map_onto(plan, "subtract" if logarithm else "divide", dtype, [terms, total], out)

@@ -1,0 +1,115 @@
+"""Plans for the map and take kernels: elementwise ops, copies, and generated values."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from shunter._backends.gpu.plan import SPECIALIZED_FROM, Plan, Task, two_words
+from shunter._backends.planning import Operand, concat_parts, divide_up
+from shunter._codegen import OPCODES
+from shunter._dtypes import BOOL, INT64, DType, Shape, bits_of
+from shunter._ops.along_axis import compared_in
+from shunter._ops.base import Call
+
+
+def map_onto(
+    plan: Plan,
+    kernel: str,
+    dtype: DType,
+    inputs: Sequence[Operand],
+    out: Operand,
+    given: Callable[[Shape], int] = lambda starts: 0,
+) -> None:
+    """Applies `kernel` to the inputs, as values of `dtype`."""
+    if not out.size:
+        return
+    computed_in = compared_in(dtype)
+    items = 4 if out.size >= SPECIALIZED_FROM else 1  # for each thread; the kernel that has every op is large enough
+    operands: list[Operand | None] = [*(x.broadcast_to(out.shape) for x in inputs), None, None, None][:3]
+    if kernel == "pow" and computed_in.kind == "i":
+        operands[2] = plan.status(out.shape)
+    plan.add(
+        Task(
+            "map",
+            computed_in,
+            [*operands, out],
+            groups=lambda shape: divide_up(math.prod(shape), items * plan.group_size),
+            arguments=lambda starts: (len(inputs), *two_words(given(starts))),
+            opcode=OPCODES[kernel],
+            constants={"ITEMS": items},
+            leader=3,
+        )
+    )
+
+
+def copy(plan: Plan, x: Operand, out: Operand) -> None:
+    map_onto(plan, "copy", x.dtype, [x], out)
+
+
+def computed_bits(value: np.generic) -> int:
+    """The bits of a value in the type that kernels compute its dtype in."""
+    return bits_of(value.astype(compared_in(value.dtype)))
+
+
+def fill(plan: Plan, value: np.generic, out: Operand) -> None:
+    map_onto(plan, "constant", value.dtype, [], out, lambda starts: computed_bits(value))
+
+
+def dense_copy(plan: Plan, x: Operand, dtype: DType) -> Operand:
+    temporary = plan.temporary(dtype, x.shape)
+    copy(plan, x, temporary)
+    return temporary
+
+
+def reshape_or_copy(plan: Plan, x: Operand, shape: Shape) -> Operand:
+    return x.reshaped(shape) or dense_copy(plan, x, x.dtype).densely(shape)
+
+
+def plan_elementwise(plan: Plan, call: Call) -> None:
+    *inputs, out = plan.operands
+    loop = call.details["loop"]
+    # A condition is tested in its own dtype, or 0.5 would be lost on the way to an integer.
+    inputs = [dense_copy(plan, x, BOOL) if to == BOOL != x.dtype else x for x, to in zip(inputs, loop, strict=True)]
+    map_onto(plan, call.details["kernel"] or "copy", loop[-1], inputs, out)
+
+
+def plan_concat(plan: Plan, call: Call) -> None:
+    for x, part in concat_parts(plan.operands, call.details["axis"]):
+        copy(plan, x, part)
+
+
+def plan_full(plan: Plan, call: Call) -> None:
+    fill(plan, call.details["value"], plan.operands[0])
+
+
+def plan_arange(plan: Plan, call: Call) -> None:
+    map_onto(plan, "count", INT64, [], plan.operands[0], lambda starts: starts[-1])
+
+
+def plan_take(plan: Plan, call: Call) -> None:
+    x, indices, out = plan.operands
+    if not indices.size:
+        return
+    axis = call.details["axis"]
+    length, count = x.shape[axis], indices.size
+    indices = reshape_or_copy(plan, indices if indices.dtype == INT64 else dense_copy(plan, indices, INT64), (count,))
+    if x.size:
+        outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
+        shape = (outer, count, inner, length)
+        x, out = reshape_or_copy(plan, x, (outer, length, inner)), out.densely(shape[:3])
+        x = x.seen_as(shape, (x.strides[0], 0, x.strides[2], x.strides[1]))
+        out = out.seen_as(shape, (*out.strides, 0))
+    else:
+        shape = (1, count, 1, 0)  # with nothing to copy, the indices are still checked
+        x = out = plan.temporary(x.dtype, (1,)).seen_as(shape, (0, 0, 0, 0))
+    plan.add(
+        Task(
+            "take",
+            compared_in(x.dtype),
+            [x, indices.seen_as(shape, (0, indices.strides[0], 0, 0)), plan.status(shape), out],
+            groups=lambda shape: divide_up(math.prod(shape[:3]), plan.group_size),
+            arguments=lambda starts: (*two_words(length), *two_words(starts[3])),
+            own_axes=4,
+        )
+    )

@@ -1,0 +1,73 @@
+"""Plans for layer_norm and rms_norm."""
+
+import math
+
+import numpy as np
+
+from shunter._backends.gpu.along_axis import fold_last_axis, power_of_two_from
+from shunter._backends.gpu.elementwise import computed_bits, fill, map_onto
+from shunter._backends.gpu.plan import Plan, Task, two_words
+from shunter._backends.planning import Fold, Operand, divide_up, norm_vectors
+from shunter._dtypes import FLOAT32, FLOAT64
+from shunter._ops.base import Call, broadcast_shape, scalar_array
+
+_USUAL_CHAIN, _LONGEST_CHAIN = 8, 64  # of one thread's running sum
+# As in norm.kernel: a line with a value beyond the first is multiplied by the second, or its squares might overflow.
+_HUGE = {FLOAT32: (2.0**50, 2.0**-76), FLOAT64: (2.0**480, 2.0**-540)}
+
+
+def plan_norm(plan: Plan, call: Call) -> None:
+    x, *_, out = plan.operands
+    if not x.size:
+        return
+    vectors = {name: vector.broadcast_to(x.shape) for name, vector in norm_vectors(call, plan.operands).items()}
+    lanes = min(plan.group_size, power_of_two_from(divide_up(x.shape[-1], _USUAL_CHAIN)))
+    if x.shape[-1] > lanes * _LONGEST_CHAIN or not all(plan.can_bind(each, 1) for each in (x, out, *vectors.values())):
+        _normalize_in_passes(plan, call, vectors)
+        return
+    eps = two_words(computed_bits(scalar_array(call.op.name, call.details["eps"], call.computed_in).flat[0]))
+    plan.add(
+        Task(
+            "norm",
+            call.computed_in,
+            [x, vectors.get("weight"), vectors.get("bias"), out],
+            groups=lambda shape: divide_up(math.prod(shape[:3]) * lanes, plan.group_size),
+            arguments=lambda starts: (lanes, 1, *eps),
+            opcode=call.details["centred"] + 2 * ("weight" in vectors) + 4 * ("bias" in vectors),
+            own_axes=1,
+            uncut_axes=1,
+        )
+    )
+
+
+def _normalize_in_passes(plan: Plan, call: Call, vectors: dict[str, Operand]) -> None:
+    """A line too long for one group is shared among many."""
+    x, *_, out = plan.operands
+    dtype, eps = call.computed_in, call.details["eps"]
+
+    def constant(value: float) -> Operand:
+        operand = plan.temporary(dtype, ())
+        fill(plan, scalar_array(call.op.name, value, dtype).flat[0], operand)
+        return operand
+
+    def apply(kernel: str, *inputs: Operand, onto: Operand | None = None) -> Operand:
+        result = onto or plan.temporary(dtype, broadcast_shape(*(each.shape for each in inputs)) or ())
+        map_onto(plan, kernel, dtype, inputs, result)
+        return result
+
+    def average(fold: Fold, terms: Operand) -> Operand:
+        return apply("divide", fold_last_axis(plan, fold, terms, dtype), length)
+
+    length, (huge, huge_unit) = constant(x.shape[-1]), _HUGE[dtype]
+    y = apply("abs", x)
+    is_huge = apply("greater", fold_last_axis(plan, Fold.MAX, y, dtype), constant(huge))
+    unit = apply("where", is_huge, constant(huge_unit), constant(1))
+    apply("multiply", x, unit, onto=y)
+    for _ in range(2 * call.details["centred"]):  # the second takes what rounding the first mean left
+        apply("subtract", y, average(Fold.SUM, y), onto=y)
+    huge_eps = max(eps * huge_unit * huge_unit, min(eps, float(np.finfo(dtype).tiny)))
+    variance = apply("add", average(Fold.SUM_OF_SQUARES, y), apply("where", is_huge, constant(huge_eps), constant(eps)))
+    steps = [("divide", apply("sqrt", variance))]
+    steps += [("multiply" if name == "weight" else "add", vector) for name, vector in vectors.items()]
+    for number, (kernel, operand) in enumerate(steps, 1):
+        apply(kernel, y, operand, onto=out if number == len(steps) else y)

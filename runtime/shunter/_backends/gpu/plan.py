@@ -1,0 +1,220 @@
+"""A GPU plan: launches of the kernels in shaders/, cut into pieces that stay within the device's limits."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from shunter._backends.gpu.device import ALIGNMENT, BUFFERS, MORE_BUFFERS, MORE_WORDS, WORDS, GpuInfo
+from shunter._backends.planning import Operand, Slots, round_up
+from shunter._codegen import KernelSpec, Source
+from shunter._dtypes import DTYPES, FLOAT64, INT64, DType, Shape
+from shunter._errors import LimitError
+from shunter._layout import Layout, coalesce
+
+_AXES = 4
+# Kernels index with int32; the spare bit is for tiles that reach past the edge.
+_MOST_ELEMENTS = 2**30
+# From this much work on, a kernel is built for the very dtypes and op. Below, one build serves all.
+SPECIALIZED_FROM = 2**20
+# The slot of a program's operand that is stored nowhere: each int64 is its own place.
+COUNTED = -1
+MOST_CONSTANTS = (MORE_WORDS - (3 + _AXES) * MORE_BUFFERS) // 2
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where a launch finds an operand: its lowest, first and one past its highest byte in a slot."""
+
+    slot: int
+    low: int
+    first: int
+    high: int
+    itemsize: int
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    spec: KernelSpec | Callable[..., Any]  # or a library's call, in the form that the driver's kernels have
+    groups: int
+    places: tuple[Place, ...]
+    words: tuple[int, ...]  # those after the operands' starts, which depend on the tensors' offsets
+    more_words: tuple[int, ...] = ()  # likewise, of a fused kernel, whose program's operands end `places`
+
+
+@dataclass(frozen=True, slots=True)
+class Fusion:
+    """A program as a fused kernel takes it. Its operands have the task's shape."""
+
+    operands: Sequence[Operand]
+    constants: Mapping[str, int]  # the kernel's, which hold the instructions
+    numbers: Sequence[int]  # the bits of the program's constants
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """One kernel over a whole problem.
+
+    The operands are b0 to b3, or None where unused. They have the same axes, of which the last `own_axes` mean
+    something to the kernel, and the last `uncut_axes` must stay whole, so that operands may differ along them.
+    `groups` is given a piece's four sizes, and `arguments` where the piece starts along those axes.
+    """
+
+    kernel: str
+    computed_in: DType
+    operands: Sequence[Operand | None]
+    groups: Callable[[Shape], int]
+    arguments: Callable[[Shape], Sequence[int]] = lambda starts: ()
+    opcode: int = 0
+    own_axes: int = 0
+    uncut_axes: int = 0
+    longest_last_axis: int = _MOST_ELEMENTS
+    constants: Mapping[str, int] | None = None
+    leader: int = 0  # the operand whose memory order the other axes are put in
+    row_lengths: Sequence[int] = (1, 1, 1, 1)  # how many elements in a row the kernel takes from each place
+    fusion: Fusion | None = None  # its operands count on from b3
+
+
+class Plan(Slots):
+    def __init__(self, info: GpuInfo, layouts: Sequence[Layout]) -> None:
+        super().__init__(layouts)
+        self.info = info
+        # The sort's two int64s for each of two entries are the most shared memory that a thread needs.
+        self.group_size = 1 << min(256, info.max_workgroup, info.local_memory_bytes // 32).bit_length() - 1
+        self.steps: list[Step] = []
+        self.reports = False
+        self._peak_bytes = 0
+
+    @property
+    def scratch_bytes(self) -> int:
+        return max(self._peak_bytes, self.temporary_bytes)
+
+    @contextmanager
+    def passing_temporaries(self) -> Iterator[None]:
+        """The room of those made meanwhile is used again afterwards."""
+        before = self.temporary_bytes
+        yield
+        self._peak_bytes, self.temporary_bytes = self.scratch_bytes, before
+
+    def status(self, shape: Shape) -> Operand:
+        """Where kernels report bad data, in the slot after the temporaries. A window's 16 bytes hold both int64s."""
+        self.reports = True
+        return Operand(len(self.operands) + 1, 0, INT64, shape, (0,) * len(shape))
+
+    def can_bind(self, x: Operand, axes: int) -> bool:
+        """Whether one window holds what x's last `axes` axes span."""
+        low, high = _reach(x.seen_as(x.shape[-axes:], x.strides[-axes:]))
+        return high - low <= min(self.info.max_binding_bytes - 2 * ALIGNMENT, _MOST_ELEMENTS * x.dtype.itemsize)
+
+    def add(self, task: Task) -> None:
+        out, fusion = task.operands[-1], task.fusion
+        assert out
+        # Every binding has to be valid, so an unused one is the output's first element.
+        unused = out.seen_as(out.shape, (0,) * len(out.shape))
+        dtypes = sum(DTYPES.index((x or out).dtype) << 4 * position for position, x in enumerate(task.operands))
+        constants = {"GROUP": self.group_size, **(task.constants or {})}
+        if fusion or max((task.operands[0] or out).size, out.size) >= SPECIALIZED_FROM:
+            constants |= {"KNOWN_DTYPES": dtypes, "KNOWN_OPCODE": task.opcode}
+        stores_float64 = out.dtype == FLOAT64 and task.computed_in != FLOAT64
+        source = Source(task.kernel, task.computed_in, stores_float64, fused=bool(fusion))
+        spec = KernelSpec(source, (*constants.items(), *(fusion.constants.items() if fusion else ())))
+        everything = [*(x or unused for x in task.operands), *(fusion.operands if fusion else ())]
+        for whole in _with_four_axes(everything, task):
+            for starts, operands in self._pieces(task, (0,) * _AXES, whole):
+                shape = operands[0].shape
+                words = (*shape, *_strides(operands[:BUFFERS]), dtypes, task.opcode, *task.arguments(starts))
+                # An operand that counts is bound to the output, like any that is unused.
+                bound = [operands[BUFFERS - 1] if x.slot == COUNTED else x for x in operands]
+                places = tuple(map(_place, _with_rows(bound, task)))
+                more_words = _more_words(operands[BUFFERS:], fusion.numbers) if fusion else ()
+                self.steps.append(Step(spec, task.groups(shape), places, _padded(words, WORDS - BUFFERS), more_words))
+
+    def _pieces(self, task: Task, starts: Shape, operands: list[Operand]) -> Iterator[tuple[Shape, list[Operand]]]:
+        axis = self._axis_to_cut(task, operands)
+        if axis is None:
+            yield starts, operands
+            return
+        size = operands[0].shape[axis]
+        half = round_up(size // 2, 256 if size > 512 else 1)  # so that pieces stay aligned
+        for start, length in ((0, half), (half, size - half)):
+            moved = (*starts[:axis], starts[axis] + start, *starts[axis + 1 :])
+            yield from self._pieces(task, moved, [x.part(axis, start, length) for x in operands])
+
+    def _axis_to_cut(self, task: Task, operands: list[Operand]) -> int | None:
+        shape = operands[0].shape
+        axes = [axis for axis in range(_AXES - task.uncut_axes) if shape[axis] > 1]
+        if shape[-1] > task.longest_last_axis and not task.uncut_axes:
+            return _AXES - 1
+        groups = task.groups(shape)
+        if too_wide := next((x for x in _with_rows(operands, task) if not self.can_bind(x, _AXES + 1)), None):
+            axis = max(axes, key=lambda axis: shape[axis] * abs(too_wide.strides[axis]), default=None)
+            if axis is not None and too_wide.strides[axis]:
+                return axis
+        elif groups <= min(self.info.max_workgroup_count, _MOST_ELEMENTS // 1024) and max(shape) <= _MOST_ELEMENTS:
+            return None
+        elif axes:
+            # Only an axis of the output makes for fewer groups.
+            out = operands[BUFFERS - 1]
+            return max(axes, key=lambda axis: (bool(out.strides[axis]) or max(shape) > _MOST_ELEMENTS, shape[axis]))
+        raise LimitError(f"needs more at once than the {self.info.max_binding_bytes} bytes that the device can bind")
+
+
+def two_words(value: int) -> tuple[int, int]:
+    """An int64's low and high half, as int32s."""
+    return (value + 2**31) % 2**32 - 2**31, value >> 32
+
+
+def _padded(words: Sequence[int], length: int) -> tuple[int, ...]:
+    return (*words, *[0] * (length - len(words)))
+
+
+def _strides(operands: Sequence[Operand]) -> list[int]:
+    return [
+        stride // x.dtype.itemsize if size > 1 else int(stride == x.dtype.itemsize)
+        for x in operands
+        for size, stride in zip(x.shape, x.strides, strict=True)
+    ]
+
+
+def _more_words(operands: Sequence[Operand], numbers: Sequence[int]) -> tuple[int, ...]:
+    firsts = _padded([x.offset // x.dtype.itemsize for x in operands], MORE_BUFFERS)
+    halves = [word for number in (*firsts, *numbers) for word in two_words(number)]
+    return _padded((*_padded(_strides(operands), _AXES * MORE_BUFFERS), *halves), MORE_WORDS - MORE_BUFFERS)
+
+
+def _reach(x: Operand) -> tuple[int, int]:
+    spans = [max(0, size - 1) * stride for size, stride in zip(x.shape, x.strides, strict=True)]
+    return sum(min(0, span) for span in spans), sum(max(0, span) for span in spans) + x.dtype.itemsize
+
+
+def _with_rows(operands: list[Operand], task: Task) -> Iterator[Operand]:
+    for x, length in zip(operands, (*task.row_lengths, *[1] * MORE_BUFFERS), strict=False):
+        yield x.seen_as((*x.shape, length), (*x.strides, x.dtype.itemsize))
+
+
+def _place(x: Operand) -> Place:
+    low, high = _reach(x)
+    return Place(x.slot, x.offset + low, x.offset, x.offset + high, x.dtype.itemsize)
+
+
+def _with_four_axes(operands: list[Operand], task: Task) -> Iterator[list[Operand]]:
+    """Merges the axes that are not the kernel's own. Of those still too many, the shortest are walked here."""
+    free, leader = len(operands[0].shape) - task.own_axes, operands[task.leader]
+    order = sorted(range(free), key=lambda axis: -abs(leader.strides[axis]))
+    shape, strides = coalesce(
+        [leader.shape[axis] for axis in order], [[x.strides[axis] for axis in order] for x in operands]
+    )
+    padding = max(0, _AXES - task.own_axes - len(shape))
+    operands = [
+        x.seen_as((1,) * padding + shape + x.shape[free:], (0,) * padding + steps + x.strides[free:])
+        for x, steps in zip(operands, strides, strict=True)
+    ]
+    rank = len(operands[0].shape)
+    walked = sorted(range(len(shape)), key=shape.__getitem__)[: rank - _AXES]
+    kept = [axis for axis in range(rank) if axis not in walked]
+    for position in itertools.product(*(range(shape[axis]) for axis in walked)):
+        parts = operands
+        for axis, start in zip(walked, position, strict=True):
+            parts = [x.part(axis, start, 1) for x in parts]
+        yield [x.permuted(kept) for x in parts]

@@ -1,0 +1,146 @@
+"""Plans for topk, argmax and argmin: chunks are sorted, their best entries merged pair by pair, and then picked."""
+
+import math
+
+from shunter._backends.gpu.along_axis import in_chunks, power_of_two_from, with_bindable_lines
+from shunter._backends.gpu.elementwise import computed_bits, fill, reshape_or_copy
+from shunter._backends.gpu.plan import Plan, Task, two_words
+from shunter._backends.planning import Operand, divide_up, worst_value
+from shunter._dtypes import INT64
+from shunter._ops.base import Call
+
+_LARGEST_FIRST, _NAN_FIRST = 1, 2
+_HIGHEST = INT64.type(2**63 - 1)  # as a rank and a tag, it makes an entry that is last and hidden
+
+
+def plan_arg_reduction(plan: Plan, call: Call) -> None:
+    x, out = plan.operands
+    axes = call.details["axes"]
+    x = x.with_axis_last(axes[0]) if len(axes) == 1 else reshape_or_copy(plan, x, (x.size,))
+    if out.size:
+        order = _NAN_FIRST | _LARGEST_FIRST * (call.op.name == "argmax")
+        _pick(plan, call, order, _best(plan, call, order, x, None, 1), out.densely((*x.shape[:-1], 1)), None)
+
+
+def plan_topk(plan: Plan, call: Call) -> None:
+    x, *masks, values, indices = plan.operands
+    (axis,) = call.details["axes"]
+    mask = masks[0].broadcast_to(x.shape).with_axis_last(axis) if masks else None
+    x, values, indices = (operand.with_axis_last(axis) for operand in (x, values, indices))
+    write_best(plan, call, best_entries(plan, call, x, mask) if x.size and values.size else None, values, indices)
+
+
+def best_entries(
+    plan: Plan, topk: Call, x: Operand, mask: Operand | None, first_index: int = 0, out: Operand | None = None
+) -> Operand:
+    """The k best of each line, or all of a shorter one."""
+    return _best(plan, topk, _order(topk), x, mask, min(topk.details["k"], x.shape[-1]), first_index, out)
+
+
+def entry_bytes(plan: Plan, length: int, k: int) -> float:
+    """About how much room `best_entries` takes for each place of lines that are at least this long."""
+    return 4 * 2 * INT64.itemsize * k / min(length, max(k, 2 * plan.group_size))
+
+
+def write_best(plan: Plan, topk: Call, entries: Operand | None, values: Operand, indices: Operand) -> None:
+    k, found = topk.details["k"], entries.shape[-1] // 2 if entries else 0
+    worst = worst_value(values.dtype, topk.details["largest"])
+    fill(plan, worst, values.part(-1, found, k - found))
+    fill(plan, INT64.type(-1), indices.part(-1, found, k - found))
+    if entries:
+        _pick(plan, topk, _order(topk), entries, indices.part(-1, 0, found), None)
+        _pick(plan, topk, _order(topk), entries, values.part(-1, 0, found), computed_bits(worst))
+
+
+def _order(topk: Call) -> int:
+    return _LARGEST_FIRST | _NAN_FIRST if topk.details["largest"] else 0  # as in a sort, NaN comes after every number
+
+
+def _runs(plan: Plan, outer: tuple[int, ...], count: int, length: int) -> Operand:
+    """Room for `count` runs of entries. An odd count gets one more, of padding, to be merged with."""
+    padded = count + (count > 1 and count % 2)
+    runs = plan.temporary(INT64, (*outer, padded, 2 * length))
+    fill(plan, _HIGHEST, runs.part(-2, count, padded - count))
+    return runs
+
+
+def _best(
+    plan: Plan,
+    call: Call,
+    order: int,
+    x: Operand,
+    mask: Operand | None,
+    k: int,
+    first_index: int = 0,
+    out: Operand | None = None,
+) -> Operand:
+    """k sorted entries for each line, as pairs of int64s along the last axis."""
+    *outer, length = x.shape
+    span = min(2 * plan.group_size, power_of_two_from(length))
+    x, mask = with_bindable_lines(plan, x, span), mask and with_bindable_lines(plan, mask, span)
+    count, kept = divide_up(length, span), min(k, span)
+
+    def room() -> Operand:
+        return out.densely((*outer, 1, 2 * k)) if out and count == 1 else _runs(plan, tuple(outer), count, kept)
+
+    runs, mask_chunks = room(), dict(in_chunks(mask, span)) if mask else {}
+    for first, chunks in in_chunks(x, span):
+        part = runs.part(-2, first, chunks.shape[-2])
+        _sort(plan, call, order, chunks, mask_chunks.get(first), part, span, first_index + first * span)
+    while count > 1:
+        count, kept = divide_up(count, 2), min(k, 2 * kept)
+        pairs, runs = runs, room()
+        *steps, step, item = pairs.strides
+        shape, strides = (*outer, count, pairs.shape[-1]), (*steps, 2 * step, item)
+        even, odd = (pairs.part(-2, side, 1).seen_as(shape, strides) for side in (0, 1))
+        merge_entries(plan, even, odd, runs.part(-2, 0, count))
+    return runs.densely((*outer, 2 * kept))
+
+
+def _sort(
+    plan: Plan, call: Call, order: int, x: Operand, mask: Operand | None, runs: Operand, span: int, first: int
+) -> None:
+    settings = (span, runs.shape[-1] // 2, int(mask is not None))
+    plan.add(
+        Task(
+            "sort",
+            call.computed_in,
+            [x, mask, None, runs],
+            groups=lambda shape: divide_up(math.prod(shape[:3]) * span, 2 * plan.group_size),
+            arguments=lambda starts: (*settings, *two_words(first + starts[2] * span)),
+            opcode=order,
+            own_axes=2,
+            uncut_axes=1,
+        )
+    )
+
+
+def merge_entries(plan: Plan, first: Operand, second: Operand, out: Operand) -> None:
+    length = first.shape[-1] // 2
+    plan.add(
+        Task(
+            "merge",
+            INT64,
+            [first, second, None, out],
+            groups=lambda shape: divide_up(math.prod(shape), plan.group_size),
+            arguments=lambda starts: (length, out.shape[-1] // 2),
+            own_axes=1,
+            uncut_axes=1,
+        )
+    )
+
+
+def _pick(plan: Plan, call: Call, order: int, entries: Operand, out: Operand, filler: int | None) -> None:
+    """Writes values, if there is a filler for those that are hidden; or else indices."""
+    strides = (*entries.strides[:-1], 2 * INT64.itemsize)
+    ranks, tags = (entries.part(-1, half, 1).seen_as(out.shape, strides) for half in (0, 1))
+    plan.add(
+        Task(
+            "pick",
+            call.computed_in,
+            [ranks, tags, None, out],
+            groups=lambda shape: divide_up(math.prod(shape), plan.group_size),
+            arguments=lambda starts: (0,) if filler is None else (1, *two_words(filler)),
+            opcode=order,
+        )
+    )

@@ -1,0 +1,197 @@
+"""Our own kernels, on any GPU."""
+
+import hashlib
+import math
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from shunter import _native
+from shunter._backends.gpu import along_axis, attention, chain, elementwise, matmul, norm, search, selection
+from shunter._backends.gpu.device import ALIGNMENT, BUFFERS, MORE_BUFFERS, Block, Dispatch, GpuDevice, GpuInfo, Window
+from shunter._backends.gpu.matmul import Multiplier, Tiling
+from shunter._backends.gpu.plan import Place, Plan, Step
+from shunter._backends.interface import Backend, Completion, Finished, Kernel, Region, Variant
+from shunter._backends.planning import raise_fault
+from shunter._codegen import SHADERS, KernelSpec
+from shunter._dtypes import FLOAT32, FLOAT64, DType
+from shunter._ops.along_axis import ArgReduction, Reduction, Softmax, TopK
+from shunter._ops.base import Call, Op
+from shunter._ops.elementwise import Elementwise
+from shunter._ops.fused import MATMUL_TOPK, Fused, Map, MapFold, cost_of
+from shunter._ops.layers import ATTENTION, Norm
+from shunter._ops.matmul import MATMUL
+from shunter._ops.movement import Arange, Concat, Full, Take
+
+_PLANNERS: dict[type[Op], Callable[[Plan, Call], None]] = {
+    Elementwise: elementwise.plan_elementwise,
+    Reduction: along_axis.plan_reduction,
+    ArgReduction: selection.plan_arg_reduction,
+    Softmax: along_axis.plan_softmax,
+    TopK: selection.plan_topk,
+    Norm: norm.plan_norm,
+    Take: elementwise.plan_take,
+    Concat: elementwise.plan_concat,
+    Full: elementwise.plan_full,
+    Arange: elementwise.plan_arange,
+    Map: chain.plan_map,
+    MapFold: along_axis.plan_map_fold,
+}
+# First guesses, by kind: float32 flops and bytes a second for each compute unit, and how many of those are usual.
+_RATES = {"discrete": (300e9, 12e9, 40), "integrated": (60e9, 3e9, 16), "software": (1e9, 1e9, 2)}
+_SLOWER_IN = {FLOAT32: 1, FLOAT64: 16}
+_LAUNCH_SECONDS = 5e-6
+_STATUS = struct.Struct("=qq")
+
+
+def device_seconds(info: GpuInfo, dtype: DType, flops: float, moved_bytes: float, launches: int = 1) -> float:
+    flop_rate, byte_rate, usual_units = _RATES[info.kind]
+    computing = flops * _SLOWER_IN.get(dtype, 4) / flop_rate
+    return launches * _LAUNCH_SECONDS + max(computing, moved_bytes / byte_rate) / (info.compute_units or usual_units)
+
+
+def _selection_seconds(info: GpuInfo, call: Call) -> float:
+    return device_seconds(info, FLOAT32, 500 * call.flops, call.bytes, launches=8)
+
+
+class TiledBackend(Backend):
+    """An API that has kernels of its own adds them to `tilings`."""
+
+    overhead_seconds = 80e-6  # its calls come through Python
+    rule_rank = 1
+    device: GpuDevice
+
+    def __init__(self, device: GpuDevice, family: str = "tiled") -> None:
+        self.name = f"{device.id}/{family}"
+        self.device = device
+        self.driver = f"{device.info.name} {device.info.driver} kernels {_native.KERNEL_VERSION} {_shader_version()}"
+        self._efficiencies: dict[Variant, float] = {}
+
+    def tilings(self, dtypes: tuple[DType, DType], computed_in: DType) -> Iterable[Tiling]:
+        """For a matmul of operands with these dtypes."""
+        return matmul.portable_tilings(computed_in)
+
+    def describe(self) -> dict[str, Any]:
+        fitting = (tiling for tiling in self.tilings((FLOAT32, FLOAT32), FLOAT32) if tiling.fits(self.device.info))
+        sizes = [dict(tiling.constants) for tiling in sorted(fitting, key=lambda tiling: -tiling.efficiency)]
+        tiles = dict.fromkeys((size["TILE_M"], size["TILE_N"]) for size in sizes)
+        return {"preferred_tiles": [list(tile) for tile in tiles]} if tiles else {}
+
+    def refusal(self, call: Call) -> str | None:
+        if call.op is ATTENTION and not attention.attention_variants(self.device.info, call):
+            return "q and k are too wide for the device's limits"
+        dtypes = {layout.dtype for layout in call.inputs + call.outputs}
+        if isinstance(call.op, Fused):
+            dtypes |= {instruction.dtype for instruction in call.details["program"]}
+        if call.core.op.name != "norm":
+            dtypes.add(call.computed_in)
+        return "the device has no float64" if FLOAT64 in dtypes and "fp64" not in self.device.info.features else None
+
+    def variants(self, call: Call, reused: bool) -> Sequence[Variant]:
+        call = call.core
+        if call.op is ATTENTION:
+            return attention.attention_variants(self.device.info, call)
+        if call.op is not MATMUL:
+            return [Variant("groups")]
+        info, (a, b) = self.device.info, call.inputs
+        tilings = self.tilings((a.dtype, b.dtype), call.computed_in)
+        offered = dict(matmul.matmul_variants(info, Plan(info, ()).group_size, call, tilings))
+        self._efficiencies |= offered
+        return list(offered)
+
+    def estimate(self, call: Call, variant: Variant) -> float:
+        info = self.device.info
+        if isinstance(call.op, Fused):
+            return self.estimate(call.core, variant) + self.seconds_beyond_core(call, variant)
+        if call.op is MATMUL:
+            flops, launches = matmul.matmul_work(info, call, variant)
+            seconds = device_seconds(info, call.computed_in, flops / self._efficiencies[variant], call.bytes, launches)
+        elif call.op is ATTENTION:
+            flops, launches = attention.attention_work(info, call, variant)
+            seconds = device_seconds(info, call.computed_in, flops, call.bytes, launches)
+        elif isinstance(call.op, TopK | ArgReduction):
+            seconds = _selection_seconds(info, call)
+        else:
+            seconds = device_seconds(info, call.computed_in, 8 * call.flops, call.bytes)
+        return self.overhead_seconds + seconds
+
+    def seconds_beyond_core(self, call: Call, variant: Variant) -> float:
+        info, size = self.device.info, math.prod(call.details["shape"])
+        if call.core.op is not MATMUL:
+            return device_seconds(info, call.computed_in, 0, max(0, call.bytes - call.core.bytes), launches=0)
+        program, moved = call.details["program"], sum(x.nbytes for x in call.inputs[2:])
+        launches = int(bool(program) and not matmul.has_epilogue(variant))
+        moved += 2 * launches * call.core.outputs[0].nbytes
+        seconds = device_seconds(info, call.computed_in, 8 * size * cost_of(program), moved, launches)
+        return seconds + (_selection_seconds(info, call.details["topk"]) if call.op is MATMUL_TOPK else 0)
+
+    def multiplier(self, matmul_call: Call, variant: Variant) -> Multiplier:
+        return partial(matmul.multiply_in_tiles, variant, matmul_call.computed_in)
+
+    def compile(self, call: Call, variant: Variant) -> Kernel:
+        return self.compile_cached(call, variant, None)
+
+    def compile_cached(self, call: Call, variant: Variant, cache_dir: Path | None) -> Kernel:
+        plan = Plan(self.device.info, call.inputs + call.outputs)
+        if call.core.op is MATMUL:
+            planner = search.plan_search if call.op is MATMUL_TOPK else matmul.plan_matmul
+            planner(plan, call, self.multiplier(call.core, variant))
+        elif call.op is ATTENTION:
+            attention.plan_attention(plan, call, variant)
+        else:
+            next(_PLANNERS[kind] for kind in type(call.op).__mro__ if kind in _PLANNERS)(plan, call)
+        return _PlannedKernel(self.device, call, plan, cache_dir)
+
+
+class _PlannedKernel(Kernel):
+    def __init__(self, device: GpuDevice, call: Call, plan: Plan, cache_dir: Path | None) -> None:
+        self._device, self._call, self._reports = device, call, plan.reports
+        self._steps = [
+            (device.kernel(step.spec, cache_dir) if isinstance(step.spec, KernelSpec) else step.spec, step)
+            for step in plan.steps
+        ]
+        self.scratch_bytes = plan.scratch_bytes
+
+    def launch(self, regions: Sequence[Region], scratch: Block, is_trial: bool = False) -> Completion:
+        if not self._steps:
+            return Finished(0)
+        device, slots = self._device, [*regions, (scratch, 0)]
+        if self._reports:
+            status = bytearray(_STATUS.size)
+            slots.append((device.allocate(len(status)), 0))
+            device.upload(status, slots[-1][0])
+        dispatches = [_dispatch_of(kernel, step, slots) for kernel, step in self._steps]
+        with device.turn() as driver:
+            completion = driver.submit(dispatches)
+        if self._reports:
+            # An error belongs to the call that caused it, so these kernels are waited for.
+            device.download(slots[-1][0], status).wait()
+            raise_fault(self._call, *_STATUS.unpack(status))
+        return completion
+
+
+def _dispatch_of(kernel: Any, step: Step, slots: Sequence[Region]) -> Dispatch:
+    windows, starts = zip(*[_window(place, *slots[place.slot]) for place in step.places], strict=True)
+    words = [*starts[:BUFFERS], *step.words]
+    if step.more_words:
+        unused = BUFFERS + MORE_BUFFERS - len(windows)
+        windows += (windows[BUFFERS - 1],) * unused
+        words += (*starts[BUFFERS:], *[0] * unused, *step.more_words)
+    return Dispatch(kernel, step.groups, windows, words)
+
+
+def _window(place: Place, block: Block, offset: int) -> tuple[Window, int]:
+    """An aligned window, and where the first element is in it. It ends on 16 bytes, for vector loads."""
+    start = (offset + place.low) // ALIGNMENT * ALIGNMENT
+    size = (offset + place.high - start + 15) // 16 * 16
+    return Window(block.buffer, start, size), (offset + place.first - start) // place.itemsize
+
+
+@cache
+def _shader_version() -> str:
+    digest = hashlib.sha1(usedforsecurity=False)
+    for path in sorted(SHADERS.glob("*/*.*")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()

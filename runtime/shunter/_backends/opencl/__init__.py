@@ -1,0 +1,190 @@
+"""OpenCL, through pyopencl."""
+
+import ctypes
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from shunter._backends.gpu.device import WORDS, Dispatch, Driver, GpuDevice, GpuInfo
+from shunter._backends.gpu.kernel_cache import KernelCache
+from shunter._backends.gpu.tiled import TiledBackend
+from shunter._backends.interface import Backend, Completion, DeviceError, DeviceFullError, Unavailable
+from shunter._codegen import OPENCL, KernelSpec, render
+from shunter._profiling.clock import system_clock
+
+_INSTALL_A_DRIVER = "install the GPU's OpenCL driver; in a container, mount /etc/OpenCL/vendors and the device"
+_DEVICE_UUID_KHR, _UUID_BYTES = 0x106A, 16
+
+
+def open_drivers() -> list[Driver | Unavailable]:
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        platforms = []
+    found: list[Driver | Unavailable] = []
+    for platform in platforms:
+        with suppress(cl.Error):  # a platform without devices says so by an error
+            found += [_open(device) for device in platform.get_devices()]
+    return found or [Unavailable("opencl", "no OpenCL device was found", _INSTALL_A_DRIVER)]
+
+
+def backends_for(device: GpuDevice) -> Sequence[Backend]:
+    return [TiledBackend(device)]
+
+
+def _open(device: Any) -> Driver | Unavailable:
+    if device.profile != "FULL_PROFILE" or not device.compiler_available or not device.endian_little:
+        return Unavailable("opencl", f"{device.name} lacks a compiler or 64-bit integers", "use another API for it")
+    try:
+        return OpenclDriver(device)
+    except cl.Error as error:
+        return Unavailable("opencl", f"{device.name} could not be opened: {error}", _INSTALL_A_DRIVER)
+
+
+def _describe(device: Any) -> GpuInfo:
+    extensions = device.extensions.split()
+    # A simulator claims every type at once.
+    software = device.type & cl.device_type.CPU or not device.type & cl.device_type.GPU
+    features = {"fp16": "cl_khr_fp16" in extensions, "fp64": "cl_khr_fp64" in extensions, "int8": True}
+    warp_size = 1 if software else 32
+    if "cl_nv_device_attribute_query" in extensions:
+        warp_size = device.warp_size_nv
+    elif "cl_amd_device_attribute_query" in extensions and not software:
+        warp_size = device.wavefront_width_amd
+    return GpuInfo(
+        name=device.name.strip(),
+        vendor=device.vendor.strip(),
+        kind="software" if software else "integrated" if device.host_unified_memory else "discrete",
+        driver=f"{device.platform.name} {device.driver_version}",
+        uuid=_uuid(device) if "cl_khr_device_uuid" in extensions else "",
+        memory_bytes=device.global_mem_size,
+        compute_units=device.max_compute_units,
+        max_workgroup=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        max_workgroup_count=2**31 - 1,
+        local_memory_bytes=device.local_mem_size,
+        warp_size=warp_size,
+        max_buffer_bytes=device.max_mem_alloc_size,
+        max_binding_bytes=device.max_mem_alloc_size,
+        features=tuple(name for name, present in features.items() if present),
+    )
+
+
+def _uuid(device: Any) -> str:
+    """pyopencl cannot ask for it, so this calls the loader that pyopencl is linked to."""
+    uuid = ctypes.create_string_buffer(_UUID_BYTES)
+    with suppress(OSError, AttributeError):
+        ask = ctypes.CDLL(cl._cl.__file__).clGetDeviceInfo
+        if not ask(ctypes.c_void_p(device.int_ptr), _DEVICE_UUID_KHR, ctypes.c_size_t(_UUID_BYTES), uuid, None):
+            return uuid.raw.hex()
+    return ""
+
+
+def _binary(program: Any) -> bytes:
+    # PoCL compiles once more when it is first asked for this, and pyopencl would hold the GIL meanwhile.
+    sizes = (ctypes.c_size_t * program.num_devices)()
+    with suppress(OSError, AttributeError):
+        ask, handle = ctypes.CDLL(cl._cl.__file__).clGetProgramInfo, ctypes.c_void_p(program.int_ptr)
+        ask(handle, cl.program_info.BINARY_SIZES, ctypes.c_size_t(ctypes.sizeof(sizes)), sizes, None)
+    return bytes(max(program.binaries, key=len))  # a context's other devices have none
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    try:
+        yield
+    except cl.MemoryError as error:
+        raise DeviceFullError(f"needs more memory than the OpenCL device has left: {error}") from None
+    except cl.Error as error:
+        raise DeviceError(str(error)) from None
+
+
+class _Events:
+    def __init__(self, first: Any, last: Any) -> None:
+        self._first, self._last = first, last
+
+    def done(self) -> bool:
+        with translated():
+            return bool(self._last.command_execution_status <= cl.command_execution_status.COMPLETE)
+
+    def wait(self) -> int:
+        with translated():
+            self._last.wait()
+            return max(1, system_clock().ticks((self._last.profile.end - self._first.profile.start) / 1e9))
+
+
+class Within(NamedTuple):
+    """What kernels take for a buffer of ours, but is part of somebody else's."""
+
+    buffer: Any
+    start: int
+
+
+class OpenclDriver(Driver):
+    def __init__(self, device: Any, context: Any = None) -> None:
+        self.info = _describe(device)
+        self._context, self._devices = context or cl.Context([device]), [device]
+        self.queue = cl.CommandQueue(self._context, device, cl.command_queue_properties.PROFILING_ENABLE)
+        exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        self._options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
+
+    def allocate(self, size: int) -> Any:
+        with translated():
+            buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)
+            # Drivers put off finding the memory until its first use, where running out could not be handled.
+            cl.enqueue_fill_buffer(self.queue, buffer, np.zeros(1, np.int32), 0, 4)
+            return buffer
+
+    def free(self, buffer: Any) -> None:
+        with translated():
+            buffer.release()
+
+    def write(self, buffer: Any, source: memoryview) -> Completion:
+        return self._copy(buffer, source)
+
+    def read(self, buffer: Any, target: memoryview) -> Completion:
+        return self._copy(target, buffer)
+
+    def _copy(self, target: Any, source: Any) -> Completion:
+        with translated():
+            event = cl.enqueue_copy(self.queue, target, source, is_blocking=True)
+            return _Events(event, event)
+
+    def build(self, spec: KernelSpec, cache: KernelCache) -> Any:
+        text = render(OPENCL, spec.source, spec.constants)
+        recipe = text, *self._options
+        with translated(), warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+            if binary := cache.load(recipe):
+                with suppress(cl.Error):
+                    program = cl.Program(self._context, self._devices, [binary]).build(self._options)
+                    return cl.Kernel(program, "run"), spec.group_size
+            program = self._compile(text)
+            with suppress(cl.Error):
+                cache.store(recipe, lambda: _binary(program))
+            return cl.Kernel(program, "run"), spec.group_size
+
+    def _compile(self, text: str) -> Any:
+        # False keeps pyopencl from caching it a second time, outside our folder.
+        return cl.Program(self._context, text).build(self._options, self._devices, cache_dir=False)  # type: ignore[arg-type]
+
+    def submit(self, dispatches: Sequence[Dispatch]) -> Completion:
+        events = []
+        with translated():
+            for (kernel, group_size), groups, windows, words in dispatches:
+                for position, (buffer, offset, _) in enumerate(windows):
+                    buffer, start = buffer if isinstance(buffer, Within) else (buffer, 0)
+                    kernel.set_arg(2 * position, buffer)
+                    kernel.set_arg(2 * position + 1, np.uint64(start + offset))
+                kernel.set_arg(2 * len(windows), np.array(words[:WORDS], np.int32))
+                if len(words) > WORDS:
+                    kernel.set_arg(2 * len(windows) + 1, np.array(words[WORDS:], np.int32))
+                events.append(cl.enqueue_nd_range_kernel(self.queue, kernel, (groups * group_size,), (group_size,)))
+            self.queue.flush()
+        return _Events(events[0], events[-1])
+
+    def synchronize(self) -> None:
+        with translated():
+            self.queue.finish()

@@ -1,0 +1,89 @@
+"""Kernels as pipelines, and their launches."""
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from shunter._backends.gpu.device import Dispatch
+from shunter._backends.gpu.kernel_cache import KernelCache
+from shunter._backends.vulkan import float_controls, spirv
+from shunter._backends.vulkan.api import NULL, VulkanError, check, create, ffi, lib, structure
+from shunter._backends.vulkan.layouts import BIND_POINT, MORE, STAGE, Layout
+from shunter._backends.vulkan.memory import Memory
+from shunter._backends.vulkan.physical import PhysicalDevice
+from shunter._backends.vulkan.queue import Batch, barrier
+from shunter._codegen import GLSL, KernelSpec, Source, constant_ids
+
+
+class _Module(NamedTuple):
+    handle: Any
+    digest: str
+
+
+class Pipelines:
+    def __init__(self, physical: PhysicalDevice, device: Any, memory: Memory) -> None:
+        self._device, self._cache_id = device, physical.pipeline_cache_id
+        self._modes = float_controls.supported_modes(physical.float_controls)
+        self._modules: dict[Source, _Module] = {}
+        self._plain, self._fused = Layout(device), Layout(device, memory.allocate_uniform(MORE.size))
+
+    def build(self, spec: KernelSpec, cache: KernelCache) -> tuple[Any, Layout]:
+        """Each pipeline has a VkPipelineCache to itself, so that each is one file."""
+        layout, module = self._fused if spec.source.fused else self._plain, self._module(spec.source)
+        recipe = self._cache_id, module.digest, repr(spec.constants)
+        if kept := cache.load(recipe):
+            with suppress(VulkanError):
+                return self._pipeline(spec, layout, kept)[0], layout
+        pipeline, code = self._pipeline(spec, layout, b"")
+        cache.store(recipe, lambda: code)
+        return pipeline, layout
+
+    def _pipeline(self, spec: KernelSpec, layout: Layout, kept: bytes) -> tuple[Any, bytes]:
+        """Also what the driver would like to be given next time."""
+        ids = constant_ids(GLSL, spec.source)
+        entries = [(ids[name], 4 * position, 4) for position, (name, _) in enumerate(spec.constants)]
+        places = ffi.new("VkSpecializationMapEntry[]", entries)
+        values = ffi.new("int32_t[]", [value for _, value in spec.constants])
+        stage = structure(
+            "VkPipelineShaderStageCreateInfo",
+            stage=STAGE,
+            module=self._module(spec.source).handle,
+            pName=ffi.new("char[]", b"main"),
+            pSpecializationInfo=ffi.new("VkSpecializationInfo *", (len(places), places, ffi.sizeof(values), values)),
+        )
+        info = structure("VkComputePipelineCreateInfo", stage=stage[0], layout=layout.handle, basePipelineIndex=-1)
+        pipeline = ffi.new("VkPipeline *")
+        data = ffi.new("char[]", kept) if kept else NULL
+        cache = create("PipelineCache", self._device, initialDataSize=len(kept), pInitialData=data)
+        try:
+            check(lib.vkCreateComputePipelines(self._device, cache, 1, info, NULL, pipeline))
+            return pipeline[0], kept or self._data_of(cache)
+        finally:
+            lib.vkDestroyPipelineCache(self._device, cache, NULL)
+
+    def _data_of(self, cache: Any) -> bytes:
+        """Nothing, if the driver does not give it all."""
+        size = ffi.new("size_t *")
+        if lib.vkGetPipelineCacheData(self._device, cache, size, NULL):
+            return b""
+        data = ffi.new("char[]", size[0])
+        return b"" if lib.vkGetPipelineCacheData(self._device, cache, size, data) else bytes(ffi.buffer(data, size[0]))
+
+    def _module(self, source: Source) -> _Module:
+        if source not in self._modules:
+            code = ffi.new("uint32_t[]", float_controls.with_modes(spirv.load(source), self._modes))
+            handle = create("ShaderModule", self._device, codeSize=ffi.sizeof(code), pCode=code)
+            self._modules[source] = _Module(handle, hashlib.sha256(ffi.buffer(code)).hexdigest())
+        return self._modules[source]
+
+    def record(self, batch: Batch, dispatches: Sequence[Dispatch]) -> None:
+        commands, launches, bound = batch.commands, {self._plain: 0, self._fused: 0}, None
+        for (pipeline, layout), groups, windows, words in dispatches:
+            if bound is not None:
+                barrier(commands)
+            if pipeline is not bound:
+                lib.vkCmdBindPipeline(commands, BIND_POINT, bound := pipeline)
+            layout.bind(batch, launches[layout], windows, words)
+            launches[layout] += 1
+            lib.vkCmdDispatch(commands, groups, 1, 1)

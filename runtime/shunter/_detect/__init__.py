@@ -1,0 +1,1 @@
+"""What hardware is here, and how much of it this process may use."""

@@ -1,0 +1,1 @@
+"""Choosing a backend for each call, and measuring what the choice rests on."""

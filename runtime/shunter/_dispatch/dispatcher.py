@@ -1,0 +1,224 @@
+"""AutoDispatcher: the devices that may run a call, and the backend and variant on each."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from shunter._backends.hardware import Hardware, backends_of
+from shunter._backends.interface import HOST, Backend, Device, SeparateDevice, Variant
+from shunter._dispatch.decision import Candidate
+from shunter._dispatch.measurements import Entrant, Measurements, Results, TuningKey
+from shunter._errors import BackendUnavailableError
+from shunter._ops.base import Call
+from shunter._options import Options
+from shunter._table import duration_text
+
+SWITCH_MARGIN = 0.03
+HOPELESS = 2.5  # times the best estimate: never tried
+LARGEST_SPECIMEN_BYTES = 10 << 20
+_NARROWER_HANDICAP = 1.15
+_CLOSE = 1.25  # times the best measurement: tried twice
+_MOST_TRIED = 8
+_WORTH_A_DRIVER_SECONDS = 200e-6  # on the CPU; a quicker call has little to gain from a GPU
+
+
+@dataclass(frozen=True, slots=True)
+class Contender:
+    backend: Backend
+    variant: Variant
+    entrant: Entrant
+    estimate: float
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    """Everything on one device that may run a call, best guess first."""
+
+    call: Call
+    selector: str
+    device: Device
+    key: TuningKey
+    contenders: tuple[Contender, ...]
+    cache_dir: Path | None
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    winner: Contender
+    reason: str
+    seconds: Mapping[Entrant, float]  # predicted, for the kernel alone
+    results: Results  # that it rests on
+    untried: tuple[Contender, ...]  # what the tuner should still measure
+
+
+class AutoDispatcher:
+    def __init__(self, options: Options, hardware: Hardware) -> None:
+        self._options = options
+        self._hardware = hardware
+        self.follows_rule = options.deterministic or options.tuning == "off"
+
+    def select(self, selector: str) -> Sequence[Backend]:
+        """The backends that a selector allows now; an error says why there are none."""
+        if selector != "auto":
+            return self._hardware.pinned(selector)
+        return backends_of([self._hardware.host, *(self._hardware.gpus() if self._options.prefer_gpu else ())])
+
+    def wants_gpu(self, selector: str) -> bool:
+        return selector == "auto" and self._options.prefer_gpu and self._hardware.drivers.might_have_gpu
+
+    def fields(
+        self, call: Call, selector: str, reused: bool, planned: bool = False, guest: SeparateDevice | None = None
+    ) -> list[Field]:
+        """One for each device that may run the call. `planned` says that it is part of a pipeline."""
+        drivers, wants_gpu = self._hardware.drivers, self.wants_gpu(selector)
+        if wants_gpu and self.follows_rule and self._is_large(call):
+            drivers.open_all()  # the rule's answer must not depend on how far they have got
+        backends = self.select(selector)
+        if guest:
+            backends = _in_context_of(guest, backends, whole_card=selector in ("auto", "gpu"))
+        if planned and len(backends) > 1:
+            backends = [backend for backend in backends if backend.suits_pipelines]
+        refusals = {backend: backend.refusal(call) for backend in backends}
+        if all(refusals.values()):
+            reason = next(iter(refusals.values()))
+            raise BackendUnavailableError(f"{call.label}: {selector} cannot run it in {call.dtype}: {reason}; use auto")
+        # A packed form is summed in another order than the first call's was.
+        reused = reused and not self._options.deterministic
+        by_device: dict[Device, list[Contender]] = {}
+        for backend in (backend for backend, refusal in refusals.items() if not refusal):
+            by_device.setdefault(backend.device, []).extend(
+                Contender(backend, variant, Entrant(backend.name, variant.name), backend.estimate(call, variant))
+                for variant in backend.variants(call, reused)
+            )
+        fields = []
+        for device, contenders in by_device.items():
+            contenders.sort(key=lambda contender: (contender.estimate, -contender.backend.rule_rank))
+            key = TuningKey.of(call.core, packable=any(contender.variant.packs for contender in contenders))
+            fields.append(Field(call, selector, device, key, tuple(contenders), self._options.cache_dir))
+        if wants_gpu and not self.follows_rule and fields[0].contenders[0].estimate > _WORTH_A_DRIVER_SECONDS:
+            drivers.open_in_background()
+        if self.follows_rule and self._is_large(call):
+            fields.sort(key=lambda field: field.device.id == HOST)
+        return fields
+
+    def _is_large(self, call: Call) -> bool:
+        return max(layout.size for layout in call.inputs + call.outputs) >= self._options.gpu_threshold
+
+    def choose(self, field: Field, known: Measurements) -> Choice:
+        results = known.get(field.key)
+        if self.follows_rule:
+            winner, reason = self._by_rule(field)
+            return Choice(winner, reason, {each.entrant: each.estimate for each in field.contenders}, results, ())
+        contenders = [
+            each for each in field.contenders if not (each.entrant in results and results[each.entrant].rejected)
+        ]
+        if not contenders:
+            raise BackendUnavailableError(
+                f"{field.key.op}: {field.selector} gave wrong answers when it was tried; use auto"
+            )
+
+        factors = {entrant: result.factor for entrant, result in results.items() if not result.rejected}
+        shortlist = _shortlist(contenders)
+        between = known.interpolate(field.key) if not factors else None
+        if between and all(each.entrant in between for each in shortlist):
+            factors, basis, shortlist = between, "between measured sizes", []
+        else:
+            basis = "measured" if any(each.entrant in factors for each in contenders) else "estimated"
+        seconds = {each.entrant: each.estimate * _factor_for(each.entrant, factors) for each in contenders}
+
+        def cost(contender: Contender) -> float:
+            return seconds[contender.entrant]
+
+        # Near ties would flip with noise, and each flip changes the result's last bits.
+        incumbent = contenders[0]
+
+        def claim(contender: Contender) -> float:
+            return cost(contender) * _handicap(field.call, contender, incumbent)
+
+        challenger = min((each for each in contenders if each.entrant in factors), key=claim, default=incumbent)
+        winner = challenger if claim(challenger) < cost(incumbent) * (1 - SWITCH_MARGIN) else incumbent
+
+        def rounds(contender: Contender) -> int:
+            return results[contender.entrant].rounds if contender.entrant in results else 0
+
+        close = [each for each in shortlist if rounds(each) and cost(each) <= _CLOSE * cost(winner)]
+        untried = [each for each in shortlist if not rounds(each)]
+        untried += [each for each in close if rounds(each) == 1 and len(close) > 1]
+        if self._options.tuning != "online" or not field.call.outputs[0].size or 0 in field.key.buckets:
+            untried = []
+        rival = min((each for each in contenders if each.backend is not winner.backend), key=cost, default=None)
+        reason = f"{basis}: {duration_text(cost(winner))} with {winner.variant.name}"
+        if rival:
+            reason += f", against {duration_text(cost(rival))} on {rival.backend.name}"
+        if field.selector != "auto":
+            reason = f"pinned to {field.selector}; {reason}"
+        return Choice(winner, reason, seconds, results, tuple(untried))
+
+    def untried(self, field: Field, known: Measurements) -> Sequence[Contender]:
+        try:
+            return self.choose(field, known).untried
+        except BackendUnavailableError:
+            return ()
+
+    def _by_rule(self, field: Field) -> tuple[Contender, str]:
+        winner = min(field.contenders, key=lambda each: (-each.backend.rule_rank, each.estimate))
+        if field.selector != "auto":
+            return winner, f"pinned to {field.selector}"
+        why = "deterministic" if self._options.deterministic else "tuning is off"
+        rule = "the widest SIMD" if field.device.id == HOST else f"a GPU from {self._options.gpu_threshold} elements"
+        return winner, f"by rule ({why}): {rule}"
+
+
+def _in_context_of(guest: SeparateDevice, backends: Sequence[Backend], whole_card: bool) -> Sequence[Backend]:
+    """With the guest in place of the device that it stands for, or of any on that card."""
+    own = guest.stands_for
+    assert own
+    replaced = own.card.devices if whole_card else [own]
+    kept = [backend for backend in backends if backend.device not in replaced]
+    return backends if guest.failure or len(kept) == len(backends) else [*kept, *guest.backends]
+
+
+def _shortlist(contenders: Sequence[Contender]) -> list[Contender]:
+    """Each hopeful backend's best guess, and then their other variants."""
+    hopeful = [each for each in contenders if each.estimate <= HOPELESS * contenders[0].estimate]
+    hopeful = [each for each in hopeful if each.variant.has_core]
+    leaders = list({each.backend: each for each in reversed(hopeful)}.values())[::-1]
+    leaders.sort(key=hopeful.index)
+    others = [each for each in hopeful if each not in leaders]
+    return leaders + others[: max(0, _MOST_TRIED - len(leaders))]
+
+
+def _handicap(call: Call, challenger: Contender, incumbent: Contender) -> float:
+    """Narrower vectors can lead on a specimen in the cache, and yet trail on a call that streams from memory."""
+    is_narrower = 0 < challenger.backend.rule_rank < incumbent.backend.rule_rank
+    return _NARROWER_HANDICAP if is_narrower and call.bytes > LARGEST_SPECIMEN_BYTES else 1.0
+
+
+def _factor_for(entrant: Entrant, factors: Mapping[Entrant, float]) -> float:
+    """An untried variant is taken to miss its estimate as its backend's others, or all others, did."""
+    if entrant in factors:
+        return factors[entrant]
+    alike = [factor for other, factor in factors.items() if other.backend == entrant.backend] or list(factors.values())
+    return sorted(alike)[len(alike) // 2] if alike else 1.0
+
+
+def candidates_of(
+    field: Field, choice: Choice, transfer_seconds: float, live_seconds: Mapping[str, float]
+) -> Iterator[Candidate]:
+    """Each backend's best variant. `live_seconds` gives the backends that have run this very call, and their times."""
+    winner = choice.winner
+    # A specimen is smaller and warmer than the real call, so the winner's real time corrects the others'.
+    live = live_seconds.get(winner.backend.name)
+    correction = live / choice.seconds[winner.entrant] if live else 1.0
+    best = {winner.backend: winner}
+    for each in sorted(
+        (c for c in field.contenders if c.entrant in choice.seconds), key=lambda c: choice.seconds[c.entrant]
+    ):
+        best.setdefault(each.backend, each)
+    for backend, each in best.items():
+        tried, seconds = each.entrant in choice.results, choice.seconds[each.entrant] * correction
+        if not tried:
+            seconds = live_seconds.get(backend.name, seconds)
+        yield Candidate(
+            backend.name, seconds, transfer_seconds, tried or backend.name in live_seconds, each.variant.name
+        )

@@ -1,0 +1,106 @@
+"""From an op and its arguments as users give them to its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from shunter._dtypes import shape_text
+from shunter._errors import ArgumentError, BackendUnavailableError, ShapeError
+from shunter._execution.operands import is_lender, shared_with, to_operands
+from shunter._execution.recording import recorder
+from shunter._layout import Layout
+from shunter._native import Handle, replay
+from shunter._ops import OPS
+from shunter._ops.base import Op
+from shunter._ops.views import View
+
+if TYPE_CHECKING:
+    from shunter._execution.engine import Engine
+
+
+def engine_of(arguments: tuple[Any, ...], otherwise: Callable[[], Engine]) -> Engine:
+    for argument in arguments:
+        if isinstance(argument, Handle):
+            return cast("Engine", argument._engine)
+    return trace.engine if (trace := recorder.get()) else otherwise()
+
+
+def apply_on(engine: Engine, op: Op, arguments: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
+    """A tensor, or a tuple of them."""
+    if trace := recorder.get():
+        return trace.apply(op, arguments, options)
+    operands = to_operands(engine, op, arguments)
+    if isinstance(op, View):
+        return _view(engine, op, operands[0], op.settle(options))
+    result = replay(op, operands, options, op.weights)
+    return engine.run(op, operands, options) if result is None else result
+
+
+def view_of(x: Handle, layout: Layout, offset: int) -> Handle:
+    view = x._engine.wrap(x._storage, layout, x._offset + offset)
+    view._backend = x._backend
+    return view
+
+
+def dense_copy(engine: Engine, x: Handle) -> Any:
+    """A copy is not an op of the user's, so where the pinned backend has none, its device makes it."""
+    astype, options = OPS["astype"], (x._layout.dtype,)
+    try:
+        return apply_on(engine, astype, (x,), options)
+    except BackendUnavailableError:
+        device = engine.dispatcher.select(engine.selector.get())[0].device
+        return engine.run(astype, (x,), options, device.id)
+
+
+def _view(engine: Engine, op: View, x: Handle, options: tuple[Any, ...]) -> Handle:
+    while (seen := op.view(x._layout, options)) is None:
+        x = dense_copy(engine, x)
+    return view_of(x, *seen)
+
+
+def write_out(op: Op, result: Any, out: Any) -> Any:
+    """Puts a finished result into `out`, so an operand that is also `out` has been read whole by then."""
+    if isinstance(result, tuple):
+        if not isinstance(out, tuple) or len(out) != len(result):
+            raise ArgumentError(f"{op.name}: out must be a tuple of {' and '.join(op.results)}")
+        pairs = list(zip(result, out, strict=True))
+    else:
+        pairs = [(result, out)]
+    if trace := recorder.get():
+        for source, target in pairs:
+            trace.overwrite(op, source, target)
+        return out
+    pairs = [(source, shared_with(source._engine, x) if is_lender(x) else x) for source, x in pairs]
+    for source, target in pairs:
+        _check_out(op, source._layout, target)
+    for source, target in pairs:
+        _write(source, target)
+    return out
+
+
+def _check_out(op: Op, result: Layout, out: Any) -> None:
+    if not (out._storage.writable if isinstance(out, Handle) else isinstance(out, np.ndarray) and out.flags.writeable):
+        raise ArgumentError(f"{op.name}: out must be a writable tensor or array")
+    if out.shape != result.shape:
+        raise ShapeError(f"{op.name}: the result is {shape_text(result.shape)}, but out is {shape_text(out.shape)}")
+    op.require_result_dtype(result.dtype, out.dtype)
+
+
+def _write(result: Handle, out: Any) -> None:
+    memory = cast("Engine", result._engine).memory
+    with np.errstate(all="ignore"):
+        if not isinstance(out, Handle):
+            np.copyto(out, memory.read(result))
+            return
+        layout, storage = out._layout, out._storage
+        fills_storage = layout.nbytes == storage.size and layout.is_dense and not storage.shared
+        if fills_storage and layout.dtype == result._layout.dtype and out._engine is result._engine:
+            memory.move(result._storage, storage)
+        elif not memory.copy_within_device(result, out):
+            values = memory.read(result)
+            with cast("Engine", out._engine).memory.writing(out) as target:
+                np.copyto(target, values)
+    out._backend = result._backend

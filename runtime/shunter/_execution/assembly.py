@@ -1,0 +1,188 @@
+"""From tasks in order to a flat list of actions, with transfers, lifetimes and the reuse of buffers settled."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+from shunter import _native
+from shunter._backends.interface import Device, Packing
+from shunter._errors import LimitError
+from shunter._execution.actions import Action, Launch, Stretch, Transfer
+from shunter._execution.planner import Task, steps_text
+from shunter._execution.sites import too_large
+from shunter._memory.copies import copies_of
+from shunter._native import Handle
+from shunter._scheduling import Value
+from shunter._scheduling.arena import Arena
+
+
+@dataclass(frozen=True, slots=True)
+class Assembly:
+    """The first slots are the given tensors, in their order."""
+
+    actions: Sequence[Action]
+    slot_count: int
+    outputs: Sequence[tuple[int, Value]]
+    peak_bytes: dict[str, int]  # on each device, beyond the given tensors that are there already
+
+
+def assemble(tasks: Sequence[Task], tensors: dict[int, Handle], outputs: Sequence[Value], host: Device) -> Assembly:
+    assembler = _Assembler(tasks, tensors, outputs, host)
+    for is_native, run in itertools.groupby(tasks, _is_native):
+        (assembler.add_native if is_native else assembler.add_launches)(list(run))
+    return assembler.finish(outputs)
+
+
+def _is_native(task: Task) -> bool:
+    try:
+        return task.binding.kernel.program is not None
+    except LimitError as error:
+        raise LimitError(f"{steps_text(task.node)}: {too_large(task.node.call, error)}") from None
+
+
+def _kernel_inputs(task: Task) -> list[tuple[Value, Packing | None]]:
+    """Each with the packed form that the kernel reads it in, if any."""
+    inputs: list[tuple[Value, Packing | None]] = [(x, None) for x in task.node.inputs]
+    if packing := task.binding.kernel.packing:
+        weights = task.node.call.op.weights
+        place = packing.place(weights, len(inputs))
+        inputs[place : place + 1] = [(task.node.inputs[weights], packing)]
+    return inputs
+
+
+class _Assembler:
+    def __init__(
+        self, tasks: Sequence[Task], tensors: dict[int, Handle], outputs: Sequence[Value], host: Device
+    ) -> None:
+        self._host = host
+        self._actions: list[Action] = []
+        self._slots = {buffer: slot for slot, buffer in enumerate(tensors)}
+        self._given = list(tensors)
+        self._buffer_in = list(tensors)  # for each slot
+        self._sizes = {buffer: tensor._storage.size for buffer, tensor in tensors.items()}
+        self._homes: dict[int, dict[Device, int]] = {}  # the slot through which each device sees a buffer
+        for buffer, tensor in tensors.items():
+            devices = [*[host] * bool(tensor._storage.host), *(copy.device for copy in copies_of(tensor._storage))]
+            self._homes[buffer] = dict.fromkeys(devices or [host], self._slots[buffer])
+        self._reads_left = Counter(x.buffer for x in (*outputs, *(x for task in tasks for x in task.node.inputs)))
+
+    def _new_slot(self, buffer: int) -> int:
+        self._buffer_in.append(buffer)
+        return len(self._buffer_in) - 1
+
+    def _filled(self, x: Value, device: Device) -> int:
+        slot = self._slots[x.buffer] = self._new_slot(x.buffer)
+        self._sizes[x.buffer], self._homes[x.buffer] = x.layout.nbytes, {device: slot}
+        return slot
+
+    def _slot_on(self, buffer: int, device: Device) -> int:
+        homes, size = self._homes[buffer], self._sizes[buffer]
+        if device not in homes:
+            source = next(iter(homes)) if device is self._host else self._host
+            read = self._slot_on(buffer, source)
+            homes[device] = self._new_slot(buffer)
+            self._actions.append(Transfer(device, [read], [homes[device]], size=size, source=source))
+        return homes[device]
+
+    def add_launches(self, tasks: list[Task]) -> None:
+        for task in tasks:
+            reads = [self._slot_on(x.buffer, task.device) for x in task.node.inputs]
+            self._reads_left.subtract(x.buffer for x in task.node.inputs)
+            fills = [self._filled(x, task.device) for x in task.node.results]
+            self._actions.append(Launch(task.device, reads, fills, task.binding.kernel.scratch_bytes, task=task))
+
+    def add_native(self, tasks: list[Task]) -> None:
+        """In stretches that end where a task has to wait for a card, so that those before it do not."""
+        start, made = 0, set[int]()
+        for position, task in enumerate(tasks):
+            awaited = {
+                x.buffer for x in task.node.inputs if x.buffer not in made and self._host not in self._homes[x.buffer]
+            }
+            if awaited and position > start:
+                self._add_stretch(tasks[start:position])
+                start = position
+            made |= {*task.node.outputs, *awaited}
+        self._add_stretch(tasks[start:])
+
+    def _add_stretch(self, tasks: list[Task]) -> None:
+        reads_inside = Counter(x.buffer for task in tasks for x in task.node.inputs)
+        self._reads_left.subtract(reads_inside)
+        made = {x.buffer: (x, task) for task in tasks for x in task.node.results}
+        leaving = [buffer for buffer in made if self._reads_left[buffer]]
+
+        def source_key(x: Value, packing: Packing | None) -> Hashable:
+            return (x.buffer, x.offset, packing.key) if packing else x.buffer
+
+        reads: dict[int, int] = {}
+        sources: dict[Hashable, tuple[int, Value, Packing | None]] = {}
+        for task in tasks:
+            for x, packing in _kernel_inputs(task):
+                if x.buffer not in made:
+                    at = reads.setdefault(self._slot_on(x.buffer, self._host), len(reads))
+                    sources.setdefault(source_key(x, packing), (at, x, packing))
+
+        # A place is one of the sequence's own slots and an offset.
+        places = {key: (slot, 0) for slot, key in enumerate([*sources, *leaving])}
+        arena, arena_slot, stages = Arena(), len(places), []
+        for task in tasks:
+            node = task.node
+            places |= {
+                x.buffer: (arena_slot, arena.take(x.layout.nbytes)) for x in node.results if x.buffer not in places
+            }
+            operands = []
+            for x, packing in [*_kernel_inputs(task), *((x, None) for x in node.results)]:
+                slot, offset = places[source_key(x, packing)]
+                operands.append((slot, offset if packing else offset + x.offset))
+            stages.append((task.binding.launch, operands))
+            reads_inside.subtract(x.buffer for x in node.inputs)
+            for buffer in {*(x.buffer for x in node.inputs), *node.outputs}:
+                if buffer in made and not reads_inside[buffer] and places[buffer][0] == arena_slot:
+                    arena.give_back(places[buffer][1], made[buffer][0].layout.nbytes)
+
+        sequence = _native.KernelSequence(
+            [(at, x.offset, packing.key if packing else None) for at, x, packing in sources.values()],
+            [
+                (x.layout, x.layout.nbytes, task.binding.choice.winner.backend.name)
+                for x, task in map(made.__getitem__, leaving)
+            ],
+            arena.size,
+            stages,
+        )
+        fills = [self._filled(made[buffer][0], self._host) for buffer in leaving]
+        self._actions.append(
+            Stretch(
+                self._host,
+                list(reads),
+                fills,
+                sequence.scratch_bytes,
+                tasks=tasks,
+                sequence=sequence,
+                sources=list(sources.values()),
+            )
+        )
+
+    def finish(self, outputs: Sequence[Value]) -> Assembly:
+        results = [(self._slots[x.buffer], x) for x in outputs]
+        last_use = {slot: action for action in self._actions for slot in (*action.fills, *action.reads)}
+        for slot, _ in results:
+            del last_use[slot]
+        for slot, action in last_use.items():
+            action.frees.append(slot)
+        return Assembly(self._actions, len(self._buffer_in), results, self._peak_bytes())
+
+    def _peak_bytes(self) -> dict[str, int]:
+        """A buffer's copies last until its last slot is freed; those of a given tensor outlast the run."""
+        slots_left = Counter([*self._buffer_in, *self._given])
+        held, peak = Counter[str](), Counter[str]()
+        for action in self._actions:
+            for slot in action.fills:
+                held[action.device.id] += self._sizes[self._buffer_in[slot]]
+            peak |= held + Counter({action.device.id: action.scratch_bytes})
+            for buffer in map(self._buffer_in.__getitem__, action.frees):
+                slots_left[buffer] -= 1
+                if not slots_left[buffer]:
+                    held.subtract({device.id: self._sizes[buffer] for device in self._homes[buffer]})
+        return dict(peak)

@@ -1,0 +1,16 @@
+"""Copies within one device's memory, in line with its other work."""
+
+import math
+
+from shunter._backends.interface import Completion, Region, SeparateDevice
+from shunter._dtypes import INT8, INT32
+from shunter._layout import dense
+from shunter._ops import OPS
+
+
+def copy_on_device(device: SeparateDevice, source: Region, target: Region, size: int) -> Completion:
+    # As integers, since a device may flush a float that it only copies.
+    word = INT8 if math.gcd(size, source[1], target[1]) % INT32.itemsize else INT32
+    call, backend = OPS["astype"].describe((dense(word, (size // word.itemsize,)),), (word,)), device.backends[0]
+    kernel = backend.compile(call, backend.variants(call, False)[0])
+    return kernel.launch([source, target], device.allocate(kernel.scratch_bytes))

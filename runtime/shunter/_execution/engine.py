@@ -1,0 +1,220 @@
+"""The working part of a runtime. Python decides a call once; the native launcher then repeats it."""
+
+import sys
+import time
+import weakref
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+from shunter import _native
+from shunter._backends.hardware import find_hardware
+from shunter._backends.in_flight import InFlight, setting_aside
+from shunter._backends.interface import DeviceError, DeviceFullError, Packing, Region, SeparateDevice, failed
+from shunter._dispatch.decision import Decision
+from shunter._dispatch.dispatcher import AutoDispatcher
+from shunter._dispatch.placement import Quote, credit_the_losers
+from shunter._dispatch.tuner import AutoTuner
+from shunter._errors import ArgumentError, LimitError, ShunterError
+from shunter._execution.binding import Binding, ChooseAgainError, Site
+from shunter._execution.sites import Operands, Sites, is_reused, too_large
+from shunter._execution.splitting import best_cut, run_in_halves
+from shunter._memory import Memory, storage_on
+from shunter._memory.copies import copies_of
+from shunter._memory.foreign import foreign_copy
+from shunter._native import Handle, HostBuffer, activity
+from shunter._ops.base import Op
+from shunter._options import Options
+from shunter._profiling.clock import system_clock
+from shunter._profiling.profiler import Profiler
+
+_USES_BEFORE_PACKING_AGAIN = 64  # after there was no room
+
+
+class Engine(_native.Launcher):
+    def __init__(self, tensor_type: type[Handle], options: Options) -> None:
+        self.options = options
+        self.hardware = hardware = find_hardware(options)
+        self.clock = system_clock()
+        selector = sys.intern(options.backend)  # the launcher compares selectors by identity
+        self.selector = ContextVar("shunter_selector", default=selector)
+        super().__init__(tensor_type, self.selector, hardware.host.pool, self.clock.native)
+        self.profiling = options.profiling
+        self.profiler = Profiler(self.clock, self.timeline)
+        self.in_flight = InFlight(self.clock)
+        self.memory = Memory(hardware.host, self.profiler, self.in_flight)
+        self.sites = Sites(options, hardware, self.profiler, partial(_forget, weakref.ref(self)))
+        self.dispatcher: AutoDispatcher = self.sites.dispatcher
+        self.tuner: AutoTuner = self.sites.tuner
+        self.dispatcher.select(selector)
+        self.profile_epoch = 0
+        self._closed = False
+
+    def run(self, op: Op, operands: Operands, options: tuple[Any, ...], selector: str | None = None) -> Any:
+        """A tensor, or a tuple of them. `selector` overrides the one in use."""
+        self.check_open()
+        reused = is_reused(op, operands)
+        site = self.sites.find(op, operands, op.settle(options), selector or self.selector.get(), self.busy_ticks)
+        results = repeatable = cut = None
+        try:
+            with suppress(ChooseAgainError):
+                results, repeatable = self._place_and_launch(site, operands)
+        except LimitError as error:
+            cut = best_cut(site.call) if isinstance(error, DeviceFullError) else None
+            if not cut:
+                raise too_large(site.call, error) from None
+        # Not in the handler, whose traceback would keep the failed try's buffers.
+        if results is None:
+            if not cut:
+                return self.run(op, operands, options, selector)
+
+            def run(parts: Operands, size: int) -> Any:
+                return self.run(op, parts, op.options_for_part(options, cut, size), selector)
+
+            results = run_in_halves(self, self.memory, site.call, cut, operands, run)
+        if repeatable and repeatable.kernel.program and not selector:
+            self.remember(op, operands, options, reused, repeatable.launch)
+        return results[0] if len(results) == 1 else results
+
+    def _place_and_launch(self, site: Site, operands: Operands) -> tuple[Operands, Binding | None]:
+        """Also gives the binding, if the next such call on host data need not be placed again."""
+        if len(site.bindings) == 1:
+            (binding,) = site.bindings.values()
+            return self.launch(site, binding, operands, []), binding
+        quotes = self.sites.quotes(site, operands)
+        while True:
+            binding = site.bindings[quotes[0].device]
+            try:
+                results = self.launch(site, binding, operands, quotes)
+                break
+            except LimitError:
+                if len(quotes) == 1 or quotes[0].device is self.hardware.host:
+                    raise
+                del quotes[0]
+        if self.dispatcher.follows_rule:
+            return results, binding if binding is next(iter(site.bindings.values())) else None
+        regretted = credit_the_losers(quotes[0], quotes)
+        others = (site.bindings[device] for device in self.sites.hopeful(site) if device is not quotes[0].device)
+        return results, None if regretted or any(other.choice.untried for other in others) else binding
+
+    def launch(self, site: Site, binding: Binding, operands: Operands, quotes: list[Quote]) -> Operands:
+        call, backend = site.call, binding.choice.winner.backend
+        device, memory, weights = backend.device, self.memory, call.op.weights
+        activity.begin()
+        try:
+            with setting_aside(device):
+                kernel = binding.kernel
+                moment = memory.hold((x._storage for x in operands), device)
+                outputs = [memory.allocate(device, layout.nbytes, moment) for layout in call.outputs]
+                scratch = memory.allocate(device, kernel.scratch_bytes, moment)
+                regions: list[Region] = [(memory.current(x._storage, device, moment), x._offset) for x in operands]
+                if packing := kernel.packing:
+                    place = packing.place(weights, len(regions))
+                    regions[place : place + 1] = [(self.packed(operands[weights], packing), 0)]
+                completion = kernel.launch(regions + [(buffer, 0) for buffer in outputs], scratch)
+                if device is not self.hardware.host and any(foreign_copy(x._storage) for x in operands):
+                    completion.wait()  # its owner may write it as soon as the call has returned
+        except DeviceError:
+            raise ChooseAgainError from None
+        finally:
+            activity.end()
+
+        if weights >= 0:
+            operands[weights]._storage.uses += 1
+        if backend.linger_seconds:
+            self.tuner.hold_off(backend.linger_seconds)
+        if isinstance(device, SeparateDevice):
+            queued_seconds = max(0.0, binding.predicted_seconds - backend.overhead_seconds)
+            device.card.busy_until = max(device.card.busy_until, time.monotonic()) + queued_seconds
+            site.demand.results += 1
+        self.enter_in_profile(binding, quotes)
+        results = tuple(
+            self.wrap(storage_on(device, buffer, layout.nbytes, site.demand), layout, 0)
+            for buffer, layout in zip(outputs, call.outputs, strict=True)
+        )
+        for result in results:
+            result._backend = backend.name
+        # Weak, so that queued work keeps neither the engine nor a dropped result's memory.
+        then = partial(_record, weakref.ref(self), binding.launch, [weakref.ref(result) for result in results])
+        self.in_flight.add(device, completion, then)
+        return results
+
+    def packed(self, weights: Handle, packing: Packing) -> HostBuffer:
+        if form := self.memory.packed(weights, packing):
+            return form
+        weights._storage.uses = -_USES_BEFORE_PACKING_AGAIN
+        raise ChooseAgainError
+
+    def enter_in_profile(self, binding: Binding, quotes: list[Quote]) -> None:
+        if binding.profile_epoch != self.profile_epoch:
+            call, backend = binding.field.call, binding.choice.winner.backend
+            shapes, reason = tuple(x.shape for x in call.inputs or call.outputs), self.sites.reason(binding, quotes)
+            binding.launch.row = self.profiler.op_row(call.label, backend.name, call.dtype.name, shapes, reason)
+            binding.profile_epoch = self.profile_epoch
+
+    def explain(self, op: Op, operands: Operands, options: tuple[Any, ...]) -> Decision:
+        self.check_open()
+        self.in_flight.collect()
+        return self.sites.explain(op, operands, op.settle(options), self.selector.get())
+
+    def move(self, tensor: Handle, selector: str) -> None:
+        device = self.hardware.pinned(selector)[0].device
+        if tensor._storage.shared:
+            if device.id in self.memory.location(tensor._storage):
+                return
+            raise ArgumentError(f"to: others can write this memory, so no copy on {device.id} would stay current")
+        try:
+            with setting_aside(device):
+                self.memory.current(tensor._storage, device)
+            for copy in copies_of(tensor._storage):
+                copy.is_asked_for = copy.device is device
+        except DeviceError:
+            assert isinstance(device, SeparateDevice)
+            raise failed(device) from None
+        except LimitError as error:
+            raise LimitError(f"to: the tensor {error}") from None
+
+    def forget_device(self, guest: SeparateDevice) -> None:
+        """So that its context is released with the last tensor in it."""
+        self.in_flight.forget(guest)
+        self.tuner.forget(guest)
+        self.sites.clear()
+        guest.close()
+
+    def reset_profile(self) -> None:
+        self.in_flight.collect(wait=True)
+        self.profiler.reset()
+        self.profile_epoch += 1
+        self.forget()
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise ShunterError("this runtime is closed; make a new one with shunter.Runtime()")
+
+    def close(self) -> None:
+        self._closed = True
+        self.tuner.stop()
+        self.in_flight.collect(wait=True)
+        self.sites.clear()
+        self.forget()
+        while self.hardware.guests:
+            self.forget_device(self.hardware.guests.popitem()[1])
+        for device in self.hardware.devices:
+            device.close()
+
+
+def _record(
+    engine: "weakref.ref[Engine]", launch: _native.Launch, results: "list[weakref.ref[Handle]]", start: int, ticks: int
+) -> None:
+    if alive := engine():
+        alive.record(launch, start, ticks)
+    for reference in results:
+        if (result := reference()) is not None:
+            result._ticks = ticks
+
+
+def _forget(engine: "weakref.ref[Engine]") -> None:
+    """Sends each repeated call through Python once more, where it learns of new measurements."""
+    if alive := engine():
+        alive.forget()

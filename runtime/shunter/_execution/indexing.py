@@ -1,0 +1,126 @@
+"""NumPy's indexing: views for basic indices, copies for arrays of them."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from shunter._dtypes import Array, shape_text, widened_dtype
+from shunter._errors import DTypeError, LimitError, OutOfRangeError, ShapeError, ShunterError
+from shunter._execution.apply import view_of
+from shunter._execution.operands import copy_in, is_lender, to_array
+from shunter._layout import Layout, strided
+from shunter._memory.foreign import foreign_copy
+from shunter._native import Handle
+from shunter._ops.views import slice_axis
+
+if TYPE_CHECKING:
+    from shunter._execution.engine import Engine
+
+
+def get_item(engine: Engine, x: Handle, index: Any) -> Handle:
+    parts = _parts(index)
+    if _is_basic(parts):
+        return view_of(x, *_basic_view(x._layout, parts))
+    with _translated(x):
+        if _picked_size(x._layout, parts) * x._layout.dtype.itemsize > engine.hardware.host.pool.limit:
+            raise LimitError(f"indexing {shape_text(x._layout.shape)} this way would pass memory_limit; pick fewer")
+        return copy_in(engine, np.asarray(engine.memory.read(x)[parts]))
+
+
+def set_item(engine: Engine, x: Handle, index: Any, value: Any) -> None:
+    parts = _parts(index)
+    if foreign_copy(x._storage) and _is_basic(parts):
+        # Only what is written is written back, since its owner may be at work on the rest.
+        x, parts = view_of(x, *_basic_view(x._layout, parts)), (...,)
+    if is_lender(value):
+        value = to_array(value)
+    elif isinstance(value, Handle):
+        # A snapshot of x itself would make the write copy all of x, and not just the value.
+        value = np.array(value) if value._storage is x._storage else np.asarray(value)
+    with _translated(x):
+        if not isinstance(value, np.ndarray):
+            # Converted first, so that a bad number in a list leaves nothing half written.
+            if np.asarray(value).dtype.kind not in "biuf" and type(value) is not int:
+                raise TypeError(f"only numbers can go into a tensor, not {value!r:.80}")
+            value = np.array(value, x._layout.dtype)
+        widened_dtype(value.dtype)
+        with engine.memory.writing(x) as target:
+            target[parts] = value
+
+
+def _parts(index: Any) -> tuple[Any, ...]:
+    def plain(part: Any) -> Any:
+        if isinstance(part, np.integer):
+            return operator.index(part)
+        if is_lender(part):  # or NumPy would take PyTorch's tensors of one element for integers
+            return to_array(part)
+        return np.asarray(part) if isinstance(part, Handle) else part
+
+    return tuple(map(plain, index if isinstance(index, tuple) else (index,)))
+
+
+def _is_basic(parts: tuple[Any, ...]) -> bool:
+    return all(part is None or part is Ellipsis or type(part) in (int, slice) for part in parts)
+
+
+def _basic_view(x: Layout, parts: tuple[Any, ...]) -> tuple[Layout, int]:
+    named = sum(type(part) in (int, slice) for part in parts)
+    if named > x.rank or parts.count(Ellipsis) > 1:
+        raise OutOfRangeError(f"the tensor is {shape_text(x.shape)}, and {parts} has too many indices for it")
+    gap = parts.index(Ellipsis) if Ellipsis in parts else len(parts)
+    axes = enumerate(zip(x.shape, x.strides, strict=True))
+    shape, strides, offset = [], [], 0
+    for part in (*parts[:gap], *[slice(None)] * (x.rank - named), *parts[gap + 1 :]):
+        axis, (size, stride) = (0, (1, x.dtype.itemsize)) if part is None else next(axes)
+        if isinstance(part, int):
+            if not -size <= part < size:
+                raise OutOfRangeError(f"index {part} is out of range for axis {axis} of size {size}")
+            offset += part % size * stride
+        else:
+            size, stride, start = slice_axis(size, stride, slice(None) if part is None else part)
+            shape.append(size)
+            strides.append(stride)
+            offset += start
+    return strided(x.dtype, tuple(shape), tuple(strides)), offset if x.size else 0
+
+
+def _picked_size(x: Layout, parts: tuple[Any, ...]) -> int:
+    """How many elements the index picks, found without picking them."""
+    arrays: list[Array] = []
+    rest: list[Any] = []
+    for part in parts:
+        if isinstance(part, list | tuple | range | np.ndarray) and (array := np.asarray(part)).ndim:
+            picks = array.nonzero() if array.dtype.kind == "b" else (array,)
+            arrays += picks
+            rest += [0] * len(picks)
+        else:
+            rest.append(part)
+    try:
+        count = math.prod(np.broadcast_shapes(*(array.shape for array in arrays)))
+        return count * int(np.broadcast_to(False, x.shape)[tuple(rest)].size)
+    except (IndexError, ValueError):
+        return 0  # the real indexing says what is wrong
+
+
+@contextmanager
+def _translated(x: Handle) -> Iterator[None]:
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except ShunterError:
+        raise
+    except (IndexError, ValueError, TypeError, OverflowError) as error:
+        kind = (
+            OutOfRangeError
+            if isinstance(error, IndexError)
+            else ShapeError
+            if isinstance(error, ValueError)
+            else DTypeError
+        )
+        raise kind(f"indexing a tensor of {x._layout.dtype} that is {shape_text(x._layout.shape)}: {error}") from None

@@ -1,0 +1,205 @@
+"""The bounded table of calls that have been decided, and keeping their choices up with the measurements."""
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+from shunter._backends.hardware import Hardware
+from shunter._backends.interface import Device, SeparateDevice
+from shunter._dispatch.cache import TuningCache
+from shunter._dispatch.decision import Decision
+from shunter._dispatch.dispatcher import HOPELESS, AutoDispatcher, Field, candidates_of
+from shunter._dispatch.placement import Quote, placement_reason, rank_devices
+from shunter._dispatch.report import tuning_entries
+from shunter._dispatch.tuner import AutoTuner
+from shunter._dtypes import shape_text
+from shunter._errors import LimitError
+from shunter._execution.binding import Binding, Site
+from shunter._execution.trials import Trials
+from shunter._layout import Layout
+from shunter._memory.foreign import guest_of
+from shunter._native import Handle
+from shunter._ops.base import Call, Op
+from shunter._options import Options
+from shunter._profiling.profiler import Profiler
+
+_MOST_SITES = 4096
+Operands = tuple[Handle, ...]
+
+
+class Sites:
+    def __init__(self, options: Options, hardware: Hardware, profiler: Profiler, on_news: Callable[[], None]) -> None:
+        self._options = options
+        self._hardware = hardware
+        self._clock = profiler.clock
+        self.dispatcher = AutoDispatcher(options, hardware)
+        open_cache = (lambda: None) if self.dispatcher.follows_rule else partial(TuningCache, options.cache_dir)
+        self.tuner = AutoTuner(open_cache, profiler, on_news)
+        self._sites: dict[tuple[Hashable, ...], Site] = {}
+
+    def clear(self) -> None:
+        self._sites.clear()
+
+    def find(self, op: Op, operands: Operands, settled: tuple[Any, ...], selector: str, busy_ticks: int) -> Site:
+        key = _key(op, operands, settled, selector)
+        site = self._sites.get(key)
+        if site is None or not self.is_current(site):
+            site = self._add(key, op.describe(key[1], settled))
+        self.review(site, busy_ticks)
+        return site
+
+    def find_planned(
+        self,
+        call: Call,
+        settled: tuple[Any, ...],
+        selector: str,
+        reused: bool,
+        guest: SeparateDevice | None,
+        patient: bool,
+    ) -> Site:
+        """For a node of a pipeline. With `patient`, drivers are waited for."""
+        if patient and self.dispatcher.wants_gpu(selector):
+            self._hardware.drivers.open_all()
+        key = call.op, call.inputs, settled, selector, reused, True, guest
+        site = self._sites.get(key)
+        if site is None or not self.is_current(site):
+            site = self._add(key, call)
+        self.review(site, 0)
+        return site
+
+    def is_current(self, site: Site) -> bool:
+        return site.drivers_seen is self._hardware.drivers.found and not any(map(_has_failed, site.bindings))
+
+    def review(self, site: Site, busy_ticks: int) -> None:
+        for device in self.hopeful(site):
+            site.bindings[device] = self._review(site.bindings[device], busy_ticks)
+
+    def _add(self, key: tuple[Any, ...], call: Call) -> Site:
+        if (size := sum(layout.nbytes for layout in call.outputs)) > (limit := self._hardware.host.pool.limit):
+            raise too_large(call, f"needs {size} bytes, and memory_limit is {limit}")
+        if len(self._sites) >= _MOST_SITES:
+            self._sites.clear()
+        site = self._sites[key] = self._new_site(call, *key[3:])
+        return site
+
+    def _new_site(self, call: Call, selector: str, reused: bool, planned: bool, guest: SeparateDevice | None) -> Site:
+        seen = self._hardware.drivers.found
+        fields = self.dispatcher.fields(call, selector, reused, planned, guest)
+        return Site(call, {field.device: self._bind(field) for field in fields}, seen)
+
+    def _bind(self, field: Field) -> Binding:
+        return Binding(field, self.dispatcher.choose(field, self.tuner.known(field.device)))
+
+    def hopeful(self, site: Site) -> list[Device]:
+        """The devices that are worth measuring for this call: those with a chance, and those that have run it."""
+        if len(site.bindings) == 1:
+            return list(site.bindings)
+        bound = HOPELESS * min(binding.predicted_seconds for binding in site.bindings.values())
+        return [
+            device
+            for device, binding in site.bindings.items()
+            if binding.predicted_seconds <= bound or binding.live_ticks
+        ]
+
+    def _review(self, binding: Binding, busy_ticks: int) -> Binding:
+        """The binding, or a new one if measurements have since found something better."""
+        field = binding.field
+        known = self.tuner.known(field.device)
+        if binding.is_due(self._clock):
+            if binding.choice.untried and binding.reviewed:
+                self.tuner.use_busy_time(self._clock.seconds(busy_ticks))
+            elif self._options.tuning == "online" and binding.has_drifted():
+                known.doubt(field.key)
+            self._schedule(binding)
+        if known.get(field.key) is not binding.choice.results:
+            fresh = self._bind(field)
+            if fresh.choice.winner is binding.choice.winner:
+                binding.choice, binding.profile_epoch = fresh.choice, -1
+            else:
+                binding = fresh
+            self._schedule(binding)
+        return binding
+
+    def _schedule(self, binding: Binding) -> None:
+        binding.schedule_review(self._clock)
+        if binding.choice.untried:
+            field = binding.field
+            untried = partial(self.dispatcher.untried, field, self.tuner.known(field.device))
+            self.tuner.request(field, partial(Trials, field, untried, self._hardware.host))
+
+    def quotes(self, site: Site, operands: Operands) -> list[Quote]:
+        """The site's devices in the order in which to try them."""
+        storages, result_bytes = [x._storage for x in operands], sum(layout.nbytes for layout in site.call.outputs)
+        seconds = {device: binding.expected_seconds(self._clock) for device, binding in site.bindings.items()}
+        quotes = rank_devices(seconds, storages, result_bytes, site.demand)
+        if self.dispatcher.follows_rule:
+            quotes.sort(key=lambda quote: list(site.bindings).index(quote.device))
+        # Trying a device that cannot hold the call would evict all that it has, for nothing.
+        needed = result_bytes + sum({id(storage): storage.size for storage in storages}.values())
+        return sorted(quotes, key=lambda q: isinstance(q.device, SeparateDevice) and needed > q.device.card.limit_bytes)
+
+    def reason(self, binding: Binding, quotes: list[Quote]) -> str:
+        if len(quotes) < 2 or self.dispatcher.follows_rule:
+            return binding.choice.reason
+        return f"{placement_reason(quotes)}; on {binding.field.device.id}, {binding.choice.reason}"
+
+    def tuning_report(self) -> dict[str, Any]:
+        return {
+            "mode": "off" if self.dispatcher.follows_rule else self._options.tuning,
+            "pending": self.tuner.pending,
+            "entries": [
+                entry
+                for device in self._hardware.devices
+                for entry in tuning_entries(device.id, self.tuner.known(device))
+            ],
+        }
+
+    def live_seconds(self, op: Op, inputs: tuple[Layout, ...], settled: tuple[Any, ...]) -> dict[str, float]:
+        """The best recent time of each backend that has run this very call, packed or not, under any selector."""
+        live: dict[str, float] = {}
+        for key, site in list(self._sites.items()):
+            for binding in site.bindings.values() if key[:3] == (op, inputs, settled) else ():
+                if binding.live_ticks:
+                    backend = binding.choice.winner.backend
+                    seconds = self._clock.seconds(binding.live_ticks) + backend.overhead_seconds
+                    live[backend.name] = min(seconds, live.get(backend.name, seconds))
+        return live
+
+    def explain(self, op: Op, operands: Operands, settled: tuple[Any, ...], selector: str) -> Decision:
+        key = _key(op, operands, settled, selector)
+        call = op.describe(key[1], settled)
+        if self.dispatcher.wants_gpu(selector):
+            self._hardware.drivers.open_all()
+        site = self._new_site(call, *key[3:])
+        if used := self._sites.get(key):
+            site.demand = used.demand
+            for device, binding in used.bindings.items():
+                if device in site.bindings and binding.choice.results is site.bindings[device].choice.results:
+                    site.bindings[device] = binding  # which knows its live time
+        live_seconds = self.live_seconds(op, key[1], settled)
+        quotes = self.quotes(site, operands)
+        bindings = [site.bindings[quote.device] for quote in quotes]
+        candidates = [
+            candidate
+            for binding, quote in zip(bindings, quotes, strict=True)
+            for candidate in candidates_of(binding.field, binding.choice, quote.transfer_seconds, live_seconds)
+        ]
+        candidates.sort(key=lambda candidate: candidate.kernel_seconds + candidate.transfer_seconds)
+        return Decision(bindings[0].choice.winner.backend.name, self.reason(bindings[0], quotes), tuple(candidates))
+
+
+def is_reused(op: Op, operands: Operands) -> bool:
+    return op.weights >= 0 and operands[op.weights]._storage.reused
+
+
+def _key(op: Op, operands: Operands, settled: tuple[Any, ...], selector: str) -> tuple[Any, ...]:
+    guest = guest_of(x._storage for x in operands)
+    return op, tuple(x._layout for x in operands), settled, selector, is_reused(op, operands), False, guest
+
+
+def _has_failed(device: Device) -> bool:
+    return isinstance(device, SeparateDevice) and bool(device.failure)
+
+
+def too_large(call: Call, cause: object) -> LimitError:
+    return LimitError(f"{call.label}: the result is {shape_text(call.outputs[0].shape)}; it {cause}")

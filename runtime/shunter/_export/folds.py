@@ -1,0 +1,149 @@
+"""Reductions, softmax and the norms. Floats are summed in float64, and float64 keeps what rounding takes."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from shunter._backends.planning import Operand, divide_up, kept_axes_first, norm_vectors, worst_value
+from shunter._dtypes import FLOAT64, DType
+from shunter._export.elementwise import Expression
+from shunter._export.writer import TYPES, Writer, at, constant, converted, read
+from shunter._ops.base import Call
+
+_LANES = 16
+_COLUMNS = 64
+
+
+@dataclass(frozen=True, slots=True)
+class Fold:
+    """Running results side by side, in the array NAME_lanes."""
+
+    name: str
+    how: str  # sum, max or min
+    dtype: DType
+    compensated: bool = False
+
+    @classmethod
+    def sum(cls, name: str, of: DType) -> "Fold":
+        return cls(name, "sum", FLOAT64 if of.kind == "f" else of, of == FLOAT64)
+
+    def begin(self, w: Writer, lanes: int) -> None:
+        first = self.dtype.type(0)
+        if self.how != "sum":
+            infinity = -math.inf if self.how == "max" else math.inf
+            first = self.dtype.type(infinity if self.dtype.kind == "f" else worst_value(self.dtype, self.how == "max"))
+        for array in ("lanes", "errors")[: 1 + self.compensated]:
+            w.write(f"""
+                {self.name}_{array} = array({TYPES[self.dtype]}, {lanes})
+                for lane in range({lanes}):
+                    {self.name}_{array}[lane] = {constant(first)}""")
+
+    def add(self, w: Writer, lane: str, value: str) -> None:
+        running = f"{self.name}_lanes[{lane}]"
+        w.write(f"term = {value}")
+        if self.compensated:
+            w.write(f"{self.name}_errors[{lane}] += sum_error({running}, term)")
+        joined = {"sum": "{} + term", "max": "larger({}, term)", "min": "smaller({}, term)"}[self.how]
+        w.write(f"{running} = {joined.format(running)}")
+
+    def result(self, lane: str) -> str:
+        running, error = f"{self.name}_lanes[{lane}]", f"{self.name}_errors[{lane}]"
+        return f"({running} + ({error} if is_finite({error}) else 0))" if self.compensated else running
+
+    def along(self, w: Writer, length: int, value: Callable[[], str], rows: int = 1) -> None:
+        """Sets NAME to the fold of `value`, which may use i, up to `length`, and `part`, up to `rows`."""
+        lanes = _LANES if length >= 2 * _LANES else 1
+        whole = length - length % lanes
+        self.begin(w, lanes)
+        with w.block(f"for part in range({rows})"):
+            with w.block(f"for start in range(0, {whole}, {lanes})"), w.block(f"for lane in range({lanes})"):
+                w.write("i = start + lane")
+                self.add(w, "lane", value())
+            if whole < length:
+                with w.block(f"for i in range({whole}, {length})"):
+                    self.add(w, f"i - {whole}", value())
+        if lanes > 1:
+            with w.block(f"for lane in range(1, {lanes})"):
+                self.add(w, "0", self.result("lane"))
+        w.write(f"{self.name} = {self.result('0')}")
+
+
+def write_reduction(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
+    """Also with elementwise ops before it, if the call is a group's."""
+    (*inputs, out), core = operands, call.core
+    name, shape, axes = core.op.name, core.inputs[0].shape, core.details["axes"]
+    expression = Expression.of(call.details.get("program", ()), inputs, shape)
+    # A group may have no operand, and the first sets the order.
+    leader = next((x for x in expression.operands if all(x.strides)), out.densely(shape))
+    (leader, *merged), out, kept = kept_axes_first([leader, *expression.operands], out, axes)
+    expression, folded = replace(expression, operands=merged), leader.shape[kept:]
+    fold = Fold("total", name, core.computed_in)
+    if name not in ("max", "min"):
+        fold = Fold.sum("total", core.inputs[0].dtype if core.inputs[0].dtype.kind == "f" else core.computed_in)
+
+    def value(*indices: str | tuple[str, int]) -> str:
+        w.write(f"x = {expression.write(w, fold.dtype, *indices)}")
+        return "x * x" if name == "norm" else "x"
+
+    def finished(total: str) -> str:
+        total = {"mean": f"{total} / {math.prod(folded)}", "norm": f"sqrt({total})"}.get(name, total)
+        return converted(total, fold.dtype, out.dtype)
+
+    columns = leader.shape[kept - 1]
+    if columns < _LANES or abs(leader.strides[kept - 1]) >= abs(leader.strides[-1]):
+        with w.tasks("row", out.size, leader.size):
+            indices = ("row", kept), ("part", len(folded) - 1), "i"
+            fold.along(w, folded[-1], lambda: value(*indices), math.prod(folded[:-1]))
+            w.write(f"p{out.slot}[row] = {finished('total')}")
+        return
+    blocks = divide_up(columns, _COLUMNS)
+    with w.tasks("task", out.size // columns * blocks, leader.size):
+        w.write(f"""
+            row = task // {blocks}
+            start = task % {blocks} * {_COLUMNS}
+            count = min({_COLUMNS}, {columns} - start)""")
+        fold.begin(w, _COLUMNS)
+        with w.block(f"for i in range({math.prod(folded)})"), w.block("for lane in range(count)"):
+            fold.add(w, "lane", value(("row", kept - 1), "start + lane", ("i", len(folded))))
+        with w.block("for lane in range(count)"):
+            w.write(f"p{out.slot}[row * {columns} + start + lane] = {finished(fold.result('lane'))}")
+
+
+def write_softmax(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
+    x, out = (each.with_axis_last(call.details["axes"][0]) for each in operands)
+    dtype, length, indices = call.computed_in, x.shape[-1], (("row", len(x.shape) - 1), "i")
+    element, result, kind = read(x, dtype, *indices), at(out, *indices), TYPES[dtype]
+    weight = f"exp_nonpositive({element} - peak)"
+    with w.tasks("row", x.size // length, 20 * x.size):
+        Fold("peak", "max", dtype).along(w, length, lambda: element)
+        if call.op.name == "softmax" and out.dtype == dtype:
+            w.write(f"for i in range({length}):\n    {result} = {weight}")
+            weight = result
+        Fold.sum("total", dtype).along(w, length, lambda: f"f64({weight})")
+        if call.op.name == "softmax":
+            w.write(f"scale = {kind}(1 / total)")
+            value = f"{weight} * scale"
+        else:
+            w.write(f"shift = log({kind}(total))")
+            value = f"{element} - peak - shift"
+        w.write(f"for i in range({length}):\n    {result} = {converted(value, dtype, out.dtype)}")
+
+
+def write_norm(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
+    x, out, dtype = operands[0], operands[-1], call.computed_in
+    length, indices = x.shape[-1], (("row", len(x.shape) - 1), "i")
+    element = read(x, FLOAT64, *indices)
+    with w.tasks("row", x.size // length, 8 * x.size):
+        # In float64, a second mean takes away what rounding left of the first.
+        for name in ("mean", "residue")[: call.details["centred"] * (1 + (dtype == FLOAT64))]:
+            Fold.sum(name, dtype).along(w, length, element.__str__)
+            w.write(f"{name} /= {length}")
+            element = f"({element} - {name})"
+        Fold.sum("squares", dtype).along(w, length, lambda: f"{element} * {element}")
+        w.write(f"scale = 1 / sqrt(squares / {length} + {constant(np.float64(call.details['eps']))})")
+        value = f"{TYPES[dtype]}({element} * scale)"
+        for name, vector in norm_vectors(call, operands).items():
+            value += f" {'*' if name == 'weight' else '+'} {read(vector, dtype, 'i')}"
+        w.write(f"for i in range({length}):\n    {at(out, *indices)} = {converted(value, dtype, out.dtype)}")

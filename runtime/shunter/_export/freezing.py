@@ -1,0 +1,56 @@
+"""A pipeline's schedule for the one set of shapes that it is exported with."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from shunter._backends.interface import HOST
+from shunter._dtypes import Array, Shape
+from shunter._errors import ArgumentError, BackendUnavailableError, suggest
+from shunter._execution.planner import steps_text
+from shunter._execution.plans import Plans
+from shunter._export.program import Frozen
+from shunter._graph.sizes import Size, TensorType, filled_in, find_sizes
+from shunter._layout import dense
+from shunter._ops.base import parse_integers
+from shunter._scheduling.lowering import schedule
+
+
+def freeze(plans: Plans, refs: Sequence[Array], shapes: object) -> Frozen:
+    graph = plans.graph
+    inputs = {name: dense(graph.inputs[name].dtype, shape) for name, shape in _fixed(graph.inputs, shapes).items()}
+    made = schedule(graph, [*inputs.values(), *(dense(x.dtype, x.shape) for x in refs)], plans.evaluate)
+    for node in made.nodes:
+        if node.backend and node.backend.partition("/")[0] not in ("auto", HOST):
+            raise BackendUnavailableError(
+                f"export: {steps_text(node)} is pinned to {node.backend}, and exported code runs on the CPU; unpin it"
+            )
+    constants = dict(enumerate(refs, len(inputs))) | made.constants
+    outputs = {name: x.layout for name, x in zip(graph.outputs, made.outputs, strict=True)}
+    return Frozen(made, inputs, outputs, {buffer: np.ascontiguousarray(x) for buffer, x in constants.items()})
+
+
+def _fixed(inputs: Mapping[str, TensorType], shapes: object) -> dict[str, Shape]:
+    """One input's shape fixes a named size for all."""
+    if not isinstance(shapes, Mapping | None):
+        raise ArgumentError(f'export: shapes must be like {{"x": (1, 384)}}, not {shapes!r:.80}')
+    given = {}
+    for name, shape in (shapes or {}).items():
+        if name not in inputs:
+            hint = suggest(str(name), inputs) if inputs else "it has none"
+            raise ArgumentError(f"export: the pipeline has no input {name!r:.80}; {hint:.300}")
+        try:
+            given[name] = parse_integers(shape)
+        except ValueError as error:
+            raise ArgumentError(f"export: the shape of {name!r} {error}, not {shape!r:.80}") from None
+        if min(given[name], default=0) < 0:
+            raise ArgumentError(f"export: the shape of {name!r} has a negative size")
+    sizes = find_sizes({name: inputs[name] for name in given}, list(given.values()))
+    for name, declared in inputs.items():
+        if any(isinstance(size, Size) and size not in sizes for size in declared.shape):
+            example = [sizes.get(size, 1) if isinstance(size, Size) else size for size in declared.shape]
+            raise ArgumentError(
+                f"export: input {name!r} is {declared}, and every size must be fixed; give its shape, as in "
+                f"--shape {name}={','.join(map(str, example))} or shapes={{{name!r}: {example}}}"
+            )
+    return {name: filled_in(declared.shape, sizes) for name, declared in inputs.items()}

@@ -1,0 +1,62 @@
+"""Groups that run on Shunter's own kernels, in the runtime and hybrid modes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from shunter._backends.cpu.device import CpuDevice
+from shunter._backends.cpu.simd import SimdBackend
+from shunter._backends.cpu.target import Target
+from shunter._backends.planning import Operand
+from shunter._codegen.loops import VectorUnit
+from shunter._dtypes import INT64
+from shunter._export.native_build import kernel_builds
+from shunter._export.program import write_generated
+from shunter._export.writer import INDEX_OUT_OF_RANGE, NEGATIVE_POWER, OUT_OF_MEMORY, Writer
+from shunter._layout import dense
+from shunter._ops.base import Call
+from shunter._ops.layers import ATTENTION
+from shunter._ops.matmul import MATMUL
+
+DECLARATION = "i32 shunter_native(i64 *words, u8 **slots);\n"
+_EXTERNAL = "@external\ndef shunter_native(words: Pointer[i64], slots: Pointer[Pointer[u8]]) -> i32: ..."
+
+
+class NativeCalls:
+    """Plans for the threads and the caches of this machine, by the planner's estimates."""
+
+    def __init__(self, host: CpuDevice, units: Sequence[VectorUnit], hybrid: bool) -> None:
+        self._hybrid, self._units = hybrid, list(units)
+        assert isinstance(host.reference, SimdBackend)
+        self._backends = []
+        for build in (kernel_builds()[unit.name] for unit in units):
+            tile = {"tile_rows": build.tile_rows, "tile_vectors": build.tile_vectors}
+            isa = replace(host.reference.target.isa, name=build.name, vector_bytes=build.vector_bytes, **tile)  # type: ignore[arg-type]
+            target = Target(isa, host.cpu.caches, host.threads, host.cpu.has_quick_l3)
+            self._backends.append(SimdBackend(host, target, "export"))
+
+    def write(self, w: Writer, call: Call, operands: Sequence[Operand]) -> None:
+        if self._hybrid and call.core.op not in (MATMUL, ATTENTION):
+            write_generated(w, call, operands)
+            return
+        table = self._units.index(w.unit)
+        backend, reused = self._backends[table], call.op.weights in w.constants
+        variant = min(backend.variants(call, reused), key=lambda each: backend.estimate(call, each))
+        plan, packer, packed_bytes, packed_slot = backend.plan(call, variant).words(), [], 0, call.op.weights
+        slots = [x.slot for x in operands]
+        if variant.packs:
+            packing, form = backend.plan_packing(call, variant)
+            packer, packed_bytes = packing.words(), form.size
+            if form.is_sketch:
+                slots.insert(packed_slot := len(call.inputs), slots[0])
+        words = np.array([table, packed_bytes, packed_slot, len(plan), len(packer), *plan, *packer], INT64)
+        # The packed weights go with the words' address, so those are not shared between calls.
+        address = w.weights.place(object(), words.nbytes, lambda: words)
+        given = w.parameter(dense(INT64, words.shape), lambda: address)
+        w.helpers["shunter_native"] = _EXTERNAL
+        w.faults |= {INDEX_OUT_OF_RANGE, NEGATIVE_POWER, OUT_OF_MEMORY}
+        w.write(f"slots = array(Pointer[u8], {len(slots) + 1})")
+        for position, slot in enumerate(slots):
+            w.write(f"slots[{position}] = pointer(u8, p{slot})")
+        w.write(f"slots[{len(slots)}] = slots[0]\nfault = shunter_native(p{given.slot}, slots)")

@@ -1,0 +1,85 @@
+"""argmax, argmin and topk."""
+
+import math
+from collections.abc import Sequence
+
+from shunter._backends.planning import Operand, worst_value
+from shunter._export.writer import Writer, at, constant, read
+from shunter._ops.base import Call
+
+
+def write_arg_reduction(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
+    (x, out), axes = operands, call.details["axes"]
+    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
+    x, row = x.permuted([*kept, *axes]), ("row", len(kept))
+    beats = ">" if call.op.name == "argmax" else "<"
+    with w.tasks("row", out.size, x.size):
+        w.write(f"""
+            found = 0
+            best = {read(x, call.computed_in, row)}
+            for i in range(1, {x.size // out.size}):
+                x = {read(x, call.computed_in, row, ("i", len(axes)))}
+                if x {beats} best or (is_nan(x) and not is_nan(best)):
+                    best = x
+                    found = i
+            p{out.slot}[row] = i64(found)""")
+
+
+def write_topk(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
+    """The indices are a heap, with the worst at its top, until they are sorted."""
+    x, *masks, values, indices = operands
+    lines = [x, *(mask.broadcast_to(x.shape) for mask in masks), values, indices]
+    x, *masks, values, indices = (each.with_axis_last(call.details["axes"][0]) for each in lines)
+    k, largest, row = call.details["k"], call.details["largest"], ("row", len(x.shape) - 1)
+
+    def heap(position: str) -> str:
+        return at(indices, row, position)
+
+    def value(index: str) -> str:
+        return read(x, call.computed_in, row, f"index({index})")
+
+    def beats(a: str, b: str) -> str:
+        return f"above({a}, {b})" if largest else f"above({b}, {a})"
+
+    def worse(a: str, b: str) -> str:
+        return f"({beats(value(b), value(a))} or ({a} > {b} and not {beats(value(a), value(b))}))"
+
+    def sink(size: str) -> None:
+        """Puts `moved` in the place of the top."""
+        w.write(f"""
+            hole = 0
+            while 2 * hole + 1 < {size}:
+                child = 2 * hole + 1
+                if child + 1 < {size} and {worse(heap("child + 1"), heap("child"))}:
+                    child += 1
+                if not {worse(heap("child"), "moved")}:
+                    break
+                {heap("hole")} = {heap("child")}
+                hole = child
+            {heap("hole")} = moved""")
+
+    with w.tasks("row", math.prod(x.shape[:-1]), x.size):
+        w.write("count = 0")
+        with w.block(f"for i in range({x.shape[-1]})"):
+            for mask in masks:
+                w.write(f"if {at(mask, row, 'i')} == 0:\n    continue")
+            w.write(f"""
+                moved = i64(i)
+                if count < {k}:
+                    hole = count
+                    count += 1
+                    while hole > 0 and {worse("moved", heap("(hole - 1) // 2"))}:
+                        {heap("hole")} = {heap("(hole - 1) // 2")}
+                        hole = (hole - 1) // 2
+                    {heap("hole")} = moved""")
+            with w.block(f"elif {beats(value('i'), value(heap('0')))}"):
+                sink("count")
+        with w.block("for taken in range(1, count)"):
+            w.write(f"moved = {heap('count - taken')}\n{heap('count - taken')} = {heap('0')}")
+            sink("count - taken")
+        w.write(f"""
+            for i in range(count):
+                {at(values, row, "i")} = {read(x, x.dtype, row, f"index({heap('i')})")}
+            for i in range(count, {k}):
+                {at(values, row, "i")} = {constant(worst_value(x.dtype, largest))}
+                {heap("i")} = -1""")

@@ -1,0 +1,34 @@
+"""Bytes to NumPy arrays and back: npy, npz, safetensors, JSON, CSV and TSV."""
+
+from shunter._formats.csv_options import CsvOptions
+from shunter._formats.files import FileError, Loaded, load_path, read_path, save_path
+from shunter._formats.json_text import JsonValue
+from shunter._formats.names import MEDIA_TYPES, Format, format_named
+from shunter._formats.npy import NpyHeader, parse_npy_header
+from shunter._formats.packing import gunzip, inflate
+from shunter._formats.reading import Document, is_binary, is_gzip, read
+from shunter._formats.text_tensor import TextTensor
+from shunter._formats.writing import write
+
+__all__ = [
+    "MEDIA_TYPES",
+    "CsvOptions",
+    "Document",
+    "FileError",
+    "Format",
+    "JsonValue",
+    "Loaded",
+    "NpyHeader",
+    "TextTensor",
+    "format_named",
+    "gunzip",
+    "inflate",
+    "is_binary",
+    "is_gzip",
+    "load_path",
+    "parse_npy_header",
+    "read",
+    "read_path",
+    "save_path",
+    "write",
+]

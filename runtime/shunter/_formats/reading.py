@@ -1,0 +1,75 @@
+"""Tells a format from its bytes, and reads it."""
+
+import re
+from dataclasses import dataclass, field
+
+from shunter._dtypes import Array
+from shunter._errors import FormatError
+from shunter._formats.arrays import Bytes
+from shunter._formats.csv_options import CsvOptions
+from shunter._formats.csv_text import read_csv
+from shunter._formats.json_text import JsonValue, skip_space
+from shunter._formats.names import Format, format_named
+from shunter._formats.npy import NPY_MAGIC, PICKLE_REFUSAL, read_npy
+from shunter._formats.npz import ZIP_MAGICS, read_npz
+from shunter._formats.packing import GZIP_MAGIC, MemoryFile, gunzip, to_utf8
+from shunter._formats.safetensors import is_safetensors, read_safetensors
+from shunter._formats.text_tensor import TextTensor
+
+_PICKLE = re.compile(rb"\x80[\x02-\x05]")
+_CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x19]")
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """An array (npy), arrays by name (npz, safetensors), a TextTensor (CSV, TSV) or a JsonValue."""
+
+    format: Format
+    value: Array | dict[str, Array] | TextTensor | JsonValue
+    notes: tuple[str, ...] = ()
+    metadata: dict[str, str] = field(default_factory=dict)
+
+
+def is_binary(start: bytes) -> bool:
+    """Whether a file's first 16 bytes are those of npy, npz or safetensors."""
+    return start.startswith((NPY_MAGIC, *ZIP_MAGICS)) or is_safetensors(start)
+
+
+def is_gzip(start: bytes) -> bool:
+    return start.startswith(GZIP_MAGIC) and not is_safetensors(start)
+
+
+def read(data: Bytes, *, max_bytes: int, hint: str | None = None, csv: CsvOptions | None = None) -> Document:
+    """Reads any format. The value may be a view of `data`, which must not change while it is in use.
+
+    `hint` is a file name or media type; binary formats are known by their bytes whatever it says.
+    `max_bytes` bounds the unpacked bytes and, apart from them, the arrays.
+    """
+    view = memoryview(data)
+    start = bytes(view[:16])
+    if is_gzip(start):
+        view = gunzip(view, max_bytes=max_bytes)
+        start = bytes(view[:16])
+    if not view:
+        raise FormatError("there are no bytes to read")
+    if start.startswith(NPY_MAGIC):
+        return Document("npy", read_npy(view, max_bytes=max_bytes))
+    if start.startswith(ZIP_MAGICS):
+        return Document("npz", read_npz(MemoryFile(view), max_bytes=max_bytes))
+    if is_safetensors(start):
+        arrays, metadata = read_safetensors(view, max_bytes=max_bytes)
+        return Document("safetensors", arrays, metadata=metadata)
+    if _PICKLE.match(start):
+        raise FormatError(PICKLE_REFUSAL)
+    named = format_named(hint)
+    if named in ("npy", "npz", "safetensors"):
+        raise FormatError(f"the bytes are not {named}: they begin {start!r}")
+    return _read_text(to_utf8(view, max_bytes=max_bytes), named, csv or CsvOptions())
+
+
+def _read_text(text: memoryview, named: Format | None, options: CsvOptions) -> Document:
+    if named == "json" or (named is None and bytes(skip_space(text)[:1]) in (b"[", b"{")):
+        return Document("json", JsonValue.parse(text))
+    if _CONTROL_CHARACTER.search(text[:4096]):
+        raise FormatError("the bytes are not npy, npz, safetensors, JSON or CSV")
+    return Document(named or "csv", *read_csv(text, options, tab_separated=named == "tsv"))

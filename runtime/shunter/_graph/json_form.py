@@ -1,0 +1,148 @@
+"""A graph as JSON, version 1."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from shunter._dtypes import Array, DType
+from shunter._errors import ArgumentError, ContentError, LimitError, suggest
+from shunter._formats import JsonValue, TextTensor, write
+from shunter._formats.operand_text import SELECTING, float_met, parse_operand
+from shunter._graph import MOST_STEPS, Graph, Literal, Ref, Step
+from shunter._graph.builder import NON_FINITE, GraphBuilder, naming
+from shunter._graph.sizes import TensorType, Unnamed, sizes_in
+from shunter._ops import find_op
+from shunter._ops.base import Op
+
+VERSION = 1
+_FIELDS = ("version", "inputs", "steps", "outputs")
+# Only its form, since a graph may be stored or exported where its device is missing.
+_SELECTOR = re.compile(r"auto|gpu|(cpu|cuda|vulkan|opencl)(:\d+)?(/\w+)?")
+
+
+def read_graph(document: JsonValue, ref_type: Callable[[str], TensorType], max_bytes: int) -> Graph:
+    if document.kind != "object":
+        raise ContentError(f"a pipeline is a JSON object with {', '.join(_FIELDS)}, not a JSON {document.kind}")
+    fields = document.fields()
+    version = fields["version"].to_python() if "version" in fields else None
+    if isinstance(version, bool) or version != VERSION:
+        found = "no version" if version is None else f"version {version!r:.20}"
+        raise ContentError(f'the pipeline has {found}, and this release reads "version": {VERSION}')
+    for name in fields:
+        if name not in _FIELDS:
+            raise ContentError(f"the pipeline has the unknown field {name!r:.80}; {suggest(name, _FIELDS)}")
+    if missing := [name for name in ("steps", "outputs") if name not in fields]:
+        raise ContentError(f"the pipeline has no {' and no '.join(missing)}")
+    try:
+        steps = fields["steps"].items()
+    except LimitError:
+        steps = None
+    if steps is None or len(steps) > MOST_STEPS:
+        raise LimitError(f"a pipeline has at most {MOST_STEPS:,} steps")
+
+    builder = GraphBuilder(ref_type)
+    for name, declared in fields["inputs"].fields().items() if "inputs" in fields else ():
+        builder.add_input(name, declared.to_python())
+    for step in steps:
+        max_bytes -= _read_step(builder, step, max_bytes)
+    return builder.finish(_names("outputs", fields["outputs"]))
+
+
+def _names(what: str, value: JsonValue) -> list[str]:
+    names = [item.to_python() for item in (value.items() if value.kind == "array" else [value])]
+    if not all(isinstance(name, str) for name in names):
+        raise ContentError(f"{what} must be a name or a list of names, not {names!r:.80}")
+    return names
+
+
+def _read_step(builder: GraphBuilder, step: JsonValue, max_bytes: int) -> int:
+    """Gives the bytes that its constants take."""
+    with naming(f"step {len(builder.steps)}"):
+        fields = step.fields()
+        if missing := [name for name in ("op", "out") if name not in fields]:
+            raise ContentError(f'a step needs "{missing[0]}"')
+        op, out = find_op(fields.pop("op").to_python()), _names("out", fields.pop("out"))
+    with builder.naming_the_next(op.name, out):
+        backend = fields.pop("backend").to_python() if "backend" in fields else None
+        if backend is not None and not (isinstance(backend, str) and _SELECTOR.fullmatch(backend)):
+            raise ArgumentError(f"backend must be a selector such as cpu or gpu, not {backend!r:.80}")
+        keywords, size = _read_keywords(builder, op, fields, max_bytes)
+        builder.add_step(op, keywords, out, backend)
+    return size
+
+
+def _read_keywords(
+    builder: GraphBuilder, op: Op, fields: Mapping[str, JsonValue], max_bytes: int
+) -> tuple[dict[str, Any], int]:
+    names = op.operands + op.optional_operands
+    keywords = {name: value.to_python() for name, value in fields.items() if name not in names or value.kind == "null"}
+    given = {
+        name: [_read_argument(item) for item in (value.items() if op.variadic else [value])]
+        for name, value in fields.items()
+        if name not in keywords
+    }
+
+    def own_dtype(x: Any) -> DType | None:
+        if isinstance(x, TextTensor):
+            return x.declared_dtype
+        return builder.type_of(x).dtype if isinstance(x, str | Ref) else None
+
+    met = float_met(own_dtype(x) for name, items in given.items() if name not in SELECTING for x in items)
+    size = 0
+    for name, items in given.items():
+        for position, x in enumerate(items):
+            if isinstance(x, TextTensor):
+                items[position] = Literal(parse_operand(name, x, met, None, max_bytes - size))
+                size += items[position].array.nbytes
+        keywords[name] = items if op.variadic else items[0]
+    return keywords, size
+
+
+def _read_argument(value: JsonValue) -> Any:
+    if value.kind in ("string", "number", "boolean"):
+        scalar = value.to_python()
+        return NON_FINITE.get(scalar, scalar) if isinstance(scalar, str) else scalar
+    if value.kind == "object" and "ref" in (fields := value.fields()):
+        if len(fields) > 1 or fields["ref"].kind != "string":
+            raise ContentError(f'{value.path} must be {{"ref": name}} alone')
+        return Ref(fields["ref"].to_python())
+    return value.to_tensor()
+
+
+def write_graph(graph: Graph, inlined: Mapping[str, Array], stored: Mapping[Literal, str] | None = None) -> str:
+    """The refs in `inlined` are written as constants, and the constants in `stored` as refs."""
+    used = {size for step in graph.steps for size in sizes_in(step.options)}
+    inputs = {
+        name: {
+            "dtype": declared.dtype.name,
+            "shape": [-1 if isinstance(size, Unnamed) and size not in used else size for size in declared.shape],
+        }
+        for name, declared in graph.inputs.items()
+    }
+    steps = ",".join(f"\n  {_step_text(step, inlined, stored or {})}" for step in graph.steps)
+    outputs = json.dumps(list(graph.outputs))
+    return f'{{"version": {VERSION},\n "inputs": {json.dumps(inputs)},\n "steps": [{steps}],\n "outputs": {outputs}}}\n'
+
+
+def _step_text(step: Step, inlined: Mapping[str, Array], stored: Mapping[Literal, str]) -> str:
+    def text(value: Any) -> str:
+        if isinstance(value, list | tuple):
+            return f"[{', '.join(map(text, value))}]"
+        if isinstance(value, Literal) and value in stored:
+            return json.dumps({"ref": stored[value]})
+        if isinstance(value, Ref) and value.name not in inlined:
+            return json.dumps({"ref": value.name})
+        if isinstance(value, Ref | Literal):
+            array = inlined[value.name] if isinstance(value, Ref) else value.array
+            data = b"".join(write(array.reshape(-1), "json")).decode().strip()
+            return f'{{"shape": {list(array.shape)}, "dtype": "{array.dtype}", "data": {data}}}'
+        if isinstance(value, float) and not math.isfinite(value):
+            return f'"{json.dumps(value)}"'
+        return json.dumps(value)
+
+    fields = {"op": step.op.name, **step.keywords, "out": step.out if len(step.out) > 1 else step.out[0]}
+    if step.backend:
+        fields["backend"] = step.backend
+    return "{" + ", ".join(f'"{name}": {text(value)}' for name, value in fields.items()) + "}"

@@ -1,0 +1,97 @@
+"""How a tensor's elements lie in its storage. Strides are in bytes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from shunter._dtypes import MAX_RANK, DType, Shape
+from shunter._errors import LimitError
+
+_MOST_BYTES = 2**62
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Layout:
+    """Made only by `strided` and `dense`, which intern it: a repeated call is recognised by identity."""
+
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    size: int
+    nbytes: int
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_dense(self) -> bool:
+        return reshaped_strides(self.shape, self.strides, (self.size,), self.dtype.itemsize) == (self.dtype.itemsize,)
+
+
+@lru_cache(maxsize=16384)
+def strided(dtype: DType, shape: Shape, strides: Shape) -> Layout:
+    if len(shape) > MAX_RANK:
+        raise LimitError(f"a tensor has at most {MAX_RANK} axes, not {len(shape)}")
+    if math.prod(size or 1 for size in shape) * dtype.itemsize > _MOST_BYTES:
+        raise LimitError(f"a tensor of shape {shape} is too large to address")
+    size = math.prod(shape)
+    return Layout(dtype, shape, strides, size, size * dtype.itemsize)
+
+
+def dense(dtype: DType, shape: Shape) -> Layout:
+    return strided(dtype, shape, dense_strides(shape, dtype.itemsize))
+
+
+def dense_strides(shape: Sequence[int], itemsize: int) -> Shape:
+    strides = []
+    for size in reversed(shape):
+        strides.append(itemsize)
+        itemsize *= size or 1
+    return tuple(reversed(strides))
+
+
+def extent(layout: Layout) -> tuple[int, int]:
+    """Where its bytes begin and end, counted from its first element."""
+    reaches = [(size - 1) * stride for size, stride in zip(layout.shape, layout.strides, strict=True)]
+    low, high = sum(min(0, reach) for reach in reaches), sum(max(0, reach) for reach in reaches)
+    return (low, high + layout.dtype.itemsize) if layout.size else (0, 0)
+
+
+def broadcast_strides(shape: Shape, strides: Shape, target: Shape) -> Shape:
+    own = tuple(0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True))
+    return (0,) * (len(target) - len(shape)) + own
+
+
+def coalesce(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[Shape, list[Shape]]:
+    """The fewest axes that walk several operands in the same order as `shape` does."""
+    sizes: list[int] = []
+    steps: list[Shape] = []
+    for size, step in zip(shape, zip(*strides, strict=True), strict=True):
+        if size == 1:
+            continue
+        if sizes and all(outer == inner * size for outer, inner in zip(steps[-1], step, strict=True)):
+            size *= sizes.pop()
+            steps.pop()
+        sizes.append(size)
+        steps.append(step)
+    return tuple(sizes), [tuple(step[operand] for step in steps) for operand in range(len(strides))]
+
+
+def reshaped_strides(shape: Shape, strides: Shape, target: Shape, itemsize: int) -> Shape | None:
+    """Strides that show the same elements in the shape `target`; None if that takes a copy."""
+    if math.prod(shape) <= 1:
+        return dense_strides(target, itemsize)
+    sizes, (steps,) = coalesce(shape, [strides])
+    runs = list(zip(sizes, steps, strict=True))
+    result = []
+    left, step = runs.pop()
+    for size in reversed(target):
+        if left == 1 and size != 1:
+            left, step = runs.pop()
+        if left % size:
+            return None
+        result.append(step)
+        left, step = left // size, step * size
+    return tuple(reversed(result))

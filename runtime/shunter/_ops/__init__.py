@@ -1,0 +1,18 @@
+"""Each op once: its arguments, its shape and dtype rule, and what it costs."""
+
+from shunter._errors import ArgumentError, suggest
+from shunter._ops.along_axis import ALONG_AXIS
+from shunter._ops.base import Op
+from shunter._ops.elementwise import ELEMENTWISE
+from shunter._ops.layers import LAYERS
+from shunter._ops.matmul import MATMUL
+from shunter._ops.movement import MOVEMENT
+from shunter._ops.views import VIEWS
+
+OPS: dict[str, Op] = {op.name: op for op in (MATMUL, *ELEMENTWISE, *ALONG_AXIS, *LAYERS, *MOVEMENT, *VIEWS)}
+
+
+def find_op(name: str) -> Op:
+    if isinstance(name, str) and name in OPS:
+        return OPS[name]
+    raise ArgumentError(f"there is no op {name!r:.80}; {suggest(str(name), OPS)}")

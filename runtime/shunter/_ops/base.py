@@ -1,0 +1,264 @@
+"""What every op says about itself."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from shunter._dtypes import BOOL, FLOAT16, FLOAT32, INT64, Array, DType, Shape, parse_dtype, shape_text
+from shunter._errors import ArgumentError, DTypeError, ShapeError, ShunterError, suggest
+from shunter._layout import Layout
+from shunter._options import parse_flag, parse_integer
+
+REQUIRED: Any = object()
+Kind = Literal["flag", "integer", "integers", "number", "dtype", "word"]
+# An operand's dtype, or the type of a Python number, which has none of its own.
+OperandType = DType | type
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    """An argument that is not a tensor. `parse` also takes text, as a query or a flag gives it."""
+
+    name: str
+    kind: Kind
+    parse: Callable[[Any], Any]
+    default: Any = REQUIRED
+
+    @classmethod
+    def flag(cls, name: str, default: bool) -> "Option":
+        return cls(name, "flag", parse_flag, default)
+
+    @classmethod
+    def integer(cls, name: str, default: Any = REQUIRED) -> "Option":
+        return cls(name, "integer", parse_integer, default)
+
+    @classmethod
+    def integers(cls, name: str, default: Any = REQUIRED) -> "Option":
+        return cls(name, "integers", parse_integers, default)
+
+    @classmethod
+    def dtype(cls, default: Any = None) -> "Option":
+        return cls("dtype", "dtype", parse_dtype, default)
+
+
+def parse_integers(value: Any) -> Shape:
+    """One whole number or several: 2, (2, 3), "2,3" or "[2, 3]"."""
+    if isinstance(value, str):
+        value = value.strip("[]() ").replace(",", " ").split()
+    several = isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim == 1)
+    try:
+        return tuple(parse_integer(item) for item in (value if several else [value]))
+    except ValueError:
+        raise ValueError("must be a whole number or a list of them") from None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Call:
+    """An op applied to layouts, checked. `details` is the op's options in the form that backends need."""
+
+    op: "Op"
+    inputs: tuple[Layout, ...]
+    outputs: tuple[Layout, ...]
+    computed_in: DType
+    flops: float
+    details: Mapping[str, Any]
+    touched_bytes: int | None = None  # where it does not read all of its inputs
+
+    @property
+    def bytes(self) -> int:
+        if self.touched_bytes is not None:
+            return self.touched_bytes
+        return sum(layout.nbytes for layout in self.inputs + self.outputs)
+
+    @property
+    def core(self) -> "Call":
+        return self.op.core(self)
+
+    @property
+    def label(self) -> str:
+        return self.op.label(self)
+
+    @property
+    def dtype(self) -> DType:
+        """The dtype that names the call in reports: the one that the op works on."""
+        return self.op.working_dtype(self)
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    """What a call's speed depends on besides its dtypes: a kind of layout, and a few sizes."""
+
+    layout: str
+    extents: Shape
+
+
+@dataclass(frozen=True, slots=True)
+class Specimen:
+    """A call to measure in place of a real one. The first `by_rows` inputs share the outputs' first axis."""
+
+    inputs: tuple[Layout, ...]
+    options: tuple[Any, ...]
+    by_rows: int
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    """An axis of the outputs whose parts can be computed apart, and each input's axis that goes with it, if any."""
+
+    output_axis: int
+    input_axes: tuple[int | None, ...]
+
+
+class Op:
+    operands: tuple[str, ...] = ("x",)
+    optional_operands: tuple[str, ...] = ()
+    optional_operands_last = True  # whether its function takes them after the options
+    variadic = False  # its one operand is a list of tensors
+    options: tuple[Option, ...] = ()
+    results: tuple[str, ...] = ("result",)
+    weights = -1  # the operand that may be packed when it is used again
+
+    def __init__(self, name: str, summary: str) -> None:
+        self.name = name
+        self.summary = summary
+
+    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> Call:
+        """The shape and dtype rule. `options` come from `settle`."""
+        raise NotImplementedError
+
+    def workload(self, call: Call) -> Workload:
+        raise NotImplementedError
+
+    def specimen(self, call: Call, extents: Shape) -> Specimen:
+        """A call of the same workload as `call`, but with these extents."""
+        raise NotImplementedError
+
+    def cuts(self, call: Call) -> Iterable[Cut]:
+        """The ways to split a call that is too large for a device."""
+        return ()
+
+    def options_for_part(self, options: tuple[Any, ...], cut: Cut, size: int) -> tuple[Any, ...]:
+        """The options of a part of the call that is `size` long."""
+        return options
+
+    def core(self, call: Call) -> Call:
+        """The call whose variants and measurements stand for this one's."""
+        return call
+
+    def label(self, call: Call) -> str:
+        """What reports and errors call it."""
+        return self.name
+
+    def working_dtype(self, call: Call) -> DType:
+        return call.inputs[0].dtype if call.inputs else call.outputs[0].dtype
+
+    def operand_dtypes(self, types: tuple[OperandType, ...]) -> tuple[DType, ...]:
+        """What Python numbers among the operands become."""
+        return tuple(default_dtype(kind) for kind in types)
+
+    def parameters(self) -> dict[str, Any]:
+        """Its function's parameters in order, with their defaults."""
+        options = {option.name: option.default for option in self.options}
+        optional = dict.fromkeys(self.optional_operands)
+        rest = options | optional if self.optional_operands_last else optional | options
+        return dict.fromkeys(self.operands, REQUIRED) | rest
+
+    def bind(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        """Operands and options, in order, from arguments as the op's function takes them.
+
+        Absent optional operands are left out. Where an op has several, so that their count does not tell which are
+        there, a tuple of their names follows the op's own options.
+        """
+        defaults = self.parameters()
+        if len(args) > len(defaults):
+            raise ArgumentError(f"{self.name}: takes {', '.join(defaults)}, but got {len(args)} arguments")
+        given = dict(zip(defaults, args, strict=False))
+        for name in keywords:
+            if name not in defaults:
+                raise ArgumentError(f"{self.name}: {name!r} is not one of its arguments; {suggest(name, defaults)}")
+            if name in given:
+                raise ArgumentError(f"{self.name}: {name} is given twice")
+        values = defaults | given | dict(keywords)
+        if missing := [name for name, value in values.items() if value is REQUIRED]:
+            raise ArgumentError(f"{self.name}: {' and '.join(missing)} must be given")
+        present = tuple(name for name in self.optional_operands if values[name] is not None)
+        operands = tuple(values[name] for name in self.operands + present)
+        options = tuple(values[option.name] for option in self.options)
+        return (
+            self.spread(operands[0]) if self.variadic else operands,
+            (*options, present) if len(self.optional_operands) > 1 else options,
+        )
+
+    def operand_names(self, count: int, options: tuple[Any, ...]) -> tuple[str, ...]:
+        """The name of each of the `count` operands that `bind` gave with these options, settled or not."""
+        if self.variadic:
+            return self.operands * count
+        present: tuple[str, ...] = options[-1] if len(self.optional_operands) > 1 else self.optional_operands
+        return (self.operands + present)[:count]
+
+    def spread(self, tensors: object) -> tuple[Any, ...]:
+        if not isinstance(tensors, list | tuple) or not tensors:
+            raise ArgumentError(f"{self.name}: {self.operands[0]} must be a list of one or more tensors")
+        return tuple(tensors)
+
+    def settle(self, options: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The options, checked and hashable."""
+        settled = []
+        for option, value in zip(self.options, options[: len(self.options)], strict=True):
+            try:
+                settled.append(value if value is option.default else option.parse(value))
+            except ShunterError as error:
+                raise type(error)(f"{self.name}: {error}") from None
+            except ValueError as error:
+                raise ArgumentError(f"{self.name}: {option.name} {error}, not {value!r:.80}") from None
+        return (*settled, *options[len(self.options) :])
+
+    def axis_of(self, x: Layout, axis: int) -> int:
+        if not -x.rank <= axis < x.rank:
+            raise ShapeError(f"{self.name}: x is {shape_text(x.shape)}, which has no axis {axis}")
+        return axis % x.rank
+
+    def require_result_dtype(self, natural: DType, wanted: DType) -> None:
+        if not np.can_cast(natural, wanted, "same_kind"):
+            raise DTypeError(f"{self.name}: the result is {natural} and cannot go into {wanted}; use astype")
+
+
+def default_dtype(kind: OperandType) -> DType:
+    return kind if isinstance(kind, np.dtype) else {bool: BOOL, int: INT64, float: FLOAT32}[kind]
+
+
+def scalar_array(op: str, value: object, dtype: DType) -> Array:
+    """A number in `dtype`. As in NumPy, a float may become infinite, and an integer has to fit."""
+    try:
+        with np.errstate(over="ignore"):
+            return np.array(value.item() if isinstance(value, np.generic) else value, dtype)
+    except (OverflowError, ValueError):
+        raise DTypeError(f"{op}: the number {value!r:.40} does not fit {dtype}; use a wider dtype") from None
+
+
+def float_dtype(dtype: DType) -> DType:
+    """The result of a function such as exp, as in NumPy."""
+    return np.promote_types(dtype, FLOAT16)
+
+
+def without_half(dtype: DType) -> DType:
+    return FLOAT32 if dtype == FLOAT16 else dtype
+
+
+def broadcast_axis(shape: Shape, from_end: int) -> int | None:
+    """The axis that is this far from the end (-1 is the last), unless it is absent or broadcast."""
+    return len(shape) + from_end if -from_end <= len(shape) and shape[from_end] > 1 else None
+
+
+def broadcast_shape(*shapes: Shape) -> Shape | None:
+    """None if they do not broadcast. Unlike NumPy's, it puts no bound on the result's size."""
+    rank = max(map(len, shapes))
+    result = []
+    for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
+        others = set(sizes) - {1}
+        if len(others) > 1:
+            return None
+        result.append(others.pop() if others else 1)
+    return tuple(result)

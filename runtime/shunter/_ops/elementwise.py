@@ -1,0 +1,165 @@
+"""Ops on each element, with broadcasting. One line of ELEMENTWISE defines one."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from shunter._dtypes import BOOL, INT32, DType, Shape, shape_text
+from shunter._errors import DTypeError, ShapeError
+from shunter._layout import Layout, dense
+from shunter._ops.base import (
+    REQUIRED,
+    Call,
+    Cut,
+    Op,
+    OperandType,
+    Option,
+    Specimen,
+    Workload,
+    broadcast_axis,
+    broadcast_shape,
+    default_dtype,
+    without_half,
+)
+from shunter._options import parse_choice
+
+
+class Elementwise(Op):
+    """Its dtypes are those of NumPy's ufunc `like`. `cost` is rough arithmetic for each element.
+
+    `formula` is what GPUs compute from the inputs a, b and c, in the language of shaders/common.
+
+    Details: `kernel`, the name of what to compute (None for a plain conversion), and `loop`, the dtypes that the
+    inputs are converted to first.
+    """
+
+    def __init__(self, name: str, summary: str, formula: str, like: np.ufunc = np.positive, cost: int = 1) -> None:
+        super().__init__(name, summary)
+        self.formulas = {name: formula}
+        self.like = like
+        self.needs_floats = like.resolve_dtypes((INT32,) * like.nin + (None,))[0].kind == "f"
+        self.cost = cost
+        if like.nin == 2:
+            self.operands = ("a", "b")
+
+    def loop_dtypes(self, types: tuple[OperandType, ...], options: tuple[Any, ...]) -> tuple[DType, ...]:
+        """The inputs' dtypes, and then the result's."""
+        try:
+            return self.like.resolve_dtypes((*(BOOL if kind is bool else kind for kind in types), None))
+        except TypeError:
+            raise DTypeError(f"{self.name}: is not defined for bool; convert with astype") from None
+
+    def kernel(self, options: tuple[Any, ...]) -> str | None:
+        return self.name
+
+    def operand_dtypes(self, types: tuple[OperandType, ...]) -> tuple[DType, ...]:
+        return self.loop_dtypes(_with_a_dtype(types), ())[:-1]
+
+    def working_dtype(self, call: Call) -> DType:
+        dtype: DType = call.details["loop"][-1]
+        return dtype
+
+    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> Call:
+        shape = broadcast_shape(*(layout.shape for layout in inputs))
+        if shape is None:
+            shapes = " and ".join(
+                f"{name} is {shape_text(layout.shape)}" for name, layout in zip(self.operands, inputs, strict=True)
+            )
+            raise ShapeError(f"{self.name}: {shapes}; to broadcast, sizes from the right must be equal or 1")
+        *loop, result = self.loop_dtypes(tuple(layout.dtype for layout in inputs), options)
+        output = dense(result, shape)
+        details = {"kernel": self.kernel(options), "loop": tuple(loop), "options": options}
+        return Call(self, inputs, (output,), without_half(loop[-1]), output.size * self.cost, details)
+
+    def cuts(self, call: Call) -> Iterator[Cut]:
+        rank = call.outputs[0].rank
+        return (Cut(axis, tuple(broadcast_axis(x.shape, axis - rank) for x in call.inputs)) for axis in range(rank))
+
+    def workload(self, call: Call) -> Workload:
+        size = call.outputs[0].size
+        kinds = (
+            "dense" if x.size == size and x.is_dense else "scalar" if x.size == 1 else "strided" for x in call.inputs
+        )
+        variety = "" if call.details["kernel"] in (self.name, None) else f"{call.details['kernel']} "
+        return Workload(variety + ",".join(kinds), (size,))
+
+    def specimen(self, call: Call, extents: Shape) -> Specimen:
+        inputs = tuple(dense(x.dtype, extents if x.size > 1 else (1,)) for x in call.inputs)
+        return Specimen(inputs, call.details["options"], by_rows=len(inputs))
+
+
+def _with_a_dtype(types: tuple[OperandType, ...]) -> tuple[OperandType, ...]:
+    """Where all are Python numbers, they take the default dtype of the highest kind among them."""
+    if any(isinstance(kind, np.dtype) for kind in types):
+        return types
+    return (default_dtype(next(kind for kind in (float, int, bool) if kind in types)),) * len(types)
+
+
+class Comparison(Elementwise):
+    """Compares rightly with an integer that the other operand's dtype cannot hold."""
+
+
+class Gelu(Elementwise):
+    options = (Option("approximate", "word", parse_choice("none", "tanh"), "none"),)
+
+    def __init__(self, name: str, summary: str) -> None:
+        super().__init__(name, summary, "a * (K(0.5) * erfc(a * K(-0.7071067811865476)))", np.exp, cost=30)
+        self.formulas["gelu_tanh"] = "a * sigmoid(a * K(1.5957691216057308) * (a * a * K(0.044715) + ONE))"
+
+    def kernel(self, options: tuple[Any, ...]) -> str:
+        return "gelu_tanh" if options == ("tanh",) else "gelu"
+
+
+class Where(Elementwise):
+    operands = ("condition", "a", "b")
+
+    def loop_dtypes(self, types: tuple[OperandType, ...], options: tuple[Any, ...]) -> tuple[DType, ...]:
+        common = np.result_type(*(kind if isinstance(kind, np.dtype) else kind() for kind in _with_a_dtype(types[1:])))
+        return BOOL, common, common, common
+
+    def operand_dtypes(self, types: tuple[OperandType, ...]) -> tuple[DType, ...]:
+        return self.loop_dtypes(types, ())[:-1]
+
+
+class Astype(Elementwise):
+    options = (Option.dtype(REQUIRED),)
+
+    def loop_dtypes(self, types: tuple[OperandType, ...], options: tuple[Any, ...]) -> tuple[DType, ...]:
+        return default_dtype(types[0]), options[0]
+
+    def operand_dtypes(self, types: tuple[OperandType, ...]) -> tuple[DType, ...]:
+        return (np.dtype(types[0]),)  # a Python float keeps all its digits until it is converted
+
+    def kernel(self, options: tuple[Any, ...]) -> None:
+        return None
+
+
+ELEMENTWISE = (
+    Elementwise("add", "a + b.", "a + b", np.add),
+    Elementwise("subtract", "a - b.", "a - b", np.subtract),
+    Elementwise("multiply", "a * b.", "a * b", np.multiply),
+    Elementwise("divide", "a / b; integers give float64.", "a / b", np.divide),
+    Elementwise("pow", "a to the power b.", "power(a, b)", np.power, cost=30),
+    Elementwise("maximum", "The larger of a and b; a NaN stays.", "larger(a, b)", np.maximum),
+    Elementwise("minimum", "The smaller of a and b; a NaN stays.", "smaller(a, b)", np.minimum),
+    Comparison("equal", "a == b.", "truth(a == b)", np.equal),
+    Comparison("not_equal", "a != b.", "truth(!(a == b))", np.not_equal),
+    Comparison("less", "a < b.", "truth(a < b)", np.less),
+    Comparison("less_equal", "a <= b.", "truth(a <= b)", np.less_equal),
+    Comparison("greater", "a > b.", "truth(a > b)", np.greater),
+    Comparison("greater_equal", "a >= b.", "truth(a >= b)", np.greater_equal),
+    Elementwise("negative", "-x.", "-a", np.negative),
+    Elementwise("abs", "The absolute value.", "absolute(a)", np.absolute),
+    Elementwise("relu", "max(x, 0); a NaN stays.", "larger(a, ZERO)", np.absolute),
+    Elementwise("sqrt", "The square root.", "sqrt(a)", np.sqrt, cost=4),
+    Elementwise("exp", "e to the power x.", "exp(a)", np.exp, cost=15),
+    Elementwise("log", "The natural logarithm.", "log(a)", np.exp, cost=20),
+    Elementwise("tanh", "The hyperbolic tangent.", "tanh(a)", np.exp, cost=20),
+    Elementwise("erf", "The error function.", "erf(a)", np.exp, cost=30),
+    Elementwise("sigmoid", "1 / (1 + exp(-x)).", "sigmoid(a)", np.exp, cost=20),
+    Elementwise("silu", "x * sigmoid(x).", "a * sigmoid(a)", np.exp, cost=20),
+    Gelu("gelu", 'x times the normal distribution function; approximate="tanh" gives the tanh form.'),
+    Where("where", "a where the condition holds, else b.", "a != ZERO ? b : c"),
+    Astype("astype", "A copy of x in another dtype.", "a"),
+)

@@ -1,0 +1,168 @@
+"""The layers of a transformer that are more than a chain of other ops: attention and the two norms."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from shunter._dtypes import DType, Shape, shape_text
+from shunter._errors import DTypeError, ShapeError
+from shunter._layout import Layout, dense
+from shunter._ops.base import (
+    Call,
+    Cut,
+    Op,
+    OperandType,
+    Option,
+    Specimen,
+    Workload,
+    broadcast_axis,
+    broadcast_shape,
+    float_dtype,
+    without_half,
+)
+from shunter._options import parse_real
+
+
+def _result_dtype(dtypes: list[DType]) -> DType:
+    return float_dtype(reduce(np.promote_types, dtypes))
+
+
+class Norm(Op):
+    """Details: `eps`, `centred`, and `names`, those of the inputs."""
+
+    optional_operands_last = False
+    options = (Option("eps", "number", partial(parse_real, lowest=0), 1e-5),)
+
+    def __init__(self, name: str, summary: str, centred: bool) -> None:
+        super().__init__(name, summary)
+        self.centred = centred
+        self.optional_operands = ("weight", "bias") if centred else ("weight",)
+
+    def operand_dtypes(self, types: tuple[OperandType, ...]) -> tuple[DType, ...]:
+        own = super().operand_dtypes(types)
+        return tuple(kind if isinstance(kind, np.dtype) else float_dtype(own[0]) for kind in types)
+
+    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> Call:
+        x, names = inputs[0], self.operand_names(len(inputs), options)
+        if not x.rank:
+            raise ShapeError(f"{self.name}: x is a scalar, which has no last axis; reshape it to a vector")
+        for name, vector in zip(names[1:], inputs[1:], strict=True):
+            if any(size != 1 for size in vector.shape[:-1]) or vector.size not in (1, x.shape[-1]):
+                raise ShapeError(
+                    f"{self.name}: x is {shape_text(x.shape)} and {name} is {shape_text(vector.shape)}; "
+                    f"{name} must be a vector or a single row of {x.shape[-1]}, or one number"
+                )
+        output = dense(_result_dtype([operand.dtype for operand in inputs]), x.shape)
+        details = {"eps": options[0], "centred": self.centred, "names": names}
+        flops = (3 + 2 * self.centred + len(inputs) - 1) * x.size
+        return Call(self, inputs, (output,), without_half(output.dtype), flops, details)
+
+    def cuts(self, call: Call) -> Iterator[Cut]:
+        return (Cut(axis, (axis, *(None for _ in call.inputs[1:]))) for axis in range(call.inputs[0].rank - 1))
+
+    def workload(self, call: Call) -> Workload:
+        x = call.inputs[0]
+        return Workload("dense" if x.is_dense else "strided", (math.prod(x.shape[:-1]), x.shape[-1]))
+
+    def specimen(self, call: Call, extents: Shape) -> Specimen:
+        x, *vectors = call.inputs
+        inputs = (dense(x.dtype, extents), *(dense(vector.dtype, extents[1:]) for vector in vectors))
+        _, options = self.bind((), dict(zip(call.details["names"], inputs, strict=True)) | {"eps": 1.0})
+        return Specimen(inputs, options, by_rows=1)
+
+
+@dataclass(frozen=True, slots=True)
+class AttentionSizes:
+    batch: Shape
+    queries: int
+    keys: int
+    width: int  # of a query and of a key
+    value_width: int
+
+    def pairs(self, causal: bool) -> int:
+        """How many scores one matrix has, less those above the diagonal if it is causal."""
+        side = min(self.queries, self.keys)
+        return side * (side + 1) // 2 + (self.queries - side) * side if causal else self.queries * self.keys
+
+
+class Attention(Op):
+    """Details: `sizes`, `causal` and `scale`, a float."""
+
+    operands = ("q", "k", "v")
+    optional_operands = ("mask",)
+    optional_operands_last = False
+    options = (Option.flag("causal", False), Option("scale", "number", parse_real, None))
+
+    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> Call:
+        (q, k, v, *masks), (causal, scale) = inputs, options
+        sizes = _attention_sizes(q.shape, k.shape, v.shape)
+        for mask in masks:
+            _check_mask(mask, (*sizes.batch, sizes.queries, sizes.keys))
+        output = dense(_result_dtype([q.dtype, k.dtype, v.dtype]), (*sizes.batch, sizes.queries, sizes.value_width))
+        details = {"sizes": sizes, "causal": causal, "scale": max(1, sizes.width) ** -0.5 if scale is None else scale}
+        flops = 2 * math.prod(sizes.batch) * sizes.pairs(causal) * (sizes.width + sizes.value_width)
+        return Call(self, inputs, (output,), without_half(output.dtype), flops, details)
+
+    def cuts(self, call: Call) -> Iterator[Cut]:
+        (q, _, v, *masks), rank = call.inputs, call.outputs[0].rank
+        for axis in range(rank - 2):
+            yield Cut(axis, tuple(broadcast_axis(x.shape, axis - rank) for x in call.inputs))
+        if not call.details["causal"]:  # or the later queries would lose their positions
+            yield Cut(rank - 2, (q.rank - 2, None, None, *(broadcast_axis(mask.shape, -2) for mask in masks)))
+        yield Cut(rank - 1, (None, None, v.rank - 1, *(None for _ in masks)))
+
+    def workload(self, call: Call) -> Workload:
+        sizes: AttentionSizes = call.details["sizes"]
+        layout = ("causal" if call.details["causal"] else "full") + ", mask by query" * _masks_by_query(call)
+        return Workload(layout, (math.prod(sizes.batch), sizes.queries, sizes.keys, sizes.width, sizes.value_width))
+
+    def specimen(self, call: Call, extents: Shape) -> Specimen:
+        count, queries, keys, width, value_width = extents
+        shapes = [(queries, width), (keys, width), (keys, value_width), (queries if _masks_by_query(call) else 1, keys)]
+        inputs = tuple(dense(x.dtype, (count, *shape)) for x, shape in zip(call.inputs, shapes, strict=False))
+        # Specimens are positive, so that with the usual scale their scores would grow with the width.
+        return Specimen(inputs, (call.details["causal"], 1 / max(1, width)), by_rows=len(inputs))
+
+
+def _attention_sizes(q: Shape, k: Shape, v: Shape) -> AttentionSizes:
+    shapes = f"attention: q is {shape_text(q)}, k is {shape_text(k)} and v is {shape_text(v)}"
+    if min(len(q), len(k), len(v)) < 2:
+        raise ShapeError(f"{shapes}; each needs the axes (..., length, width), so reshape a vector to one row")
+    if q[-1] != k[-1]:
+        raise ShapeError(f"{shapes}; q and k must have the same width, their last size, not {q[-1]} and {k[-1]}")
+    if k[-2] != v[-2]:
+        raise ShapeError(f"{shapes}; k and v must have a row for each key, but have {k[-2]} and {v[-2]}")
+    batch = broadcast_shape(q[:-2], k[:-2], v[:-2])
+    if batch is None:
+        raise ShapeError(f"{shapes}; the batch sizes do not broadcast, so make each equal or 1")
+    return AttentionSizes(batch, q[-2], k[-2], q[-1], v[-1])
+
+
+def _check_mask(mask: Layout, scores: Shape) -> None:
+    if mask.dtype.kind == "i":
+        raise DTypeError(
+            f"attention: mask is {mask.dtype}, which is ambiguous; give booleans, true where a query attends, "
+            "or floats (0.0, not 0) to add to the scores"
+        )
+    if broadcast_shape(mask.shape, scores) != scores:
+        raise ShapeError(
+            f"attention: mask is {shape_text(mask.shape)} and does not broadcast to the scores, {shape_text(scores)}; "
+            "its last two axes are queries and keys, and any axis may be 1"
+        )
+
+
+def _masks_by_query(call: Call) -> bool:
+    return any(broadcast_axis(mask.shape, -2) is not None for mask in call.inputs[3:])
+
+
+ATTENTION = Attention(
+    "attention",
+    "softmax(scale * q @ k.T + mask) @ v; a true mask entry attends, and scale is 1 / sqrt(width) by default.",
+)
+LAYER_NORM = Norm("layer_norm", "(x - mean) / sqrt(variance + eps) * weight + bias over the last axis.", centred=True)
+RMS_NORM = Norm("rms_norm", "x / sqrt(mean(x * x) + eps) * weight over the last axis.", centred=False)
+LAYERS = (LAYER_NORM, RMS_NORM, ATTENTION)

@@ -1,0 +1,25 @@
+"""Python numbers among an op's operands. They take their dtype from the others, as in NumPy 2."""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from shunter._dtypes import FLOAT64, Array, DType
+from shunter._ops.base import Op, scalar_array
+from shunter._ops.elementwise import Comparison
+
+NUMBERS = (bool, int, float)
+
+
+@lru_cache(maxsize=4096, typed=True)  # typed, because the dtype float64 equals the type float
+def number_dtypes(op: Op, *types: Any) -> tuple[DType, ...]:
+    """`types` has each operand's dtype, or a number's type."""
+    return op.operand_dtypes(types)
+
+
+def number_array(op: Op, number: float, dtype: DType) -> Array:
+    if isinstance(op, Comparison) and dtype.kind == "i" and not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
+        number, dtype = math.inf if number > 0 else -math.inf, FLOAT64
+    return scalar_array(op.name, number, dtype)

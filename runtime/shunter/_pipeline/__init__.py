@@ -1,0 +1,87 @@
+"""Pipelines: graphs of ops that are planned once and run many times."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from shunter._native import Handle
+
+if TYPE_CHECKING:
+    from shunter._execution.engine import Engine
+    from shunter._execution.plans import Plans
+
+
+@dataclass(frozen=True, slots=True)
+class Linked:
+    """A graph's plans, and a tensor for each of its refs."""
+
+    plans: Plans
+    refs: list[Handle]
+
+    @property
+    def tensors(self) -> dict[str, Handle]:
+        return dict(zip(self.plans.graph.refs, self.refs, strict=True))
+
+
+class Pipeline(ABC):
+    """Made by a runtime's `compile`, `pipeline` and `load_pipeline`. Call it with its inputs."""
+
+    _keeps_refs = False  # or else they are only how it holds the tensors that it captured
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    @abstractmethod
+    def __call__(self, /, *inputs: Any, **named_inputs: Any) -> Any: ...
+
+    @abstractmethod
+    def _prepare(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Linked, list[Handle]]:
+        """What these inputs would run, and the inputs as tensors."""
+
+    @abstractmethod
+    def _latest(self) -> Linked: ...
+
+    def explain(self, /, *inputs: Any, **named_inputs: Any) -> str:
+        """The plan for these inputs, to print: groups, backends, times, transfers and memory. Nothing is run."""
+        from shunter._execution.plan_report import PlanText, describe_plan
+
+        linked, tensors = self._prepare(inputs, named_inputs)
+        return PlanText.of(describe_plan(linked.plans, tensors + linked.refs))
+
+    def to_json(self) -> str:
+        """The graph, which `load_pipeline` reads. Captured tensors are written out; refs stay refs."""
+        from shunter._graph.json_form import write_graph
+
+        linked = self._latest()
+        inlined = {} if self._keeps_refs else linked.tensors
+        return write_graph(linked.plans.graph, {name: self._engine.memory.read(x) for name, x in inlined.items()})
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one safetensors file: the weights, with the graph in its metadata."""
+        from shunter._formats.files import save_pieces
+        from shunter._pipeline.saved import saved_pieces
+
+        save_pieces(path, saved_pieces(self._latest()))
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        target: str,
+        *,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        arch: str | None = None,
+        isa: str | None = None,
+        mode: str = "pure",
+    ) -> None:
+        """Writes it, with the present values of its weights, as source or as a program that runs without Python.
+
+        `target` is c, openmp, rust, shared, elf, pe, macho or raw. `shapes` fixes the inputs whose sizes may change.
+        """
+        from shunter._export.files import export
+
+        linked = self._latest()
+        export(linked.plans, [self._engine.memory.read(x) for x in linked.refs], path, target, shapes, arch, isa, mode)

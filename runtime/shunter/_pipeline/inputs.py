@@ -1,0 +1,87 @@
+"""A call's arguments as a graph's declared inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from shunter._dtypes import DType, supported_dtype
+from shunter._errors import ArgumentError, DTypeError, ShapeError, ShunterError, suggest
+from shunter._execution.operands import adopted, copy_in, from_lender, is_lender, share, to_array
+from shunter._graph.builder import naming
+from shunter._graph.sizes import Size, TensorType
+from shunter._native import Handle
+
+if TYPE_CHECKING:
+    from shunter._execution.engine import Engine
+
+
+def in_order(names: Collection[str], args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
+    if len(args) == len(names) and not keywords:
+        return args
+    takes = f"the pipeline takes {', '.join(names) or 'no inputs'}"
+    if len(args) > len(names):
+        raise ArgumentError(f"{takes}, but is given {len(args)}")
+    given = dict(zip(names, args, strict=False))
+    for name in keywords:
+        if name not in names:
+            raise ArgumentError(f"there is no input {name!r:.80}; {suggest(name, names) if names else takes}")
+        if name in given:
+            raise ArgumentError(f"the input {name!r} is given twice")
+    given |= keywords
+    if missing := [name for name in names if name not in given]:
+        raise ArgumentError(f"{takes}; {' and '.join(missing)} must be given")
+    return tuple(given[name] for name in names)
+
+
+def declared_inputs(
+    engine: Engine, inputs: Mapping[str, TensorType], args: tuple[Any, ...], keywords: Mapping[str, Any]
+) -> list[Handle]:
+    tensors = []
+    for (name, declared), x in zip(inputs.items(), in_order(inputs, args, keywords), strict=True):
+        try:
+            tensors.append(as_tensor(engine, x, declared.dtype))
+        except ShunterError as error:
+            raise type(error)(f"input {name!r}: {error}") from None
+    return tensors
+
+
+def recorded_inputs(
+    engine: Engine, inputs: Mapping[str, TensorType], args: tuple[Any, ...], keywords: Mapping[str, Any]
+) -> dict[str, Any]:
+    """As `declared_inputs`, for a call from a function that is being traced."""
+    tensors = {}
+    for (name, declared), given in zip(inputs.items(), in_order(inputs, args, keywords), strict=True):
+        with naming(f"input {name!r}"):
+            x: Any = given if isinstance(given, Handle) else as_tensor(engine, given, declared.dtype)
+            _require_widening(x.dtype, declared.dtype)
+        if len(x.shape) != len(declared.shape) or any(
+            own != size and not isinstance(own, Size) and not isinstance(size, Size)
+            for own, size in zip(x.shape, declared.shape, strict=True)
+        ):
+            raise ShapeError(f"input {name!r} has the shape {list(x.shape)}, but the pipeline takes {declared}")
+        tensors[name] = x if x.dtype == declared.dtype else x.astype(declared.dtype)
+    return tensors
+
+
+def as_tensor(engine: Engine, x: Any, dtype: DType | None = None) -> Handle:
+    """Tensors and arrays are read in place. They are widened to `dtype` if need be, but never narrowed."""
+    if is_lender(x):
+        x = from_lender(engine, x)
+    if isinstance(x, Handle) and (dtype is None or x._layout.dtype == dtype):
+        return adopted(engine, x)
+    array = to_array(x, dtype if dtype is not None and dtype.kind == "f" else None)
+    if dtype is None or array.dtype == dtype:
+        tensor = share(engine, array)
+        return copy_in(engine, array) if tensor is None else tensor
+    if isinstance(x, int | list | tuple | range) and dtype.kind == "i" and (array.dtype.kind == "i" or not array.size):
+        return copy_in(engine, to_array(x, dtype))
+    _require_widening(supported_dtype(array), dtype)
+    return copy_in(engine, array, dtype)
+
+
+def _require_widening(own: DType, wanted: DType) -> None:
+    if not np.can_cast(own, wanted):
+        raise DTypeError(f"it is {own}, and the pipeline takes {wanted}; convert it with astype")

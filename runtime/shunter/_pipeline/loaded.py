@@ -1,0 +1,104 @@
+"""A pipeline that was read from JSON or from a saved file."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any
+
+from shunter._errors import ArgumentError, suggest
+from shunter._execution.operands import copy_in
+from shunter._execution.plans import Plans
+from shunter._execution.recording import Recorder, recorder
+from shunter._formats import read, read_path
+from shunter._graph import Argument, Literal, Ref
+from shunter._graph.builder import naming
+from shunter._graph.json_form import read_graph
+from shunter._graph.sizes import Size, TensorType, filled_in
+from shunter._native import Handle
+from shunter._pipeline import Linked, Pipeline
+from shunter._pipeline.inputs import as_tensor, declared_inputs, recorded_inputs
+from shunter._pipeline.saved import split_saved
+from shunter._pipeline.tracing import type_of
+
+if TYPE_CHECKING:
+    from shunter._execution.engine import Engine
+
+
+class LoadedPipeline(Pipeline):
+    """Takes its inputs by name, and gives a dict of its outputs."""
+
+    _keeps_refs = True
+
+    def __init__(self, engine: Engine, source: Any, tensors: Mapping[str, Any]) -> None:
+        super().__init__(engine)
+        limit, held = engine.hardware.host.pool.limit, dict[str, Handle]()
+
+        def ref_type(name: str) -> TensorType:
+            if name not in tensors and name not in weights:
+                hint = suggest(name, map(str, tensors)) if tensors else "give it in tensors"
+                raise ArgumentError(f"there is no tensor for the ref {name!r:.80}; {hint:.300}")
+            held[name] = as_tensor(engine, tensors[name]) if name in tensors else copy_in(engine, weights[name])
+            return type_of(held[name])
+
+        text = json_text(source)
+        data = read_path(source, max_bytes=limit) if text is None else memoryview(text)
+        with naming(os.fspath(source)) if text is None else nullcontext():
+            document, weights = split_saved(read(data, max_bytes=limit, hint="application/json"))
+            graph = read_graph(document, ref_type, limit)
+        self._linked = Linked(Plans(engine, graph), [held[name] for name in graph.refs])
+
+    def __call__(self, /, *inputs: Any, **named_inputs: Any) -> dict[str, Any]:
+        linked = self._linked
+        if trace := recorder.get():
+            return self._record(trace, recorded_inputs(self._engine, linked.plans.graph.inputs, inputs, named_inputs))
+        tensors = self._prepare(inputs, named_inputs)[1]
+        return dict(zip(linked.plans.graph.outputs, linked.plans.run(tensors + linked.refs), strict=True))
+
+    def _prepare(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Linked, list[Handle]]:
+        return self._linked, declared_inputs(self._engine, self._linked.plans.graph.inputs, args, keywords)
+
+    def _latest(self) -> Linked:
+        return self._linked
+
+    def _record(self, trace: Recorder, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Called from a function that is being traced, its steps become that function's."""
+        graph = self._linked.plans.graph
+        values: dict[Argument, Any] = {Ref(name): x for name, x in self._linked.tensors.items()}
+        sizes: dict[Size, Any] = {}
+        for name, declared in graph.inputs.items():
+            values[name] = x = inputs[name]
+            sizes |= {size: own for size, own in zip(declared.shape, x.shape, strict=True) if isinstance(size, Size)}
+        for step in graph.steps:
+            arguments = (
+                x.array if isinstance(x, Literal) else values[x] if isinstance(x, str | Ref) else x
+                for x in step.arguments
+            )
+            with trace.pinning(step.backend) if step.backend else nullcontext():
+                results = trace.apply(step.op, tuple(arguments), filled_in(step.options, sizes))
+            values |= zip(step.out, results if isinstance(results, tuple) else (results,), strict=True)
+        return {name: values[name] for name in graph.outputs}
+
+
+def json_text(source: Any) -> bytes | None:
+    """None if it is a path."""
+    if isinstance(source, Mapping):
+        try:
+            return json.dumps(source, default=_plain).encode()
+        except (TypeError, ValueError, RecursionError) as error:
+            raise ArgumentError(f"load_pipeline: the dict is not JSON: {error}") from None
+    if isinstance(source, str) and source.lstrip("\ufeff \t\r\n").startswith("{"):
+        return source.encode(errors="surrogatepass")
+    return bytes(source) if isinstance(source, bytes | bytearray) else None
+
+
+def _plain(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"it holds a {type(value).__name__}")
+    return (
+        {"shape": value.shape, "dtype": value.dtype.name, "data": value.reshape(-1).tolist()}
+        if value.shape
+        else value.item()
+    )

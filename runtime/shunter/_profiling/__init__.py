@@ -1,0 +1,1 @@
+"""The calibrated clock, and the record of what ran."""

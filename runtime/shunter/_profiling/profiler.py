@@ -1,0 +1,134 @@
+"""Totals and percentiles for each op, backend, dtype and set of shapes."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from shunter._dtypes import Shape
+from shunter._native import Tally, Timeline
+from shunter._profiling.clock import Clock
+from shunter._profiling.trace import Kind, trace_of
+from shunter._table import duration_text, text_table
+
+# Past this many rows, further shapes share one row for each op, backend and dtype.
+MOST_ROWS = 1024
+
+
+@dataclass(slots=True)
+class _Row:
+    reason: str
+    tally: Tally
+
+
+class Profiler:
+    def __init__(self, clock: Clock, timeline: Timeline) -> None:
+        self.clock = clock
+        self._timeline = timeline
+        self._ids = itertools.count()
+        self.reset()
+
+    def reset(self) -> None:
+        self._rows: dict[tuple[str, str, str, tuple[Shape, ...] | None], _Row] = {}
+        self._transfers: dict[tuple[str, str, str], Tally] = {}
+        self._trials = self._new_tally()
+        self._timeline.clear()
+
+    def _new_tally(self) -> Tally:
+        return Tally(next(self._ids))
+
+    def op_row(self, op: str, backend: str, dtype: str, shapes: tuple[Shape, ...], reason: str) -> Tally:
+        """The tally that such calls add themselves to, until the next reset."""
+        kept = len(self._rows) < MOST_ROWS or (op, backend, dtype, shapes) in self._rows
+        row = self._rows.setdefault((op, backend, dtype, shapes if kept else None), _Row(reason, self._new_tally()))
+        row.reason = reason
+        return row.tally
+
+    def add_transfer(self, source: str, target: str, size: int, start: int, ticks: int, route: str = "") -> None:
+        """Only memory that others own has a choice of `route`."""
+        key = source, target, route
+        tally = self._transfers.get(key) or self._transfers.setdefault(key, self._new_tally())
+        tally.add(ticks, 0, size)
+        self._timeline.add(tally.id, start, ticks)
+
+    def add_trial(self, ticks: int) -> None:
+        self._trials.add(ticks, 0, 0)
+
+    def tuning_totals(self) -> dict[str, Any]:
+        return {"trials": self._trials.calls, "seconds": self.clock.seconds(self._trials.ticks)}
+
+    def report(self) -> dict[str, Any]:
+        ops = [
+            {"op": op, "backend": backend, "dtype": dtype, "shapes": [list(shape) for shape in shapes or ()]}
+            | self._totals(row.tally)
+            | self._speeds(row.tally)
+            | {"reason": row.reason}
+            for (op, backend, dtype, shapes), row in list(self._rows.items())
+            if row.tally.calls
+        ]
+        return {
+            "clock": {"source": self.clock.source, "hz": self.clock.hz},
+            "ops": sorted(ops, key=lambda row: -row["cycles"]),
+            "transfers": [
+                {"source": source, "target": target} | ({"route": route} if route else {}) | self._totals(tally)
+                for (source, target, route), tally in list(self._transfers.items())
+            ],
+            "tuning": self.tuning_totals(),
+        }
+
+    def trace(self) -> dict[str, Any]:
+        kinds = {
+            row.tally.id: Kind(op, backend.partition("/")[0], {"backend": backend, "dtype": dtype, "shapes": shapes})
+            for (op, backend, dtype, shapes), row in list(self._rows.items())
+        }
+        for (source, target, route), tally in list(self._transfers.items()):
+            track = f"{target if source == 'cpu' else source} transfers"
+            kinds[tally.id] = Kind(f"{source} to {target}", track, {"route": route} if route else {})
+        return trace_of(self._timeline.events, kinds, self.clock)
+
+    def _totals(self, tally: Tally) -> dict[str, Any]:
+        ticks = tally.ticks
+        return {
+            "calls": tally.calls,
+            "cycles": ticks,
+            "seconds": self.clock.seconds(ticks),
+            "bytes": int(tally.bytes),
+        }
+
+    def _speeds(self, tally: Tally) -> dict[str, Any]:
+        latest = sorted(tally.latest)
+        percentiles = {
+            f"p{percent}_seconds": self.clock.seconds(latest[math.ceil(len(latest) * percent / 100) - 1])
+            for percent in (50, 99)
+        }
+        return {"gflops": tally.flops / self.clock.seconds(max(1, tally.ticks)) / 1e9} | percentiles
+
+
+def profile_text(report: dict[str, Any]) -> str:
+    header = ("op", "backend", "dtype", "shapes", "calls", "cycles", "time", "p50", "p99", "bytes", "GFLOPS")
+    rows = [
+        (
+            *(row[name] for name in header[:3]),
+            ", ".join("x".join(map(str, shape)) or "scalar" for shape in row["shapes"]) or "others",
+            f"{row['calls']:,}",
+            f"{row['cycles']:,}",
+            *(duration_text(row[name]) for name in ("seconds", "p50_seconds", "p99_seconds")),
+            f"{row['bytes']:,}",
+            f"{row['gflops']:.1f}",
+        )
+        for row in report["ops"]
+    ]
+    clock, tuning = report["clock"], report["tuning"]
+    return "\n".join(
+        [
+            text_table(header, rows, numeric=range(4, len(header))),
+            *(
+                f"{move['source']} to {move['target']}: {move['calls']:,} transfers, {move['bytes']:,} bytes, "
+                + duration_text(move["seconds"])
+                + (f", {move['route']}" if "route" in move else "")
+                for move in report["transfers"]
+            ),
+            f"clock: {clock['source']} at {clock['hz'] / 1e9:.4f} GHz; "
+            f"tuning: {tuning['trials']} trials in {duration_text(tuning['seconds'])}",
+        ]
+    )

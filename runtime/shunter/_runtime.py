@@ -1,0 +1,317 @@
+"""The runtime that users make, and the default one."""
+
+import logging
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, Self, cast
+
+import numpy as np
+
+from shunter._dispatch.decision import Decision
+from shunter._dtypes import FLOAT32, FLOAT64, Array, DType, parse_dtype, to_supported
+from shunter._errors import ArgumentError, DTypeError
+from shunter._execution.operands import (
+    copy_in,
+    from_lender,
+    is_lender,
+    new_tensor,
+    share,
+    shared_with,
+    to_array,
+    to_operands,
+)
+from shunter._execution.recording import recorder
+from shunter._layout import Layout
+from shunter._ops import OPS, find_op
+from shunter._ops.views import View
+from shunter._options import Options
+from shunter._pipeline import Pipeline
+from shunter._tensor import Tensor
+
+if TYPE_CHECKING:
+    from shunter._pipeline.chain import Chain
+
+_log = logging.getLogger("shunter")
+FilePath = str | os.PathLike[str]
+
+
+class Runtime:
+    """Runs ops on whichever backend is fastest for them. An option that is None comes from SHUNTER_<NAME>."""
+
+    def __init__(
+        self,
+        *,
+        backend: str | None = None,
+        threads: int | None = None,
+        simd_width: int | None = None,
+        tuning: str | None = None,
+        prefer_gpu: bool | None = None,
+        gpu_threshold: int | None = None,
+        deterministic: bool | None = None,
+        profiling: bool | None = None,
+        cache_dir: FilePath | None = None,
+        memory_limit: int | str | None = None,
+    ) -> None:
+        options = Options.resolve(
+            backend=backend,
+            threads=threads,
+            simd_width=simd_width,
+            tuning=tuning,
+            prefer_gpu=prefer_gpu,
+            gpu_threshold=gpu_threshold,
+            deterministic=deterministic,
+            profiling=profiling,
+            cache_dir=cache_dir,
+            memory_limit=memory_limit,
+        )
+        # The backends, the tuner and the profiler load with the first runtime, which keeps `import shunter` quick.
+        from shunter._execution.engine import Engine
+
+        self._engine = Engine(Tensor, options)
+
+    def tensor(self, data: Any, dtype: Any = None, copy: bool = True) -> Tensor:
+        """Python floats become float32, and arrays keep their dtype. With `copy=False`, an array is shared."""
+        self._engine.check_open()
+        dtype = None if dtype is None else parse_dtype(dtype)
+        if not copy and (is_lender(data) or isinstance(data, Tensor)):
+            lent = cast(Tensor, shared_with(self._engine, data))
+            if dtype is not None and dtype != lent.dtype:
+                raise DTypeError(f"this array of {lent.dtype} has to be converted, so copy=False cannot share it")
+            return lent
+        if is_lender(data):
+            data = self._engine.memory.read(from_lender(self._engine, data))
+        if copy or not isinstance(data, np.ndarray):
+            return cast(Tensor, copy_in(self._engine, to_array(data, dtype), dtype))
+        shared = share(self._engine, data) if dtype is None or dtype == data.dtype else None
+        if shared is None:
+            raise DTypeError(
+                f"this array of {data.dtype} has to be converted or aligned, so copy=False cannot share it"
+            )
+        return cast(Tensor, shared)
+
+    def from_dlpack(self, x: Any) -> Tensor:
+        """Shares the memory of another library's array, on the CPU or a CUDA card. It is read afresh for every op."""
+        from shunter._execution.exchange import from_dlpack
+
+        return cast(Tensor, from_dlpack(self._engine, x))
+
+    def full(self, shape: Any, value: Any, dtype: Any = None) -> Tensor:
+        op = OPS["full"]
+        if trace := recorder.get():
+            return cast(Tensor, trace.apply(op, (), (shape, value, dtype)))
+        call = op.describe((), op.settle((shape, value, dtype)))
+        tensor, values = self._new(call.outputs[0])
+        values.fill(call.details["value"])
+        return tensor
+
+    def zeros(self, shape: Any, dtype: Any = None) -> Tensor:
+        return self.full(shape, 0.0, dtype)
+
+    def ones(self, shape: Any, dtype: Any = None) -> Tensor:
+        return self.full(shape, 1.0, dtype)
+
+    def arange(self, stop: int, dtype: Any = None) -> Tensor:
+        """0, 1, ... up to but not including `stop`; int64 by default."""
+        op = OPS["arange"]
+        if trace := recorder.get():
+            return cast(Tensor, trace.apply(op, (), (stop, dtype)))
+        tensor, values = self._new(op.describe((), op.settle((stop, dtype))).outputs[0])
+        with np.errstate(over="ignore"):
+            for start, block in _blocks(values):
+                block[:] = np.arange(start, start + block.size)
+        return tensor
+
+    def randn(self, shape: Any, seed: int | None = None, dtype: Any = None) -> Tensor:
+        """Standard normal values: those of NumPy's `default_rng(seed)`."""
+        op = OPS["full"]
+        layout = op.describe((), op.settle((shape, 0.0, dtype))).outputs[0]
+        if layout.dtype.kind != "f":
+            raise DTypeError(f"randn: makes floats, not {layout.dtype}")
+        try:
+            generator = np.random.default_rng(seed)
+        except (TypeError, ValueError):
+            raise ArgumentError(f"randn: seed must be a whole number that is not negative, not {seed!r}") from None
+        tensor, values = self._new(layout)
+        drawn: DType = FLOAT64 if layout.dtype == FLOAT64 else FLOAT32
+        for _, block in _blocks(values):
+            block[:] = generator.standard_normal(block.size, drawn)
+        return tensor
+
+    def _new(self, layout: Layout) -> tuple[Tensor, Array]:
+        return cast(tuple[Tensor, Array], new_tensor(self._engine, layout))
+
+    def load(
+        self,
+        path: FilePath,
+        *,
+        header: bool | None = None,
+        delimiter: str | None = None,
+        decimal: str | None = None,
+        input_dtype: Any = None,
+    ) -> Any:
+        """A tensor from npy, csv, tsv or json; a dict of them from npz or safetensors. What is skipped is logged."""
+        from shunter._formats import load_path
+
+        limit = self._engine.hardware.host.pool.limit
+        loaded = load_path(
+            path,
+            max_bytes=limit,
+            header=header,
+            delimiter=delimiter,
+            decimal=decimal,
+            input_dtype=input_dtype,
+        )
+        for note in loaded.notes:
+            _log.warning("%s: %s", path, note)
+        if isinstance(loaded.value, dict):
+            return {name: self.tensor(array) for name, array in loaded.value.items()}
+        return self.tensor(loaded.value)
+
+    @contextmanager
+    def use(self, selector: str) -> Iterator[Self]:
+        """Pins this thread's or task's ops to a backend or a device, or gives them back to `auto`."""
+        if not isinstance(selector, str):
+            raise ArgumentError(f"use: needs a selector such as auto or cpu/avx2, not {selector!r}")
+        self._engine.dispatcher.select(selector)
+        if trace := recorder.get():
+            with trace.pinning(selector):
+                yield self
+            return
+        token = self._engine.selector.set(sys.intern(str(selector)))
+        try:
+            yield self
+        finally:
+            self._engine.selector.reset(token)
+
+    def explain(self, op: str, /, *args: Any, **options: Any) -> Decision:
+        """Where `op` would run on these arguments, and why. Nothing is run."""
+        definition = find_op(op)
+        arguments, values = definition.bind(args, options)
+        operands = to_operands(self._engine, definition, arguments)
+        if isinstance(definition, View):
+            # A view needs no kernel, so this tells what would copy it.
+            definition.view(operands[0]._layout, definition.settle(values))
+            definition, values = OPS["astype"], (operands[0]._layout.dtype,)
+        return self._engine.explain(definition, operands, values)
+
+    def compile(self, fn: Callable[..., Any], inputs: Any = None, outputs: Any = None) -> Pipeline:
+        """`fn` as a pipeline. Without `inputs`, such as {"q": {"shape": [-1, 384]}}, each new shape is traced."""
+        from shunter._pipeline.compiled import CompiledPipeline
+
+        return CompiledPipeline(self._engine, fn, inputs, outputs)
+
+    def pipeline(self) -> "Chain":
+        """An empty chain, as in `rt.pipeline().matmul(a, b).relu().execute()`."""
+        from shunter._pipeline.chain import Chain
+
+        return Chain(self._engine)
+
+    def load_pipeline(self, json_or_path: Any, tensors: Mapping[str, Any] | None = None) -> Pipeline:
+        """From JSON as text, a dict or a file, or from a saved file. `tensors` has one for each ref."""
+        from shunter._pipeline.loaded import LoadedPipeline
+
+        return LoadedPipeline(self._engine, json_or_path, tensors or {})
+
+    def devices(self) -> dict[str, Any]:
+        """What was found, and what was not and why. It waits for drivers to open."""
+        hardware = self._engine.hardware
+        hardware.drivers.open_all()
+        return {
+            "devices": [
+                {"id": device.id, "kind": device.kind}
+                | device.describe()
+                | {"backends": [backend.name for backend in device.backends]}
+                for device in hardware.devices
+            ],
+            "unavailable": [asdict(entry) for entry in hardware.unavailable],
+        }
+
+    def backends(self) -> list[str]:
+        """The backends that can run here. It waits for drivers to open."""
+        hardware = self._engine.hardware
+        hardware.drivers.open_all()
+        working = [hardware.host, *(device for device in hardware.others if not device.failure)]
+        return [backend.name for device in working for backend in device.backends]
+
+    @property
+    def profiling(self) -> bool:
+        return self._engine.profiling
+
+    @profiling.setter
+    def profiling(self, enabled: bool) -> None:
+        self._engine.profiling = bool(enabled)
+
+    def profile(self, format: str = "json") -> dict[str, Any]:
+        """Cycles, seconds, bytes, GFLOPS and percentiles for each op, backend, dtype and set of shapes.
+
+        With the format "trace", the latest kernels and transfers instead; saved as JSON, that opens in Perfetto.
+        """
+        if format not in ("json", "trace"):
+            raise ArgumentError(f"profile: format must be json or trace, not {format!r:.80}")
+        self._engine.in_flight.collect()
+        return self._engine.profiler.trace() if format == "trace" else self._engine.profiler.report()
+
+    def print_profile(self) -> None:
+        from shunter._profiling.profiler import profile_text
+
+        print(profile_text(self.profile()))
+
+    def reset_profile(self) -> None:
+        self._engine.reset_profile()
+
+    def _tuning_report(self) -> dict[str, Any]:
+        return self._engine.sites.tuning_report() | self._engine.profiler.tuning_totals()
+
+    def synchronize(self) -> None:
+        """Waits for queued device work, after which the profile is complete."""
+        self._engine.in_flight.collect(wait=True)
+
+    def close(self) -> None:
+        """Stops tuning and frees pools and packed forms. Tensors can still be read, and are freed when dropped."""
+        global _default
+        self._engine.close()
+        if _default is self:
+            _default = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _blocks(values: Array, length: int = 1 << 16) -> Iterator[tuple[int, Array]]:
+    """Pieces to fill one at a time, so that no temporary is as large as the tensor."""
+    flat = values.reshape(-1)
+    return ((start, flat[start : start + length]) for start in range(0, flat.size, length))
+
+
+_default: Runtime | None = None
+_default_lock = threading.Lock()
+os.register_at_fork(
+    before=_default_lock.acquire, after_in_parent=_default_lock.release, after_in_child=_default_lock.release
+)
+
+
+def default_runtime() -> Runtime:
+    """The runtime of ops that are given no tensor. It is made on first use, from SHUNTER_<NAME>."""
+    global _default
+    if runtime := _default:
+        return runtime
+    with _default_lock:
+        runtime = _default = _default or Runtime()
+        return runtime
+
+
+def save(path: FilePath, tensor_or_dict: Any) -> None:
+    """Writes a tensor as npy, csv, tsv or json, or a dict of them as npz or safetensors. The name says which."""
+    from shunter._formats import save_path
+
+    if isinstance(tensor_or_dict, Mapping):
+        save_path(path, {name: to_supported(to_array(value)) for name, value in tensor_or_dict.items()})
+    else:
+        save_path(path, to_supported(to_array(tensor_or_dict)))

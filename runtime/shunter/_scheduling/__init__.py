@@ -1,0 +1,43 @@
+"""A schedule: a graph for one set of layouts, as kernels' calls on numbered buffers. It names no machine."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from shunter._dtypes import Array
+from shunter._layout import Layout
+from shunter._ops.base import Call
+
+
+class Value(NamedTuple):
+    """A view of a buffer. For a buffer that the caller gives, the offset counts from that tensor's first element."""
+
+    buffer: int
+    layout: Layout
+    offset: int = 0
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Node:
+    """One call. Each output fills a buffer of its own."""
+
+    call: Call
+    options: tuple[Any, ...]  # settled
+    inputs: tuple[Value, ...]
+    outputs: tuple[int, ...]
+    backend: str | None
+    steps: tuple[int, ...]  # of the graph, that it does the work of
+
+    @property
+    def results(self) -> list[Value]:
+        return [Value(buffer, layout) for buffer, layout in zip(self.outputs, self.call.outputs, strict=True)]
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    """The first buffers are the graph's inputs and refs. Each output has a buffer to itself, which a node fills."""
+
+    buffer_count: int
+    constants: dict[int, Array]
+    nodes: Sequence[Node]
+    outputs: tuple[Value, ...]

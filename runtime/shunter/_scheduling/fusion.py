@@ -1,0 +1,212 @@
+"""Fusion: which ops run as one group. A value stays inside a group only if nothing outside it needs that value."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from shunter._dtypes import BOOL, INT64, DType, Shape
+from shunter._layout import Layout, broadcast_strides, strided
+from shunter._ops.along_axis import Reduction, TopK
+from shunter._ops.base import Call, Op, without_half
+from shunter._ops.elementwise import Elementwise
+from shunter._ops.fused import (
+    CONSTANT,
+    CONVERT,
+    COUNT,
+    MAP,
+    MAP_FOLD,
+    MATMUL_MAP,
+    MATMUL_TOPK,
+    Instruction,
+    Program,
+    last_two_swapped,
+)
+from shunter._ops.matmul import MATMUL
+from shunter._scheduling import Node, Value
+
+_MOST_REGISTERS = 240  # the block interpreter has 256
+_LARGEST_K = 1024  # beyond, the shortlists would be as large as a block of scores
+_MOST_IN_A_LABEL = 8
+
+
+class Generated(NamedTuple):
+    """Values that are never stored: a constant's bits, or with None the places of a dense vector's elements."""
+
+    layout: Layout
+    offset: int
+    bits: int | None
+
+
+Term: TypeAlias = Value | Generated
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Unfused:
+    """One op. Only an elementwise one has generated operands."""
+
+    call: Call
+    options: tuple[Any, ...]
+    inputs: tuple[Term, ...]
+    outputs: tuple[Value, ...]
+    step: int
+    backend: str | None
+
+
+@dataclass(slots=True, eq=False)
+class _Group:
+    """Up to a matmul, elementwise ops, and a last op of another kind."""
+
+    shape: Shape
+    backend: str | None
+    last: Unfused | None = None
+    elementwise: list[Unfused] = field(default_factory=list)  # from the last to the first
+    matmul: Unfused | None = None
+    registers: int = 0
+
+
+def fuse(nodes: Sequence[Unfused], outputs: Sequence[Value]) -> list[Node]:
+    readers: defaultdict[int, list[tuple[Unfused | None, Term]]] = defaultdict(list)
+    for node in nodes:
+        for x in node.inputs:
+            if isinstance(x, Value):
+                readers[x.buffer].append((node, x))
+    for x in outputs:
+        readers[x.buffer].append((None, x))
+    group_of: dict[Unfused, _Group] = {}
+
+    def sole_reader(node: Unfused) -> _Group | None:
+        """The group that reads the node's result, if no other does, and it reads it just as it is."""
+        result = node.outputs[0]
+        found = {group_of[reader] if reader and x == result else None for reader, x in readers[result.buffer]}
+        group = found.pop() if len(found) == 1 else None
+        return group if group and (group.shape, group.backend) == (result.layout.shape, node.backend) else None
+
+    groups = []
+    for node in reversed(nodes):
+        is_elementwise, registers = isinstance(node.call.op, Elementwise), 2 + 3 * len(node.inputs)
+        group = sole_reader(node) if is_elementwise else None
+        if not (group and group.registers + registers <= _MOST_REGISTERS and _takes_elementwise(group)):
+            shape = (node.call.outputs if is_elementwise else node.call.inputs)[0].shape
+            groups.append(group := _Group(shape, node.backend, None if is_elementwise else node))
+        if is_elementwise:
+            group.elementwise.append(node)
+            group.registers += registers
+        group_of[node] = group
+
+    products = defaultdict(list)
+    for node in nodes:
+        if _is_plain_product(node) and (group := sole_reader(node)) and not group.last:
+            products[group].append(node)
+    for group, (node, *others) in products.items():
+        # Of two products, neither is made to wait for the other: they may run on two devices at once.
+        if not others and group.elementwise[0].call.outputs[0].dtype == node.call.computed_in:
+            group.matmul, group_of[node].last = node, None
+
+    for source in groups:
+        matmul = source.matmul or (source.last if source.last and _is_plain_product(source.last) else None)
+        scores = source.elementwise[0] if source.matmul else matmul
+        group = sole_reader(scores) if scores else None
+        if matmul and scores and group and group.last and _can_search(matmul, scores, group.last):
+            group.matmul, group.elementwise = matmul, source.elementwise
+            source.matmul, source.elementwise, source.last = None, [], None
+    return [_node(group) for group in reversed(groups) if group.last or group.elementwise]
+
+
+def _takes_elementwise(group: _Group) -> bool:
+    return not group.last or (type(group.last.call.op) is Reduction and 0 not in group.shape)
+
+
+def _is_plain_product(node: Unfused) -> bool:
+    call = node.call
+    return call.op is MATMUL and bool(call.flops) and call.outputs[0].dtype == call.computed_in
+
+
+def _can_search(matmul: Unfused, scores: Unfused, topk: Unfused) -> bool:
+    if not isinstance(topk.call.op, TopK) or topk.inputs[0] != scores.outputs[0]:
+        return False
+    rank, (axis,) = scores.call.outputs[0].rank, topk.call.details["axes"]
+    along_a_matrix = axis == rank - 1 or all(x.rank == 2 for x in matmul.call.inputs)
+    return along_a_matrix and 0 < topk.call.details["k"] <= _LARGEST_K
+
+
+def _node(group: _Group) -> Node:
+    members = [node for node in (group.matmul, *group.elementwise[::-1], group.last) if node]
+    final, names = members[-1], [node.call.op.name for node in members]
+    label = "+".join(names if len(names) <= _MOST_IN_A_LABEL else [*names[:3], f"{len(names) - 4} more", names[-1]])
+
+    def node(op: Op, inputs: Sequence[Term], options: tuple[Any, ...]) -> Node:
+        values = tuple(x for x in inputs if isinstance(x, Value))
+        call = final.call if op is final.call.op else op.describe(tuple(x.layout for x in values), options)
+        steps = tuple(member.step for member in members if member.step >= 0)
+        return Node(call, options, values, tuple(x.buffer for x in final.outputs), group.backend, steps)
+
+    if len(members) == 1 and all(isinstance(x, Value) for x in final.inputs):
+        return node(final.call.op, final.inputs, final.options)
+    if not group.matmul:
+        operands, program = _program(group, swapped=False)
+        if group.last:
+            return node(MAP_FOLD, operands, (label, group.shape, program, final.call.op.name, final.options))
+        return node(MAP, operands, (label, group.shape, program))
+
+    factors, (transpose_a, transpose_b, dtype) = group.matmul.inputs, group.matmul.options
+    transposed = bool(group.last) and final.call.details["axes"] != (len(group.shape) - 1,)
+    (_, *operands), program = _program(group, transposed)
+    if not group.last:
+        return node(MATMUL_MAP, [*factors, *operands], (label, program, group.matmul.options))
+    if transposed or factors[1].layout.rank == 1:
+        # The best are sought among the rows of a, which are the columns of the transposed product.
+        factors, transpose_a, transpose_b = factors[::-1], not transpose_b, not transpose_a
+    masks = [_as_seen(mask, group.shape, transposed) for mask in final.inputs[1:]]
+    topk = final.call.details["k"], final.call.details["largest"], bool(masks), transposed
+    return node(MATMUL_TOPK, [*factors, *operands, *masks], (label, program, (transpose_a, transpose_b, dtype), *topk))
+
+
+def _as_seen(x: Term, shape: Shape, swapped: bool) -> Term:
+    if not swapped:
+        return x
+    strides = broadcast_strides(x.layout.shape, x.layout.strides, shape)
+    return x._replace(layout=strided(x.layout.dtype, last_two_swapped(shape), last_two_swapped(strides)))
+
+
+def _program(group: _Group, swapped: bool) -> tuple[list[Term], Program]:
+    """The group's operands, a matmul's product first, and its elementwise part. `swapped` transposes them all."""
+    nodes = group.elementwise[::-1]
+    inside = {node.outputs[0] for node in nodes}
+    outside = [x for node in nodes for x in node.inputs if isinstance(x, Value) and x not in inside]
+    operands = list(dict.fromkeys([*(group.matmul.outputs if group.matmul else ()), *outside]))
+    registers: dict[Term, int] = {x: number for number, x in enumerate(operands)}
+    dtypes = [x.layout.dtype for x in operands]
+    emitted: dict[Instruction, int] = {}
+    program: list[Instruction] = []
+
+    def emit(instruction: Instruction) -> int:
+        if instruction not in emitted:
+            emitted[instruction] = len(dtypes)
+            program.append(instruction)
+            dtypes.append(instruction.dtype)
+        return emitted[instruction]
+
+    def converted(register: int, dtype: DType) -> int:
+        return register if dtypes[register] == dtype else emit(Instruction(CONVERT, (register,), dtype))
+
+    def register_of(x: Term) -> int:
+        if isinstance(x, Value):
+            return registers[x]
+        if x.bits is not None:
+            return emit(Instruction(CONSTANT, (), x.layout.dtype, (x.bits,)))
+        strides = broadcast_strides(x.layout.shape, x.layout.strides, group.shape)
+        places = (x.offset, *(last_two_swapped(strides) if swapped else strides))
+        count = Instruction(COUNT, (), INT64, tuple(place // x.layout.dtype.itemsize for place in places))
+        return converted(emit(count), x.layout.dtype)
+
+    result = 0
+    for node in nodes:
+        call, inputs = node.call, [register_of(x) for x in node.inputs]
+        result, dtype = inputs[0], call.outputs[0].dtype
+        if kernel := call.details["kernel"]:
+            loop = (converted(x, without_half(to)) for x, to in zip(inputs, call.details["loop"], strict=True))
+            result = emit(Instruction(kernel, tuple(loop), BOOL if dtype == BOOL else call.computed_in))
+        registers[node.outputs[0]] = result = converted(result, dtype)
+    assert result == len(dtypes) - 1, "every op of a group leads to its last"
+    return [_as_seen(x, group.shape, swapped) for x in operands], tuple(program)

@@ -1,0 +1,3 @@
+from shunter_service.cli import main
+
+main()

@@ -1,0 +1,153 @@
+"""One op on arguments that came from files or a request, for the service and the command line alike."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+from shunter import Runtime, Tensor
+from shunter._dtypes import Array, DType
+from shunter._execution.apply import apply_on, dense_copy
+from shunter._execution.binding import Binding
+from shunter._execution.operands import to_operands
+from shunter._formats import TextTensor
+from shunter._formats.operand_text import SELECTING, float_met, parse_operand
+from shunter._layout import Layout
+from shunter._ops.base import Op
+from shunter._ops.matmul import MATMUL
+from shunter._ops.views import View
+
+Operand: TypeAlias = Tensor | Array | TextTensor
+
+# In flops and bytes. Less than this is over too soon to be worth asking the dispatcher about.
+_ESTIMATED_FROM_WORK = 2e5
+_COPIED_BYTES_A_SECOND = 1e10
+BLAS = "cpu/blas"
+
+
+@dataclass(frozen=True, slots=True)
+class ResidentRef:
+    """Stands for a resident tensor until the call runs."""
+
+    name: str
+    dtype: DType
+
+
+def memory_limit(runtime: Runtime) -> int:
+    return runtime._engine.hardware.host.pool.limit
+
+
+def operand_names(op: Op) -> tuple[str, ...]:
+    return op.operands + op.optional_operands
+
+
+def named_arrays(op: Op, arrays: Mapping[str, Array]) -> Iterable[tuple[str, Array]]:
+    """The arguments in an npz or safetensors file. Where the op takes a list, the arrays are its members."""
+    options = [option.name for option in op.options]
+    by_position = {f"arr_{position}": name for position, name in enumerate(operand_names(op))}  # as savez names them
+    for name, array in arrays.items():
+        yield op.operands[0] if op.variadic and name not in options else by_position.get(name, name), array
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    results: dict[str, Tensor]
+    backend: str
+    cycles: int
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class PreparedCall:
+    """A checked call that has not run yet."""
+
+    runtime: Runtime
+    op: Op
+    keywords: Mapping[str, Any]
+    operands: tuple[Any, ...]
+    options: tuple[Any, ...]
+    outputs: tuple[Layout, ...]
+    peak_bytes: int
+    work: float
+
+    @property
+    def seconds(self) -> float:
+        """As the dispatcher expects it, under the selector in use."""
+        if self.work < _ESTIMATED_FROM_WORK or isinstance(self.op, View):
+            return self.work / _COPIED_BYTES_A_SECOND
+        clock = self.runtime._engine.clock
+        return min(binding.expected_seconds(clock) for binding in self._bindings())
+
+    @property
+    def may_use_blas(self) -> bool:
+        if self.op is not MATMUL or self.work < _ESTIMATED_FROM_WORK:
+            return False
+        clock = self.runtime._engine.clock
+        best = min(self._bindings(), key=lambda binding: binding.expected_seconds(clock))
+        return best.choice.winner.backend.name == BLAS
+
+    def _bindings(self) -> Iterable[Binding]:
+        engine, settled = self.runtime._engine, self.op.settle(self.options)
+        site = engine.sites.find(self.op, self.operands, settled, engine.selector.get(), engine.busy_ticks)
+        return site.bindings.values()
+
+    def explain(self) -> dict[str, Any]:
+        return asdict(self.runtime.explain(self.op.name, **self.keywords))
+
+    def run(self) -> Outcome:
+        results = run_op(self.runtime, self.op, self.operands, self.options)
+        first, named = results[0], dict(zip(self.op.results, results, strict=True))
+        return Outcome(named, str(first.backend), first._ticks, self.runtime._engine.clock.seconds(first._ticks))
+
+
+def run_op(runtime: Runtime, op: Op, operands: tuple[Any, ...], options: tuple[Any, ...]) -> tuple[Tensor, ...]:
+    """The results, once they have been timed."""
+    engine = runtime._engine
+    result = apply_on(engine, op, operands, options)
+    if isinstance(op, View):
+        result = dense_copy(engine, result)  # A view has no backend, and would keep all of its source alive.
+    results = result if isinstance(result, tuple) else (result,)
+    if not results[0]._ticks:
+        runtime.synchronize()
+    return results
+
+
+def parse_operands(runtime: Runtime, given: Mapping[str, Any], input_dtype: object) -> dict[str, Any]:
+    """The arguments with their text parsed into arrays, by the rules for its dtype."""
+    met = float_met(_own_dtypes(value for name, value in given.items() if name not in SELECTING))
+    limit = memory_limit(runtime)
+
+    def parse(name: str, value: Any) -> Any:
+        return parse_operand(name, value, met, input_dtype, limit) if isinstance(value, TextTensor) else value
+
+    return {
+        name: [parse(name, item) for item in value] if isinstance(value, list) else parse(name, value)
+        for name, value in given.items()
+    }
+
+
+def _own_dtypes(values: Iterable[Any]) -> Iterable[DType]:
+    for value in values:
+        if isinstance(value, list):
+            yield from _own_dtypes(value)
+        elif hasattr(value, "dtype"):  # a tensor, an array, or what stands for one
+            yield value.dtype
+        elif isinstance(value, TextTensor) and value.declared_dtype is not None:
+            yield value.declared_dtype
+
+
+def prepare(runtime: Runtime, op: Op, keywords: Mapping[str, Any]) -> PreparedCall:
+    arguments, options = op.bind((), keywords)
+    operands = to_operands(runtime._engine, op, arguments)
+    outputs, work = _describe(op, tuple(operand._layout for operand in operands), op.settle(options))
+    return PreparedCall(runtime, op, keywords, operands, options, outputs, sum([x.nbytes for x in outputs]), work)
+
+
+@lru_cache(maxsize=1024)
+def _describe(op: Op, inputs: tuple[Layout, ...], settled: tuple[Any, ...]) -> tuple[tuple[Layout, ...], float]:
+    if isinstance(op, View):
+        seen = op.view(inputs[0], settled)
+        output = seen[0] if seen else inputs[0]
+        return (output,), 2 * output.nbytes
+    call = op.describe(inputs, settled)
+    return call.outputs, call.flops + call.bytes

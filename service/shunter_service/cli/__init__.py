@@ -1,0 +1,51 @@
+"""The `shunter` command. Web and plotting libraries are imported only by the commands that use them."""
+
+import os
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import typer
+
+from shunter import ArgumentError, ShunterError
+from shunter_service.cli.bench import bench
+from shunter_service.cli.devices import devices
+from shunter_service.cli.export import export
+from shunter_service.cli.flags import spell_switches
+from shunter_service.cli.output import note
+from shunter_service.cli.run import run
+from shunter_service.cli.serve import serve
+from shunter_service.cli.tune import tune
+
+_FAILED, _WRONG_USAGE = 1, 2
+
+
+def _with_short_errors(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def guarded(**arguments: Any) -> None:
+        try:
+            command(**arguments)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more at exit.
+            raise typer.Exit(_FAILED) from None
+        except (ShunterError, OSError, MemoryError, ImportError, KeyboardInterrupt) as error:
+            note(f"shunter: {'interrupted' if isinstance(error, KeyboardInterrupt) else str(error) or repr(error)}")
+            raise typer.Exit(_WRONG_USAGE if isinstance(error, ArgumentError) else _FAILED) from None
+
+    return guarded
+
+
+def main() -> None:
+    app = typer.Typer(
+        help="Runs tensor ops on whichever backend is fastest for them.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for command in (serve, devices, run, tune, bench, export):
+        app.command()(_with_short_errors(command))
+    app(args=spell_switches(sys.argv[1:]), prog_name="shunter")

@@ -1,0 +1,58 @@
+"""shunter export."""
+
+from dataclasses import replace
+from typing import Annotated, Any
+
+import typer
+
+from shunter import ArgumentError, Runtime
+from shunter._formats import CsvOptions
+from shunter._formats.text_tensor import parse_input_dtype
+from shunter_service.cli.flags import READING_FLAGS, with_flags, with_runtime_flags
+
+
+@with_runtime_flags
+@with_flags("reading", READING_FLAGS)
+def export(
+    *,
+    pipeline: Annotated[str, typer.Argument(metavar="PIPELINE", help="A pipeline's JSON or saved safetensors file.")],
+    files: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="NAME=FILE...", help="Its refs. A file for an input gives that input's shape."),
+    ] = None,
+    target: Annotated[str, typer.Option(help="c, openmp, rust, shared, elf, pe, macho or raw.")],
+    output: Annotated[str, typer.Option("-o", "--output", metavar="FILE", help="The file to write.")],
+    shape: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=SIZES", help="Fixes an input's shape, as in x=1,384.")
+    ] = None,
+    arch: Annotated[str | None, typer.Option(help="x86_64 or aarch64; by default this machine's.")] = None,
+    isa: Annotated[
+        str | None, typer.Option(help="Only this instruction set: sse2, avx2, avx512, neon or, for source, portable.")
+    ] = None,
+    mode: Annotated[str, typer.Option(help="pure; or runtime or hybrid, which link Shunter's kernels in.")] = "pure",
+    reading: dict[str, Any],
+    runtime_options: dict[str, Any],
+) -> None:
+    """Write a pipeline, weights included, as source or as a program that runs without Python."""
+    from shunter._export.files import export as export_files
+    from shunter_service.cli.run_pipeline import read_pipeline
+    from shunter_service.pipelines import parse_inputs
+
+    shapes: dict[str, Any] = {}
+    for word in shape or ():
+        name, equals, sizes = word.partition("=")
+        if not equals:
+            raise ArgumentError(f"--shape takes an input's name and its sizes, as in x=1,384, not {word!r:.80}")
+        if name in shapes:
+            raise ArgumentError(f"the shape of {name!r:.80} is given twice")
+        shapes[name] = sizes
+    input_dtype = parse_input_dtype(reading.pop("input_dtype", None))
+    with Runtime(**runtime_options) as runtime:
+        linked, given = read_pipeline(runtime, pipeline, files or [], CsvOptions.parse(**reading), input_dtype)
+        graph = linked.plans.graph
+        samples = given.inputs_of(graph)
+        sampled = replace(graph, inputs={name: graph.inputs[name] for name in samples})
+        for name, x in zip(samples, parse_inputs(runtime, sampled, samples, input_dtype), strict=True):
+            shapes.setdefault(name, x._layout.shape)
+        refs = [runtime._engine.memory.read(x) for x in linked.refs]
+        export_files(linked.plans, refs, output, target, shapes, arch, isa, mode)

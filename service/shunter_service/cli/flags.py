@@ -1,0 +1,94 @@
+"""Flags that are derived from the runtime's options and from the ops, so that new ones appear by themselves."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import wraps
+from typing import Annotated, Any
+
+import typer
+
+from shunter._ops import OPS
+from shunter._options import Options, parse_flag
+
+Command = Callable[..., None]
+
+
+@dataclass(frozen=True, slots=True)
+class Flag:
+    """A switch is `--name` or `--no-name`. Other flags take text, which their owner parses."""
+
+    help: str
+    is_switch: bool = False
+
+
+def _op_flags() -> dict[str, Flag]:
+    flags = {}
+    for option in (option for op in OPS.values() for option in op.options):
+        users = [op.name for op in OPS.values() if any(each.name == option.name for each in op.options)]
+        flags[option.name] = Flag(f"For {', '.join(users)}.", option.kind == "flag")
+    return flags
+
+
+OP_FLAGS = _op_flags()
+RUNTIME_FLAGS = {
+    option.name: Flag(option.metadata["help"], option.metadata["parse"] is parse_flag) for option in fields(Options)
+}
+READING_FLAGS = {
+    "header": Flag("Whether a CSV file's first row is a header.", is_switch=True),
+    "delimiter": Flag("A CSV file's delimiter: a character, tab or space."),
+    "decimal": Flag("A CSV file's decimal mark."),
+    "input_dtype": Flag("The dtype that text is read as."),
+}
+
+
+def spelling(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def with_flags(parameter: str, flags: Mapping[str, Flag]) -> Callable[[Command], Command]:
+    """Replaces a command's parameter by these flags. The command gets those that were given, as a dict."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def gather(**arguments: Any) -> None:
+            given = {name: value for name in flags if (value := arguments.pop(f"{parameter}_{name}")) is not None}
+            command(**arguments, **{parameter: given})
+
+        signature = inspect.signature(command)
+        parameters = [each for each in signature.parameters.values() if each.name != parameter]
+        parameters += [_parameter(f"{parameter}_{name}", name, flag) for name, flag in flags.items()]
+        gather.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        gather.__annotations__ = {each.name: each.annotation for each in parameters}
+        return gather
+
+    return decorate
+
+
+def _parameter(variable: str, name: str, flag: Flag) -> inspect.Parameter:
+    annotation: Any
+    if flag.is_switch:
+        option = typer.Option(f"{spelling(name)}/{spelling(f'no_{name}')}", help=flag.help, show_default=False)
+        annotation = Annotated[bool | None, option]
+    else:
+        spellings = [spelling(name), f"-{name}"] if len(name) == 1 else [spelling(name)]
+        annotation = Annotated[str | None, typer.Option(*spellings, help=flag.help, metavar="VALUE")]
+    return inspect.Parameter(variable, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+with_runtime_flags = with_flags("runtime_options", RUNTIME_FLAGS)
+
+
+def spell_switches(words: Sequence[str]) -> list[str]:
+    """Lets a switch be written as in a query too: `--header=false` or `--header false` for `--no-header`."""
+    flags = OP_FLAGS | RUNTIME_FLAGS | READING_FLAGS
+    negations = {spelling(name): spelling(f"no_{name}") for name, flag in flags.items() if flag.is_switch}
+    spelled: list[str] = []
+    for word in words:
+        switch, _, value = word.partition("=")
+        if word.lower() in ("true", "false") and spelled and spelled[-1] in negations:
+            switch, value = spelled.pop(), word
+        if switch in negations and value.lower() in ("true", "false"):
+            word = switch if parse_flag(value) else negations[switch]
+        spelled.append(word)
+    return spelled

@@ -1,0 +1,19 @@
+"""Large resident matrices, sharded by rows over Dask workers. The disk is the truth, and the workers a cache of it."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from shunter import Runtime, ShunterError
+
+if TYPE_CHECKING:
+    from shunter_service.cluster.keeper import Cluster
+
+
+def cluster_at(address: str, runtime: Runtime, data_dir: Path) -> "Cluster":
+    """Dask is imported only here."""
+    if not find_spec("distributed"):
+        raise ShunterError('--cluster needs Dask, which is not installed; run pip install "shunter[cluster]"')
+    from shunter_service.cluster.keeper import Cluster
+
+    return Cluster(runtime, address, data_dir)

@@ -1,0 +1,229 @@
+"""A graph that uses sharded matrices, as stages that run in turn on the front or on the workers.
+
+A result that follows a matrix's rows along one axis is *spread*: each shard can compute its own part. It stays so for
+as long as each op has a cut along that axis, and is computed only once something needs it whole or merged.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+from shunter._graph import Argument, Graph, Literal, Ref, Step, step_text
+from shunter._graph.builder import naming
+from shunter._graph.sizes import TensorType, filled_in, find_sizes
+from shunter._layout import Layout, dense
+from shunter._ops.along_axis import TopK
+from shunter._ops.base import Call, broadcast_axis
+from shunter._ops.matmul import Matmul
+from shunter._ops.movement import Take
+from shunter._ops.numbers import NUMBERS, number_array, number_dtypes
+from shunter._ops.views import Transpose, View
+
+Key: TypeAlias = str | Ref | Literal
+_FLOPS_FOR_A_BYTE = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    """A shard gets all of it, or with an axis only its own part. If it is spread, the shard has that part already."""
+
+    key: Key
+    axis: int | None
+    is_spread: bool
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ShardStep:
+    step: Step
+    operands: tuple[Operand | bool | int | float, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Spread:
+    """`steps` make it from the matrix."""
+
+    matrix: Key
+    axis: int
+    steps: tuple[ShardStep, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class OnFront:
+    graph: Graph
+
+
+@dataclass(frozen=True, slots=True)
+class Gather:
+    """The whole of a matrix, under one of its keys."""
+
+    matrix: Key
+    out: Key
+
+
+@dataclass(frozen=True, slots=True)
+class TakeRows:
+    matrix: Key
+    indices: Argument
+    out: str
+
+
+@dataclass(frozen=True, slots=True)
+class OnShards:
+    """`merge` is "concat" or "topk" along the spread's axis, or "sum"."""
+
+    spread: Spread
+    out: tuple[str, ...]
+    merge: str
+
+
+Stage: TypeAlias = OnFront | Gather | TakeRows | OnShards
+
+
+@dataclass(frozen=True, slots=True)
+class Split:
+    stages: tuple[Stage, ...]
+    layouts: Mapping[Key, Layout]
+    work_bytes: float  # with the arithmetic as the bytes that would take as long
+
+
+def split(graph: Graph, layouts: Sequence[Layout], matrices: Mapping[Key, Key], names_steps: bool = True) -> Split:
+    """`layouts` are the inputs' and then the refs'. `matrices` gives, for each sharded one, the first key it has."""
+    sizes = find_sizes(graph.inputs, [layout.shape for layout in layouts[: len(graph.inputs)]])
+    splitter = _Splitter(dict(zip(source_keys(graph), layouts, strict=True)), matrices)
+    for number, step in _live_steps(graph):
+        keywords = {name: filled_in(value, sizes) for name, value in step.keywords.items()}
+        with naming(step_text(number, step.op.name, step.out)) if names_steps else nullcontext():
+            splitter.add(replace(step, keywords=keywords, options=filled_in(step.options, sizes)))
+    return splitter.finish(list(graph.outputs))
+
+
+def source_keys(graph: Graph) -> list[Key]:
+    return [*graph.inputs, *map(Ref, graph.refs)]
+
+
+def _live_steps(graph: Graph) -> list[tuple[int, Step]]:
+    needed, live = set[Argument](graph.outputs), []
+    for number, step in reversed(list(enumerate(graph.steps))):
+        if not needed.isdisjoint(step.out):
+            needed.update(step.arguments)
+            live.append((number, step))
+    return live[::-1]
+
+
+class _Splitter:
+    def __init__(self, layouts: Mapping[Key, Layout], matrices: Mapping[Key, Key]) -> None:
+        self._layouts = {key: dense(layout.dtype, layout.shape) for key, layout in layouts.items()}
+        self._spread = {key: Spread(first, 0) for key, first in matrices.items()}
+        self._gathered: set[Key] = set()
+        self._stages: list[list[Step] | Gather | TakeRows | OnShards] = []
+        self._work = 0.0
+
+    def add(self, step: Step) -> None:
+        op, inputs, options = step.op, self._operand_layouts(step), step.op.settle(step.options)
+        spread = {
+            position: self._spread[x]
+            for position, x in enumerate(step.arguments)
+            if not isinstance(x, NUMBERS) and x in self._spread
+        }
+        if isinstance(op, View):
+            seen = op.view(inputs[0], options)
+            assert seen, "a dense tensor has every view"
+            self._layouts[step.out[0]] = dense(seen[0].dtype, seen[0].shape)
+            if spread and isinstance(op, Transpose):
+                rank = inputs[0].rank
+                axes = [axis % rank for axis in options[0] or reversed(range(rank))]
+                x = spread[0]
+                self._spread[step.out[0]] = self._continued(step, x, [x.axis], axes.index(x.axis))
+                return
+        else:
+            call = op.describe(inputs, options)
+            self._layouts.update(zip(step.out, call.outputs, strict=True))
+            self._work += call.bytes + call.flops / _FLOPS_FOR_A_BYTE
+            for position in sorted(spread, key=lambda position: -inputs[position].nbytes):
+                if self._follow(step, call, position, spread[position]):
+                    return
+        for argument in step.arguments:
+            self._gather(argument)
+        if not self._stages or not isinstance(self._stages[-1], list):
+            self._stages.append([])
+        assert isinstance(self._stages[-1], list)
+        self._stages[-1].append(step)
+
+    def _operand_layouts(self, step: Step) -> tuple[Layout, ...]:
+        self._layouts |= {x: dense(x.array.dtype, x.array.shape) for x in step.arguments if isinstance(x, Literal)}
+        types: list[Any] = [type(x) if isinstance(x, NUMBERS) else self._layouts[x].dtype for x in step.arguments]
+        return tuple(
+            dense(number_array(step.op, x, number_dtypes(step.op, *types)[position]).dtype, ())
+            if isinstance(x, NUMBERS)
+            else self._layouts[x]
+            for position, x in enumerate(step.arguments)
+        )
+
+    def _follow(self, step: Step, call: Call, position: int, x: Spread) -> bool:
+        """Takes the step to where this operand's rows are, if it can."""
+        op = step.op
+        if cut := next((cut for cut in op.cuts(call) if cut.input_axes[position] == x.axis), None):
+            self._spread.update(dict.fromkeys(step.out, self._continued(step, x, cut.input_axes, cut.output_axis)))
+        elif isinstance(op, Matmul):  # The rows are what it sums over.
+            (a, b), (transpose_a, transpose_b) = call.inputs, call.details["transposed"]
+            inner = max(0, a.rank - 1 - transpose_a), b.rank - 2 + transpose_b if b.rank > 1 else 0
+            unrounded = replace(step, keywords={**step.keywords, "dtype": call.computed_in.name})
+            self._stages.append(OnShards(self._continued(unrounded, x, inner, 0), step.out, "sum"))
+        elif isinstance(op, TopK) and position == 0 and call.details["axes"] == (x.axis,):
+            from_end = x.axis - call.inputs[0].rank
+            axes = [x.axis, *(broadcast_axis(mask.shape, from_end) for mask in call.inputs[1:])]
+            self._stages.append(OnShards(self._continued(step, x, axes, x.axis), step.out, "topk"))
+        elif isinstance(op, Take) and position == 0 and not x.steps:
+            self._gather(step.arguments[1])
+            self._stages.append(TakeRows(x.matrix, step.arguments[1], step.out[0]))
+        else:
+            return False
+        return True
+
+    def _continued(self, step: Step, lead: Spread, axes: Sequence[int | None], output_axis: int) -> Spread:
+        operands: list[Operand | bool | int | float] = []
+        earlier: list[ShardStep] = []
+        for x, axis in zip(step.arguments, axes, strict=True):
+            if isinstance(x, NUMBERS):
+                operands.append(x)
+            elif (own := self._spread.get(x)) and (own.matrix, own.axis) == (lead.matrix, axis):
+                operands.append(Operand(x, axis, is_spread=True))
+                earlier += own.steps
+            else:
+                self._gather(x)
+                operands.append(Operand(x, axis, is_spread=False))
+        return Spread(lead.matrix, output_axis, (*dict.fromkeys(earlier), ShardStep(step, tuple(operands))))
+
+    def _gather(self, key: Argument) -> None:
+        if not isinstance(key, NUMBERS) and key in self._spread and key not in self._gathered:
+            self._gathered.add(key)
+            x = self._spread[key]
+            self._stages.append(OnShards(x, (str(key),), "concat") if x.steps else Gather(x.matrix, key))
+
+    def finish(self, outputs: list[str]) -> Split:
+        for name in outputs:
+            self._gather(name)
+        needed: set[Argument] = set(outputs)
+        stages: list[Stage] = []
+        for stage in reversed(self._stages):
+            if isinstance(stage, list):
+                stages.append(OnFront(self._front_graph(stage, needed)))
+                needed.update(x for step in stage for x in step.arguments)
+                continue
+            stages.append(stage)
+            if isinstance(stage, OnShards):
+                needed.update(x for each in stage.spread.steps for x in each.step.arguments)
+            elif isinstance(stage, TakeRows):
+                needed.add(stage.indices)
+        return Split(tuple(stages[::-1]), self._layouts, self._work)
+
+    def _front_graph(self, steps: list[Step], needed: set[Argument]) -> Graph:
+        made = {name: None for step in steps for name in step.out}
+        used = dict.fromkeys(x for step in steps for x in step.arguments)
+        inputs = {x: self._type_of(x) for x in used if isinstance(x, str) and x not in made}
+        outputs = {name: self._type_of(name) for name in made if name in needed}
+        return Graph(inputs, tuple(x.name for x in used if isinstance(x, Ref)), tuple(steps), outputs)
+
+    def _type_of(self, key: Key) -> TensorType:
+        return TensorType(self._layouts[key].dtype, self._layouts[key].shape)

@@ -1,0 +1,1 @@
+"""The HTTP service. Only this folder imports FastAPI, pydantic and uvicorn."""

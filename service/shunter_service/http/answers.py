@@ -1,0 +1,193 @@
+"""What goes back: the format that a client accepts, tensors in it, and errors."""
+
+import asyncio
+import json
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from itertools import accumulate
+from operator import mul
+from typing import Any, TypeAlias
+
+import numpy as np
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from shunter import FormatError, LimitError, ShunterError
+from shunter._dtypes import DTYPES, Array, shape_text
+from shunter._errors import ContentError
+from shunter._formats import MEDIA_TYPES, Format, write
+from shunter._formats.arrays import Bytes
+from shunter._formats.csv_layout import NoNumbersError
+from shunter._layout import Layout
+from shunter_service.errors import (
+    BusyError,
+    ClientGoneError,
+    DiskError,
+    InUseError,
+    NotAcceptableError,
+    NotFoundError,
+    NotLoadedError,
+    TimeLimitError,
+    VersionError,
+)
+from shunter_service.http.large_json import is_large, print_large
+
+Arrays: TypeAlias = Mapping[str, "Array | Arrays"]
+
+_log = logging.getLogger("shunter")
+
+_BY_NAME = ("npz", "safetensors")
+_TEXT = ("json", "csv", "tsv")
+_FORMATS: dict[str, Format] = {media_type: format for format, media_type in MEDIA_TYPES.items()}
+_FORMATS |= {"*/*": "json", "application/*": "json", "text/*": "csv"}
+
+_MOST_TEXT_BYTES = 2 << 30
+_MOST_HEADER_BYTES = 4096
+_JOINED_BYTES = 1 << 16
+_LONGEST_NUMBER = dict(zip(DTYPES, (6, 5, 12, 21, 12, 16, 25), strict=True))  # With its comma.
+
+# The first that fits. Any other error of ours is a request that is readable but wrong.
+_STATUSES = (
+    (NoNumbersError, 400),
+    (ContentError, 422),
+    (FormatError, 400),
+    (NotFoundError, 404),
+    (NotAcceptableError, 406),
+    (InUseError, 409),
+    (NotLoadedError, 409),
+    (VersionError, 412),
+    (LimitError, 413),
+    (ClientGoneError, 499),
+    (BusyError, 503),
+    (TimeLimitError, 504),
+    (DiskError, 507),
+)
+
+
+class Answer(Response):
+    """A body in pieces, which may be views of a tensor, so that a large one is never copied whole."""
+
+    def __init__(self, pieces: Iterable[Bytes], media_type: str, status_code: int = 200) -> None:
+        self._pieces = list(pieces)
+        size = sum(map(len, self._pieces))
+        if size <= _JOINED_BYTES:
+            self._pieces = [b"".join(self._pieces)]
+        # Response's own constructor takes longer than a small matmul.
+        self.status_code, self.media_type, self.background = status_code, media_type, None
+        content_type = f"{media_type}; charset=utf-8" if _needs_charset(media_type) else media_type
+        self.raw_headers = [(b"content-length", b"%d" % size), (b"content-type", content_type.encode())]
+
+    @property
+    def is_in_pieces(self) -> bool:
+        return len(self._pieces) > 1
+
+    def add_header(self, name: str, value: str) -> None:
+        self.raw_headers.append((name.encode(), value.encode()))
+
+    def add_json_header(self, name: str, value: object) -> None:
+        """For what a file has no place for. JSON's escapes keep users' text from breaking the header."""
+        self.add_header(name, json.dumps(value))
+
+    def add_decision(self, decision: Mapping[str, Any]) -> None:
+        """Clients and proxies refuse long headers, so a long plan goes without its list of actions."""
+        is_long = len(json.dumps(decision)) > _MOST_HEADER_BYTES
+        self.add_json_header("shunter-decision", {k: v for k, v in decision.items() if k != "actions" or not is_long})
+
+    def add_notes(self, notes: Sequence[str]) -> None:
+        sizes = accumulate(len(json.dumps(note)) + 2 for note in notes)
+        kept = [note for note, size in zip(notes, sizes, strict=True) if size < _MOST_HEADER_BYTES]
+        self.add_json_header("shunter-notes", kept + [f"and {len(notes) - len(kept)} more"] * (len(kept) < len(notes)))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        # Copies, or a connection that is never read would keep the whole tensor.
+        for piece in self._pieces[:-1]:
+            await send({"type": "http.response.body", "body": bytes(piece), "more_body": True})
+            await asyncio.sleep(0)  # `send` gives others no turn while the client keeps up.
+        await send({"type": "http.response.body", "body": bytes(self._pieces[-1])})
+
+
+def _needs_charset(media_type: str) -> bool:
+    return media_type.startswith("text/") and "charset=" not in media_type
+
+
+def json_answer(fields: Mapping[str, Any], arrays: Arrays | None = None, *, status_code: int = 200) -> Answer:
+    """An object of the arrays, as nested lists, and then the fields, of which there is at least one."""
+    start = [*_open_object(arrays), b", "] if arrays else [b"{"]
+    return Answer([*start, f"{json.dumps(fields)[1:]}\n".encode()], MEDIA_TYPES["json"], status_code)
+
+
+def _open_object(arrays: Arrays) -> Iterator[Bytes]:
+    for position, (name, value) in enumerate(arrays.items()):
+        yield f'{", " if position else "{"}"{name}": '.encode()
+        if isinstance(value, np.ndarray):
+            yield from print_large(value) if is_large(value) else write(value, "json")
+        else:
+            yield from [*_open_object(value), b"}"]
+
+
+def file_answer(arrays: Mapping[str, Array], format: Format) -> Answer:
+    try:
+        return Answer(write(arrays if format in _BY_NAME else next(iter(arrays.values())), format), MEDIA_TYPES[format])
+    except FormatError as error:
+        raise ContentError(str(error)) from None
+
+
+def error_answer(error: Exception) -> Answer:
+    if isinstance(error, MemoryError) and not isinstance(error, ShunterError):
+        error = LimitError("this machine has no memory left for the request")
+    if isinstance(error, ShunterError):
+        status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 422)
+        return refusal(status, error.code, str(error))
+    _log.error("a request failed", exc_info=error)
+    return refusal(500, "internal", "the service failed; its log says why")
+
+
+def refusal(status_code: int, code: str, message: str) -> Answer:
+    answer = json_answer({"error": message, "code": code}, status_code=status_code)
+    if status_code == 503:
+        answer.add_header("retry-after", "1")
+    return answer
+
+
+@lru_cache(maxsize=256)
+def accepted_format(
+    accept: str, results: tuple[str, ...] = ("result",), among: tuple[Format, ...] = tuple(MEDIA_TYPES)
+) -> Format:
+    """The client's favourite among the formats that can hold these results."""
+    ranked: list[tuple[float, bool, int, Format]] = []
+    for entry in (accept.strip() or "*/*").lower().split(","):
+        media_type, *parameters = (part.strip() for part in entry.split(";"))
+        quality = 1.0
+        for parameter in parameters:
+            with suppress(ValueError):
+                quality = float(parameter.removeprefix("q="))
+        if _FORMATS.get(media_type) in among and quality > 0:
+            ranked.append((-quality, "*" in media_type, len(ranked), _FORMATS[media_type]))
+    if not ranked:
+        offered = ", ".join(MEDIA_TYPES[format] for format in among)
+        raise NotAcceptableError(f"Accept names no format that is written here; use {offered}")
+    for *_, format in sorted(ranked):
+        if len(results) == 1 or format == "json" or format in _BY_NAME:
+            return format
+    raise ContentError(
+        f"that format holds one tensor, not {' and '.join(results):.200}; accept JSON, npz or safetensors"
+    )
+
+
+def check_text_size(layouts: Iterable[Layout], format: Format, memory_limit: int) -> int:
+    """The most bytes of text that an answer has. It is refused if they pass the limit, before any are computed."""
+    if format not in _TEXT:
+        return 0
+    size, limit = 0, min(memory_limit, _MOST_TEXT_BYTES)
+    for layout in layouts:
+        lists = sum(accumulate(layout.shape[:-1], mul))
+        size += layout.size * _LONGEST_NUMBER[layout.dtype] + 3 * lists
+        if size > limit:
+            raise LimitError(
+                f"the result is {shape_text(layout.shape)}, which as text may need {size:,} bytes, and the limit is "
+                f"{limit:,}; accept {MEDIA_TYPES['npz']} or another binary format"
+            )
+    return size

@@ -1,0 +1,133 @@
+"""Takes a request's bytes off the connection, within the limits. This much runs on the event loop."""
+
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+
+from shunter import LimitError, Runtime, Tensor
+from shunter._dtypes import INT8, Array
+from shunter._execution.rows import with_spare
+from shunter._formats import is_binary
+from shunter._layout import dense, strided
+from shunter._memory import as_bytes, storage_on
+from shunter._native import HostBuffer
+from shunter_service.admission.control import BULKY_BYTES
+from shunter_service.admission.ticket import COUNTED_FROM_BYTES
+from shunter_service.errors import BusyError
+from shunter_service.http.exchange import Exchange, Service
+
+_SNIFFED_BYTES = 16
+_MOST_DISCARDED_BYTES = 64 << 20
+
+
+@dataclass(frozen=True, slots=True)
+class Body:
+    """`limit` bounds what it may unpack to. A large body lies in the runtime's pool, as the bytes of `holder`."""
+
+    data: memoryview
+    limit: int
+    holder: Tensor | None = None
+
+    def to_tensor(self, runtime: Runtime, array: Array) -> Tensor:
+        """A tensor of the runtime's own. An array that was read in place keeps the body's memory."""
+        if self.holder is not None:
+            offset = array.ctypes.data - np.frombuffer(self.data, INT8).ctypes.data
+            if array.size and 0 <= offset < len(self.data):
+                layout = strided(array.dtype, array.shape, array.strides)
+                return cast(Tensor, runtime._engine.wrap(self.holder._storage, layout, offset))
+        return runtime.tensor(array)
+
+
+async def receive_body(
+    exchange: Exchange, *, streams_binary: bool = False, recycle: bool = True, spare: bool = False
+) -> Body:
+    """With `streams_binary`, only the memory limit bounds an npy, npz or safetensors file.
+
+    Without `recycle`, its memory goes back to the system afterwards, and is not kept for a body of the same size.
+    With `spare`, that memory has room for a few more rows, if the limit allows.
+    """
+    service = exchange.service
+    declared = int(exchange.header(b"content-length") or 0)
+    limit = service.memory_limit if streams_binary else service.max_body
+    _check_size(service, declared, limit)
+    if declared > BULKY_BYTES and exchange.scope["method"] == "POST":
+        await _refuse_if_the_queue_is_full(exchange, declared)
+    if declared >= COUNTED_FROM_BYTES:
+        await exchange.wait_for_memory(declared)
+
+    start, more = await exchange.next_chunk()
+    while more and len(start) < _SNIFFED_BYTES:
+        chunk, more = await exchange.next_chunk()
+        start += chunk
+    if streams_binary and not is_binary(start[:_SNIFFED_BYTES]):
+        limit = service.max_body
+    _check_size(service, max(declared, len(start)), limit)
+    try:
+        if declared < COUNTED_FROM_BYTES:
+            body = Body(memoryview(await _gather(exchange, start, limit) if more else bytearray(start)), limit)
+        else:
+            await exchange.wait_for_memory(declared)  # Others may have come in meanwhile.
+            buffer, size = _allocate(service, declared, recycle, spare)
+            exchange.hold(size)
+            body = await _fill(exchange, buffer, size, start, more, limit)
+    except LimitError as error:
+        raise exchange.blame(error) from None
+    exchange.body_bytes = len(body.data)
+    return body
+
+
+async def _refuse_if_the_queue_is_full(exchange: Exchange, declared: int) -> None:
+    """So large a call would have to queue, and decoding it first would only add to the load."""
+    try:
+        if exchange.admission.queued:
+            exchange.admission.check_queue()
+    except BusyError:
+        # After the answer, uvicorn would read the rest without giving other connections a turn.
+        more = declared <= _MOST_DISCARDED_BYTES and not exchange.header(b"expect")
+        while more:
+            _, more = await exchange.next_chunk()
+        raise
+
+
+def _check_size(service: Service, size: int, limit: int) -> None:
+    if size > limit:
+        flag = "--memory-limit" if limit == service.memory_limit else "--max-body"
+        raise LimitError(f"the body has at least {size:,} bytes, and {flag} is {limit:,}")
+
+
+async def _gather(exchange: Exchange, start: bytes, limit: int) -> bytearray:
+    """A body that is small, or whose length is not declared."""
+    received, claimed, more = bytearray(start), 0, True
+    while more:
+        chunk, more = await exchange.next_chunk()
+        size = len(received) + len(chunk)
+        _check_size(exchange.service, size, limit)
+        if size > max(claimed, COUNTED_FROM_BYTES):
+            step = size - claimed + max(COUNTED_FROM_BYTES, size // 16)
+            exchange.claim(step)
+            claimed += step
+        received += chunk
+    return received
+
+
+def _allocate(service: Service, size: int, recycle: bool, spare: bool) -> tuple[HostBuffer, int]:
+    host = service.runtime._engine.hardware.host
+    if spare and host.has_room(with_spare(size)):
+        size = with_spare(size)
+    try:
+        return host.allocate(size, recycle=recycle), size
+    except LimitError:
+        raise LimitError(f"the body has {size:,} bytes, more than is left of --memory-limit") from None
+
+
+async def _fill(exchange: Exchange, buffer: HostBuffer, size: int, start: bytes, more: bool, limit: int) -> Body:
+    engine = exchange.service.runtime._engine
+    holder = engine.wrap(storage_on(engine.hardware.host, buffer, size), dense(INT8, (size,)), 0)
+    data, filled = as_bytes(buffer).view(np.uint8).data, len(start)
+    data[:filled] = start
+    while more:
+        chunk, more = await exchange.next_chunk()
+        data[filled : filled + len(chunk)] = chunk
+        filled += len(chunk)
+    return Body(data[:filled], limit, cast(Tensor, holder))

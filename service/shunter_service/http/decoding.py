@@ -1,0 +1,244 @@
+"""From a request's fields and files to tensors and options."""
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from shunter import ArgumentError, FormatError, ShunterError
+from shunter._dtypes import MAX_RANK, Array
+from shunter._errors import ContentError
+from shunter._formats import CsvOptions, Document, JsonValue, TextTensor, format_named, gunzip, inflate, is_gzip, read
+from shunter._formats.arrays import check_size
+from shunter._formats.npz import ZIP_MAGICS, read_npz
+from shunter._formats.packing import MAX_DEFLATE_RATIO, MemoryFile
+from shunter._formats.text_tensor import parse_input_dtype
+from shunter._graph import Graph
+from shunter._ops.base import Op
+from shunter_service.admission.control import BULKY_BYTES
+from shunter_service.calls import Operand, ResidentRef, named_arrays, operand_names
+from shunter_service.http.body import Body
+from shunter_service.http.exchange import Exchange
+from shunter_service.http.forms import Upload, split_body
+from shunter_service.http.large_json import Skeleton, read_skeleton
+from shunter_service.http.npz_in_place import read_in_place, zip_members
+from shunter_service.http.options import CallOptions, ReadingOptions, by_name, unknown_field, validate
+from shunter_service.pipelines import named_inputs
+
+# A string is the value of a query parameter or form field.
+Value: TypeAlias = str | JsonValue | Array | TextTensor
+Content: TypeAlias = JsonValue | Array | TextTensor | dict[str, Array]
+
+_READING = tuple(ReadingOptions.model_fields)
+_CALL = tuple(CallOptions.model_fields)
+NO_OPTIONS = CallOptions()
+
+
+class Decoder:
+    """Reads one request. Its files share one budget of unpacked bytes, and claim the memory that they take."""
+
+    def __init__(self, exchange: Exchange, body: Body) -> None:
+        service = exchange.service
+        self._exchange = exchange
+        self._skeleton: Skeleton | None = None
+        data = without_encoding(exchange, body.data, service.max_body)
+        fields, self.uploads = split_body(exchange.header(b"content-type"), data)
+        self.fields = exchange.query() + fields
+        self.notes: list[str] = []
+        self.snapshot = service.store.snapshot
+        self._memory_limit = service.memory_limit
+        self._unpacked_bytes_left = body.limit
+
+    def read(self, upload: Upload, csv: CsvOptions | None) -> Content:
+        return self.read_document(upload, csv).value
+
+    def read_document(self, upload: Upload, csv: CsvOptions | None) -> Document:
+        label = "" if upload.name is None else f"{upload.name:.80}: "
+        try:
+            data = self._without_gzip(upload.data)
+            if bytes(data[:4]) in ZIP_MAGICS:
+                document = self._read_npz(data)
+            else:
+                document = read(data, max_bytes=self._memory_limit, hint=upload.hint, csv=csv)
+        except ShunterError as error:
+            raise type(error)(f"{label}{error}") from None
+        self.notes += [label + note for note in document.notes]
+        return document
+
+    def _read_npz(self, data: memoryview) -> Document:
+        members, limit = zip_members(data), self._unpacked_bytes_left
+        size = sum(member.file_size for member in members)
+        arrays = read_in_place(data, members, limit) if size <= limit else None
+        if arrays is None:
+            if size <= min(limit, len(data) * MAX_DEFLATE_RATIO):  # or else the reader refuses it
+                self._exchange.claim(size)
+            arrays = read_npz(MemoryFile(data), max_bytes=limit)
+        self._unpacked_bytes_left -= sum(array.nbytes for array in arrays.values())
+        return Document("npz", arrays)
+
+    def contents(self, tensor_names: Collection[str]) -> Iterator[tuple[str | None, Content]]:
+        """Each file by its name, read with the reading options among the fields."""
+        reading = by_name(pair for pair in self.fields if pair[0] in _READING)
+        csv = validate(ReadingOptions, reading).csv() if reading else None
+        whole = self.uploads[0] if self.uploads and self.uploads[0].name is None else None
+        if whole and len(whole.data) > BULKY_BYTES and format_named(whole.hint) in (None, "json"):
+            self._skeleton = read_skeleton(whole.data, tensor_names)
+            if self._skeleton:
+                return iter([(None, self._skeleton.document)])
+        return ((upload.name, self.read(upload, csv)) for upload in self.uploads)
+
+    def _without_gzip(self, data: memoryview) -> memoryview:
+        if is_gzip(bytes(data[:16])):
+            data = _gunzip(self._exchange, data, self._unpacked_bytes_left)
+            self._unpacked_bytes_left -= len(data)
+            if is_gzip(bytes(data[:16])):
+                raise FormatError("the file is gzipped twice; unpack it once")
+        return data
+
+    def to_argument(self, value: Value | Content) -> Operand | ResidentRef:
+        argument = self._argument(value)
+        if isinstance(argument, TextTensor):
+            self._exchange.claim(math.prod(argument.shape) * argument.default_dtype.itemsize)
+        return argument
+
+    def _ref(self, name: object) -> ResidentRef:
+        resident = self.snapshot.find(name)
+        return ResidentRef(resident.name, resident.dtype)
+
+    def _argument(self, value: Value | Content) -> Operand | ResidentRef:
+        if isinstance(value, dict):
+            if len(value) != 1:
+                raise ArgumentError(f"one tensor is wanted, but the file holds {len(value)}")
+            return next(iter(value.values()))
+        if isinstance(value, str):
+            if not value.startswith(("[", "{")):
+                return self._ref(value)
+            value = JsonValue.parse(value.encode())
+        if not isinstance(value, JsonValue):
+            return value
+        if self._skeleton and (large := self._skeleton.tensor_at(value)):
+            return large
+        if value.kind == "object" and (members := value.fields()).keys() == {"ref"}:
+            return self._ref(members["ref"].to_python())
+        try:
+            return value.to_tensor()
+        except ContentError as error:
+            hint = '; a resident tensor is written {"ref": NAME}' if value.kind == "string" else ""
+            raise ContentError(f"{error}{hint}") from None
+
+    def to_arguments(self, value: Value | Content) -> list[Operand | ResidentRef]:
+        """The members of a list of tensors that one field gives."""
+        if isinstance(value, dict):
+            return list(value.values())
+        # A JSON file has no path, and is one tensor.
+        if isinstance(value, JsonValue) and value.path and value.kind == "array":
+            return [self.to_argument(item) for item in value.items()]
+        if isinstance(value, str) and not value.startswith(("[", "{")):
+            return [self.to_argument(name) for name in value.split(",")]
+        return [self.to_argument(value)]
+
+
+def without_encoding(exchange: Exchange, data: memoryview, max_bytes: int) -> memoryview:
+    encoding = exchange.header(b"content-encoding").strip().lower()
+    if not data or encoding in ("", "identity"):
+        return data
+    if encoding in ("gzip", "x-gzip"):
+        return _gunzip(exchange, data, max_bytes)
+    if encoding == "deflate":
+        return exchange.unpack(lambda most: inflate(data, max_bytes=most), 2 * len(data), max_bytes)
+    raise FormatError(f"the Content-Encoding {encoding!r:.40} cannot be read; use gzip, deflate or none")
+
+
+def _gunzip(exchange: Exchange, data: memoryview, limit: int) -> memoryview:
+    by_trailer = int.from_bytes(data[-4:], "little")
+    guess = by_trailer if by_trailer <= min(limit, len(data) * MAX_DEFLATE_RATIO) else 0
+    if limit < by_trailer <= len(data) * MAX_DEFLATE_RATIO:
+        check_size("by its trailer, the gzip data", by_trailer, limit)
+    return exchange.unpack(lambda max_bytes: gunzip(data, max_bytes=max_bytes), guess, limit)
+
+
+@dataclass(frozen=True, slots=True)
+class DecodedCall:
+    arguments: dict[str, Any]
+    options: CallOptions
+
+
+def decode_call(decoder: Decoder, op: Op) -> DecodedCall:
+    operands, own_options = operand_names(op), [option.name for option in op.options]
+    arguments: dict[str, Any] = {}
+    pairs = []
+    for name, value in _named_values(decoder, op):
+        if name in op.operands and op.variadic:
+            arguments.setdefault(name, []).extend(decoder.to_arguments(value))
+        elif name not in operands and name not in own_options and name not in _CALL:
+            raise unknown_field(name, (*operands, *own_options, *_CALL))
+        elif name in op.operands or not (isinstance(value, JsonValue) and value.kind == "null"):
+            pairs.append((name, decoder.to_argument(value) if name in operands else _to_option(name, value)))
+    arguments |= by_name(pairs)
+    return DecodedCall(arguments, _call_options({name: arguments.pop(name) for name in _CALL if name in arguments}))
+
+
+def _call_options(values: dict[str, Any]) -> CallOptions:
+    if not values:
+        return NO_OPTIONS
+    options = validate(CallOptions, values)
+    parse_input_dtype(options.input_dtype)
+    return options
+
+
+def _named_values(decoder: Decoder, op: Op) -> Iterator[tuple[str, Value | Content]]:
+    yield from decoder.fields
+    for name, content in decoder.contents(() if op.variadic else operand_names(op)):
+        if name is not None:
+            yield name, content
+        elif isinstance(content, dict):
+            yield from named_arrays(op, content)
+        elif isinstance(content, JsonValue) and content.kind == "object":
+            yield from content.fields().items()
+        elif op.operands:
+            yield op.operands[0], content
+        else:
+            raise ArgumentError(f"{op.name}: takes no tensor; send its options as a JSON object")
+
+
+def decode_run(decoder: Decoder, graph: Graph) -> DecodedCall:
+    """An input may have an option's name. It is then given in `inputs` or as a file."""
+    inputs: list[tuple[str, Value | Content]] = []
+    options: list[tuple[str, Value | Content]] = []
+    for name, field in decoder.fields:
+        if name not in _CALL and name not in graph.inputs:
+            raise unknown_field(name, (*graph.inputs, *_CALL))
+        (options if name in _CALL else inputs).append((name, field))
+    for file_name, content in decoder.contents(graph.inputs.keys() - {"inputs", "ref", *_CALL}):
+        if file_name is not None:
+            inputs.append((file_name, content))
+        elif isinstance(content, dict):
+            inputs += named_inputs(graph, content)
+        elif isinstance(content, JsonValue) and content.kind == "object":
+            members = content.fields()
+            inputs += members.pop("inputs").fields().items() if "inputs" in members else ()
+            for name in (name for name in members if name not in _CALL):
+                if name in graph.inputs:
+                    raise ArgumentError(f'{name!r} is an input, so it goes inside: {{"inputs": {{"{name}": ...}}}}')
+                raise unknown_field(name, ("inputs", *_CALL))
+            options += [(name, value) for name, value in members.items() if value.kind != "null"]
+        elif graph.inputs:
+            inputs.append((next(iter(graph.inputs)), content))
+        else:
+            raise ArgumentError("the pipeline takes no inputs")
+    return DecodedCall(
+        {name: decoder.to_argument(value) for name, value in by_name(inputs).items()},
+        _call_options(by_name((name, _to_option(name, value)) for name, value in options)),
+    )
+
+
+def _to_option(name: str, value: Value | Content) -> Any:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, JsonValue):
+        return value.to_python()
+    if isinstance(value, np.ndarray) and value.ndim <= 1 and value.size <= MAX_RANK:
+        return value.tolist()
+    raise ArgumentError(f"{name} is an option, and cannot be a tensor")

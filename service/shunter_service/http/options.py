@@ -1,0 +1,73 @@
+"""The options that routes take. Tensors never pass through these models."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError
+
+from shunter import ArgumentError
+from shunter._errors import suggest
+from shunter._formats import CsvOptions
+from shunter_service.store import NAME
+
+
+class ReadingOptions(BaseModel):
+    header: Annotated[bool | None, Field(description="Whether a CSV file's first row is a header.")] = None
+    delimiter: Annotated[str | None, Field(description="A CSV file's delimiter: a character, tab or space.")] = None
+    decimal: Annotated[Literal[".", ","] | None, Field(description="A CSV file's decimal mark.")] = None
+    input_dtype: Annotated[str | None, Field(description="The dtype that text is read as.")] = None
+
+    def csv(self) -> CsvOptions:
+        return CsvOptions.parse(self.header, self.delimiter, self.decimal)
+
+
+class CallOptions(ReadingOptions):
+    backend: Annotated[str | None, Field(description="auto, gpu, a device or a backend.")] = None
+    explain: Annotated[bool, Field(description="Adds the dispatcher's decision, or the plan, to the answer.")] = False
+    store: Annotated[
+        str | None,
+        Field(description="Keeps the result resident under this name, and leaves it out.", pattern=f"^{NAME.pattern}$"),
+    ] = None
+
+
+class RowOptions(BaseModel):
+    row: Annotated[int | None, Field(description="The first row.", ge=0)] = None
+    count: Annotated[int | None, Field(description="The most rows to give.", ge=0)] = None
+
+
+class PatchOptions(ReadingOptions):
+    row: Annotated[int | None, Field(description="The first row to write; by default the end.", ge=0)] = None
+    rows: Annotated[str | None, Field(description="Each row to write, such as 3,17.", pattern=r"\d")] = None
+
+
+class ProfileOptions(BaseModel):
+    format: Annotated[
+        Literal["json", "text", "trace"], Field(description="text gives tables, and trace opens in Perfetto.")
+    ] = "json"
+
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def unknown_field(name: str, known: Iterable[str]) -> ArgumentError:
+    return ArgumentError(f"{name!r:.80} is an unknown field; {suggest(name, known)}")
+
+
+def by_name(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    values = {}
+    for name, value in pairs:
+        if name in values:
+            raise ArgumentError(f"{name!r:.80} is given twice")
+        values[name] = value
+    return values
+
+
+def validate(model: type[Model], values: Mapping[str, Any]) -> Model:
+    for name in values:
+        if name not in model.model_fields:
+            raise unknown_field(name, model.model_fields)
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ArgumentError(f"{first['loc'][0]}: {first['msg']}, not {first['input']!r:.80}") from None

@@ -1,0 +1,72 @@
+"""The routes of stored pipelines. Their docstrings are their summaries in the API's docs."""
+
+from dataclasses import replace
+
+from shunter import ArgumentError, FormatError
+from shunter._formats import MEDIA_TYPES
+from shunter._formats.arrays import element_bytes
+from shunter._pipeline.saved import saved_pieces
+from shunter_service.http.answers import Answer, accepted_format, json_answer
+from shunter_service.http.body import Body, receive_body
+from shunter_service.http.decoding import Decoder
+from shunter_service.http.exchange import Exchange
+from shunter_service.pipelines import StoredPipeline
+from shunter_service.storage.snapshot import describe_not_loaded
+from shunter_service.store import Snapshot, checked_name
+
+
+async def list_pipelines(exchange: Exchange) -> Answer:
+    """Each pipeline's inputs and outputs, its steps, the resident tensors that it uses, and its own weights' bytes."""
+    return await exchange.in_worker(_list, exchange.service.store.snapshot)
+
+
+async def put_pipeline(exchange: Exchange) -> Answer:
+    """Checks and stores a pipeline: JSON, whose refs name resident tensors, or a saved file with its weights."""
+    name = checked_name(exchange.request.path_params["name"], "a pipeline")
+    body = await receive_body(exchange, streams_binary=True, recycle=False)
+    return await exchange.in_worker(_put, exchange, name, body)
+
+
+async def get_pipeline(exchange: Exchange) -> Answer:
+    """The pipeline's JSON; or, if Accept names safetensors, a saved file with every tensor that it uses."""
+    return await exchange.in_worker(_get, exchange)
+
+
+async def delete_pipeline(exchange: Exchange) -> Answer:
+    """Forgets the pipeline and its own weights. Runs that have begun finish first."""
+    name = exchange.request.path_params["name"]
+    await exchange.in_worker(exchange.service.store.delete_pipeline, name)
+    return json_answer({"deleted": name})
+
+
+def _list(snapshot: Snapshot) -> Answer:
+    snapshot.check_loaded()
+    listed = [{"name": name, **pipeline.describe()} for name, pipeline in sorted(snapshot.pipelines.items())]
+    return json_answer({"pipelines": listed} | describe_not_loaded(snapshot.pipelines_not_loaded))
+
+
+def _put(exchange: Exchange, name: str, body: Body) -> Answer:
+    decoder = Decoder(exchange, body)
+    if decoder.fields:
+        raise ArgumentError(f"{decoder.fields[0][0]!r:.80} is an unknown field; a pipeline is sent as one file, alone")
+    if not decoder.uploads:
+        raise FormatError("the body holds no pipeline; send its JSON, or the safetensors file that it saved")
+    if len(decoder.uploads) > 1:
+        raise ArgumentError(f"the body must be one pipeline, not {len(decoder.uploads)} files")
+    document = decoder.read_document(replace(decoder.uploads[0], hint=MEDIA_TYPES["json"]), None)
+    pipeline = StoredPipeline.read(exchange.service.runtime, document, exchange.service.store.snapshot.find)
+    exchange.lap("decode")
+    exchange.service.store.put_pipeline(name, pipeline)
+    exchange.lap("compute")
+    return json_answer({"name": name, **pipeline.describe()})
+
+
+def _get(exchange: Exchange) -> Answer:
+    name = exchange.request.path_params["name"]
+    format = accepted_format(exchange.request.headers.get("accept", ""), among=("json", "safetensors"))
+    with exchange.service.store.reading(pipeline=name) as snapshot:
+        pipeline, is_json = snapshot.find_pipeline(name), format == "json"
+        pieces = element_bytes(pipeline.source.numpy()) if is_json else saved_pieces(pipeline.link(snapshot.gathered))
+    answer = Answer(pieces, MEDIA_TYPES[format])
+    exchange.lap("encode")
+    return answer

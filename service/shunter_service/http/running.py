@@ -1,0 +1,96 @@
+"""From a request's body to its answer, for ops and pipelines alike."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any, TypeAlias
+
+from shunter import Tensor
+from shunter._dtypes import Array
+from shunter._formats import Format
+from shunter._layout import Layout
+from shunter_service.admission.scheduler import AnswerBytes, Job
+from shunter_service.http.answers import Answer, accepted_format, check_text_size, file_answer, json_answer
+from shunter_service.http.decoding import DecodedCall
+from shunter_service.http.exchange import Exchange
+from shunter_service.http.options import CallOptions
+from shunter_service.work import Computed, OpWork, PipelineWork
+
+Describe: TypeAlias = Callable[[Mapping[str, Tensor | Array]], dict[str, Any]]
+Encode: TypeAlias = Callable[[Computed], Answer]
+
+
+def compute(exchange: Exchange, decode: Callable[..., None], *arguments: Any) -> Awaitable[Answer]:
+    """`decode` runs in a worker, and ends by calling `schedule`."""
+    return exchange.hand_to(exchange.admission.workers_for(exchange.body_bytes), decode, *arguments)
+
+
+def schedule(
+    exchange: Exchange, work: OpWork | PipelineWork, options: CallOptions, encode: Encode, answer_bytes: AnswerBytes
+) -> None:
+    exchange.lap("decode")
+    finish = partial(_encoded, exchange, encode)
+    job = Job(exchange, work, finish, answer_bytes, options.backend, options.explain, options.store)
+    if options.store:
+        job.expected_versions = exchange.expected_versions()
+    exchange.service.scheduler.start(job)
+
+
+def _encoded(exchange: Exchange, encode: Encode, computed: Computed) -> Answer:
+    return with_timings(exchange, encode(computed), computed.backend)
+
+
+def with_timings(exchange: Exchange, answer: Answer, backend: str) -> Answer:
+    exchange.lap("encode")
+    answer.raw_headers += (b"shunter-backend", backend.encode()), (b"server-timing", exchange.server_timing())
+    if exchange.batch_size > 1:
+        answer.add_header("shunter-batch", str(exchange.batch_size))
+    return answer
+
+
+def schedule_run(
+    exchange: Exchange, name: str, decoded: DecodedCall, encode: Encode, answer_bytes: AnswerBytes
+) -> None:
+    service = exchange.service
+    work = PipelineWork(service.runtime, name, decoded.arguments, decoded.options.input_dtype)
+    work.as_run(service.store.snapshot)  # which parses its text
+    schedule(exchange, work, decoded.options, encode, answer_bytes)
+
+
+class Encoder:
+    """Answers in the format that the client accepts.
+
+    In JSON, `describe` gives the fields about the results, and `within` names the member that holds their values.
+    """
+
+    def __init__(
+        self, exchange: Exchange, options: CallOptions, notes: list[str], describe: Describe, within: str | None = None
+    ) -> None:
+        self._accept = None if options.store else exchange.header(b"accept")
+        self._memory_limit = exchange.service.memory_limit
+        self._notes, self._describe, self._within = notes, describe, within
+        self.format: Format = "json"
+
+    def answer_bytes(self, results: tuple[str, ...], layouts: tuple[Layout, ...]) -> int:
+        if self._accept is None:
+            return 0
+        self.format = accepted_format(self._accept, results)
+        return check_text_size(layouts, self.format, self._memory_limit)
+
+    def encode(self, computed: Computed) -> Answer:
+        arrays = computed.arrays
+        if self.format != "json":
+            answer = file_answer(arrays, self.format)
+            if computed.decision:
+                answer.add_decision(computed.decision)
+            if self._notes:
+                answer.add_notes(self._notes)
+            return answer
+        fields = self._describe(computed.results)
+        fields["backend"], fields["cycles"], fields["seconds"] = computed.backend, computed.cycles, computed.seconds
+        if computed.stored:
+            fields["stored"] = [each.describe() for each in computed.stored]
+        if computed.decision:
+            fields["decision"] = computed.decision
+        if self._notes:
+            fields["notes"] = self._notes
+        return json_answer(fields, {self._within: arrays} if self._within and arrays else arrays)

@@ -1,0 +1,87 @@
+"""Runs the app under uvicorn until it is told to stop."""
+
+import gc
+import math
+import signal
+import socket
+import time
+from collections.abc import Callable
+from types import FrameType
+
+import uvicorn
+
+from shunter import Runtime
+from shunter_service.admission.control import Admission
+from shunter_service.http.app import create_app
+from shunter_service.http.exchange import Service
+from shunter_service.http.tls import tls_context
+from shunter_service.monitoring.hardware import log_hardware_in_background
+from shunter_service.monitoring.log import Log, capturing
+from shunter_service.monitoring.requests import Observed
+from shunter_service.settings import Settings
+
+# Longer than clients and proxies keep an idle connection, so that they are the ones to close it.
+_KEEP_ALIVE_SECONDS = 75
+_CLOSING_SECONDS = 5  # for the last answers to leave their connections
+# libuv accepts one connection for each listener in a turn of the loop, so a probe would wait long behind a burst.
+_ACCEPTS_AT_ONCE = 8
+_SHORT_LOAD_SECONDS = 1  # Waiting that long spares the first requests to a small store a 503.
+
+
+class _DrainingServer(uvicorn.Server):
+    """After a signal it goes on listening, to refuse new work and to say why, until the requests in flight are over."""
+
+    def __init__(self, config: uvicorn.Config, admission: Admission) -> None:
+        super().__init__(config)
+        self._admission = admission
+        self._drain_until = math.inf
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        if self._admission.draining:
+            self.should_exit = self.force_exit = True
+        self._admission.draining = True
+        self._drain_until = time.monotonic() + self._admission.timeout_seconds
+
+    async def on_tick(self, counter: int) -> bool:
+        if self._admission.draining and (not self._admission.in_flight or time.monotonic() > self._drain_until):
+            self.should_exit = True
+        return await super().on_tick(counter)
+
+
+def run_server(runtime: Runtime, listener: socket.socket, settings: Settings, announce: Callable[[], None]) -> None:
+    with capturing(Log(settings.log_level, settings.api_key)) as log:
+        _serve(runtime, listener, settings, announce, log)
+
+
+def _serve(
+    runtime: Runtime, listener: socket.socket, settings: Settings, announce: Callable[[], None], log: Log
+) -> None:
+    tls = tls_context(settings)
+    service = Service(runtime, settings)
+    config = uvicorn.Config(
+        Observed(create_app(service, settings.api_key), service.requests, log),
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=_CLOSING_SECONDS,
+    )
+    server = _DrainingServer(config, service.admission)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, server.handle_exit)
+    config.load()
+    config.ssl = tls
+    gc.freeze()  # A full collection of all that was imported would stall the event loop.
+    service.store.loaded.wait(_SHORT_LOAD_SECONDS)
+    announce()
+    log_hardware_in_background(runtime)
+    try:
+        server.run([listener, *(listener.dup() for _ in range(_ACCEPTS_AT_ONCE - 1))])
+    finally:
+        if service.cluster:
+            service.cluster.close()
+        service.store.close()

@@ -1,0 +1,159 @@
+"""The routes of resident tensors. Their docstrings are their summaries in the API's docs."""
+
+from typing import Any
+
+from shunter import ArgumentError, FormatError, Tensor
+from shunter._dtypes import Array
+from shunter._formats import JsonValue, TextTensor
+from shunter._layout import dense
+from shunter._ops.base import parse_integers
+from shunter_service.calls import Operand, ResidentRef
+from shunter_service.cluster.upload import Upload
+from shunter_service.http.answers import Answer, accepted_format, check_text_size, file_answer, json_answer
+from shunter_service.http.body import Body, receive_body
+from shunter_service.http.decoding import Content, Decoder
+from shunter_service.http.exchange import Exchange
+from shunter_service.http.options import PatchOptions, ReadingOptions, RowOptions, by_name, validate
+from shunter_service.storage.snapshot import describe_not_loaded
+from shunter_service.store import Snapshot, Store, checked_name
+
+
+async def list_tensors(exchange: Exchange) -> Answer:
+    """Each resident tensor's shape, dtype, bytes, version and location."""
+    return await exchange.in_worker(_list, exchange.service.store.snapshot)
+
+
+async def put_tensor(exchange: Exchange) -> Answer:
+    """Makes the body, one tensor in any format, resident under this name."""
+    name = checked_name(exchange.request.path_params["name"])
+    exchange.service.store.snapshot.check_loaded()
+    if cluster := exchange.service.cluster:
+        validate(ReadingOptions, by_name(exchange.query()))
+        if resident := await Upload(exchange, cluster, name, exchange.expected_versions()).put_if_sharded():
+            exchange.lap("compute")
+            return _with_version(json_answer(resident.describe()), resident.version)
+    return await exchange.in_worker(_put, exchange, name, await receive_body(exchange, streams_binary=True, spare=True))
+
+
+async def get_tensor(exchange: Exchange) -> Answer:
+    """The tensor or some of its rows, in the format that Accept names. The ETag is its version."""
+    return await exchange.in_worker(_get, exchange)
+
+
+async def delete_tensor(exchange: Exchange) -> Answer:
+    """Forgets the tensor. Requests that are using it finish first."""
+    name = exchange.request.path_params["name"]
+    if query := exchange.query():
+        raise ArgumentError(f"{query[0][0]!r:.80} is an unknown field; DELETE takes none, and removes the whole tensor")
+    await exchange.in_worker(exchange.service.store.delete, name, exchange.expected_versions())
+    return json_answer({"deleted": name})
+
+
+async def patch_tensor(exchange: Exchange) -> Answer:
+    """Overwrites or appends rows. If-Match names the version that the change is meant for."""
+    name = exchange.service.store.snapshot.find(exchange.request.path_params["name"]).name
+    return await exchange.in_worker(_patch, exchange, name, await receive_body(exchange))
+
+
+async def patch_tensors(exchange: Exchange) -> Answer:
+    """Overwrites or appends rows of several tensors by name, all or none."""
+    return await exchange.in_worker(_patch, exchange, None, await receive_body(exchange))
+
+
+def _list(snapshot: Snapshot) -> Answer:
+    snapshot.check_loaded()
+    listed = [snapshot.residents[name].describe() for name in sorted(snapshot.residents)]
+    return json_answer({"tensors": listed} | describe_not_loaded(snapshot.not_loaded))
+
+
+def _put(exchange: Exchange, name: str, body: Body) -> Answer:
+    service = exchange.service
+    decoder = Decoder(exchange, body)
+    options = validate(ReadingOptions, by_name(decoder.fields))
+    value = _values(service.store, {name: _only_tensor(decoder, options)})[name]
+    if isinstance(value, TextTensor):
+        value = value.to_array(max_bytes=service.memory_limit, input_dtype=options.input_dtype)
+    tensor = body.to_tensor(service.runtime, value)
+    exchange.lap("decode")
+    (resident,) = service.store.put({name: tensor}, exchange.expected_versions())
+    exchange.lap("compute")
+    return _with_version(json_answer(resident.describe() | _notes(decoder)), resident.version)
+
+
+def _get(exchange: Exchange) -> Answer:
+    options = validate(RowOptions, by_name(exchange.query()))
+    name = exchange.request.path_params["name"]
+    array, version = exchange.service.store.read_rows(name, options.row, options.count)
+    format = accepted_format(exchange.request.headers.get("accept", ""))
+    check_text_size([dense(array.dtype, (array.size,))], format, exchange.service.memory_limit)
+    if format == "json":
+        answer = json_answer({"shape": array.shape, "dtype": array.dtype.name}, {"data": array.reshape(-1)})
+    else:
+        answer = file_answer({name: array}, format)
+    exchange.lap("encode")
+    return _with_version(answer, version)
+
+
+def _patch(exchange: Exchange, name: str | None, body: Body) -> Answer:
+    """Of one tensor, or with no name, of those that the body names."""
+    decoder = Decoder(exchange, body)
+    options = validate(PatchOptions, by_name(decoder.fields))
+    given = {name: _only_tensor(decoder, options)} if name else _named_tensors(decoder, options)
+    changes = _values(exchange.service.store, given)
+    exchange.lap("decode")
+    patched = exchange.service.store.patch(changes, _place(options), options.input_dtype, exchange.expected_versions())
+    exchange.lap("compute")
+    reports = [resident.describe() | {"row": row} for resident, row in patched]
+    if name:
+        return _with_version(json_answer(reports[0] | _notes(decoder)), patched[0][0].version)
+    return json_answer({"tensors": reports} | _notes(decoder))
+
+
+def _only_tensor(decoder: Decoder, options: ReadingOptions) -> Operand | ResidentRef:
+    if not decoder.uploads:
+        raise FormatError("the body holds no tensor; send JSON, CSV, npy, npz or safetensors")
+    if len(decoder.uploads) > 1:
+        raise ArgumentError(f"the body must be one tensor, not {len(decoder.uploads)} files")
+    return decoder.to_argument(decoder.read(decoder.uploads[0], options.csv()))
+
+
+def _named_tensors(decoder: Decoder, options: ReadingOptions) -> dict[str, Operand | ResidentRef]:
+    pairs: list[tuple[str, Content]] = []
+    for upload in decoder.uploads:
+        content = decoder.read(upload, options.csv())
+        if upload.name is not None:
+            pairs.append((upload.name, content))
+        elif isinstance(content, dict):
+            pairs += content.items()
+        elif isinstance(content, JsonValue) and content.kind == "object":
+            pairs += content.fields().items()
+    if not pairs:
+        raise ArgumentError("the body must hold rows by tensor name: a JSON object, a form, npz or safetensors")
+    return {name: decoder.to_argument(content) for name, content in by_name(pairs).items()}
+
+
+def _values(store: Store, given: dict[str, Operand | ResidentRef]) -> dict[str, Array | TextTensor]:
+    """Refs are read as of one moment."""
+    with store.reading([x.name for x in given.values() if isinstance(x, ResidentRef)]) as snapshot:
+        operands = {key: snapshot.gathered(x.name) if isinstance(x, ResidentRef) else x for key, x in given.items()}
+        return {key: x.numpy() if isinstance(x, Tensor) else x for key, x in operands.items()}
+
+
+def _place(options: PatchOptions) -> int | tuple[int, ...] | None:
+    if options.rows is None:
+        return options.row
+    if options.row is not None:
+        raise ArgumentError("give row or rows, not both")
+    try:
+        return parse_integers(options.rows)
+    except ValueError as error:
+        raise ArgumentError(f"rows {error}, not {options.rows!r:.80}") from None
+
+
+def _notes(decoder: Decoder) -> dict[str, Any]:
+    return {"notes": decoder.notes} if decoder.notes else {}
+
+
+def _with_version(answer: Answer, version: int) -> Answer:
+    answer.add_header("etag", f'"{version}"')
+    return answer

@@ -1,0 +1,1 @@
+"""The Open Inference Protocol, version 2 over HTTP. Each stored pipeline is a model."""

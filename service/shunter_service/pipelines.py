@@ -1,0 +1,147 @@
+"""One pipeline on tensors that came from files or a request, for the service and the command line alike."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from shunter import DTypeError, Runtime, Tensor
+from shunter._dtypes import FLOAT64, INT8, Array, DType
+from shunter._execution.operands import copy_in
+from shunter._execution.plans import Plans
+from shunter._formats import Document, JsonValue, TextTensor
+from shunter._formats.arrays import Bytes
+from shunter._formats.safetensors import read_safetensors, write_safetensors
+from shunter._graph import Graph
+from shunter._graph.builder import naming
+from shunter._graph.json_form import read_graph
+from shunter._graph.sizes import Size, TensorType, Unnamed, parse_type
+from shunter._native import Handle
+from shunter._pipeline import Linked
+from shunter._pipeline.inputs import as_tensor, in_order
+from shunter._pipeline.saved import split_saved
+from shunter._pipeline.tracing import type_of
+from shunter_service.calls import Operand, memory_limit
+
+FindTensor = Callable[[str], Handle]
+_WEIGHT = "weights."
+
+
+class Typed(Protocol):
+    @property
+    def dtype(self) -> DType: ...
+
+    @property
+    def shape(self) -> tuple[int | Size, ...]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class StoredPipeline:
+    """`source` is its JSON as it was sent, in bytes that count toward the memory limit. Refs that are not among its
+    `weights` name resident tensors, and `checked_types` are those that they had when it was stored.
+    """
+
+    source: Tensor
+    weights: Mapping[str, Handle]
+    checked_types: Mapping[str, TensorType]
+    plans: Plans
+
+    @classmethod
+    def read(cls, runtime: Runtime, document: Document, find_resident: Callable[[str], Typed]) -> "StoredPipeline":
+        pipeline = cls._build(runtime, *split_saved(document), find_resident)
+        for selector in {step.backend for step in pipeline.graph.steps if step.backend}:
+            runtime._engine.dispatcher.select(selector)
+        return pipeline
+
+    @classmethod
+    def from_file(cls, runtime: Runtime, data: memoryview) -> "StoredPipeline":
+        """It loads whatever has become of its resident tensors and backends, which each run checks."""
+        arrays, _ = read_safetensors(data, max_bytes=len(data))
+        types = json.loads(arrays.pop("refs").tobytes())
+        text = JsonValue.parse(arrays.pop("source").tobytes())
+        weights = {name.removeprefix(_WEIGHT): array for name, array in arrays.items()}
+        return cls._build(runtime, text, weights, lambda name: parse_type(name, types[name]))
+
+    def to_file(self) -> Iterator[Bytes]:
+        memory = self.plans.engine.memory
+        types = {name: {"dtype": x.dtype.name, "shape": x.shape} for name, x in self.checked_types.items()}
+        arrays = {"source": self.source.numpy(), "refs": np.frombuffer(json.dumps(types).encode(), INT8)}
+        return write_safetensors(arrays | {_WEIGHT + name: memory.read(x) for name, x in self.weights.items()}, None)
+
+    @classmethod
+    def _build(
+        cls, runtime: Runtime, text: JsonValue, arrays: Mapping[str, Array], find_resident: Callable[[str], Typed]
+    ) -> "StoredPipeline":
+        engine, weights, types = runtime._engine, dict[str, Handle](), dict[str, TensorType]()
+
+        def ref_type(name: str) -> TensorType:
+            if name not in arrays:
+                resident = find_resident(name)
+                return types.setdefault(name, TensorType(resident.dtype, resident.shape))
+            # Not a view of the file, since a storage moves to a device as a whole.
+            weights[name] = copy_in(engine, arrays[name])
+            return type_of(weights[name])
+
+        graph = read_graph(text, ref_type, memory_limit(runtime))
+        return cls(runtime.tensor(np.frombuffer(text._source, INT8)), weights, types, Plans(engine, graph))
+
+    @property
+    def graph(self) -> Graph:
+        return self.plans.graph
+
+    @property
+    def resident_refs(self) -> list[str]:
+        return [name for name in self.graph.refs if name not in self.weights]
+
+    def link(self, find_resident: FindTensor) -> Linked:
+        refs = [self.weights[name] if name in self.weights else find_resident(name) for name in self.graph.refs]
+        return Linked(self.plans, refs)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "inputs": {
+                name: {"dtype": x.dtype.name, "shape": [-1 if isinstance(n, Unnamed) else n for n in x.shape]}
+                for name, x in self.graph.inputs.items()
+            },
+            "outputs": list(self.graph.outputs),
+            "steps": len(self.graph.steps),
+            "refs": self.resident_refs,
+            "bytes": sum(weight._layout.nbytes for weight in self.weights.values()),
+        }
+
+
+def named_inputs(graph: Graph, arrays: Mapping[str, Array]) -> Iterable[tuple[str, Array]]:
+    """The arrays of an npz or safetensors file."""
+    by_position = {f"arr_{position}": name for position, name in enumerate(graph.inputs)}  # as savez names them
+    return ((name if name in graph.inputs else by_position.get(name, name), array) for name, array in arrays.items())
+
+
+def parse_inputs(runtime: Runtime, graph: Graph, given: Mapping[str, Operand], input_dtype: object) -> list[Handle]:
+    """The inputs in the graph's order, and in their declared dtypes."""
+    tensors = []
+    for (name, declared), x in zip(graph.inputs.items(), in_order(graph.inputs, (), given), strict=True):
+        with naming(f"input {name!r}"):
+            if not isinstance(x, Handle | np.ndarray | TextTensor):  # It is sharded, and stays where it is.
+                if x.dtype != declared.dtype:
+                    raise DTypeError(f"it is {x.dtype} and sharded, and the pipeline takes {declared.dtype}")
+                tensors.append(x)
+                continue
+            value = _parse_text(x, declared, input_dtype, memory_limit(runtime)) if isinstance(x, TextTensor) else x
+            tensors.append(as_tensor(runtime._engine, value, declared.dtype))
+    return tensors
+
+
+def _parse_text(text: TextTensor, declared: TensorType, input_dtype: object, max_bytes: int) -> Array:
+    try:
+        array = text.to_array(declared.dtype, max_bytes=max_bytes, input_dtype=input_dtype)
+    except DTypeError as error:
+        raise DTypeError(f"{error}; but the pipeline takes none wider than {declared.dtype}") from None
+    if input_dtype is not None and text.declared_dtype is None and not np.can_cast(array.dtype, declared.dtype):
+        raise DTypeError(f"input_dtype is {array.dtype}, but the pipeline takes {declared.dtype}; leave it out")
+    is_csv = text._number_dtype == FLOAT64
+    # CSV has no way to write a vector or a scalar but as a matrix.
+    if is_csv and len(declared.shape) == 1 and 1 in array.shape:
+        return array.reshape(-1)
+    return array.reshape(()) if is_csv and not declared.shape and array.size == 1 else array

@@ -1,0 +1,21 @@
+"""How one service is set up."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    data_dir: Path
+    max_body: int
+    max_queue: int
+    timeout_seconds: float
+    api_key: str | None
+    allowed_hosts: tuple[str, ...]  # beyond loopback's, when there is no key
+    tls_cert: Path | None
+    tls_key: Path | None
+    tls_client_ca: Path | None
+    require_gpu: bool
+    cluster: str | None
+    log_level: str
+    no_auth: bool = False  # asked for, so it answers to the names of private networks too

@@ -1,0 +1,16 @@
+// Swagger UI over the service's own description.
+
+import { getJson, storedKey } from "./service.js";
+
+const place = document.getElementById("docs");
+try {
+  const spec = await getJson("openapi.json");
+  const ui = SwaggerUIBundle({
+    domNode: place,
+    spec: { ...spec, servers: [{ url: new URL(".", location).href.replace(/\/$/, "") }] },
+    validatorUrl: null, // The default is on the internet.
+    onComplete: () => storedKey() && ui.preauthorizeApiKey("key", storedKey()),
+  });
+} catch (error) {
+  place.textContent = `The API's description could not be loaded: ${error.message}`;
+}

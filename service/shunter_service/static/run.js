@@ -1,0 +1,51 @@
+// The form that runs an op and shows the decision.
+
+import { request } from "./service.js";
+import { byId, count, duration, element, offer, quiet, show, sizes, table } from "./view.js";
+
+const MOST_CHARACTERS = 2000;
+
+export function setUpRun(description, afterRun) {
+  const examples = new Map();
+  for (const [path, { post }] of Object.entries(description.paths)) {
+    const [, op] = path.match(/^\/tensor\/(\w+)$/) ?? [];
+    if (op) examples.set(op, post.requestBody.content["application/json"].example);
+  }
+  const showExample = () => {
+    const fields = Object.entries(examples.get(byId("op").value));
+    byId("arguments").value = `{${fields.map(([name, value]) => `"${name}": ${JSON.stringify(value)}`).join(",\n ")}}`;
+  };
+  offer(byId("op"), [...examples.keys()].sort());
+  byId("op").value = "matmul";
+  showExample();
+  byId("op").addEventListener("change", showExample);
+  byId("run").addEventListener("submit", async (event) => {
+    event.preventDefault();
+    show(byId("outcome"), quiet("Running…"));
+    show(byId("outcome"), await run().catch((error) => element("p", { class: "error" }, error.message)));
+    afterRun();
+  });
+}
+
+async function run() {
+  const query = new URLSearchParams({ explain: true, backend: byId("backend").value });
+  const options = { method: "POST", body: byId("arguments").value, headers: { "Content-Type": "application/json" } };
+  const text = await (await request(`tensor/${byId("op").value}?${query}`, options)).text();
+  const answer = JSON.parse(text);
+  const columns = [
+    ["Backend", (row) => (row.backend === answer.decision.backend ? element("strong", {}, row.backend) : row.backend)],
+    ["Kernel", (row) => duration(row.kernel_seconds), "number"],
+    ["Transfer", (row) => duration(row.transfer_seconds), "number"],
+    ["Source", (row) => (row.measured ? "measured" : "estimated")],
+    ["Variant", (row) => row.variant],
+  ];
+  // The values come first. They are shown as they were sent, since JavaScript would round a large int64.
+  const values = text.slice(1, text.indexOf('"shape"')).replace(/,\s*$/, "") || JSON.stringify(answer.stored);
+  return [
+    element("h3", {}, `Ran on ${answer.backend} in ${duration(answer.seconds)} (${count(answer.cycles)} cycles)`),
+    element("p", {}, answer.decision.reason),
+    answer.decision.candidates.length > 0 && table("Candidates", columns, answer.decision.candidates),
+    quiet(`${answer.dtype}, ${sizes(answer.shape)}`),
+    element("pre", {}, values.slice(0, MOST_CHARACTERS), values.length > MOST_CHARACTERS && "…"),
+  ];
+}

@@ -1,0 +1,145 @@
+// A fused kernel's straight-line program of elementwise ops. Its instructions are constants, so the compiler folds this
+// interpreter away and leaves the program's own arithmetic. gpu/chain.py encodes them.
+//
+// Such a kernel has eight more inputs, x0 to x7, and more words: their starts, their strides, and 64-bit numbers.
+// The first eight numbers are where an operand that counts begins, and the others are the program's constants.
+// Floats of every dtype are computed in T and rounded to their own after each instruction.
+//
+// A language's operands.h gives: those buffers and MORE(n); u64; for floats exact_sum and exact_product, which are
+// never contracted; EACH_INSTRUCTION, which does EXECUTE for each; NO_UNROLL; and SEE_OWN_WRITES().
+#define FUSED
+
+constant OPERANDS = 0;
+constant OPERAND_DTYPES = 0;
+constant LENGTH = 0;
+constant RESULT = 0;
+// Mesa unrolls no loop that holds another, such as this op's.
+constant HAS_INTEGER_POWER = 0;
+instructions;
+include operands.h;
+
+#define MOST_OPERANDS 8
+#define COUNTS 7  // in place of a dtype
+#define OPERAND_DTYPE(n) (OPERAND_DTYPES >> 3 * (n) & 7)
+#define OPERAND_STRIDE(n, axis) MORE(MOST_OPERANDS + 4 * (n) + (axis))
+#define NUMBER(n) i64_of_words(MORE(5 * MOST_OPERANDS + 2 * (n)), MORE(5 * MOST_OPERANDS + 2 * (n) + 1))
+
+#define OPCODE_OF(code) ((code) & 63)
+#define FIELD_OF(code, n) ((code) >> 6 * ((n) + 1) & 63)
+#define DTYPE_OF(code) ((code) >> 24 & 7)
+#define INPUT_DTYPE_OF(code) ((code) >> 27 & 7)
+
+#define I i32
+#define U u32
+#define OF_I(name) name##_i32
+include integers.h;
+#define I i64
+#define U u64
+#define OF_I(name) name##_i64
+include integers.h;
+
+// An integer is in all three, and a float only in the last. What no instruction reads is never computed.
+struct Value {
+  i32 narrow;
+  i64 wide;
+  T real;
+};
+
+FN Value of_narrow(int dtype, i32 x) {
+  Value value;
+  value.narrow = dtype == BOOL ? (x != 0 ? 1 : 0) : dtype == INT8 ? ((x & 255) ^ 128) - 128 : x;
+  value.wide = CAST(i64, value.narrow);
+  value.real = CAST(T, value.narrow);
+  return value;
+}
+
+FN Value of_wide(int dtype, i64 x) {
+  Value value = of_narrow(dtype, dtype == BOOL ? (x != 0 ? 1 : 0) : CAST(i32, x));
+  if (dtype >= INT64) {
+    value.wide = x;
+    value.real = dtype == FLOAT32 ? CAST(T, CAST(f32, x)) : CAST(T, x);
+  }
+  return value;
+}
+
+FN Value of_real(T x) {
+  Value value = of_narrow(INT32, 0);
+  value.real = x;
+  return value;
+}
+
+#if FLOATING
+include formulas.h;
+
+FN T negated(T a) { return -a; }
+
+FN T compute(int opcode, T a, T b, T c) {
+  FLOAT_FORMULAS
+  return a;
+}
+
+FN Value rounded(int dtype, T x) {
+  if (dtype == BOOL) return of_narrow(BOOL, x != ZERO ? 1 : 0);
+  if (dtype < INT64) return of_narrow(dtype, i32_of(x));
+  if (dtype == INT64) return of_wide(INT64, i64_of(x));
+  return of_real(dtype == FLOAT16 ? CAST(T, f32_of_half(half_of(x))) : dtype == FLOAT32 ? CAST(T, CAST(f32, x)) : x);
+}
+#endif
+
+FN Value of_number(int dtype, i64 bits) {
+  if (dtype >= FLOAT16) return of_real(value_of_bits(bits));
+  return of_wide(dtype, bits);
+}
+
+FN Value executed(int code, Value a, Value b, Value c) {
+  int opcode = OPCODE_OF(code), dtype = DTYPE_OF(code), inputs = INPUT_DTYPE_OF(code);
+  Value value = a;
+  if (inputs < INT64) value = of_narrow(dtype, compute_i32(opcode, a.narrow, b.narrow, c.narrow));
+  if (inputs == INT64) value = of_wide(dtype, compute_i64(opcode, a.wide, b.wide, c.wide));
+#if FLOATING
+  if (inputs > INT64) value.real = compute(opcode, a.real, b.real, c.real);
+  if (inputs > INT64 || dtype > INT64) value = rounded(dtype, value.real);
+#endif
+  return value;
+}
+
+FN bool is_outside_domain(int code, Value b) {
+  int inputs = INPUT_DTYPE_OF(code);
+  return OPCODE_OF(code) == OPCODE_POW && (inputs < INT64 ? b.narrow < 0 : inputs == INT64 && b.wide < 0);
+}
+
+#define FETCH(n, buffer) \
+  registers[n] = of_real(ZERO); \
+  if (n < OPERANDS) { \
+    int offset = at0 * OPERAND_STRIDE(n, 0) + at1 * OPERAND_STRIDE(n, 1) + at2 * OPERAND_STRIDE(n, 2) + \
+        at3 * OPERAND_STRIDE(n, 3), place = MORE(n) + offset; \
+    if (OPERAND_DTYPE(n) == COUNTS) registers[n] = of_wide(INT64, NUMBER(n) + CAST(i64, offset)); \
+    else if (OPERAND_DTYPE(n) <= INT8) registers[n] = of_narrow(OPERAND_DTYPE(n), CAST(i32, AT(buffer, i8, place))); \
+    else if (OPERAND_DTYPE(n) == INT32) registers[n] = of_narrow(INT32, AT(buffer, i32, place)); \
+    else if (OPERAND_DTYPE(n) == INT64) registers[n] = of_wide(INT64, AT(buffer, i64, place)); \
+    else if (OPERAND_DTYPE(n) == FLOAT16) registers[n].real = CAST(T, f32_of_half(CAST(i32, CAST(u32, AT(buffer, u16, place))))); \
+    else if (OPERAND_DTYPE(n) == FLOAT32) registers[n].real = CAST(T, AT(buffer, f32, place)); \
+    else registers[n].real = LOAD_F64(buffer, place); \
+  }
+
+// A constant's first field is its number.
+#define EXECUTE(n, code) \
+  if (OPCODE_OF(code) == OPCODE_CONSTANT) { \
+    registers[MOST_OPERANDS + n] = of_number(DTYPE_OF(code), NUMBER(FIELD_OF(code, 0))); \
+  } else { \
+    outside_domain = outside_domain || is_outside_domain(code, registers[FIELD_OF(code, 1)]); \
+    registers[MOST_OPERANDS + n] = \
+        executed(code, registers[FIELD_OF(code, 0)], registers[FIELD_OF(code, 1)], registers[FIELD_OF(code, 2)]); \
+  }
+
+// The program's result at a place of the four axes. `first` is a statement that fills the first register.
+// A place that is not `wanted` reports no fault.
+#define EVALUATE_FROM(first, result, i0, i1, i2, i3, wanted) { \
+    int at0 = i0, at1 = i1, at2 = i2, at3 = i3; \
+    bool outside_domain = false; \
+    Value registers[MOST_OPERANDS + MOST_INSTRUCTIONS]; \
+    first FETCH(1, x1) FETCH(2, x2) FETCH(3, x3) FETCH(4, x4) FETCH(5, x5) FETCH(6, x6) FETCH(7, x7) \
+    EACH_INSTRUCTION \
+    if (outside_domain && (wanted)) REPORT(OUTSIDE_DOMAIN, CAST(i64, 0)) \
+    result = registers[RESULT]; }
+#define EVALUATE(result, i0, i1, i2, i3, wanted) EVALUATE_FROM(FETCH(0, x0), result, i0, i1, i2, i3, wanted)

@@ -1,0 +1,42 @@
+// OpenCL C's spelling of what common/shared.h needs.
+
+#if HAS_F64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+typedef double f64;
+#define bits_of_f64 as_long
+#define f64_of_bits as_double
+#endif
+
+typedef char i8;
+typedef ushort u16;
+typedef int i32;
+typedef uint u32;
+typedef long i64;
+typedef float f32;
+typedef struct {
+  int word[32];
+} Words;
+
+#if FLOATING && WIDE
+#define K(literal) literal
+#else
+#define K(literal) literal##f
+#endif
+
+#define CAST(type, x) ((type)(x))
+#define FN static inline
+#define UNROLL _Pragma("unroll")
+#define AT(buffer, type, index) ((__global type*)(buffer##_start + buffer##_offset))[index]
+#define WORD(n) words.word[n]
+#define GROUP_ID ((int)get_group_id(0))
+#define THREAD_ID ((int)get_local_id(0))
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+#define bits_of_f32 as_int
+#define f32_of_bits as_float
+#if FLOATING
+#define is_nan(x) ((x) != (x))
+#endif
+
+#define BUFFER(name) __global char* name##_start, ulong name##_offset
+#define KERNEL \
+  __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void run(BUFFER(b0), BUFFER(b1), BUFFER(b2), BUFFER(b3), Words words)

@@ -1,0 +1,58 @@
+"""One small call of each op in each dtype."""
+
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+
+import shunter
+from shunter import _runtime
+from tests.conformance.operands import values
+from tests.conformance.reference import ELEMENTWISE, REFERENCES, VIEWS, RefusedError
+
+# NumPy refuses these too.
+UNDEFINED = {("subtract", "bool"), ("negative", "bool")}
+
+
+def arguments_for(op, dtype):
+    x, y = (values((5, 5), dtype, "tied", seed) for seed in (0, 1))
+    others = {
+        "arange": (2, dtype),
+        "astype": (x, "float16" if dtype == "float32" else "float32"),
+        "attention": (x, y, x),
+        "concat": ([x, y],),
+        "full": ((5, 5), 1, dtype),
+        "matmul": (x, y),
+        "reshape": (x, (25,)),
+        "take": (x, np.array([4, 0])),
+        "topk": (x, 2),
+        "where": (values((5, 5), "bool"), x, y),
+    }
+    return others.get(op) or (x, y)[: ELEMENTWISE[op].arity if op in ELEMENTWISE else 1]
+
+
+def check_op(runtime, backend, op, dtype, has_float64=True):
+    """It runs on that backend and is right. The one excuse is a device without float64, which has to say so."""
+    arguments = arguments_for(op, dtype)
+
+    def call():
+        with patch.object(_runtime, "_default", runtime), runtime.use(backend):
+            results = getattr(shunter, op)(*arguments)
+        return results if isinstance(results, tuple) else (results,)
+
+    if (op, dtype) in UNDEFINED:
+        with pytest.raises(RefusedError):
+            REFERENCES[op](*arguments)
+        with pytest.raises(shunter.DTypeError):
+            call()
+        return
+    with np.errstate(all="ignore"):
+        expected = REFERENCES[op](*arguments)
+    expected = expected if isinstance(expected, tuple) else (expected,)
+    if not has_float64 and op not in VIEWS and "float64" in (dtype, expected[0].dtype.name):
+        with pytest.raises(shunter.BackendUnavailableError, match="no float64"):
+            call()
+        return
+    for result, wanted in zip(call(), expected, strict=True):
+        assert op in VIEWS or result.backend == backend, f"{op} of {dtype} ran on {result.backend}"
+        assert not (fault := wanted.fault_in(result.numpy())), f"{op} of {dtype}: {fault}"

@@ -1,0 +1,302 @@
+"""What each op should give, by NumPy and SciPy in float64, and how closely. A new op needs one row."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+import shunter
+from shunter._errors import OutOfRangeError
+
+# For float32. float16 is computed in float32 and rounded once; float64's bounds are 1e8 times tighter.
+_MATMUL_BOUND, _SUM_BOUND, _RTOL, _ATOL = 2e-5, 1e-5, 1e-5, 1e-6
+_LAYER_ATOL = 1e-5  # of attention and the norms, on inputs of unit scale
+_FLOAT64_FACTOR = 1e-8
+
+
+class RefusedError(Exception):
+    """The right answer is this error."""
+
+    def __init__(self, error):
+        self.error = error
+
+
+class Expected:
+    def __init__(self, values, dtype=None, bound=0.0, signed_zeros=False):
+        self.values = np.asarray(values)
+        self.dtype = np.dtype(self.values.dtype if dtype is None else dtype).newbyteorder("=")
+        self._rounded = self.values.astype(self.dtype)
+        self._bound = np.where(np.isfinite(self.values), bound, 0) * (_FLOAT64_FACTOR if self.dtype == "f8" else 1)
+        self._signed_zeros = signed_zeros
+        self._accepted = None
+
+    def fault_in(self, got):
+        if (got.dtype, got.shape) != (self.dtype, self.values.shape):
+            return f"got {got.dtype}{list(got.shape)}, not {self.dtype}{list(self.values.shape)}"
+        if got.tobytes() == self._accepted:
+            return None
+        with np.errstate(all="ignore"):
+            right = self._is_right(got)
+        if right.all():
+            self._accepted = got.tobytes()
+            return None
+        place = tuple(np.argwhere(~right)[0].tolist())
+        return (
+            f"{np.count_nonzero(~right)} of {got.size} are wrong; at {place} got {got[place]!r}, "
+            f"not {self.values[place]!r} within {self._bound[place]:.3g}"
+        )
+
+    def _is_right(self, got):
+        if self.dtype == bool:
+            return got.view(np.uint8) == self._rounded
+        right = got == self._rounded
+        if self.dtype.kind != "f":
+            return right
+        low, high = self.values - self._bound, self.values + self._bound
+        if self.dtype == np.float16:
+            low, high = low.astype(np.float16), high.astype(np.float16)
+        right |= ((low <= got) & (got <= high)) | (np.isnan(got) & np.isnan(self.values))
+        if self._signed_zeros:
+            right &= (self.values != 0) | (np.signbit(got) == np.signbit(self.values))
+        return right
+
+
+def _exactly(values):
+    return Expected(values, signed_zeros=True)
+
+
+def _closely(values, dtype, signed_zeros=False):
+    return Expected(values, dtype, _RTOL * np.abs(values) + _ATOL, signed_zeros)
+
+
+def _wide(x):
+    return np.asarray(x).astype(np.float64)
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    """`function` gives the values. `like` gives the dtypes and the errors, and the values that are not floats."""
+
+    arity: int
+    function: Callable
+    like: Callable | None = None
+    signed_zeros: bool = True
+
+    def __call__(self, *args):
+        try:
+            plain = np.asarray((self.like or self.function)(*args))
+        except (TypeError, ValueError, OverflowError):
+            raise RefusedError(shunter.DTypeError) from None
+        if plain.dtype.kind != "f":
+            return Expected(plain)
+        values = self.function(*(_wide(np.asarray(x, plain.dtype)) for x in args))
+        return _closely(values, plain.dtype, self.signed_zeros)
+
+
+def _relu(x):
+    return np.maximum(x, np.zeros_like(x))
+
+
+def _gelu(x, approximate="none"):
+    if approximate == "none":
+        return ELEMENTWISE["gelu"](x)
+    # (1 + tanh u) / 2 is expit(2u), which does not cancel.
+    return Elementwise(1, lambda x: x * special.expit(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)), np.exp)(x)
+
+
+ELEMENTWISE = {
+    "add": Elementwise(2, np.add),
+    "subtract": Elementwise(2, np.subtract),
+    "multiply": Elementwise(2, np.multiply),
+    "divide": Elementwise(2, np.divide),
+    "pow": Elementwise(2, np.float_power, like=np.power),
+    # Which of two zeros NumPy picks depends on the processor.
+    "maximum": Elementwise(2, np.maximum, signed_zeros=False),
+    "minimum": Elementwise(2, np.minimum, signed_zeros=False),
+    "relu": Elementwise(1, _relu, signed_zeros=False),
+    "equal": Elementwise(2, np.equal),
+    "not_equal": Elementwise(2, np.not_equal),
+    "less": Elementwise(2, np.less),
+    "less_equal": Elementwise(2, np.less_equal),
+    "greater": Elementwise(2, np.greater),
+    "greater_equal": Elementwise(2, np.greater_equal),
+    "negative": Elementwise(1, np.negative),
+    "abs": Elementwise(1, np.abs),
+    "sqrt": Elementwise(1, np.sqrt),
+    "exp": Elementwise(1, np.exp),
+    "log": Elementwise(1, np.log),
+    "tanh": Elementwise(1, np.tanh),
+    "erf": Elementwise(1, special.erf, like=np.exp),
+    "sigmoid": Elementwise(1, special.expit, like=np.exp),
+    "silu": Elementwise(1, lambda x: x * special.expit(x), like=np.exp),
+    "gelu": Elementwise(1, lambda x: x * special.ndtr(x), like=np.exp),
+}
+
+
+def _pairwise_sum(x, axis, keepdims):
+    """NumPy sums pairwise only along memory, and a running sum would itself miss float64's bound."""
+    axes = list(range(x.ndim)) if axis is None else [axis] if isinstance(axis, int) else list(axis)
+    moved = np.moveaxis(x, axes, range(x.ndim - len(axes), x.ndim))
+    kept = moved.shape[: x.ndim - len(axes)]
+    total = np.ascontiguousarray(moved).reshape(*kept, math.prod(moved.shape[len(kept) :])).sum(-1)
+    return np.expand_dims(total, axes) if keepdims else total
+
+
+def _sum(x, axis=None, keepdims=False):
+    if x.dtype.kind != "f":
+        return Expected(np.sum(x, axis, keepdims=keepdims))
+    total, magnitude = (_pairwise_sum(terms, axis, keepdims) for terms in (_wide(x), np.abs(_wide(x))))
+    return Expected(total, x.dtype, _SUM_BOUND * magnitude)
+
+
+def _mean(x, axis=None, keepdims=False):
+    total, magnitude = (_pairwise_sum(terms, axis, keepdims) for terms in (_wide(x), np.abs(_wide(x))))
+    count = np.float64(x.size // max(1, total.size))
+    return Expected(total / count, np.mean(np.ones(1, x.dtype)).dtype, _SUM_BOUND * magnitude / count)
+
+
+def _norm(x, axis=None, keepdims=False):
+    values = np.sqrt(_pairwise_sum(_wide(x) ** 2, axis, keepdims))
+    return Expected(values, np.linalg.norm(np.ones(1, x.dtype)).dtype, _SUM_BOUND * values)
+
+
+def _selection(function, x, axis=None, keepdims=False):
+    try:
+        return Expected(function(x, axis, keepdims=keepdims))
+    except ValueError:
+        raise RefusedError(shunter.ShapeError) from None
+
+
+def _softmax(logarithm, x, axis=-1):
+    shifted = _wide(x) - np.max(_wide(x), axis, keepdims=True, initial=-np.inf)
+    total = _pairwise_sum(np.exp(shifted), axis, keepdims=True)
+    return _closely(shifted - np.log(total) if logarithm else np.exp(shifted) / total, np.exp(x.dtype.type(0)).dtype)
+
+
+def _topk(x, k, axis=-1, largest=True, mask=None):
+    if k > x.shape[axis] and mask is None:
+        raise RefusedError(shunter.ShapeError)
+    rows = np.moveaxis(x, axis, -1)
+    shown = np.moveaxis(np.broadcast_to(True if mask is None else mask, x.shape), axis, -1)
+    if x.dtype == bool:
+        worst = not largest
+    else:
+        limits = np.finfo(x.dtype.name) if x.dtype.kind == "f" else np.iinfo(x.dtype.name)
+        worst = limits.min if largest else limits.max
+    values, indices = np.full((*rows.shape[:-1], k), worst, x.dtype), np.full((*rows.shape[:-1], k), -1)
+    for row in np.ndindex(rows.shape[:-1]):
+        places = np.flatnonzero(shown[row])
+        ranks = np.unique(rows[row][places], return_inverse=True)[1]  # NaN ranks above every number
+        best = places[np.argsort(-ranks if largest else ranks, kind="stable")[:k]]
+        values[row][: best.size], indices[row][: best.size] = rows[row][best], best
+    return _exactly(np.moveaxis(values, -1, axis)), Expected(np.moveaxis(indices, -1, axis))
+
+
+def _blocked_product(a, b):
+    """In blocks of k, for the reason that sums are pairwise."""
+    rows_of_b = (lambda part: b[part]) if b.ndim == 1 else (lambda part: b[..., part, :])
+    parts = [slice(start, start + 128) for start in range(0, max(1, a.shape[-1]), 128)]
+    return sum(a[..., part] @ rows_of_b(part) for part in parts)
+
+
+def _matmul(a, b, transpose_a=False, transpose_b=False, dtype=None):
+    a, b = (x.mT if transposed and x.ndim > 1 else x for x, transposed in ((a, transpose_a), (b, transpose_b)))
+    natural = np.result_type(a, b)
+    dtype = natural if dtype is None else np.dtype(dtype)
+    if not np.can_cast(natural, dtype, "same_kind"):
+        raise RefusedError(shunter.DTypeError)
+    if dtype.kind != "f":
+        return Expected(np.asarray(a.astype(np.int64) @ b.astype(np.int64)).astype(dtype))
+    a, b = _wide(a), _wide(b)
+    return Expected(_blocked_product(a, b), dtype, _MATMUL_BOUND * (np.abs(a) @ np.abs(b)))
+
+
+def _float_result(*operands):
+    return np.exp(np.result_type(*operands).type(0)).dtype
+
+
+def _row_mean(x):
+    return _pairwise_sum(x, -1, keepdims=True) / np.float64(x.shape[-1])
+
+
+def _normalized(x, centred, weight, bias, eps):
+    y = _wide(x)
+    if centred:
+        y = y - _row_mean(y)
+        y -= _row_mean(y)  # what rounding the first mean left, which a float64 result would notice
+    y = y / np.sqrt(_row_mean(y * y) + eps)
+    y = y * (1 if weight is None else _wide(weight).ravel()) + (0 if bias is None else _wide(bias).ravel())
+    return Expected(y, _float_result(*(each for each in (x, weight, bias) if each is not None)), _LAYER_ATOL)
+
+
+def _attention(q, k, v, mask=None, causal=False, scale=None):
+    if mask is not None and mask.dtype.kind == "i":
+        raise RefusedError(shunter.DTypeError)
+    scores = _wide(q) @ _wide(k).mT * (1 / math.sqrt(q.shape[-1] or 1) if scale is None else scale)
+    shown = np.tri(*scores.shape[-2:], dtype=bool) if causal else np.ones(scores.shape[-2:], bool)
+    if mask is not None:
+        shown = shown & (mask if mask.dtype == bool else mask != -np.inf)
+        scores = scores + (0 if mask.dtype == bool else mask)
+    scores = np.where(shown, scores, -np.inf)
+    weights = np.exp(scores - np.max(scores, -1, keepdims=True, initial=np.finfo(np.float64).min))
+    total = _pairwise_sum(weights, -1, keepdims=True)
+    weights /= np.where(total == 0, 1, total)
+    if np.isfinite(v).all():
+        values = _blocked_product(weights, _wide(v))
+    else:
+        values = np.where(shown[..., None], weights[..., None] * _wide(v)[..., None, :, :], 0).sum(-2)
+    return Expected(values, _float_result(q, k, v), _LAYER_ATOL)
+
+
+def _take(x, indices, axis=0):
+    if ((indices < -x.shape[axis]) | (indices >= x.shape[axis])).any():
+        raise RefusedError(OutOfRangeError)
+    return _exactly(x[(slice(None),) * (axis % x.ndim) + (indices,)])
+
+
+def _slice(x, axis=0, start=None, stop=None, step=None):
+    return _exactly(x[(slice(None),) * (axis % x.ndim) + (slice(start, stop, step),)])
+
+
+def _arange(stop, dtype="int64"):
+    if dtype == "bool" and stop > 2:
+        raise RefusedError(shunter.DTypeError)
+    return _exactly(np.arange(stop).astype(dtype))
+
+
+REDUCTIONS = {
+    "sum": _sum,
+    "mean": _mean,
+    "norm": _norm,
+    "max": partial(_selection, np.max),
+    "min": partial(_selection, np.min),
+    "argmax": partial(_selection, np.argmax),
+    "argmin": partial(_selection, np.argmin),
+}
+SOFTMAXES = {"softmax": partial(_softmax, False), "log_softmax": partial(_softmax, True)}
+VIEWS = {
+    "reshape": lambda x, shape: _exactly(x.reshape(shape)),
+    "transpose": lambda x, axes=None: _exactly(x.transpose(axes)),
+    "slice": _slice,
+}
+REFERENCES = {
+    **ELEMENTWISE,
+    **REDUCTIONS,
+    **SOFTMAXES,
+    **VIEWS,
+    "gelu": _gelu,
+    "where": lambda condition, a, b: _exactly(np.where(condition, a, b)),
+    "astype": lambda x, dtype: _exactly(x.astype(dtype)),
+    "matmul": _matmul,
+    "layer_norm": lambda x, weight=None, bias=None, eps=1e-5: _normalized(x, True, weight, bias, eps),
+    "rms_norm": lambda x, weight=None, eps=1e-5: _normalized(x, False, weight, None, eps),
+    "attention": _attention,
+    "topk": _topk,
+    "take": _take,
+    "concat": lambda tensors, axis=0: _exactly(np.concatenate(tensors, axis)),
+    "full": lambda shape, value, dtype: _exactly(np.full(shape, value, dtype)),
+    "arange": _arange,
+}

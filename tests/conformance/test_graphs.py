@@ -1,0 +1,62 @@
+"""Random graphs give the same results fused, op by op and in NumPy; and so they do when they come back from JSON."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import shunter
+from tests.conformance.graphs import RandomGraph
+
+
+def graphs(exact):
+    return st.builds(
+        lambda random, length: RandomGraph(random, exact).grow(length),
+        st.randoms(use_true_random=True),
+        st.sampled_from([6, 3, 12, 20]),
+    )
+
+
+def check_graph(backend, graph):
+    expected = [graph.values[number] for number in graph.outputs]
+
+    def compare(way, results):
+        for result, wanted in zip(results, expected, strict=True):
+            assert result.shape == wanted.shape, way
+            if graph.exact:
+                assert result.dtype == wanted.dtype, way
+                np.testing.assert_array_equal(result.numpy(), wanted, way)
+            else:
+                np.testing.assert_allclose(result.numpy(), wanted, rtol=1e-4, atol=1e-4, err_msg=way)
+
+    for runtime in backend.runtimes:
+        with backend.using(runtime):
+            # Every other source is an input, and the rest are captured.
+            tensors = {number: runtime.tensor(x) for number, x in graph.sources.items()}
+            inputs = dict(list(graph.sources.items())[::2])
+            compare("op by op", graph.run(tensors))
+            pipeline = runtime.compile(lambda given, tensors=tensors: graph.run(tensors | given))
+            for call in range(2):  # the second packs weights
+                compare(f"fused, call {call}", results := pipeline(inputs))
+            assert {result.backend for result in results} == {backend.name}
+    with backend.using(runtime):
+        compare("from JSON", runtime.load_pipeline(pipeline.to_json())(*inputs.values()).values())
+
+
+@pytest.mark.parametrize("part", range(3))
+@pytest.mark.parametrize("exact", [True, False], ids=["exact", "smooth"])
+def test_random_graphs(backend, exact, part):
+    if not backend.has_every_op:
+        x = np.ones((2, 2), np.float32)
+        with backend.using(backend.runtime), pytest.raises(shunter.BackendUnavailableError, match=backend.name):
+            backend.runtime.compile(lambda x: shunter.softmax(x + 1))(x)
+        return
+    # A driver takes a second over each new kernel.
+    examples = settings().max_examples // (1 if backend.name.startswith("cpu") else 8)
+
+    @settings(max_examples=examples)
+    @given(st.lists(graphs(exact), min_size=part + 1, max_size=part + 1))
+    def check(several):
+        check_graph(backend, several[-1])
+
+    check()

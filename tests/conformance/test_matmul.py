@@ -1,0 +1,110 @@
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.conformance.operands import DTYPES, FLOATS, LAYOUTS, arrays, broadcastable_to, dtypes, sizes, values
+
+ORDERS = list(itertools.product("CF", "CF"))
+
+
+def check_in_each_order(backend, a, b):
+    for a_order, b_order in ORDERS:
+        backend.check("matmul", a.copy(a_order), b.copy(b_order))
+
+
+@pytest.mark.parametrize("dtype", [*DTYPES, pytest.param(None, id="mixed")])
+@given(data=st.data(), transpose_a=st.booleans(), transpose_b=st.booleans())
+def test_any_shapes_strides_batches_and_transposes(backend, dtype, data, transpose_a, transpose_b):
+    m, n, k = data.draw(st.permutations([data.draw(sizes), data.draw(sizes) % 66, data.draw(sizes) % 34]))
+    batch = tuple(data.draw(st.lists(st.sampled_from([2, 3, 1, 2, 0]), max_size=2)))
+    operands = []
+    for matrix, transposed in (((m, k), transpose_a), ((k, n), transpose_b)):
+        is_vector = data.draw(st.integers(0, 5)) == 5
+        shape = (k,) if is_vector else data.draw(broadcastable_to(batch)) + (matrix[::-1] if transposed else matrix)
+        operands.append(data.draw(arrays(shape, dtype)))
+    result = None if dtype else data.draw(st.none() | dtypes)
+    backend.check("matmul", *operands, transpose_a=transpose_a, transpose_b=transpose_b, dtype=result)
+
+
+@pytest.mark.parametrize("first", DTYPES)
+def test_every_pair_of_dtypes_and_every_result_dtype(backend, first):
+    for second in DTYPES:
+        backend.check("matmul", values((7, 19), first), values((19, 21), second, seed=1))
+        backend.check("matmul", values((7, 19), first), values((19, 21), first, seed=1), dtype=second)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8"])
+def test_every_remainder_of_a_register_tile(backend, dtype):
+    for n in range(1, 67):
+        m, k = 1 + n % 19, 1 + n % 37
+        order = ORDERS[n % 4]
+        backend.check("matmul", values((m, k), dtype).copy(order[0]), values((k, n), dtype, seed=1).copy(order[1]))
+    for m in range(1, 19):
+        backend.check("matmul", values((m, 9), dtype), values((9, 97 + m), dtype, seed=1))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_sizes_around_blocks(backend, dtype):
+    few_rows = [(1, 1025, 33), (2, 67, 257), (16, 130, 65), (3, 5, 4100), (2, 500, 9), (4, 300, 9)]
+    few_columns = [(1025, 1, 33), (131, 3, 255)]
+    general = [(17, 49, 513), (97, 65, 256), (25, 530, 70), *([(129, 260, 1025)] if dtype in FLOATS[1:] else [])]
+    for m, n, k in backend.affordable_products(few_rows + few_columns + general):
+        check_in_each_order(backend, values((m, k), dtype), values((k, n), dtype, seed=1))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts_and_batches_across_several_blocks(backend, layout):
+    arrange = LAYOUTS[layout]
+    for _, m, n, k in backend.affordable_products([(3, 2, 70, 300), (3, 70, 2, 300), (3, 19, 53, 270)]):
+        backend.check("matmul", arrange(values((3, m, k))), arrange(values((k, n), seed=1)))
+        backend.check("matmul", arrange(values((m, k))), arrange(values((3, k, n), seed=1)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("data", ["random", "constant"])
+def test_the_longest_promised_sum(backend, dtype, data):
+    k = 16_384
+    for m, n, _ in backend.affordable_products((m, n, k) for m, n in [(1, 1), (1, 20), (20, 1), (3, 17), (33, 34)]):
+        if data == "random":
+            check_in_each_order(backend, values((m, k), dtype), values((k, n), dtype, seed=1))
+        else:
+            # Equal terms round the same way each time. How far that goes depends on the term, so rows differ.
+            terms = np.linspace(0.1, 1.9, m, dtype=dtype)[:, None], np.linspace(1, 1.7, n, dtype=dtype)
+            check_in_each_order(backend, np.broadcast_to(terms[0], (m, k)), np.broadcast_to(terms[1], (k, n)))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_nan_and_infinity_stay_in_their_rows_and_columns(backend, dtype):
+    for m, n, k in [(2, 37, 21), (37, 2, 21), (19, 67, 70)]:
+        a, b = values((m, k), dtype), values((k, n), dtype, seed=1)
+        a[-1, -1], a[0, 0], b[0, 0], b[-1, -1] = np.inf, 0, -np.inf, np.nan
+        check_in_each_order(backend, a, b)
+
+
+def test_int8_into_int32_is_exact(backend):
+    a, b = np.full((3, 2049), -127, np.int8), np.full((2049, 18), 127, np.int8)
+    backend.check_value(-127 * 127 * 2049, "matmul", a, b, dtype="int32")
+
+
+def test_int8_at_its_extremes_over_an_odd_depth_of_several_blocks(backend):
+    for m, n, k in backend.affordable_products([(13, 21, 2051), (50, 70, 33)]):
+        a, b = (np.random.default_rng(0).choice(np.int8([-128, -127, 127]), shape) for shape in ((m, k), (k, n)))
+        a[0] = b[:, 0] = -128
+        for a_order, b_order in ORDERS:
+            backend.check("matmul", a.copy(a_order), b.copy(b_order), dtype="int32")
+
+
+def test_packed_weights_whose_columns_are_a_power_of_two(backend):
+    """No panel's width need divide the room that is left for appending."""
+    backend.check("matmul", values((7, 3)), values((3, 4096), seed=1))
+
+
+def test_bool_products_do_not_wrap_to_false(backend):
+    backend.check_value(True, "matmul", np.ones((2, 256), bool), np.ones((256, 2), bool))
+
+
+def test_an_empty_batch_reads_no_weights(backend):
+    backend.check("matmul", values((0, 20, 100)), values((0, 100, 100)))

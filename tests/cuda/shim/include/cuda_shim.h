@@ -1,0 +1,63 @@
+// What NVRTC has built in, for a host compiler. It includes nothing, so that a kernel compiles quickly.
+#pragma once
+
+struct uint3 {
+  unsigned x, y, z;
+};
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
+
+extern "C" {
+[[gnu::const]] uint3 shim_thread();
+[[gnu::const]] uint3 shim_block();
+void shim_sync_block(int line);
+void shim_sync_warp(int line);
+[[noreturn]] void shim_fault(const char* what);
+}
+
+#define __global__
+#define __device__
+// So that a thread's own arrays do not escape, and their accesses need no hooks.
+#define __forceinline__ inline __attribute__((always_inline))
+#define __launch_bounds__(...)
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __shared__ static __attribute__((section("block_memory")))
+#define __syncthreads() shim_sync_block(__LINE__)
+#define __syncwarp() shim_sync_warp(__LINE__)
+#define threadIdx shim_thread()
+#define blockIdx shim_block()
+
+// The linker defines these if the kernel has shared memory.
+extern "C" [[gnu::weak]] char __start_block_memory[], __stop_block_memory[];
+extern "C" {
+char* shim_shared_memory[2] = {__start_block_memory, __stop_block_memory};
+}
+
+inline int min(int a, int b) { return a < b ? a : b; }
+inline int max(int a, int b) { return a > b ? a : b; }
+inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return {x, y, z, w}; }
+inline float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}; }
+inline float __fadd_rn(float a, float b) { return a + b; }
+inline float __fmul_rn(float a, float b) { return a * b; }
+inline double __dadd_rn(double a, double b) { return a + b; }
+inline double __dmul_rn(double a, double b) { return a * b; }
+inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
+inline float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
+inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
+inline double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
+
+#define SHIM_MATH(name)          \
+  extern "C" double name(double); \
+  inline float name(float x) { return __builtin_##name##f(x); }
+SHIM_MATH(exp)
+SHIM_MATH(log)
+SHIM_MATH(sqrt)
+SHIM_MATH(tanh)
+SHIM_MATH(erf)
+SHIM_MATH(erfc)
+extern "C" double pow(double, double);
+inline float pow(float x, float y) { return __builtin_powf(x, y); }

@@ -1,0 +1,136 @@
+"""Memory on the shim's cards that another library owns, or is lent."""
+
+import ctypes
+import gc
+import weakref
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import shunter
+from shunter import _native
+from tests.cuda import shim
+from tests.cuda.shim.machine import Machine, Queue, card
+from tests.pipelines.plans import whole
+
+
+class CudaArray:
+    """Another library's. Its writes wait on a stream of its own, for as long as nobody synchronizes."""
+
+    def __init__(self, machine, values, ordinal=0, view=lambda x: x):
+        address = machine.allocate(values.nbytes + 256, ordinal)
+        whole_array = machine.allocations[address].bytes[12:][: values.nbytes].view(values.dtype).reshape(values.shape)
+        whole_array[...] = values
+        self.values, self.ordinal, self.stream = view(whole_array), ordinal, Queue(ordinal)
+        machine.keep(self.stream)
+
+    def fill_later(self, value):
+        self.stream.waiting.append(lambda: self.values.fill(value))
+
+
+class ByInterface(CudaArray):
+    @property
+    def __cuda_array_interface__(self):
+        return self.values.__array_interface__ | {"stream": 1}
+
+
+class ByDlpack(CudaArray):
+    def __dlpack_device__(self):
+        return 2, self.ordinal
+
+    def __dlpack__(self, *, stream, max_version=None):
+        self.told_of, x = stream, self.values
+        strides = [stride // x.itemsize for stride in x.strides]
+        exporter = _native.exporter(x.ctypes.data, x.shape, strides, (2, 32), (2, self.ordinal), True, self)
+        return exporter.__dlpack__(max_version=max_version)
+
+
+@pytest.fixture(scope="module")
+def machine():
+    machine = Machine(cards=[card(), card(uuid=b"the second card!")])
+    machine.opened = shim.open_shim(machine)
+    return machine
+
+
+@pytest.fixture
+def rt(machine):
+    with shim.runtime_on(machine.opened) as runtime:
+        yield runtime
+
+
+def floats_at(address, count):
+    return np.ctypeslib.as_array((ctypes.c_float * count).from_address(address))
+
+
+@pytest.mark.parametrize("kind", [ByInterface, ByDlpack])
+@pytest.mark.parametrize("selector", ["cuda:1/tiled", "cuda:0/tiled", "cpu"])
+def test_a_write_on_another_stream_is_seen_by_the_next_op(machine, rt, kind, selector):
+    theirs = kind(machine, whole(6, 5), ordinal=1, view=lambda x: x[::-1, 1:4])
+    tensor = rt.from_dlpack(theirs)
+    assert tensor.location == {"cuda:1"}
+    with rt.use(selector):
+        assert_array_equal((-tensor).numpy(), -theirs.values)
+        theirs.fill_later(7)
+        result = rt.ones(3) + theirs
+        theirs.values[...] = 0  # the op is over by now
+    assert_array_equal(result.numpy(), np.full((6, 3), 8))
+    from_the_card = [row for row in rt.profile()["transfers"] if "route" in row]
+    assert [(row["route"], row["bytes"] > 0) for row in from_the_card] == [
+        ("in place", False) if selector == "cuda:1/tiled" else ("staged", True)
+    ]
+
+
+def test_the_producer_is_told_our_stream_and_kept_alive(machine, rt):
+    theirs = ByDlpack(machine, whole(4))
+    tensor, alive = rt.from_dlpack(theirs), weakref.ref(theirs)
+    assert machine.objects[theirs.told_of].card == 0
+    del theirs
+    assert_array_equal(tensor.numpy(), whole(4))
+    del tensor
+    assert alive() is None
+
+
+def test_writes_reach_the_owner_and_nothing_beside(machine, rt):
+    theirs = ByInterface(machine, whole(4, 3))
+    tensor, expected = rt.from_dlpack(theirs), whole(4, 3)
+    tensor[1, 1] = expected[1, 1] = 9
+    with rt.use("cuda:0/tiled"):
+        shunter.negative(rt.ones((2, 3)), out=tensor[2:])
+    expected[2:] = -1
+    assert_array_equal(theirs.values, expected)
+    assert "device copy" in [row.get("route") for row in rt.profile()["transfers"]]
+
+
+def test_a_result_is_lent_when_it_is_ready_and_outlives_its_tensor(rt):
+    with rt.use("cuda:1/tiled"):
+        result = -rt.ones((2, 3))
+        assert result.__dlpack_device__() == (2, 1)
+        address, shape, strides, dtype, device, writable, owner = _native.take_capsule(
+            result.__dlpack__(stream=1, max_version=(1, 0))
+        )
+        assert (shape, strides, dtype, device, writable) == ([2, 3], [3, 1], (2, 32), (2, 1), True)
+        assert result.__cuda_array_interface__["data"] == (address, False)
+        assert_array_equal(floats_at(address, 6), -1)
+        floats_at(address, 6)[:] = 5
+        assert_array_equal((-result).numpy(), np.full((2, 3), -5))
+        del result
+        gc.collect()
+        (-rt.ones((2, 3))).numpy()
+    assert_array_equal(floats_at(address, 6), 5)
+    del owner
+
+
+def test_which_copy_is_offered(rt):
+    tensor = rt.ones(3)
+    assert not hasattr(tensor, "__cuda_array_interface__")
+    assert [tensor.to(device).__dlpack_device__() for device in ("cuda", "cpu", "cuda")] == [(2, 0), (1, 0), (2, 0)]
+    assert_array_equal(np.from_dlpack(tensor, device="cpu"), 1)
+    with pytest.raises(BufferError, match="takes a copy"):
+        tensor.__dlpack__(dl_device=(1, 0), copy=False)
+
+
+def test_an_address_on_no_card_is_refused(rt):
+    lender = type("Lender", (), {"__cuda_array_interface__": whole(3).__array_interface__})()
+    with pytest.raises(shunter.ArgumentError, match="not in a CUDA card's memory"):
+        rt.from_dlpack(lender)

@@ -1,0 +1,164 @@
+"""Every op keeps its accuracy, against float64 NumPy, at the edges of its dtypes and of the generated blocks."""
+
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import shunter
+from shunter._export import units
+from shunter._ops import OPS
+from tests.conformance.operands import DTYPES, FLOATS, edge_values, values
+from tests.conformance.reference import ELEMENTWISE, REDUCTIONS, REFERENCES, SOFTMAXES, RefusedError
+from tests.export.programs import HOST, OTHER, answers, build, declared
+
+slow = pytest.mark.slow
+_seeds = itertools.count()
+
+
+class Weight:
+    """An operand that is captured; the others are inputs."""
+
+    def __init__(self, array):
+        self.array = array
+
+
+def unit(*shape, dtype="float32"):
+    return (values(shape, "float64", seed=next(_seeds)) / 3).astype(dtype)
+
+
+def elementwise_cases(dtypes):
+    for dtype in dtypes:
+        edges = x = edge_values(dtype)
+        if dtype in FLOATS:
+            spread = np.geomspace(1e-4, 750, 200)
+            x = np.concatenate([edges, spread, -spread, np.linspace(-7, 7, 201)]).astype(dtype)
+        for op, reference in ELEMENTWISE.items():
+            b = np.abs(edges[:9]) if op == "pow" and dtype not in FLOATS else edges
+            yield op, (x,) if reference.arity == 1 else (edges[:, None], b), {}
+        yield "gelu", (x,), {"approximate": "tanh"}
+        yield "where", (edges[:, None], edges, edges[::-1]), {}
+        for other in DTYPES:
+            # NumPy's integers for floats that do not fit depend on the processor.
+            fits = dtype not in FLOATS or np.dtype(other).kind != "i"
+            yield "astype", (x if fits else x[np.abs(x) < 100], other), {}
+        if dtype in FLOATS:
+            yield "pow", (np.abs(x[:, None]), np.array([-100.5, -3, 0.3, 17, 65, 2001], dtype)), {}
+    yield "astype", (np.arange(1 << 16, dtype=np.uint16).view(np.float16), "float32"), {}
+
+
+def axis_cases(dtypes):
+    for dtype in dtypes:
+        for op in (*REDUCTIONS, *SOFTMAXES):
+            yield op, (values((5, 77), dtype, "non-finite", next(_seeds)),), {"axis": 1}
+            yield op, (values((2, 9, 70), dtype, "tied", next(_seeds)),), {"axis": 1}
+        tied = values((3, 50), dtype, "edge")
+        yield "topk", (tied, 50), {"largest": False}
+        yield "topk", (tied, 23), {"mask": values((3, 50), "bool")}
+        yield "take", (tied, np.array([[-50, 49], [0, -1]], np.int32)), {"axis": 1}
+        yield "concat", ([tied, unit(3, 2, dtype="float16"), tied[:, :0]],), {"axis": 1}
+        yield "sum", (tied[:, :0],), {"axis": 1}
+        yield "arange", (2,), {"dtype": dtype}
+        yield "full", ((2, 3), 1, dtype), {}
+        if dtype in FLOATS:
+            yield "sum", (np.full(200_001, 0.1, dtype),), {}
+            yield "layer_norm", (unit(3, 70, dtype=dtype) + 1000, unit(70, dtype=dtype), unit(1, dtype=dtype)), {}
+            yield "rms_norm", (unit(3, 9, dtype=dtype), Weight(unit(9, dtype=dtype))), {}
+    yield "reshape", (unit(2, 3), (3, 2)), {}
+    yield "transpose", (unit(2, 3, 4), (2, 0, 1)), {}
+    yield "slice", (unit(9, 2), 0, 7, 1, -2), {}
+
+
+def product_cases(dtypes):
+    for dtype in dtypes:
+        for m, k, n in [(1, 40, 150), (151, 300, 37), (3, 70, 2), (2, 0, 5)]:
+            a, b = (values(shape, dtype, seed=next(_seeds)) for shape in ((m, k), (k, n)))
+            yield "matmul", (a, Weight(b)), {}
+        yield (
+            "matmul",
+            (values((2, 1, 9, 7), dtype), values((3, 21, 9), dtype)),
+            {"transpose_a": True, "transpose_b": True},
+        )
+        if dtype in FLOATS:
+            q, k, v = (unit(2, length, width, dtype=dtype) for length, width in ((140, 9), (150, 9), (150, 19)))
+            yield "attention", (q, k, v), {"causal": True}
+            shown, k, v = values((13, 150), "bool"), k.copy(), v.copy()
+            shown[4], shown[:, 140], k[:, 140], v[:, 140] = False, False, np.nan, np.inf
+            yield "attention", (q[:, :13], k, v, shown), {}
+            yield "attention", (q[:, :13], Weight(k[0]), Weight(v[0]), np.where(shown, 0.5, -np.inf).astype(dtype)), {}
+            yield "attention", (q, k[:, :0], v[:, :0]), {}
+    yield "matmul", (np.full((2, 16384), 0.1, "f4"), np.full((16384, 5), 0.1, "f4")), {}
+    yield "matmul", (values((7, 300), "int8"), Weight(values((300, 20), "int8"))), {"dtype": "int32"}
+
+
+def every_case(dtypes):
+    return [*elementwise_cases(dtypes), *axis_cases(dtypes), *product_cases(dtypes)]
+
+
+def _mapped(x, array, weight):
+    if isinstance(x, list | tuple):
+        return type(x)(_mapped(item, array, weight) for item in x)
+    if isinstance(x, dict):
+        return {name: _mapped(item, array, weight) for name, item in x.items()}
+    return array(x) if isinstance(x, np.ndarray) else weight(x.array) if isinstance(x, Weight) else x
+
+
+def check(rt, folder, cases, target, **options):
+    calls, expected, inputs = [], [], []
+    for op, args, keywords in cases:
+        try:
+            with np.errstate(all="ignore"):
+                wanted = REFERENCES[op](*_mapped(args, np.asarray, np.asarray), **keywords)
+        except RefusedError:
+            continue
+        calls.append((op, args, keywords))
+        _mapped((args, keywords), inputs.append, id)
+        label = f"{op}{_mapped(args, lambda x: f'{x.dtype}{list(x.shape)}', np.shape)}"
+        expected += [(label, each) for each in (wanted if isinstance(wanted, tuple) else (wanted,))]
+
+    def together(*given):
+        remaining = iter(given)
+        bound = _mapped(calls, lambda _: next(remaining), rt.tensor)
+        return [getattr(shunter, op)(*args, **keywords) for op, args, keywords in bound]
+
+    command = build(rt.compile(together, inputs=declared(inputs)), folder, target, **options)
+    results = answers(command, inputs, [(each.dtype, each.values.shape) for _, each in expected])
+    faults = [(label, each.fault_in(got)) for (label, each), got in zip(expected, results, strict=True)]
+    assert not [f"{label}: {fault}" for label, fault in faults if fault]
+
+
+def test_no_op_is_left_out():
+    assert {op for op, _, _ in every_case(["float32"])} == set(OPS)
+
+
+@pytest.mark.parametrize(
+    ("target", "dtypes", "options"),
+    [
+        ("c", DTYPES, {"isa": "portable"}),
+        ("rust", ["int8", "float32"], {"isa": "portable"}),
+        ("elf", ["float32"], {"arch": OTHER}),
+        pytest.param("rust", DTYPES, {}, marks=slow),
+        pytest.param("elf", DTYPES, {"arch": HOST}, marks=slow),
+        pytest.param("elf", DTYPES, {"mode": "runtime"}, marks=slow),
+        pytest.param("openmp", ["int32", "float32"], {"flags": ["-O3"]}, marks=slow),
+        pytest.param(
+            "c",
+            DTYPES,
+            {"isa": "portable", "flags": ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover"]},
+            marks=slow,
+        ),
+    ],
+    ids=str,
+)
+def test_ops(rt, tmp_path, target, dtypes, options):
+    check(rt, tmp_path, every_case(dtypes), target, **options)
+
+
+def test_products_on_threads(rt, tmp_path):
+    check(rt, tmp_path, product_cases(["float32"]), "openmp", isa="portable")
+
+
+def test_the_512_bit_tiles_on_a_narrower_unit(rt, tmp_path, monkeypatch):
+    monkeypatch.setattr(units, "PORTABLE", replace(units.AVX512, name="portable", arch=None, features=""))
+    check(rt, tmp_path, product_cases(["float32"]), "c", isa="portable", flags=["-Wno-psabi"])

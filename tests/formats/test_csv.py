@@ -1,0 +1,214 @@
+import io
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from shunter._errors import ArgumentError, ContentError, DTypeError, FormatError
+from shunter._formats import CsvOptions, read, write
+
+LIMIT = 1 << 26
+MATRIX = np.array([[1.5, -2, 3], [0.25, 5, 6000]])
+CLEAN = "1.5,-2,3\n0.25,5,6000\n"
+FRAME = pd.DataFrame(MATRIX)
+NAMED = pd.DataFrame(MATRIX, columns=["größe", 'b, "or"\nc', "d"])
+
+
+def document(text, **options):
+    data = text.encode() if isinstance(text, str) else text
+    return read(data, max_bytes=LIMIT, csv=CsvOptions.parse(**options))
+
+
+def parse(text, **options):
+    return document(text, **options).value.to_array(max_bytes=LIMIT)
+
+
+def savetxt(**options):
+    file = io.StringIO()
+    np.savetxt(file, MATRIX, **options)
+    return file.getvalue()
+
+
+SPELLINGS = {
+    "clean": CLEAN,
+    "no last newline": CLEAN.strip(),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "blank lines": "\n" + CLEAN.replace("\n", "\n  \n"),
+    "padded": CLEAN.replace(",", " ,\t"),
+    "quoted": FRAME.to_csv(header=False, index=False, quoting=1),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": FRAME.to_csv(header=False, index=False, sep=";", decimal=","),
+    "decimal commas and tabs": FRAME.to_csv(header=False, index=False, sep="\t", decimal=","),
+    "decimal commas and spaces": FRAME.to_csv(header=False, index=False, sep=" ", decimal=","),
+    "quoted decimal commas": FRAME.to_csv(header=False, index=False, decimal=","),
+    "savetxt": savetxt(),
+    "aligned": savetxt(fmt="%12.4f"),
+    "fortran": "  1.5D+00 -2.0d0  +3.\n  .25  5.0E+00  6.0D+03\n",
+    "minus sign": CLEAN.replace("-", "\N{MINUS SIGN}"),
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")},
+}
+DECORATED = {
+    "header": ("a,b,c\n" + CLEAN, "header in row 1"),
+    "title": ("Run 3, March 2024\n\n" + CLEAN, "title in row 1"),
+    "padded title": ("Results,,\na,b,c\n" + CLEAN, "title in row 1"),
+    "title over spaces": ("Results of run 3\n" + savetxt(), "title in row 1"),
+    "pandas": (FRAME.to_csv(), "index in column 1"),
+    "pandas with names": (NAMED.to_csv(), "index in column 1"),
+    "pandas shuffled": (FRAME.set_axis([7, 3]).to_csv(sep="\t"), "index in column 1"),
+    "pandas dates": (NAMED.set_axis(pd.date_range("2024", periods=2, name="day")).to_csv(), "index"),
+    "pandas saved twice": (pd.read_csv(io.StringIO(FRAME.to_csv())).to_csv(index=False), "index"),
+    "pandas with an empty column": (NAMED.assign(e=np.nan).to_csv(), "after column 4"),
+    "labels": (FRAME.set_axis(["New York", "Oslo"]).to_csv(header=False), "index"),
+    "write.csv": ('"","V1","V2","V3"\n"1",1.5,-2,3\n"2",0.25,5,6000\n', "index"),
+    "write.table": ('"V1" "V2" "V3"\n"1" 1.5 -2 3\n"2" 0.25 5 6000\n', "index"),
+    "savetxt header": (savetxt(header="a b c\n1 2 3", footer="end"), "3 comment lines"),
+    "octave": ("# name: a\n# rows: 2\n 1.5 -2 3\n 0.25 5 6000\n\n\n", "2 comment lines"),
+    "matlab": ('% a 5" disk\n' + CLEAN, "1 comment line"),
+    "excel": ("sep=;\r\n1,5;-2;3\r\n0,25;5;6000\r\n", "sep="),
+    "empty rows": (",,\n" + CLEAN + ",,\n", "2 empty rows"),
+    "empty last column": (CLEAN.replace("\n", ",\n"), "after column 3"),
+    "empty first column": (",1.5,-2,3\n,0.25,5,6000\n", "before column 2"),
+    **{
+        name: ((title + ",b,c\n" + CLEAN).encode(name), "header")
+        for name, title in {
+            "cp1252": "größe €",
+            "cp1251": "рост",
+            "shift_jis": "高さ",
+            "utf-16": "高さ",
+        }.items()
+    },
+}
+
+
+@pytest.mark.parametrize("case", SPELLINGS)
+def test_spellings_give_the_same_matrix(case):
+    np.testing.assert_array_equal(parse(SPELLINGS[case]), MATRIX, strict=True)
+    assert document(SPELLINGS[case]).notes == ()
+
+
+@pytest.mark.parametrize("case", DECORATED)
+def test_what_is_skipped_is_reported(case):
+    text, note = DECORATED[case]
+    np.testing.assert_array_equal(parse(text), MATRIX, strict=True)
+    assert note in "\n".join(document(text).notes)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("7", [[7.0]]),
+        ("1\n2\n", [[1.0], [2]]),
+        ("1,5\n2,5\n", [[1.0, 5], [2, 5]]),
+        ("0,1,2\n3,4,5\n", [[0.0, 1, 2], [3, 4, 5]]),
+        ("id,x\n0,5\n1,6\n", [[0.0, 5], [1, 6]]),
+        ("My data\n0 5 5\n1 6 6\n", [[0.0, 5, 5], [1, 6, 6]]),
+        ("Run 2024\n1,2\n3,4\n", [[1.0, 2], [3, 4]]),
+        ("100 200\n300 400\n", [[100.0, 200], [300, 400]]),
+        ("nan,-Inf,Infinity\n", [[np.nan, -np.inf, np.inf]]),
+        ("True,FALSE\n", [[True, False]]),
+    ],
+)
+def test_data_is_never_taken_for_decoration(text, expected):
+    np.testing.assert_array_equal(parse(text), np.array(expected), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("1,2,x3\n4,5,6\n", "row 1, column 3: 'x3'"),
+        ("x1,2,3\n4,5,6\n", "row 1, column 1: 'x1'"),
+        ("1,2,3\nx4,5,6\n", "row 2, column 1: 'x4'"),
+        ("1O\n2\n", "row 1, column 1: '1O'"),
+        ("NA,NA\n1,2\n", "row 1, column 1: 'NA'"),
+        ("5%,1\n6%,2\n", "row 1, column 1: '5%'"),
+        ("1,2\n#N/A,4\n", "row 2, column 1: '#N/A'"),
+        ("a,b\r\n\r\n1,2\r\n3,\r\n", "row 4, column 2: the cell is empty"),
+        (",2,3\n4,5,6\n", "row 1, column 1: the cell is empty"),
+        ("1\t\t3\n4\t5\t\n", "row 1, column 2: the cell is empty"),
+        ('1\n""\n2\n', "row 2, column 1: the cell is empty"),
+        ("1,2\n3,4,5\n6,7,8\n", "row 1, column 3: the row ends"),
+        ("1,2\n3,4\n5,6,7\n", "row 3, column 3: '7'"),
+        ("1,5;2\n3;x\n", "row 2, column 2: 'x'"),
+        pytest.param("1,2\n" * 500 + "3,four\n", "row 501, column 2: 'four'", id="late"),
+        ("a,b\n", "no rows of numbers"),
+    ],
+)
+def test_a_bad_cell_names_its_place(text, message):
+    with pytest.raises(ContentError, match=re.escape(message)):
+        parse(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "option", "readings"),
+    [
+        ("0,1\n0.5,1.0\n", "header", {True: [[0.5, 1]], False: [[0, 1], [0.5, 1]]}),
+        ("city,2023\nOslo,5\nRome,6\n", "header", {"true": [[5], [6]], "false": [[2023], [5], [6]]}),
+        (" 0 1\n0 5 6\n1 7 8\n", "header", {True: [[5, 6], [7, 8]]}),
+        ("1 234,5;6\n", "decimal", {",": [[1234.5, 6]]}),
+        ("a,2\n3,4\n", "header", {True: [[3, 4]]}),
+        ("1,234\t5\n", "decimal", {",": [[1.234, 5]], ".": [[1234, 5]]}),
+        ("1.234;5\n", "decimal", {",": [[1234, 5]], ".": [[1.234, 5]]}),
+        ("1.234,5;6\n", "decimal", {",": [[1234.5, 6]]}),
+        ('"1,234.5",6\n', "decimal", {".": [[1234.5, 6]]}),
+        ("1\N{NO-BREAK SPACE}234,5;6\n", "decimal", {",": [[1234.5, 6]]}),
+        ("x\n1,5\n2,5\n", "decimal", {",": [[1.5], [2.5]]}),
+        ("1,05\n2,50\n", "delimiter", {",": [[1, 5], [2, 50]]}),
+        ("1,5\n2\n3,5\n", "decimal", {",": [[1.5], [2], [3.5]]}),
+    ],
+)
+def test_two_readings_name_the_option_that_settles_them(text, option, readings):
+    with pytest.raises(ContentError, match=f"set .*{option}"):
+        parse(text)
+    for value, expected in readings.items():
+        assert parse(text, **{option: value}).tolist() == expected
+
+
+@pytest.mark.parametrize("delimiter", ",;\t ")
+@pytest.mark.parametrize("above", ["", "Results of the runs in March 2024\n", "Run 7\n\n", "# a, b; c\n"])
+def test_random_matrices_survive_any_layout(delimiter, above):
+    chance = np.random.default_rng(0)
+    for _ in range(60):
+        array = chance.integers(1, 10 ** chance.integers(1, 5), chance.integers(3, 6, 2)) * chance.choice([1, -1 / 7])
+        frame = pd.DataFrame(array).add_prefix("c")
+        header = chance.random() < 0.5
+        text = frame.to_csv(sep=delimiter, header=header, index=header and delimiter != " ")
+        np.testing.assert_array_equal(parse(above + text), array, err_msg=text)
+
+
+def test_a_tsv_name_makes_commas_decimal():
+    assert read(b"1,5\n2,5\n", max_bytes=LIMIT, hint="a.tsv").value.shape == (2, 1)
+
+
+def test_rounded_integers_name_their_place():
+    with pytest.raises(DTypeError, match=r"row 2, column 2: 9007199254740993 .*input_dtype"):
+        parse("a,b\n1,9007199254740993\n")
+
+
+@pytest.mark.parametrize(
+    "options", [{"header": 0}, {"header": "maybe"}, {"delimiter": "ab"}, {"delimiter": "1"}, {"decimal": []}]
+)
+def test_bad_options(options):
+    with pytest.raises(ArgumentError, match=next(iter(options))):
+        CsvOptions.parse(**options)
+
+
+@pytest.mark.parametrize(("format", "delimiter"), [("csv", ","), ("tsv", "\t")])
+def test_written_text_reads_back(format, delimiter):
+    array = np.frombuffer(np.random.default_rng(0).bytes(8 * 7 * 20_000)).reshape(-1, 7)
+    text = b"".join(write(array, format))
+    np.testing.assert_array_equal(np.loadtxt(io.BytesIO(text), delimiter=delimiter), array)
+    np.testing.assert_array_equal(parse(text), array)
+
+
+def test_a_vector_is_written_as_a_column():
+    assert b"".join(write(np.float32([19, np.nan]), "csv")) == b"19.0\nNaN\n"
+
+
+@pytest.mark.parametrize("shape", [(2, 2, 2), (0, 3)])
+def test_what_is_no_matrix_is_refused(shape):
+    with pytest.raises(FormatError, match="CSV holds a matrix"):
+        write(np.zeros(shape), "csv")

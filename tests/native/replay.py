@@ -1,0 +1,106 @@
+"""Backends whose plans run in replay.cpp, in another process and perhaps on an emulated processor."""
+
+import os
+import struct
+import subprocess
+from dataclasses import replace
+
+import numpy as np
+
+from shunter._backends.cpu.simd import SimdBackend, raise_fault
+from shunter._backends.cpu.target import InstructionSet
+from shunter._backends.interface import Finished, Kernel
+
+
+class Replayer:
+    def __init__(self, build):
+        build.compile()
+        self._name = build.name
+        self._emulated_features = build.emulated_features if build.emulated_cpu else None
+        self._command = [*build.emulator, build.folder / "tests/native/replay"]
+        self._start()
+
+    def _start(self):
+        environment = os.environ | {"TSAN_OPTIONS": "halt_on_error=1"}
+        self._process = subprocess.Popen(self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
+        self.sets = []
+        while words := self._process.stdout.readline().decode().split():
+            self.sets.append(InstructionSet(words[0], *map(int, words[1:6]), tuple(words[6:])))
+        assert self.sets, f"the {self._name} build did not start"
+
+    def add_backends(self, runtime):
+        host = runtime._engine.hardware.host
+        cpu = host.cpu if self._emulated_features is None else replace(host.cpu, features=self._emulated_features)
+        targets = [replace(host.reference.target, isa=isa.on(cpu)) for isa in self.sets]
+        host.backends += tuple(_ReplayBackend(host, target, self._name, self) for target in targets)
+
+    def run(self, isa, words, inputs, outputs):
+        """Each operand is its bytes and the offset of its first element in them."""
+        request = self._process.stdin
+        request.write(_pack([each.name for each in self.sets].index(isa.name), len(words), *words, len(inputs)))
+        for data, offset in inputs:
+            request.write(_pack(data.size, offset))
+            request.write(data)
+        for data, offset in outputs:
+            request.write(_pack(data.size, offset))
+        request.flush()
+        header = np.empty(2, np.int64)
+        for data in (header, *(data for data, _ in outputs)):
+            if self._process.stdout.readinto(data) != data.nbytes:
+                status = self._stop()
+                self._start()
+                raise AssertionError(f"the {self._name} build ended with {status}; its report is on stderr")
+        return header.tolist()
+
+    def _stop(self):
+        self._process.communicate()
+        return self._process.returncode
+
+    def close(self):
+        assert self._stop() == 0, f"the {self._name} build failed as it ended; its report is on stderr"
+
+
+class _ReplayBackend(SimdBackend):
+    def __init__(self, device, target, build_name, replayer):
+        super().__init__(device, target, build_name)
+        self.name = f"{device.id}/{build_name}-{target.isa.name}"
+        self._replayer = replayer
+
+    def load(self, call, plan, releases_gil):
+        return _ReplayKernel(self._replayer, call, plan)
+
+    def compile(self, call, variant):
+        kernel = super().compile(call, variant)
+        if packing := kernel.packing:
+            kernel.spans[packing.place(call.op.weights, len(call.inputs))] = 0, packing.size
+            kernel.input_count += packing.beside
+            packing.kernel.input_count = 1
+        return kernel
+
+
+class _ReplayKernel(Kernel):
+    def __init__(self, replayer, call, plan):
+        self._replayer, self._call, self._plan = replayer, call, plan
+        self.spans = [_span(operand) for operand in plan.operands]
+        self.input_count = len(call.inputs)
+
+    def launch(self, regions, scratch, is_trial=False):
+        operands = [
+            (np.frombuffer(buffer, np.uint8)[offset + start : offset + end], -start)
+            for (buffer, offset), (start, end) in zip(regions, self.spans, strict=True)
+        ]
+        inputs, outputs = operands[: self.input_count], operands[self.input_count :]
+        raise_fault(self._call, *self._replayer.run(self._plan.target.isa, self._plan.words(), inputs, outputs))
+        return Finished(1)
+
+
+def _span(operand):
+    """The bytes that it covers, from its first element. Only these are sent, so ASan guards both ends of a view."""
+    if not operand.size:
+        return 0, 0
+    reaches = [(size - 1) * stride for size, stride in zip(operand.shape, operand.strides, strict=True)]
+    return sum(min(0, reach) for reach in reaches), sum(max(0, reach) for reach in reaches) + operand.dtype.itemsize
+
+
+def _pack(*words):
+    return struct.pack(f"<{len(words)}q", *words)

@@ -1,0 +1,40 @@
+import json
+import sys
+from contextlib import closing
+
+import pytest
+
+from tests.native.builds import BUILDS, HOST, find_tool, run
+from tests.native.replay import Replayer
+
+pytestmark = pytest.mark.native
+
+_REPORT = """
+import json, shunter
+with shunter.Runtime(tuning="off") as runtime:
+    x = runtime.ones((70, 70), "float16")
+    result = shunter.sum(shunter.softmax(shunter.astype(x @ x, "float32")))
+    print(json.dumps(runtime.devices()["devices"][0] | {"used": result.backend, "sum": result.item()}))
+"""
+
+
+@pytest.mark.parametrize("name", BUILDS)
+def test_the_native_tests_pass(name):
+    build = BUILDS[name]
+    build.compile()
+    output = run(find_tool("ctest"), "--test-dir", build.folder, "--output-on-failure", "--timeout", 120)
+    assert "100% tests passed" in output
+
+
+def test_the_neon_build_has_its_dot_product():
+    with closing(Replayer(BUILDS["neon-dot"])) as replayer:
+        assert [isa.byte_terms for isa in replayer.sets] == [4]
+
+
+def test_the_installed_package_keeps_to_what_an_old_processor_has():
+    oldest = next(build for build in BUILDS.values() if build.emulated_cpu and build.machine == HOST)
+    cpu = json.loads(run(*oldest.emulator, sys.executable, "-c", _REPORT).splitlines()[-1])
+    assert not {"avx", "avx2", "f16c", "avx512f", "dotprod", "sve"} & set(cpu["features"])
+    assert cpu["backends"] == ["cpu/scalar", f"cpu/{oldest.name}", "cpu/blas"]
+    assert (cpu["used"], cpu["simd_width"]) == (f"cpu/{oldest.name}", 128)
+    assert cpu["sum"] == pytest.approx(70, rel=1e-5)

@@ -1,0 +1,83 @@
+#include <cstring>
+#include <random>
+
+#include "check.h"
+#include "machine/host_pool.h"
+
+namespace {
+
+using namespace shunter;
+
+constexpr Index kMiB = 1 << 20;
+
+bool refuses(HostPool& pool, Index bytes) {
+  try {
+    pool.allocate(bytes);
+    return false;
+  } catch (const OverLimit&) {
+    return true;
+  }
+}
+
+void test_blocks_stay_apart_and_within_the_limit() {
+  const auto pool = std::make_shared<HostPool>(8 * kMiB);
+  std::mt19937 random(0);
+  std::vector<std::shared_ptr<Buffer>> held(24);
+  int refusals = 0;
+  for (int round = 0; round < 500; ++round) {
+    const char slot = static_cast<char>(random() % held.size());
+    std::shared_ptr<Buffer>& buffer = held[slot];
+    if (buffer && buffer->size) CHECK(buffer->data[0] == slot && buffer->data[buffer->size - 1] == slot);
+    buffer.reset();
+    try {
+      const Index most = Index{1} << random() % 24;
+      buffer = pool->allocate(random() % most, round % 5 != 0);
+      CHECK(reinterpret_cast<std::uintptr_t>(buffer->data) % 64 == 0);
+      std::memset(buffer->data, slot, buffer->size);
+    } catch (const OverLimit&) {
+      ++refusals;
+    }
+    CHECK(pool->used_bytes() + pool->spare_bytes() <= pool->limit());
+  }
+  CHECK(refusals > 0);
+  held.clear();
+  CHECK(pool->used_bytes() == 0);
+}
+
+void test_a_freed_block_is_reused_unless_it_is_not_to_be() {
+  const auto pool = std::make_shared<HostPool>(kMiB);
+  pool->allocate(4096, false);
+  CHECK(pool->spare_bytes() == 0);
+  const char* first = pool->allocate(4096)->data;
+  CHECK(pool->spare_bytes() == 4096);
+  CHECK(pool->allocate(4090)->data == first);
+}
+
+void test_the_oldest_evictable_goes_first_and_only_if_that_helps() {
+  const auto pool = std::make_shared<HostPool>(4 * kMiB);
+  const auto kept = pool->allocate(kMiB);
+  const Evictable older(pool, pool->allocate(kMiB)), newer(pool, pool->allocate(kMiB));
+  CHECK(refuses(*pool, 4 * kMiB) && refuses(*pool, INT64_MAX));
+  CHECK(pool->evictable_bytes() == 2 * kMiB);
+  CHECK(!refuses(*pool, 2 * kMiB));
+  CHECK(!older.buffer && newer.buffer);
+}
+
+void test_a_block_outlives_its_closed_pool() {
+  auto pool = std::make_shared<HostPool>(4 * kMiB);
+  const auto buffer = pool->allocate(2 * kMiB);
+  pool->allocate(100);
+  pool->close();
+  CHECK(pool->spare_bytes() == 0);
+  pool.reset();
+  std::memset(buffer->data, 1, buffer->size);
+}
+
+}  // namespace
+
+int main() {
+  test_blocks_stay_apart_and_within_the_limit();
+  test_a_freed_block_is_reused_unless_it_is_not_to_be();
+  test_the_oldest_evictable_goes_first_and_only_if_that_helps();
+  test_a_block_outlives_its_closed_pool();
+}
