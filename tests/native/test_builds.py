@@ -1,14 +1,24 @@
 import json
+import os
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
+from shunter import _native
 from tests.native.builds import BUILDS, HOST, find_tool, run
 from tests.native.replay import Replayer
 
 pytestmark = pytest.mark.native
 
+_OLDEST = next(build for build in BUILDS.values() if build.emulated_cpu and build.machine == HOST)
+_LIST_SETS = """
+import sys
+sys.path.insert(0, sys.argv[1])
+import _native
+print(*(entry[0] for entry in _native.instruction_sets()))
+"""
 _REPORT = """
 import json, shunter
 with shunter.Runtime(tuning="off") as runtime:
@@ -31,10 +41,18 @@ def test_the_neon_build_has_its_dot_product():
         assert [isa.byte_terms for isa in replayer.sets] == [4]
 
 
+def test_the_installed_module_loads_on_an_old_processor():
+    """Every instruction set is linked in, so none may run its own code while loading. This needs no NumPy."""
+    output = run(*_OLDEST.emulator, sys.executable, "-c", _LIST_SETS, Path(_native.__file__).parent)
+    assert output.splitlines()[-1].split() == [entry[0] for entry in _native.instruction_sets()]
+
+
+@pytest.mark.skipif(
+    "OPENBLAS_CORETYPE" in os.environ, reason="OPENBLAS_CORETYPE holds NumPy to kernels that the old processor may lack"
+)
 def test_the_installed_package_keeps_to_what_an_old_processor_has():
-    oldest = next(build for build in BUILDS.values() if build.emulated_cpu and build.machine == HOST)
-    cpu = json.loads(run(*oldest.emulator, sys.executable, "-c", _REPORT).splitlines()[-1])
+    cpu = json.loads(run(*_OLDEST.emulator, sys.executable, "-c", _REPORT).splitlines()[-1])
     assert not {"avx", "avx2", "f16c", "avx512f", "dotprod", "sve"} & set(cpu["features"])
-    assert cpu["backends"] == ["cpu/scalar", f"cpu/{oldest.name}", "cpu/blas"]
-    assert (cpu["used"], cpu["simd_width"]) == (f"cpu/{oldest.name}", 128)
+    assert cpu["backends"] == ["cpu/scalar", f"cpu/{_OLDEST.name}", "cpu/blas"]
+    assert (cpu["used"], cpu["simd_width"]) == (f"cpu/{_OLDEST.name}", 128)
     assert cpu["sum"] == pytest.approx(70, rel=1e-5)
