@@ -74,6 +74,12 @@ def test_what_cannot_be_a_tensor(rt, data, dtype, error):
         rt.tensor(data, dtype)
 
 
+@pytest.mark.parametrize(("value", "dtype"), [(1e39, None), (100_000, "float16"), (-1e5, "float16"), (300, "int8")])
+def test_full_refuses_a_value_that_does_not_fit(rt, value, dtype):
+    with pytest.raises(shunter.DTypeError, match="does not fit"):
+        rt.full(2, value, dtype)
+
+
 def test_operators_and_methods(rt):
     array = np.array([[1, -2], [3, 4]], np.float32)
     t = rt.tensor(array)

@@ -229,12 +229,12 @@ def default_dtype(kind: OperandType) -> DType:
     return kind if isinstance(kind, np.dtype) else {bool: BOOL, int: INT64, float: FLOAT32}[kind]
 
 
-def scalar_array(op: str, value: object, dtype: DType) -> Array:
-    """A number in `dtype`. As in NumPy, a float may become infinite, and an integer has to fit."""
+def scalar_array(op: str, value: object, dtype: DType, *, must_fit: bool = False) -> Array:
+    """A number in `dtype`. An integer always has to fit; a float may otherwise become infinite, as in NumPy."""
     try:
-        with np.errstate(over="ignore"):
+        with np.errstate(over="raise" if must_fit else "ignore"):
             return np.array(value.item() if isinstance(value, np.generic) else value, dtype)
-    except (OverflowError, ValueError):
+    except (OverflowError, FloatingPointError, ValueError):
         raise DTypeError(f"{op}: the number {value!r:.40} does not fit {dtype}; use a wider dtype") from None
 
 

@@ -104,7 +104,7 @@ class Full(_BySize):
         if dtype is None:
             dtype = widened_dtype(value.dtype) if isinstance(value, np.generic) else default_dtype(type(value))
         # As bytes, because 0.0 and -0.0 are equal and NaN is not even itself.
-        return shape, scalar_array(self.name, value, dtype).tobytes(), dtype
+        return shape, scalar_array(self.name, value, dtype, must_fit=True).tobytes(), dtype
 
     def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> Call:
         shape, value, dtype = options
