@@ -69,6 +69,9 @@ DECORATED = {
     "octave": ("# name: a\n# rows: 2\n 1.5 -2 3\n 0.25 5 6000\n\n\n", "2 comment lines"),
     "matlab": ('% a 5" disk\n' + CLEAN, "1 comment line"),
     "excel": ("sep=;\r\n1,5;-2;3\r\n0,25;5;6000\r\n", "sep="),
+    "commented rows": ("########\n#7,8,9\n" + CLEAN + "# 7,8,9\n#END\n#seed,1,2\n", "5 comment lines"),
+    "commented labels": ("#city,2022,2023,2024\nOslo,1.5,-2,3\n# Bern,7,8,9\nRome,0.25,5,6000\n", "2 comment lines"),
+    "units": ("a,b,c\nm,m,kg\n" + CLEAN, "header in row 2"),
     "empty rows": (",,\n" + CLEAN + ",,\n", "2 empty rows"),
     "empty last column": (CLEAN.replace("\n", ",\n"), "after column 3"),
     "empty first column": (",1.5,-2,3\n,0.25,5,6000\n", "before column 2"),
@@ -106,6 +109,8 @@ def test_what_is_skipped_is_reported(case):
         ("0,1,2\n3,4,5\n", [[0.0, 1, 2], [3, 4, 5]]),
         ("id,x\n0,5\n1,6\n", [[0.0, 5], [1, 6]]),
         ("My data\n0 5 5\n1 6 6\n", [[0.0, 5, 5], [1, 6, 6]]),
+        ("Run 3, March\n1,5,5\n2,6,6\n", [[1.0, 5, 5], [2, 6, 6]]),
+        ("Results of run 3\nerror\n1\n", [[1.0]]),
         ("Run 2024\n1,2\n3,4\n", [[1.0, 2], [3, 4]]),
         ("100 200\n300 400\n", [[100.0, 200], [300, 400]]),
         ("nan,-Inf,Infinity\n", [[np.nan, -np.inf, np.inf]]),
@@ -126,6 +131,11 @@ def test_data_is_never_taken_for_decoration(text, expected):
         ("NA,NA\n1,2\n", "row 1, column 1: 'NA'"),
         ("5%,1\n6%,2\n", "row 1, column 1: '5%'"),
         ("1,2\n#N/A,4\n", "row 2, column 1: '#N/A'"),
+        *((f"1;2\n{cell};4\n5;6\n", f"row 2, column 1: '{cell}'") for cell in ("#NV", "#WERT!", "#N/D", "########")),
+        ("1\n#¡VALOR!\n2\n", "row 2, column 1: '#¡VALOR!'"),
+        ("x\nI.5\n1\n", "row 2, column 1: 'I.5'"),
+        ("x\nerror\n1\n2\n", "row 2, column 1: 'error'"),
+        ("a,b\nn.a.,n.a.\n1,2\n", "row 2, column 1: 'n.a.'"),
         ("a,b\r\n\r\n1,2\r\n3,\r\n", "row 4, column 2: the cell is empty"),
         (",2,3\n4,5,6\n", "row 1, column 1: the cell is empty"),
         ("1\t\t3\n4\t5\t\n", "row 1, column 2: the cell is empty"),
@@ -148,6 +158,9 @@ def test_a_bad_cell_names_its_place(text, message):
         ("0,1\n0.5,1.0\n", "header", {True: [[0.5, 1]], False: [[0, 1], [0.5, 1]]}),
         ("city,2023\nOslo,5\nRome,6\n", "header", {"true": [[5], [6]], "false": [[2023], [5], [6]]}),
         (" 0 1\n0 5 6\n1 7 8\n", "header", {True: [[5, 6], [7, 8]]}),
+        (" c0 c1\n0 1.5 2\n1 3 4\n", "header", {True: [[1.5, 2], [3, 4]]}),
+        ("V1 V2\n1 1.5 2\n2 3 4\n", "header", {True: [[1.5, 2], [3, 4]]}),
+        ("a,b\n7,1.5,2\n3,3.0,4\n", "header", {True: [[1.5, 2], [3, 4]]}),
         ("1 234,5;6\n", "decimal", {",": [[1234.5, 6]]}),
         ("a,2\n3,4\n", "header", {True: [[3, 4]]}),
         ("1,234\t5\n", "decimal", {",": [[1.234, 5]], ".": [[1234, 5]]}),
@@ -179,13 +192,25 @@ def test_random_matrices_survive_any_layout(delimiter, above):
         np.testing.assert_array_equal(parse(above + text), array, err_msg=text)
 
 
+@pytest.mark.parametrize("delimiter", ",;\t")
+def test_labels_that_look_like_comments_keep_their_rows(delimiter):
+    labels = ["#", "the", "%", "##ing", "####", "#1", "of", "%d"]
+    array = np.random.default_rng(0).standard_normal((len(labels), 3))
+    np.testing.assert_array_equal(parse(pd.DataFrame(array, labels).to_csv(sep=delimiter) + "# the end\n"), array)
+
+
 def test_a_tsv_name_makes_commas_decimal():
     assert read(b"1,5\n2,5\n", max_bytes=LIMIT, hint="a.tsv").value.shape == (2, 1)
 
 
 def test_rounded_integers_name_their_place():
-    with pytest.raises(DTypeError, match=r"row 2, column 2: 9007199254740993 .*input_dtype"):
+    with pytest.raises(DTypeError, match=r"row 2, column 2: 9007199254740993 .*input_dtype.* such as int64$"):
         parse("a,b\n1,9007199254740993\n")
+
+
+def test_a_number_past_float64_is_not_sent_to_float64():
+    with pytest.raises(DTypeError, match="1e400 does not fit float64; no input_dtype holds it"):
+        parse("1e400,2\n")
 
 
 @pytest.mark.parametrize(

@@ -19,12 +19,23 @@ string_view trim(string_view cell) {
   return cell;
 }
 
+Kind respell(string_view& cell, char decimal, bool grouped, std::string& scratch);
+
+// A spreadsheet's #N/A or #VALUE!, in any language.
+bool is_error_value(string_view cell) {
+  if (cell.size() < 3 || cell[0] != '#' || cell.size() > 24) return false;
+  const bool letter_follows = (cell[1] >= 'A' && cell[1] <= 'Z') || (cell[1] & 0x80);
+  const bool is_prose = std::ranges::any_of(cell, [](char c) { return is_blank(c) || (c >= 'a' && c <= 'z'); });
+  const bool is_missing = cell == "#NV" || (cell.size() <= 6 && cell.find('/') != cell.npos);
+  return letter_follows && !is_prose && (cell.ends_with('!') || cell.ends_with('?') || is_missing);
+}
+
 class Reader {
  public:
   size_t line = 0, column = 0, comment_lines = 0, empty_rows = 0;
   bool quoted = false;
 
-  Reader(string_view text, char delimiter) : text_(text), delimiter_(delimiter) {}
+  Reader(string_view text, const Layout& layout) : text_(text), layout_(layout), delimiter_(layout.delimiter) {}
 
   // Moves to the next row that holds anything.
   bool next_row() {
@@ -107,16 +118,36 @@ class Reader {
   }
 
   bool at_comment() const {
-    if (peek() != '#') return peek() == '%';
-    // A spreadsheet's error value is a bad cell, and its row must not vanish.
-    for (string_view error :
-         {"#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!", "#SPILL!"}) {
-      if (text_.substr(at_).starts_with(error)) return false;
+    if (peek() != '#' && peek() != '%') return false;
+    // A row must not vanish because of its first cell, be that a bad one or a label such as ##ing.
+    Reader rest(text_.substr(at_, text_.find_first_of("\r\n", at_) - at_), layout_);
+    rest.in_row_ = true;
+    string_view first;
+    rest.next_cell(first);
+    if (is_error_value(first)) return false;
+    const bool too_narrow_to_show = first.size() > 3 && first.find_first_not_of('#') == first.npos;
+    const bool could_be_label = layout_.first_column == 1 && !layout_.blank_columns && line >= layout_.first_line &&
+                                std::ranges::none_of(first, is_blank);
+    if (!too_narrow_to_show && !could_be_label) return true;
+    const size_t width = rest.width_if_numbers();
+    return !(too_narrow_to_show ? width > 1 : width == layout_.width);
+  }
+
+  // Reads to the end of the row. Gives 0 if that takes it past a word.
+  size_t width_if_numbers() {
+    size_t width = column;
+    std::string scratch;
+    for (string_view cell; next_cell(cell);) {
+      if (cell.empty()) continue;
+      string_view other = cell;
+      if (!respell(cell, '.', true, scratch) && !respell(other, ',', true, scratch)) return 0;
+      width = column;
     }
-    return true;
+    return width;
   }
 
   string_view text_;
+  Layout layout_;
   char delimiter_;
   size_t at_ = 0, next_line_ = 1;
   bool in_row_ = false;
@@ -187,7 +218,7 @@ Kind respell(string_view& cell, char decimal, bool grouped, std::string& scratch
 // Calls `visit(reader, cell, token, kind)` for each number, checking the table's form on the way.
 template <class Visit>
 void walk(string_view text, const Layout& layout, Table& table, Visit visit) {
-  Reader reader(text, layout.delimiter);
+  Reader reader(text, layout);
   std::string scratch;
   while (reader.next_row()) {
     if (reader.line < layout.first_line) continue;
@@ -212,7 +243,7 @@ void walk(string_view text, const Layout& layout, Table& table, Visit visit) {
 }  // namespace
 
 std::vector<Row> csv_head(string_view text, char delimiter, size_t max_rows, size_t max_cells) {
-  Reader reader(text, delimiter);
+  Reader reader(text, Layout{delimiter});
   std::vector<Row> rows;
   std::string scratch;
   // With a space inside, 100 200 is more likely two numbers under the wrong delimiter than one.

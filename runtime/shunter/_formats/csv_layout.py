@@ -16,6 +16,9 @@ _DATE_OR_TIME = re.compile(r"\d{4}-\d\d|\d\d?[-/.]\d\d?[-/.]\d\d|\d{4}/\d\d?/\d|
 _NAME = re.compile(r"[^\W\d]")
 # Cells that were meant as values: missing ones, and numbers with a slip or a unit.
 _FAILED_VALUE = re.compile(r"(?i)n/?a|null|none|#\S+[!?A]|[-?]+|\W*\d\S*( \S{1,3})?")
+# These could name a column, but under a header they are values too.
+_FAILED_UNDER_HEADER = re.compile(r"(?i)n\.[ad]\.?|err(or)?|missing|unknown|invalid|nil|tbd|[ilo][.,]?\d+")
+_SENTENCE = re.compile(r"[A-Z][a-z]+\b.* [a-z\d].*")
 
 
 class NoNumbersError(ContentError):
@@ -58,8 +61,10 @@ def find_grid(text: memoryview, options: CsvOptions, *, tab_separated: bool) -> 
     if skipped and skipped[-1].width == width:
         # A column with a name and no values is missing data.
         blank = min(blank, len(skipped[-1].kinds) - len(skipped[-1].kinds.lstrip()))
-    names_are_sure = delimiter != " " or bool(options.header)  # Spaces split a title into cells too.
-    indexed = width > blank + 1 and _has_index(skipped[-1] if skipped else None, body, blank, width, names_are_sure)
+    header = skipped[-1] if skipped else None
+    indexed = width > blank + 1 and (
+        _has_index(header, body, blank, width) or _header_omits_index(header, body, width, delimiter, options.header)
+    )
 
     if options.header is None and not skipped:
         _refuse_numbers_as_names(body, blank + indexed, indexed)
@@ -72,7 +77,9 @@ def find_grid(text: memoryview, options: CsvOptions, *, tab_separated: bool) -> 
         notes.append(f"skipped the empty columns before column {blank + 1}")
     if indexed:
         notes.append(f"skipped the index in column {blank + 1}")
-    return Grid(delimiter, body[0].line, blank, blank + indexed, width, tuple(notes))
+    # Labelled rows that look like comments may stand between the header and the first row seen here.
+    first_line = header.line + 1 if header and indexed else body[0].line
+    return Grid(delimiter, first_line, blank, blank + indexed, width, tuple(notes))
 
 
 def _choose_delimiter(text: memoryview, candidates: str, first_line: int) -> tuple[str, list[_text.Row]]:
@@ -102,6 +109,8 @@ def _count_rows_above(rows: list[_text.Row], blank: int, width: int, header: boo
     labelled = _is_label(_cell(rows[-1], blank))
     count = 0
     while count < len(rows) and _is_heading(rows[count], blank, width, labelled):
+        if count and _is_bad_first_row(rows[count], rows[count - 1], width):
+            break
         count += 1
     if header and not (count and rows[count - 1].width >= max(width - 1, min(width, 2))):
         return count + 1
@@ -122,17 +131,41 @@ def _is_heading(row: _text.Row, blank: int, width: int, labelled: bool) -> bool:
     return False
 
 
-def _has_index(header: _text.Row | None, body: list[_text.Row], column: int, width: int, names_are_sure: bool) -> bool:
+def _is_bad_first_row(row: _text.Row, above: _text.Row, width: int) -> bool:
+    """Whether a row of words is failed values under a header, and not units, or names under a title."""
+    if not above.width == row.width == width or above.line + 1 != row.line or _SENTENCE.match(" ".join(above.cells)):
+        return False
+    return all(_FAILED_UNDER_HEADER.fullmatch(cell) or _FAILED_VALUE.fullmatch(cell) for cell in row.cells if cell)
+
+
+def _has_index(header: _text.Row | None, body: list[_text.Row], column: int, width: int) -> bool:
     firsts = [_cell(row, column) for row in body]
     if header and header.width >= width and _cell(header, column) in ("", "Unnamed: 0"):
         return " " not in header.kinds[column + 1 : width]
-    # R's write.table gives the row names no cell in the header.
-    if header and header.width == width - 1:
-        if all(row.starts_quoted for row in (header, *body)) and _counts_from(1, firsts) and width > 2:
-            return True
-        if names_are_sure and width > 2 and _counts_from(0, firsts):
-            return True
     return len(body) > 1 and all(map(_is_label, firsts))
+
+
+def _header_omits_index(
+    header: _text.Row | None, body: list[_text.Row], width: int, delimiter: str, is_header: bool | None
+) -> bool:
+    """R and pandas can give the index no cell in the header, but a title may be one cell short too."""
+    firsts = [row.cells[0] for row in body]
+    if not header or not 1 < header.width == width - 1:
+        return False
+    if not all(map(_INTEGER.fullmatch, firsts)) or len(set(firsts)) < len(firsts):
+        return False
+    spaced = delimiter == " "  # Spaces split any title into cells.
+    from_zero, from_one = _counts_from(0, firsts), _counts_from(1, firsts)
+    if is_header or (from_zero and not spaced) or (from_one and all(row.starts_quoted for row in (header, *body))):
+        return True
+    names = " ".join(header.cells)
+    is_title = header.line + 1 != body[0].line or _SENTENCE.match(names) or any(" " in cell for cell in header.cells)
+    if is_title or (spaced and not (len(body) > 1 and (from_zero or from_one))):
+        return False
+    raise ContentError(
+        f"row {header.line} ({names[:60]!r}) has one cell fewer than the rows below it, so column 1 could be "
+        "an index or numbers; set header to true for an index, or begin the row with # if it is a title"
+    )
 
 
 def _refuse_numbers_as_names(body: list[_text.Row], first_column: int, indexed: bool) -> None:

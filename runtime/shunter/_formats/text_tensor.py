@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shunter import _text
-from shunter._dtypes import BOOL, DTYPES, Array, DType, Shape, parse_dtype
+from shunter._dtypes import BOOL, DTYPES, FLOAT64, INT64, Array, DType, Shape, parse_dtype
 from shunter._errors import ArgumentError, DTypeError
 from shunter._formats.arrays import allocate
 
@@ -69,12 +69,16 @@ class TextTensor:
             self._fill(array, DTYPES.index(chosen), exact)
         except _text.Fault as fault:
             problem, place, number = fault.args
-            wider = "int64 or float64" if self.all_integers else "float64"
-            way_out = (
-                f"set input_dtype to a dtype that holds it, such as {wider}"
-                if self.declared_dtype is None
-                else 'change its "dtype" field, which overrides input_dtype'
-            )
+            way_out = self._way_out(problem, chosen)
             where = self._name_place(place)
             raise DTypeError(f"{where}: {number} {_PROBLEMS[problem]} {chosen}; {way_out}") from None
         return array.reshape(self.shape)
+
+    def _way_out(self, problem: str, failed: DType) -> str:
+        if problem == "overflow" and failed == FLOAT64:
+            return "no input_dtype holds it"
+        if self.declared_dtype is not None:
+            return 'change its "dtype" field, which overrides input_dtype'
+        wider = (INT64, FLOAT64) if self.all_integers else (FLOAT64,)
+        names = " or ".join(each.name for each in wider if each != failed)
+        return f"set input_dtype to a dtype that holds it, such as {names}"
