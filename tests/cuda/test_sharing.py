@@ -46,6 +46,13 @@ class ByDlpack(CudaArray):
         return exporter.__dlpack__(max_version=max_version)
 
 
+class OffTheCurrentCard(ByInterface, ByDlpack):
+    """As PyTorch's tensors are on any card but the thread's current one."""
+
+    def __dlpack__(self, **_):
+        raise BufferError("not the current device")
+
+
 @pytest.fixture(scope="module")
 def machine():
     machine = Machine(cards=[card(), card(uuid=b"the second card!")])
@@ -63,7 +70,7 @@ def floats_at(address, count):
     return np.ctypeslib.as_array((ctypes.c_float * count).from_address(address))
 
 
-@pytest.mark.parametrize("kind", [ByInterface, ByDlpack])
+@pytest.mark.parametrize("kind", [ByInterface, ByDlpack, OffTheCurrentCard])
 @pytest.mark.parametrize("selector", ["cuda:1/tiled", "cuda:0/tiled", "cpu"])
 def test_a_write_on_another_stream_is_seen_by_the_next_op(machine, rt, kind, selector):
     theirs = kind(machine, whole(6, 5), ordinal=1, view=lambda x: x[::-1, 1:4])
@@ -128,6 +135,16 @@ def test_which_copy_is_offered(rt):
     assert_array_equal(np.from_dlpack(tensor, device="cpu"), 1)
     with pytest.raises(BufferError, match="takes a copy"):
         tensor.__dlpack__(dl_device=(1, 0), copy=False)
+
+
+def test_an_array_that_refuses_both_ways_is_refused_with_its_reason(machine, rt):
+    class Guarded(OffTheCurrentCard):
+        @property
+        def __cuda_array_interface__(self):
+            raise RuntimeError("needs its gradient")
+
+    with pytest.raises(shunter.ArgumentError, match="Guarded cannot be shared: not the current device"):
+        rt.from_dlpack(Guarded(machine, whole(3)))
 
 
 def test_an_address_on_no_card_is_refused(rt):

@@ -81,8 +81,15 @@ def from_dlpack(engine: Engine, x: Any) -> Handle:
     engine.check_open()
     if isinstance(x, Handle):
         return x if x._engine is engine else adopted(engine, x)
+    if is_negated(x):
+        raise ArgumentError("from_dlpack: the tensor's memory holds the negatives of its values; use resolve_neg()")
     if hasattr(x, "__dlpack__"):
-        x = _capsule_of(engine, x)
+        try:
+            x = _capsule_of(engine, x)
+        except BackendUnavailableError:
+            raise
+        except (BufferError, RuntimeError, ValueError) as error:
+            return _without_capsule(engine, x, error)
     elif (interface := getattr(x, "__cuda_array_interface__", None)) is not None:
         return _from_cuda_interface(engine, x, interface)
     taken = _native.take_capsule(x) if type(x).__name__ == "PyCapsule" else None
@@ -102,20 +109,22 @@ def from_dlpack(engine: Engine, x: Any) -> Handle:
 
 
 def _capsule_of(engine: Engine, x: Any) -> object:
-    if is_negated(x):
-        raise ArgumentError("from_dlpack: the tensor's memory holds the negatives of its values; use resolve_neg()")
+    kind, ordinal = x.__dlpack_device__() if hasattr(x, "__dlpack_device__") else (_CPU, 0)
+    card: Any = _card(engine, ordinal) if kind in (_CUDA, _CUDA_MANAGED) else None
+    stream = {"stream": card.driver.stream} if card else {}
     try:
-        kind, ordinal = x.__dlpack_device__() if hasattr(x, "__dlpack_device__") else (_CPU, 0)
-        card: Any = _card(engine, ordinal) if kind in (_CUDA, _CUDA_MANAGED) else None
-        stream = {"stream": card.driver.stream} if card else {}
-        try:
-            return x.__dlpack__(**stream, max_version=_VERSION)
-        except TypeError:  # from before capsules had versions
-            return x.__dlpack__(**stream)
-    except BackendUnavailableError:
-        raise
-    except (BufferError, RuntimeError, ValueError) as error:
-        raise ArgumentError(f"from_dlpack: the {type(x).__name__} cannot be shared: {error}") from None
+        return x.__dlpack__(**stream, max_version=_VERSION)
+    except TypeError:  # from before capsules had versions
+        return x.__dlpack__(**stream)
+
+
+def _without_capsule(engine: Engine, x: Any, refusal: Exception) -> Handle:
+    """PyTorch makes no capsule for a card that is not the thread's current one, but it still gives the address."""
+    try:
+        interface = x.__cuda_array_interface__
+    except (AttributeError, KeyError, RuntimeError, TypeError):
+        raise ArgumentError(f"from_dlpack: the {type(x).__name__} cannot be shared: {refusal}") from None
+    return _from_cuda_interface(engine, x, interface)
 
 
 def _from_cuda_interface(engine: Engine, x: object, interface: dict[str, Any]) -> Handle:
