@@ -55,7 +55,8 @@ def _open(ordinal: int) -> Iterator[Driver | Unavailable]:
         info, target = _describe(ordinal, properties, capability), target_for(capability)
         if target is None:
             reason = f"{info.name} (sm_{capability}) is too old for CUDA {_major()}"
-            yield Unavailable("cuda", reason, "use shunter[cuda12] for sm_50 to sm_70, or shunter[vulkan]")
+            fix = "for sm_50 to sm_70, replace cupy-cuda13x with shunter[cuda12]; or use shunter[vulkan]"
+            yield Unavailable("cuda", reason, fix)
             return
         try:
             check_compiler(target)
