@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from shunter import _native
@@ -15,6 +16,7 @@ from shunter._errors import DTypeError, LimitError, ShapeError
 from shunter._execution.apply import view_of
 from shunter._execution.binding import ChooseAgainError
 from shunter._execution.planner import Task, steps_text
+from shunter._execution.versions import from_one_version
 from shunter._memory import storage_on
 from shunter._memory.copies import copy_on
 from shunter._native import Handle
@@ -98,9 +100,8 @@ class Stretch(Action):
         try:
             outcome = self.sequence.run(engine, tensors, False)
             if outcome is None:
-                outcome = self.sequence.run(
-                    engine, [_resolved(engine, tensors[at], x, packing) for at, x, packing in self.sources], True
-                )
+                sources = from_one_version(engine.memory, tensors, partial(self._resolve, engine))
+                outcome = self.sequence.run(engine, sources, True)
         except _native.OverLimit as error:
             raise LimitError(f"the pipeline {error}") from None
         if isinstance(outcome, tuple):
@@ -111,6 +112,9 @@ class Stretch(Action):
                 raise type(error)(f"{steps_text(node)}: {error}") from None
         for slot, result in zip(self.fills, outcome, strict=True):
             slots[slot] = result
+
+    def _resolve(self, engine: Engine, tensors: Sequence[Handle]) -> list[Handle]:
+        return [_resolved(engine, tensors[at], x, packing) for at, x, packing in self.sources]
 
 
 def _resolved(engine: Engine, tensor: Handle, x: Value, packing: Packing | None) -> Handle:

@@ -6,17 +6,23 @@ import itertools
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
 
 from shunter import _native
 from shunter._backends.interface import Device, Packing
 from shunter._errors import LimitError
-from shunter._execution.actions import Action, Launch, Stretch, Transfer
+from shunter._execution.actions import Action, Launch, Slots, Stretch, Transfer, seen_as
 from shunter._execution.planner import Task, steps_text
 from shunter._execution.sites import too_large
+from shunter._execution.versions import from_one_version
 from shunter._memory.copies import copies_of
 from shunter._native import Handle
 from shunter._scheduling import Value
 from shunter._scheduling.arena import Arena
+
+if TYPE_CHECKING:
+    from shunter._execution.engine import Engine
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +33,20 @@ class Assembly:
     slot_count: int
     outputs: Sequence[tuple[int, Value]]
     peak_bytes: dict[str, int]  # on each device, beyond the given tensors that are there already
+
+    def run(self, engine: Engine, tensors: Sequence[Handle], rest: Slots) -> list[Handle]:
+        """`tensors` are the caller's, and `rest` the other slots: constants, and None for those yet to be filled."""
+        if len(self.actions) == 1:  # which takes all of its inputs from one version
+            return self._run(engine, rest, tensors)
+        return from_one_version(engine.memory, tensors, partial(self._run, engine, rest))
+
+    def _run(self, engine: Engine, rest: Slots, tensors: Sequence[Handle]) -> list[Handle]:
+        slots = [*tensors, *rest]
+        for action in self.actions:
+            action.run(engine, slots)
+            for slot in action.frees:
+                slots[slot] = None
+        return [seen_as(slots[slot], x) for slot, x in self.outputs]
 
 
 def assemble(tasks: Sequence[Task], tensors: dict[int, Handle], outputs: Sequence[Value], host: Device) -> Assembly:

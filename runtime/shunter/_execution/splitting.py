@@ -1,10 +1,12 @@
 """A call that is too large for its device, run half by half. The result is gathered on the host."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from shunter._execution.versions import from_one_version
 from shunter._layout import dense
 from shunter._memory import Memory, as_array, storage_on
 from shunter._native import Handle, Launcher
@@ -31,6 +33,17 @@ def run_in_halves(
     run: Callable[[tuple[Handle, ...], int], Any],
 ) -> tuple[Handle, ...]:
     """`run` is given a half's operands and size, and splits it again if it has to."""
+    return from_one_version(memory, operands, partial(_run_in_halves, launcher, memory, call, cut, run))
+
+
+def _run_in_halves(
+    launcher: Launcher,
+    memory: Memory,
+    call: Call,
+    cut: Cut,
+    run: Callable[[tuple[Handle, ...], int], Any],
+    operands: Sequence[Handle],
+) -> tuple[Handle, ...]:
     host = memory.host
 
     def part_of(x: Handle, axis: int | None, part: slice) -> Handle:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -171,6 +171,19 @@ class Memory:
         """A read-only array over the host copy. Only the owner of shared memory can change it."""
         return as_array(self.current(tensor._storage, self.host), tensor._layout, tensor._offset)
 
+    def snapshots(self, tensors: Sequence[Handle]) -> list[Handle]:
+        """The tensors as of one moment, over their host copies. Memory that others can write is given as it is."""
+        storages = {id(storage): storage for storage in (x._storage for x in tensors)}
+        for storage in storages.values():
+            if not storage.shared:
+                self._bring_home(storage)  # the wait for a device is kept out of the lock
+        with _changes:
+            frozen = {
+                key: storage if storage.shared else storage_on(self.host, self._bring_home(storage), storage.size)
+                for key, storage in storages.items()
+            }
+        return [x._engine.wrap(frozen[id(x._storage)], x._layout, x._offset) for x in tensors]
+
     @contextmanager
     def writing(self, tensor: Handle) -> Iterator[Array]:
         """The tensor as a writable array. Meanwhile its storage has no host buffer, so readers wait."""
@@ -216,8 +229,8 @@ class Memory:
     def replacing(self, storage: Storage) -> Iterator[None]:
         """Drops its copies, for the caller to give it others."""
         with _changes:
+            storage.take_host()  # first, or a reader could get the old values under the new version
             storage.invalidate()
-            storage.take_host()
             yield
 
     def copy_within_device(self, source: Handle, target: Handle) -> bool:
@@ -259,6 +272,6 @@ class Memory:
         scratch = self.host.allocate(packing.kernel.scratch_bytes)
         packing.kernel.launch([(source, tensor._offset), (form, 0)], scratch).wait()
         with _changes:
-            if storage.version == version:
+            if storage.version == version and not storage.shared:
                 storage.keep_packed(packing.key, tensor._offset, self.host.pool, form)
         return form
