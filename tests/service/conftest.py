@@ -83,6 +83,25 @@ def npy():
 
 
 @pytest.fixture(scope="session")
+def pem(tmp_path_factory):
+    """Self-signed certificates NAME.crt, with their keys NAME.key."""
+    folder = tmp_path_factory.mktemp("pem")
+
+    def openssl(words):
+        subprocess.run(["openssl", *words.split()], cwd=folder, check=True, capture_output=True)
+
+    for name in ("server", "client", "stranger"):
+        openssl(
+            f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} "
+            f"-addext subjectAltName=IP:127.0.0.1 -keyout {name}.key -out {name}.crt"
+        )
+    openssl("pkey -in server.key -aes128 -passout pass:secret -out locked.key")
+    openssl("genpkey -algorithm ed25519 -out edwards.key")
+    (folder / "both.pem").write_text((folder / "server.crt").read_text() + (folder / "server.key").read_text())
+    return folder
+
+
+@pytest.fixture(scope="session")
 def refused():
     """Checks that an answer is an error of the usual form, whose message has these words."""
 

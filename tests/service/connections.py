@@ -2,6 +2,8 @@
 
 import http.client
 import signal
+import socket
+import ssl
 import time
 from contextlib import ExitStack, closing, contextmanager
 
@@ -46,3 +48,19 @@ def wait_until(holds):
     while not holds():
         assert time.monotonic() < deadline
         time.sleep(0.005)
+
+
+def connect(service, authority=None):
+    """A bare socket; with the file of an `authority`, over TLS."""
+    connection = socket.create_connection(("127.0.0.1", service.port), timeout=30)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if authority:
+        return ssl.create_default_context(cafile=authority).wrap_socket(connection, server_hostname="127.0.0.1")
+    return connection
+
+
+def read_answer(stream):
+    """The next answer in a socket's `makefile("rb")`."""
+    status = int(stream.readline().split()[1])
+    headers = http.client.parse_headers(stream)
+    return httpx.Response(status, headers=headers.items(), content=stream.read(int(headers.get("content-length", 0))))

@@ -3,7 +3,6 @@
 import json
 import socket
 import ssl
-import subprocess
 from types import SimpleNamespace
 
 import httpx
@@ -85,25 +84,6 @@ def test_a_key_leaves_only_health_and_the_empty_pages_open(start_service, refuse
     refused(service.post("/health"), 401, "unauthorized")
     anywhere = {"authorization": "Bearer sésame".encode(), "host": "any.example", "origin": "https://other.example"}
     assert service.get("/tensors", headers=anywhere).status_code == 200
-
-
-@pytest.fixture(scope="module")
-def pem(tmp_path_factory):
-    """Self-signed certificates NAME.crt, with their keys NAME.key."""
-    folder = tmp_path_factory.mktemp("pem")
-
-    def openssl(words):
-        subprocess.run(["openssl", *words.split()], cwd=folder, check=True, capture_output=True)
-
-    for name in ("server", "client", "stranger"):
-        openssl(
-            f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={name} "
-            f"-addext subjectAltName=IP:127.0.0.1 -keyout {name}.key -out {name}.crt"
-        )
-    openssl("pkey -in server.key -aes128 -passout pass:secret -out locked.key")
-    openssl("genpkey -algorithm ed25519 -out edwards.key")
-    (folder / "both.pem").write_text((folder / "server.crt").read_text() + (folder / "server.key").read_text())
-    return folder
 
 
 def https_client(service, pem, name=None):

@@ -109,7 +109,7 @@ class Ticket:
         self._released_before = admission.memory.released_bytes
 
     async def from_client(self, transfer: Awaitable[Result]) -> Result:
-        """Awaits a piece of the body or the sending of a piece of the answer, unless the client stalls."""
+        """Awaits a piece of the body, unless the client stalls."""
         task = self._awaiting_client = asyncio.current_task()
         self._awaiting_since = time.perf_counter()
         try:
@@ -207,10 +207,6 @@ class Ticket:
             outcome.set_result(result)
         if self._is_closed:
             self.close()
-
-    def begin_answer(self) -> None:
-        """The timeout is for the service's own work, and a slow download that goes on may pass it."""
-        self.deadline = float("inf")
 
     def look_after(self, now: float) -> None:
         if task := self._awaiting_client:

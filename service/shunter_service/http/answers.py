@@ -79,10 +79,6 @@ class Answer(Response):
         content_type = f"{media_type}; charset=utf-8" if _needs_charset(media_type) else media_type
         self.raw_headers = [(b"content-length", b"%d" % size), (b"content-type", content_type.encode())]
 
-    @property
-    def is_in_pieces(self) -> bool:
-        return len(self._pieces) > 1
-
     def add_header(self, name: str, value: str) -> None:
         self.raw_headers.append((name.encode(), value.encode()))
 

@@ -78,16 +78,9 @@ class _Endpoint:
                     service.admission.count_failure(answer.status_code)
                 if service.runtime.profiling:
                     service.totals.add(exchange.route, exchange.seconds, failed=answer.status_code >= 400)
-            exchange.begin_answer()
-            await answer(scope, receive, _without_stalling(exchange, send) if answer.is_in_pieces else send)
-        except TimeLimitError:
-            service.admission.dropped += 1  # uvicorn closes the connection of an unfinished answer.
+            await answer(scope, receive, send)
         finally:
             exchange.close()
-
-
-def _without_stalling(exchange: Exchange, send: Send) -> Send:
-    return lambda message: exchange.from_client(send(message))
 
 
 async def _no_route(request: Request, error: Exception) -> Answer:

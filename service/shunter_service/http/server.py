@@ -1,11 +1,14 @@
 """Runs the app under uvicorn until it is told to stop."""
 
+import asyncio
 import gc
 import math
 import signal
 import socket
+import ssl
 import time
 from collections.abc import Callable
+from functools import partial
 from types import FrameType
 
 import uvicorn
@@ -13,6 +16,7 @@ import uvicorn
 from shunter import Runtime
 from shunter_service.admission.control import Admission
 from shunter_service.http.app import create_app
+from shunter_service.http.connection import Connection, silence_limit
 from shunter_service.http.exchange import Service
 from shunter_service.http.tls import tls_context
 from shunter_service.monitoring.hardware import log_hardware_in_background
@@ -20,8 +24,6 @@ from shunter_service.monitoring.log import Log, capturing
 from shunter_service.monitoring.requests import Observed
 from shunter_service.settings import Settings
 
-# Longer than clients and proxies keep an idle connection, so that they are the ones to close it.
-_KEEP_ALIVE_SECONDS = 75
 _CLOSING_SECONDS = 5  # for the last answers to leave their connections
 # libuv accepts one connection for each listener in a turn of the loop, so a probe would wait long behind a burst.
 _ACCEPTS_AT_ONCE = 8
@@ -31,10 +33,25 @@ _SHORT_LOAD_SECONDS = 1  # Waiting that long spares the first requests to a smal
 class _DrainingServer(uvicorn.Server):
     """After a signal it goes on listening, to refuse new work and to say why, until the requests in flight are over."""
 
-    def __init__(self, config: uvicorn.Config, admission: Admission) -> None:
+    def __init__(self, config: uvicorn.Config, admission: Admission, tls: ssl.SSLContext | None) -> None:
         super().__init__(config)
-        self._admission = admission
+        self._admission, self._tls = admission, tls
         self._drain_until = math.inf
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """It listens by itself, because uvicorn cannot limit the time of a TLS handshake."""
+        await super().startup(sockets=[])
+        connect = partial(Connection, self._admission, config=self.config, server_state=self.server_state, app_state={})
+        handshake_seconds = silence_limit(self._admission.timeout_seconds) if self._tls else None
+        for listener in sockets or ():
+            server = await asyncio.get_running_loop().create_server(
+                connect,
+                sock=listener,
+                backlog=self.config.backlog,
+                ssl=self._tls,
+                ssl_handshake_timeout=handshake_seconds,
+            )
+            self.servers.append(server)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if self._admission.draining:
@@ -67,14 +84,12 @@ def _serve(
         ws="none",
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_CLOSING_SECONDS,
     )
-    server = _DrainingServer(config, service.admission)
+    server = _DrainingServer(config, service.admission, tls)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, server.handle_exit)
     config.load()
-    config.ssl = tls
     gc.freeze()  # A full collection of all that was imported would stall the event loop.
     service.store.loaded.wait(_SHORT_LOAD_SECONDS)
     announce()
