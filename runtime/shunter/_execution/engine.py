@@ -11,7 +11,7 @@ from typing import Any
 from shunter import _native
 from shunter._backends.hardware import find_hardware
 from shunter._backends.in_flight import InFlight, setting_aside
-from shunter._backends.interface import DeviceError, DeviceFullError, Packing, Region, SeparateDevice, failed
+from shunter._backends.interface import DeviceError, DeviceFullError, Packing, SeparateDevice, failed
 from shunter._dispatch.decision import Decision
 from shunter._dispatch.dispatcher import AutoDispatcher
 from shunter._dispatch.placement import Quote, credit_the_losers
@@ -20,6 +20,7 @@ from shunter._errors import ArgumentError, LimitError, ShunterError
 from shunter._execution.binding import Binding, ChooseAgainError, Site
 from shunter._execution.sites import Operands, Sites, is_reused, too_large
 from shunter._execution.splitting import best_cut, run_in_halves
+from shunter._execution.versions import input_regions
 from shunter._memory import Memory, storage_on
 from shunter._memory.copies import copies_of
 from shunter._memory.foreign import foreign_copy
@@ -108,10 +109,7 @@ class Engine(_native.Launcher):
                 moment = memory.hold((x._storage for x in operands), device)
                 outputs = [memory.allocate(device, layout.nbytes, moment) for layout in call.outputs]
                 scratch = memory.allocate(device, kernel.scratch_bytes, moment)
-                regions: list[Region] = [(memory.current(x._storage, device, moment), x._offset) for x in operands]
-                if packing := kernel.packing:
-                    place = packing.place(weights, len(regions))
-                    regions[place : place + 1] = [(self.packed(operands[weights], packing), 0)]
+                regions = input_regions(self, operands, device, moment, kernel.packing, weights)
                 completion = kernel.launch(regions + [(buffer, 0) for buffer in outputs], scratch)
                 if device is not self.hardware.host and any(foreign_copy(x._storage) for x in operands):
                     completion.wait()  # its owner may write it as soon as the call has returned

@@ -11,7 +11,6 @@ import numpy as np
 from shunter._backends.interface import HOST
 from shunter._dtypes import Array
 from shunter._errors import BackendUnavailableError, DTypeError
-from shunter._execution.actions import seen_as
 from shunter._execution.assembly import assemble
 from shunter._execution.binding import REVIEW_SECONDS, REVIEW_SECONDS_WHILE_TUNING, ChooseAgainError
 from shunter._execution.operands import copy_in, to_operands
@@ -83,15 +82,11 @@ class Plan:
             self._profile_epoch = engine.profile_epoch
             for task in self._tasks:
                 engine.enter_in_profile(task.binding, [])
-        slots = tensors + self._rest
         for slot in self._unpacked:
-            slots[slot]._storage.uses += 1
-        for action in self.assembly.actions:
-            action.run(engine, slots)
-            for slot in action.frees:
-                slots[slot] = None
+            (tensors[slot] if slot < len(tensors) else self._rest[slot - len(tensors)])._storage.uses += 1
+        outputs = self.assembly.run(engine, tensors, self._rest)
         self.runs += 1
-        return [seen_as(slots[slot], x) for slot, x in self.assembly.outputs]
+        return outputs
 
     def has_lost_a_device(self, engine: Engine) -> bool:
         return not all(engine.sites.is_current(task.site) for task in self._tasks)

@@ -1,4 +1,4 @@
-"""Plans for the map and take kernels: elementwise ops, copies, and generated values."""
+"""Plans for the map kernel: elementwise ops, copies, and generated values."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -85,31 +85,3 @@ def plan_full(plan: Plan, call: Call) -> None:
 
 def plan_arange(plan: Plan, call: Call) -> None:
     map_onto(plan, "count", INT64, [], plan.operands[0], lambda starts: starts[-1])
-
-
-def plan_take(plan: Plan, call: Call) -> None:
-    x, indices, out = plan.operands
-    if not indices.size:
-        return
-    axis = call.details["axis"]
-    length, count = x.shape[axis], indices.size
-    indices = reshape_or_copy(plan, indices if indices.dtype == INT64 else dense_copy(plan, indices, INT64), (count,))
-    if x.size:
-        outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
-        shape = (outer, count, inner, length)
-        x, out = reshape_or_copy(plan, x, (outer, length, inner)), out.densely(shape[:3])
-        x = x.seen_as(shape, (x.strides[0], 0, x.strides[2], x.strides[1]))
-        out = out.seen_as(shape, (*out.strides, 0))
-    else:
-        shape = (1, count, 1, 0)  # with nothing to copy, the indices are still checked
-        x = out = plan.temporary(x.dtype, (1,)).seen_as(shape, (0, 0, 0, 0))
-    plan.add(
-        Task(
-            "take",
-            compared_in(x.dtype),
-            [x, indices.seen_as(shape, (0, indices.strides[0], 0, 0)), plan.status(shape), out],
-            groups=lambda shape: divide_up(math.prod(shape[:3]), plan.group_size),
-            arguments=lambda starts: (*two_words(length), *two_words(starts[3])),
-            own_axes=4,
-        )
-    )

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from shunter._formats.private_files import create_cache_folder
+
 # The format's version is in the name, so that releases with different formats can share a folder.
 FOLDER_NAME = "kernels-v1"
 MOST_BYTES = 128 << 20
@@ -44,7 +46,7 @@ class KernelCache:
         """A driver can take long to give the code, so it is asked only once there is a file to write."""
         path = self._path_of(recipe)
         with suppress(OSError):
-            self._folder.mkdir(parents=True, exist_ok=True)
+            create_cache_folder(self._folder.parent, self._folder.name)
             descriptor, partial = tempfile.mkstemp(".partial", dir=self._folder)
             try:
                 with open(descriptor, "wb") as file:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from shunter import _native
-from shunter._backends.gpu import along_axis, attention, chain, elementwise, matmul, norm, search, selection
+from shunter._backends.gpu import along_axis, attention, chain, elementwise, matmul, norm, search, selection, take
 from shunter._backends.gpu.device import ALIGNMENT, BUFFERS, MORE_BUFFERS, Block, Dispatch, GpuDevice, GpuInfo, Window
 from shunter._backends.gpu.matmul import Multiplier, Tiling
 from shunter._backends.gpu.plan import Place, Plan, Step
@@ -32,7 +32,7 @@ _PLANNERS: dict[type[Op], Callable[[Plan, Call], None]] = {
     Softmax: along_axis.plan_softmax,
     TopK: selection.plan_topk,
     Norm: norm.plan_norm,
-    Take: elementwise.plan_take,
+    Take: take.plan_take,
     Concat: elementwise.plan_concat,
     Full: elementwise.plan_full,
     Arange: elementwise.plan_arange,
