@@ -8,7 +8,7 @@ class NotFoundError(ShunterError):
 
 
 class VersionError(ShunterError):
-    """A write that was meant for another version of a tensor."""
+    """A request whose If-Match or If-None-Match does not hold."""
 
     code = "version"
 

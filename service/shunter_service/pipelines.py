@@ -40,13 +40,15 @@ class Typed(Protocol):
 @dataclass(frozen=True, slots=True)
 class StoredPipeline:
     """`source` is its JSON as it was sent, in bytes that count toward the memory limit. Refs that are not among its
-    `weights` name resident tensors, and `checked_types` are those that they had when it was stored.
+    `weights` name resident tensors, and `checked_types` are those that they had when it was stored. `version` is
+    the id of its file, once it has one.
     """
 
     source: Tensor
     weights: Mapping[str, Handle]
     checked_types: Mapping[str, TensorType]
     plans: Plans
+    version: str = ""
 
     @classmethod
     def read(cls, runtime: Runtime, document: Document, find_resident: Callable[[str], Typed]) -> "StoredPipeline":

@@ -15,8 +15,9 @@ from shunter._dtypes import Array, DType, Shape
 from shunter._execution.operands import copy_in
 from shunter._execution.rows import copy_with_room, has_room, overwrite_rows
 from shunter._formats import TextTensor
-from shunter_service.errors import BusyError, InUseError, NotLoadedError, VersionError
+from shunter_service.errors import BusyError, InUseError, NotLoadedError
 from shunter_service.pipelines import StoredPipeline
+from shunter_service.preconditions import Preconditions, entity_tag
 from shunter_service.storage.disk import Change, Disk
 from shunter_service.storage.keeper import Keeper, Kept
 from shunter_service.storage.loading import load_all, why_not_loaded
@@ -36,7 +37,7 @@ _COPIED_FOR_A_READER_BYTES = 4 << 20
 
 
 class Store:
-    """`expected` holds the versions that a writer will accept, where `*` is any."""
+    """A write's `preconditions` must hold for each name that it writes, and are checked under those names' locks."""
 
     def __init__(self, runtime: Runtime, folder: Path, keeper: Keeper | None = None) -> None:
         self._runtime, self._engine, self._keeper = runtime, runtime._engine, keeper
@@ -87,9 +88,9 @@ class Store:
                 raise LimitError(f"these rows have {size:,} bytes, more than --memory-limit; use row and count")
             return reader.read_rows(start, stop), reader.stored.version
 
-    def put(self, tensors: Mapping[str, Tensor], expected: Collection[str] | None = None) -> list[Resident]:
+    def put(self, tensors: Mapping[str, Tensor], preconditions: Preconditions | None = None) -> list[Resident]:
         """The tensors become the store's own, to be patched in place. Not to be called inside `reading`."""
-        self.check_versions(tensors, expected)
+        self.check_tensors(tensors, preconditions)
         taken = {x.values._storage for x in self.snapshot.residents.values() if isinstance(x.values, Tensor)}
         own = {}
         for name, tensor in tensors.items():
@@ -100,17 +101,17 @@ class Store:
         with self.disk.change() as change:
             for name, tensor in own.items():
                 change.put(name, tensor.numpy())
-            return self._commit_put(change, own, expected)
+            return self._commit_put(change, own, preconditions)
 
-    def put_written(self, change: Change, name: str, expected: Collection[str] | None = None) -> Resident:
+    def put_written(self, change: Change, name: str, preconditions: Preconditions | None = None) -> Resident:
         """Commits a tensor that was written to the disk piece by piece, and which the keeper wants."""
-        return self._commit_put(change, {name: None}, expected)[0]
+        return self._commit_put(change, {name: None}, preconditions)[0]
 
     def _commit_put(
-        self, change: Change, tensors: Mapping[str, Tensor | None], expected: Collection[str] | None
+        self, change: Change, tensors: Mapping[str, Tensor | None], preconditions: Preconditions | None
     ) -> list[Resident]:
         with self._writers.holding(tensors):
-            self.check_versions(tensors, expected)
+            self.check_tensors(tensors, preconditions)
             old, outcomes = self.snapshot, Outcomes()
             for name, stored in change.commit().items():
                 tensor, keeper = tensors[name], self._keeper
@@ -122,34 +123,39 @@ class Store:
             self._drop_kept(old, tensors)
         return _residents(outcomes)
 
-    def delete(self, name: str, expected: Collection[str] | None) -> None:
+    def delete(self, name: str, preconditions: Preconditions | None) -> None:
         with self.disk.change() as change, self._writers.holding([name]):
             old = self.snapshot
             with suppress(NotLoadedError):
                 old.find(name)
-            self.check_versions([name], expected)
             if users := [key for key, pipeline in old.pipelines.items() if name in pipeline.resident_refs]:
                 listed = ", ".join(sorted(users)[:MOST_SUGGESTED])
                 raise InUseError(f"{name} is in use; first delete or replace each pipeline that refers to it: {listed}")
+            self.check_tensors([name], preconditions)
             change.delete(name)
             change.commit()
             self._publish({name: None})
             self._drop_kept(old, [name])
 
-    def put_pipeline(self, name: str, pipeline: StoredPipeline) -> None:
+    def put_pipeline(self, name: str, pipeline: StoredPipeline, preconditions: Preconditions | None = None) -> str:
+        """Gives its entity tag."""
         self.snapshot.check_loaded()
         with self.disk.change() as change:
             change.put_pipeline(name, pipeline.to_file())
             with self._writers.holding([_pipeline_key(name), *pipeline.resident_refs]):
+                self.check_pipeline(name, preconditions)
                 for ref in pipeline.resident_refs:
                     self.snapshot.find(ref)  # It may have been deleted since the pipeline was checked.
                 change.commit()
-                self._publish_pipeline(name, pipeline)
+                version = self.disk.pipelines[name].id
+                self._publish_pipeline(name, replace(pipeline, version=version))
+        return entity_tag(version)
 
-    def delete_pipeline(self, name: str) -> None:
+    def delete_pipeline(self, name: str, preconditions: Preconditions | None = None) -> None:
         with self.disk.change() as change, self._writers.holding([_pipeline_key(name)]):
             with suppress(NotLoadedError):
                 self.snapshot.find_pipeline(name)
+            self.check_pipeline(name, preconditions)
             change.delete_pipeline(name)
             change.commit()
             self._publish_pipeline(name, None)
@@ -159,7 +165,7 @@ class Store:
         changes: Mapping[str, Array | TextTensor],
         place: int | Sequence[int] | None,
         input_dtype: object,
-        expected: Collection[str] | None,
+        preconditions: Preconditions | None,
     ) -> list[tuple[Resident, int]]:
         """Writes rows to all of the tensors or to none. Gives each with the first row that was written.
 
@@ -167,11 +173,9 @@ class Store:
         """
         limit = self._engine.hardware.host.pool.limit
         with self._writers.holding(changes), self.disk.change() as change:
-            patches = {}
-            for name, given in changes.items():
-                resident = self.snapshot.find(name)
-                self.check_versions([name], expected)
-                patches[name] = checked_patch(resident, given, place, input_dtype, limit)
+            residents = [self.snapshot.find(name) for name in changes]
+            self.check_tensors(changes, preconditions)
+            patches = {x.name: checked_patch(x, changes[x.name], place, input_dtype, limit) for x in residents}
             # What can be refused comes before the commit.
             for name, patch in patches.items():
                 if patch.shape != patch.resident.shape:
@@ -246,16 +250,24 @@ class Store:
         self._publish(outcomes)
         return outcomes
 
-    def check_versions(self, names: Collection[str], expected: Collection[str] | None) -> None:
+    def check_tensors(self, names: Collection[str], preconditions: Preconditions | None) -> None:
         self.snapshot.check_loaded()
         for name in map(checked_name, names):
-            if expected is None:
-                continue
-            if not (stored := self.disk.tensors.get(name)):
-                raise VersionError(f"If-Match was given, but there is no resident tensor {name!r}")
-            version = stored.version
-            if "*" not in expected and str(version) not in expected:
-                raise VersionError(f"{name} is at version {version}, which If-Match does not name; read it again")
+            if preconditions:
+                stored = self.disk.tensors.get(name)  # which has those that are not loaded too
+                preconditions.check(f"the resident tensor {name!r}", [entity_tag(stored.version)] if stored else None)
+
+    def check_pipeline(self, name: str, preconditions: Preconditions | None) -> None:
+        snapshot = self.snapshot
+        snapshot.check_loaded()
+        if not preconditions:
+            return
+        tags: Sequence[str] | None = None
+        if name in snapshot.pipelines:
+            tags = snapshot.pipeline_tags(name)
+        elif file := self.disk.pipelines.get(name):
+            tags = [entity_tag(file.id)]
+        preconditions.check(f"the pipeline {name!r}", tags)
 
     def _publish(self, outcomes: Mapping[str, Resident | str | None]) -> None:
         residents = {name: x if isinstance(x, Resident) else None for name, x in outcomes.items()}

@@ -23,6 +23,7 @@ from shunter._ops.matmul import MATMUL
 from shunter._pipeline import Linked
 from shunter_service.calls import Outcome, ResidentRef, parse_operands, prepare
 from shunter_service.pipelines import parse_inputs
+from shunter_service.preconditions import Preconditions
 from shunter_service.runs import PreparedRun
 from shunter_service.store import Resident, Snapshot
 
@@ -108,8 +109,16 @@ class OpWork:
 
 
 class PipelineWork:
-    def __init__(self, runtime: Runtime, name: str, given: Mapping[str, Any], input_dtype: object) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        name: str,
+        given: Mapping[str, Any],
+        input_dtype: object,
+        preconditions: Preconditions | None = None,
+    ) -> None:
         self._runtime, self._given, self._input_dtype = runtime, given, input_dtype
+        self._preconditions = preconditions
         self.pipeline_name = self.weights = name
         self.residents = [ref.name for ref in _refs_among(given)]
         self.results: tuple[str, ...] = ()
@@ -122,6 +131,10 @@ class PipelineWork:
     def as_run(self, snapshot: Snapshot) -> tuple[Linked, list[Handle]]:
         """The pipeline may have been replaced while the request waited, and its inputs are then read again."""
         pipeline = snapshot.find_pipeline(self.pipeline_name)
+        if self._preconditions:
+            self._preconditions.check(
+                f"the pipeline {self.pipeline_name!r}", snapshot.pipeline_tags(self.pipeline_name)
+            )
         if self._parsed_for is not (basis := snapshot if self.residents else pipeline.graph):
             given = _resolved(self._given, snapshot)
             self._inputs = parse_inputs(self._runtime, pipeline.graph, given, self._input_dtype)

@@ -17,6 +17,7 @@ from shunter_service.admission.lanes import LANE_BOUNDS_SECONDS, Lane
 from shunter_service.admission.ticket import Ticket
 from shunter_service.calls import BLAS, PreparedCall
 from shunter_service.errors import TimeLimitError
+from shunter_service.preconditions import Preconditions
 from shunter_service.store import Snapshot, Store, checked_name
 from shunter_service.work import Computed, OpWork, PipelineWork, Prepared, Preparer
 
@@ -38,7 +39,8 @@ class Job:
     backend: str | None
     explain: bool
     store: str | None
-    expected_versions: list[str] | None = None  # of what `store` replaces
+    preconditions: Preconditions | None = None  # on what `store` writes
+    expected_versions: list[str] | None = None
     seconds: float = 0.0
     text_bytes: int = 0
     query: Query | None = None
@@ -222,7 +224,11 @@ class Scheduler:
             self._admission.quick.step_aside()
             tensors = cast(Iterable[Tensor], computed.results.values())
             named = dict(zip(_resident_names(job), tensors, strict=True))
-            computed.stored = self._store.put(named, job.expected_versions)
+            if listed := job.expected_versions:  # until running.py
+                job.preconditions = Preconditions(
+                    frozenset(x if x == "*" else f'"{x}"' for x in listed)
+                )  # until running.py
+            computed.stored = self._store.put(named, job.preconditions)
             ticket.lap("compute")
         elif ticket.batch_size > 1:
             ticket.claim(job.text_bytes)

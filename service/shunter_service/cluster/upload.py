@@ -3,7 +3,7 @@
 import asyncio
 import io
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import IO, TYPE_CHECKING, Any, cast
@@ -13,6 +13,7 @@ from shunter._formats.arrays import PIECE_BYTES
 from shunter._formats.npz import ZIP_MAGICS
 from shunter_service.cluster.incoming import MOST_HEADER_BYTES, Announced, announced, only_member
 from shunter_service.http.exchange import Exchange
+from shunter_service.preconditions import Preconditions
 from shunter_service.store import Resident
 
 if TYPE_CHECKING:
@@ -44,8 +45,8 @@ class _BodyFile(io.RawIOBase):
 
 
 class Upload:
-    def __init__(self, exchange: Exchange, cluster: "Cluster", name: str, expected: Collection[str] | None) -> None:
-        self._exchange, self._cluster, self._name, self._expected = exchange, cluster, name, expected
+    def __init__(self, exchange: Exchange, cluster: "Cluster", name: str, preconditions: Preconditions | None) -> None:
+        self._exchange, self._cluster, self._name, self._preconditions = exchange, cluster, name, preconditions
         self._store = exchange.service.store
 
     async def put_if_sharded(self) -> Resident | None:
@@ -89,7 +90,7 @@ class Upload:
 
     def _put(self, matrix: Announced, file: IO[bytes]) -> Resident:
         exchange, store, name = self._exchange, self._store, self._name
-        store.check_versions([name], self._expected)
+        store.check_tensors([name], self._preconditions)
         self._cluster.check_room(name, matrix.dtype, matrix.shape, self._replaced())
         row_bytes = matrix.shape[1] * max(matrix.dtype.itemsize, matrix.stored_dtype.itemsize)
         rows = max(1, self._cluster.block_bytes // row_bytes)
@@ -102,7 +103,7 @@ class Upload:
             for block in matrix.blocks(file, rows, store.disk.folder):
                 draft.append(block)
             exchange.lap("decode")
-            return store.put_written(change, name, self._expected)
+            return store.put_written(change, name, self._preconditions)
 
     def _replaced(self) -> object:
         resident = self._store.snapshot.residents.get(self._name)

@@ -1,5 +1,6 @@
 """Takes a request's bytes off the connection, within the limits. This much runs on the event loop."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import cast
 
@@ -40,17 +41,25 @@ class Body:
 
 
 async def receive_body(
-    exchange: Exchange, *, streams_binary: bool = False, recycle: bool = True, spare: bool = False
+    exchange: Exchange,
+    *,
+    streams_binary: bool = False,
+    recycle: bool = True,
+    spare: bool = False,
+    check: Callable[[], None] | None = None,
 ) -> Body:
     """With `streams_binary`, only the memory limit bounds an npy, npz or safetensors file.
 
     Without `recycle`, its memory goes back to the system afterwards, and is not kept for a body of the same size.
     With `spare`, that memory has room for a few more rows, if the limit allows.
+    `check` may refuse a request whose declared size is allowed, before any of its body is asked for.
     """
     service = exchange.service
     declared = int(exchange.header(b"content-length") or 0)
     limit = service.memory_limit if streams_binary else service.max_body
     _check_size(service, declared, limit)
+    if check:
+        check()
     if declared > BULKY_BYTES and exchange.scope["method"] == "POST":
         await _refuse_if_the_queue_is_full(exchange, declared)
     if declared >= COUNTED_FROM_BYTES:

@@ -9,6 +9,8 @@ from pathlib import PurePosixPath
 from starlette.requests import Request
 
 from shunter_service.http.answers import Answer
+from shunter_service.http.conditional import not_modified
+from shunter_service.preconditions import read_preconditions
 
 _OURS, _SWAGGER = "shunter_service", "fastapi_offline"
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -37,11 +39,8 @@ async def get_page(request: Request) -> Answer:
     path = request.scope["path"]
     content, tag = await asyncio.to_thread(_read, *PAGES[path])
     media_type = _MEDIA_TYPES[PurePosixPath(PAGES[path][1]).suffix]
-    if tag in request.headers.get("if-none-match", ""):
-        answer = Answer([], media_type, 304)
-        del answer.headers["content-length"]
-    else:
-        answer = Answer([content], media_type)
+    preconditions = read_preconditions(request.scope["headers"])
+    answer = not_modified() if preconditions and preconditions.is_known([tag]) else Answer([content], media_type)
     answer.add_header("etag", tag)
     answer.add_header("cache-control", "no-cache")
     answer.add_header("content-security-policy", _DOCS_POLICY if path == "/docs" else _STRICT_POLICY)

@@ -1,6 +1,7 @@
 """The routes of stored pipelines. Their docstrings are their summaries in the API's docs."""
 
 from dataclasses import replace
+from functools import partial
 
 from shunter import ArgumentError, FormatError
 from shunter._formats import MEDIA_TYPES
@@ -8,23 +9,27 @@ from shunter._formats.arrays import element_bytes
 from shunter._pipeline.saved import saved_pieces
 from shunter_service.http.answers import Answer, accepted_format, json_answer
 from shunter_service.http.body import Body, receive_body
+from shunter_service.http.conditional import conditional_answer
 from shunter_service.http.decoding import Decoder
 from shunter_service.http.exchange import Exchange
 from shunter_service.pipelines import StoredPipeline
+from shunter_service.preconditions import Preconditions, read_preconditions
 from shunter_service.storage.snapshot import describe_not_loaded
-from shunter_service.store import Snapshot, checked_name
+from shunter_service.store import checked_name
 
 
 async def list_pipelines(exchange: Exchange) -> Answer:
     """Each pipeline's inputs and outputs, its steps, the resident tensors that it uses, and its own weights' bytes."""
-    return await exchange.in_worker(_list, exchange.service.store.snapshot)
+    return await exchange.in_worker(_list, exchange)
 
 
 async def put_pipeline(exchange: Exchange) -> Answer:
     """Checks and stores a pipeline: JSON, whose refs name resident tensors, or a saved file with its weights."""
     name = checked_name(exchange.request.path_params["name"], "a pipeline")
-    body = await receive_body(exchange, streams_binary=True, recycle=False)
-    return await exchange.in_worker(_put, exchange, name, body)
+    preconditions = read_preconditions(exchange.scope["headers"])
+    check = partial(exchange.service.store.check_pipeline, name, preconditions)  # and again, as it is written
+    body = await receive_body(exchange, streams_binary=True, recycle=False, check=check)
+    return await exchange.in_worker(_put, exchange, name, body, preconditions)
 
 
 async def get_pipeline(exchange: Exchange) -> Answer:
@@ -35,17 +40,21 @@ async def get_pipeline(exchange: Exchange) -> Answer:
 async def delete_pipeline(exchange: Exchange) -> Answer:
     """Forgets the pipeline and its own weights. Runs that have begun finish first."""
     name = exchange.request.path_params["name"]
-    await exchange.in_worker(exchange.service.store.delete_pipeline, name)
+    await exchange.in_worker(
+        exchange.service.store.delete_pipeline, name, read_preconditions(exchange.scope["headers"])
+    )
     return json_answer({"deleted": name})
 
 
-def _list(snapshot: Snapshot) -> Answer:
+def _list(exchange: Exchange) -> Answer:
+    snapshot = exchange.service.store.snapshot
     snapshot.check_loaded()
     listed = [{"name": name, **pipeline.describe()} for name, pipeline in sorted(snapshot.pipelines.items())]
-    return json_answer({"pipelines": listed} | describe_not_loaded(snapshot.pipelines_not_loaded))
+    fields = {"pipelines": listed} | describe_not_loaded(snapshot.pipelines_not_loaded)
+    return conditional_answer(exchange, "the list of pipelines", (), partial(json_answer, fields))
 
 
-def _put(exchange: Exchange, name: str, body: Body) -> Answer:
+def _put(exchange: Exchange, name: str, body: Body, preconditions: Preconditions | None) -> Answer:
     decoder = Decoder(exchange, body)
     if decoder.fields:
         raise ArgumentError(f"{decoder.fields[0][0]!r:.80} is an unknown field; a pipeline is sent as one file, alone")
@@ -56,9 +65,11 @@ def _put(exchange: Exchange, name: str, body: Body) -> Answer:
     document = decoder.read_document(replace(decoder.uploads[0], hint=MEDIA_TYPES["json"]), None)
     pipeline = StoredPipeline.read(exchange.service.runtime, document, exchange.service.store.snapshot.find)
     exchange.lap("decode")
-    exchange.service.store.put_pipeline(name, pipeline)
+    tag = exchange.service.store.put_pipeline(name, pipeline, preconditions)
     exchange.lap("compute")
-    return json_answer({"name": name, **pipeline.describe()})
+    answer = json_answer({"name": name, **pipeline.describe()})
+    answer.add_header("etag", tag)
+    return answer
 
 
 def _get(exchange: Exchange) -> Answer:
@@ -67,6 +78,8 @@ def _get(exchange: Exchange) -> Answer:
     with exchange.service.store.reading(pipeline=name) as snapshot:
         pipeline, is_json = snapshot.find_pipeline(name), format == "json"
         pieces = element_bytes(pipeline.source.numpy()) if is_json else saved_pieces(pipeline.link(snapshot.gathered))
-    answer = Answer(pieces, MEDIA_TYPES[format])
+        json_tag, saved_tag = snapshot.pipeline_tags(name)
+    tags = [json_tag, saved_tag] if is_json else [saved_tag, json_tag]
+    answer = conditional_answer(exchange, f"the pipeline {name!r}", tags, partial(Answer, pieces, MEDIA_TYPES[format]))
     exchange.lap("encode")
     return answer

@@ -1,5 +1,6 @@
 """The routes of resident tensors. Their docstrings are their summaries in the API's docs."""
 
+from functools import partial
 from typing import Any
 
 from shunter import ArgumentError, FormatError, Tensor
@@ -11,16 +12,18 @@ from shunter_service.calls import Operand, ResidentRef
 from shunter_service.cluster.upload import Upload
 from shunter_service.http.answers import Answer, accepted_format, check_text_size, file_answer, json_answer
 from shunter_service.http.body import Body, receive_body
+from shunter_service.http.conditional import conditional_answer
 from shunter_service.http.decoding import Content, Decoder
 from shunter_service.http.exchange import Exchange
 from shunter_service.http.options import PatchOptions, ReadingOptions, RowOptions, by_name, validate
+from shunter_service.preconditions import Preconditions, entity_tag, read_preconditions
 from shunter_service.storage.snapshot import describe_not_loaded
-from shunter_service.store import Snapshot, Store, checked_name
+from shunter_service.store import Store, checked_name
 
 
 async def list_tensors(exchange: Exchange) -> Answer:
     """Each resident tensor's shape, dtype, bytes, version and location."""
-    return await exchange.in_worker(_list, exchange.service.store.snapshot)
+    return await exchange.in_worker(_list, exchange)
 
 
 async def put_tensor(exchange: Exchange) -> Answer:
@@ -29,10 +32,12 @@ async def put_tensor(exchange: Exchange) -> Answer:
     exchange.service.store.snapshot.check_loaded()
     if cluster := exchange.service.cluster:
         validate(ReadingOptions, by_name(exchange.query()))
-        if resident := await Upload(exchange, cluster, name, exchange.expected_versions()).put_if_sharded():
+        if resident := await Upload(exchange, cluster, name, _preconditions(exchange)).put_if_sharded():
             exchange.lap("compute")
             return _with_version(json_answer(resident.describe()), resident.version)
-    return await exchange.in_worker(_put, exchange, name, await receive_body(exchange, streams_binary=True, spare=True))
+    check = partial(_check_early, exchange, name, ReadingOptions)
+    body = await receive_body(exchange, streams_binary=True, spare=True, check=check)
+    return await exchange.in_worker(_put, exchange, name, body)
 
 
 async def get_tensor(exchange: Exchange) -> Answer:
@@ -45,14 +50,15 @@ async def delete_tensor(exchange: Exchange) -> Answer:
     name = exchange.request.path_params["name"]
     if query := exchange.query():
         raise ArgumentError(f"{query[0][0]!r:.80} is an unknown field; DELETE takes none, and removes the whole tensor")
-    await exchange.in_worker(exchange.service.store.delete, name, exchange.expected_versions())
+    await exchange.in_worker(exchange.service.store.delete, name, _preconditions(exchange))
     return json_answer({"deleted": name})
 
 
 async def patch_tensor(exchange: Exchange) -> Answer:
     """Overwrites or appends rows. If-Match names the version that the change is meant for."""
     name = exchange.service.store.snapshot.find(exchange.request.path_params["name"]).name
-    return await exchange.in_worker(_patch, exchange, name, await receive_body(exchange))
+    body = await receive_body(exchange, check=partial(_check_early, exchange, name, PatchOptions))
+    return await exchange.in_worker(_patch, exchange, name, body)
 
 
 async def patch_tensors(exchange: Exchange) -> Answer:
@@ -60,10 +66,23 @@ async def patch_tensors(exchange: Exchange) -> Answer:
     return await exchange.in_worker(_patch, exchange, None, await receive_body(exchange))
 
 
-def _list(snapshot: Snapshot) -> Answer:
+def _preconditions(exchange: Exchange) -> Preconditions | None:
+    return read_preconditions(exchange.scope["headers"])
+
+
+def _check_early(exchange: Exchange, name: str, options: type[ReadingOptions]) -> None:
+    """Preconditions come after faults of the URL, and before the body. The store checks them again as it writes."""
+    if preconditions := _preconditions(exchange):
+        validate(options, by_name(exchange.query()))
+        exchange.service.store.check_tensors([name], preconditions)
+
+
+def _list(exchange: Exchange) -> Answer:
+    snapshot = exchange.service.store.snapshot
     snapshot.check_loaded()
     listed = [snapshot.residents[name].describe() for name in sorted(snapshot.residents)]
-    return json_answer({"tensors": listed} | describe_not_loaded(snapshot.not_loaded))
+    fields = {"tensors": listed} | describe_not_loaded(snapshot.not_loaded)
+    return conditional_answer(exchange, "the list of tensors", (), partial(json_answer, fields))
 
 
 def _put(exchange: Exchange, name: str, body: Body) -> Answer:
@@ -75,7 +94,7 @@ def _put(exchange: Exchange, name: str, body: Body) -> Answer:
         value = value.to_array(max_bytes=service.memory_limit, input_dtype=options.input_dtype)
     tensor = body.to_tensor(service.runtime, value)
     exchange.lap("decode")
-    (resident,) = service.store.put({name: tensor}, exchange.expected_versions())
+    (resident,) = service.store.put({name: tensor}, _preconditions(exchange))
     exchange.lap("compute")
     return _with_version(json_answer(resident.describe() | _notes(decoder)), resident.version)
 
@@ -86,12 +105,15 @@ def _get(exchange: Exchange) -> Answer:
     array, version = exchange.service.store.read_rows(name, options.row, options.count)
     format = accepted_format(exchange.request.headers.get("accept", ""))
     check_text_size([dense(array.dtype, (array.size,))], format, exchange.service.memory_limit)
-    if format == "json":
-        answer = json_answer({"shape": array.shape, "dtype": array.dtype.name}, {"data": array.reshape(-1)})
-    else:
-        answer = file_answer({name: array}, format)
+
+    def encode() -> Answer:
+        if format == "json":
+            return json_answer({"shape": array.shape, "dtype": array.dtype.name}, {"data": array.reshape(-1)})
+        return file_answer({name: array}, format)
+
+    answer = conditional_answer(exchange, f"the resident tensor {name!r}", [entity_tag(version)], encode)
     exchange.lap("encode")
-    return _with_version(answer, version)
+    return answer
 
 
 def _patch(exchange: Exchange, name: str | None, body: Body) -> Answer:
@@ -101,7 +123,7 @@ def _patch(exchange: Exchange, name: str | None, body: Body) -> Answer:
     given = {name: _only_tensor(decoder, options)} if name else _named_tensors(decoder, options)
     changes = _values(exchange.service.store, given)
     exchange.lap("decode")
-    patched = exchange.service.store.patch(changes, _place(options), options.input_dtype, exchange.expected_versions())
+    patched = exchange.service.store.patch(changes, _place(options), options.input_dtype, _preconditions(exchange))
     exchange.lap("compute")
     reports = [resident.describe() | {"row": row} for resident, row in patched]
     if name:
@@ -155,5 +177,5 @@ def _notes(decoder: Decoder) -> dict[str, Any]:
 
 
 def _with_version(answer: Answer, version: int) -> Answer:
-    answer.add_header("etag", f'"{version}"')
+    answer.add_header("etag", entity_tag(version))
     return answer

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import TypeVar, cast
 
 import numpy as np
@@ -26,7 +27,8 @@ def load_all(runtime: Runtime, disk: Disk, keeper: Keeper | None) -> Snapshot:
     has_spare = with_spare(sum(stored.nbytes for stored in disk.tensors.values())) < pool.limit * 3 // 4
 
     def load_pipeline(name: str) -> StoredPipeline:
-        return StoredPipeline.from_file(runtime, disk.read_pipeline(name, pool.limit))
+        pipeline = StoredPipeline.from_file(runtime, disk.read_pipeline(name, pool.limit))
+        return replace(pipeline, version=disk.pipelines[name].id)
 
     def load_tensor(name: str) -> Resident:
         stored = disk.tensors[name]

@@ -11,6 +11,7 @@ from shunter._dtypes import DType, Shape
 from shunter._errors import suggest
 from shunter_service.errors import BusyError, NotFoundError, NotLoadedError
 from shunter_service.pipelines import StoredPipeline
+from shunter_service.preconditions import entity_tag
 from shunter_service.storage.keeper import Kept
 
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
@@ -90,6 +91,13 @@ class Snapshot:
         if pipeline := self.pipelines.get(checked_name(name, "a pipeline")):
             return pipeline
         raise self._absent("pipeline", name, self.pipelines, self.pipelines_not_loaded, "/pipelines")
+
+    def pipeline_tags(self, name: str) -> tuple[str, str]:
+        """The entity tags of its JSON, and of its saved file, which has its resident tensors in it too."""
+        pipeline = self.find_pipeline(name)
+        # They cannot be deleted and their versions only rise, so every write changes the sum.
+        writes = sum(self.residents[ref].version for ref in pipeline.resident_refs if ref in self.residents)
+        return entity_tag(pipeline.version), entity_tag(f"{pipeline.version}-{writes}")
 
     def check_loaded(self) -> None:
         if self.is_loading:
