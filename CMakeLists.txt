@@ -18,6 +18,22 @@ if(SHUNTER_PYTHON)
   find_package(nanobind CONFIG REQUIRED)
 endif()
 
+# The commit, for `shunter --version`. An sdist has no .git, so it carries the file on to its wheel.
+set(SHUNTER_COMMIT "" CACHE STRING "The commit that is built, for sources that lack .git")
+set(commit "${SHUNTER_COMMIT}")
+if(NOT commit AND EXISTS "${PROJECT_SOURCE_DIR}/.git")
+  execute_process(COMMAND git describe --always --dirty --abbrev=40 --exclude=*
+    WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}" OUTPUT_VARIABLE commit ERROR_QUIET)
+elseif(NOT commit AND EXISTS "${PROJECT_SOURCE_DIR}/commit.txt")
+  file(READ "${PROJECT_SOURCE_DIR}/commit.txt" commit)
+endif()
+if(SKBUILD_STATE STREQUAL "sdist")
+  file(WRITE "${PROJECT_SOURCE_DIR}/commit.txt" "${commit}")
+elseif(SKBUILD_STATE STREQUAL "wheel")
+  file(WRITE "${PROJECT_BINARY_DIR}/commit.txt" "${commit}")
+  install(FILES "${PROJECT_BINARY_DIR}/commit.txt" DESTINATION shunter_service)
+endif()
+
 enable_testing()
 add_subdirectory(runtime/native)
 add_subdirectory(runtime/native/text)

@@ -20,6 +20,7 @@ wheel=(dist/shunter-*.whl)
 venv/bin/pip install --quiet "${wheel[0]}[vulkan,opencl]"
 
 echo '[[1, 2], [3, 4]]' > a.json
+venv/bin/shunter --version | grep -F "(commit $(git -C "$checkout" rev-parse HEAD)"
 venv/bin/shunter devices
 venv/bin/shunter run matmul a.json a.json -o product.csv
 venv/bin/python - <<'PYTHON'

@@ -1,5 +1,5 @@
 # From the repository's root, with the target cpu (the default), vulkan or cuda:
-#   docker build -f docker/Dockerfile --target vulkan -t shunter:vulkan .
+#   docker build -f docker/Dockerfile --target vulkan --build-arg COMMIT="$(git rev-parse HEAD)" -t shunter:vulkan .
 # docs/operations.md says how to run each.
 
 # Any Debian or Ubuntu image whose Python is 3.11 or later.
@@ -21,14 +21,17 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 # The instruction sets to compile, such as "scalar;avx2". Empty means all.
 ARG SETS=""
+# For `shunter --version`, since .git stays out of the build.
+ARG COMMIT=""
 COPY . /src
-RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheel --config-settings "cmake.define.SHUNTER_SETS=${SETS}" /src
+RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheel --config-settings "cmake.define.SHUNTER_SETS=${SETS}" \
+    --config-settings "cmake.define.SHUNTER_COMMIT=${COMMIT}" /src
 
 FROM python AS service
 COPY --from=wheel /wheel /wheel
 RUN pip install --no-cache-dir "$(echo /wheel/shunter-*.whl)[cluster]" \
     && useradd --uid 10001 --user-group --create-home shunter \
-    && install -d -o shunter -g shunter /var/lib/shunter /var/cache/shunter
+    && install -d -m 700 -o shunter -g shunter /var/lib/shunter /var/cache/shunter
 COPY docker/health.py /opt/shunter/health.py
 ENV SHUNTER_DATA_DIR=/var/lib/shunter \
     SHUNTER_CACHE_DIR=/var/cache/shunter \

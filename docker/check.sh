@@ -2,7 +2,7 @@
 # Usage: check.sh [cpu] [vulkan] [cuda]
 # Builds the images, by default all, and tries each with its own command and health check. It needs no container engine
 # and no image registry: a root made from this machine's apt sources stands in for the base image.
-# Needs Debian, root, overlayfs, buildah, mmdebstrap, iproute2, curl and jq.
+# Needs Debian, root, overlayfs, buildah, mmdebstrap, iproute2, curl, git and jq.
 #   SETS  the instruction sets to compile: scalar by default, and all if empty
 #   WORK  a folder that keeps the layers from one run to the next
 set -euo pipefail
@@ -11,7 +11,8 @@ cd "$(dirname "$0")/.."
 
 work=${WORK:-$(mktemp -d)}
 mkdir -p "$work"
-server= network=
+server= network= key=
+commit=$(git rev-parse HEAD)
 export BUILDAH_ISOLATION=chroot
 builder=(buildah --root "$work/storage" --runroot "$work/run" --storage-driver overlay)
 
@@ -54,7 +55,7 @@ build() {
     local index=${PIP_INDEX_URL:-$(pip_setting index-url)} cert=${PIP_CERT:-$(pip_setting cert)}
     printf '%s\n' "[global]" ${index:+"index-url = $index"} ${cert:+"cert = /run/pip-cert.pem"} >"$work/pip.conf"
     "${builder[@]}" bud --layers --pull-never --format docker --file docker/Dockerfile --target "$1" --tag "shunter:$1" \
-        --build-arg BASE=stand-in --build-arg SETS="${SETS-scalar}" \
+        --build-arg BASE=stand-in --build-arg SETS="${SETS-scalar}" --build-arg COMMIT="$commit" \
         --volume "$work/pip.conf:/etc/pip.conf:ro" ${cert:+--volume "$cert:/run/pip-cert.pem:ro"} . >"$work/log" 2>&1 ||
         fail "the $1 image was not built"
 }
@@ -69,7 +70,7 @@ isolated() { nsenter --net="/proc/$network/ns/net" "$@"; }
 
 inside() { isolated "${builder[@]}" run "${run_flags[@]}" "$container" -- "$@" </dev/null; }
 setting() { "${builder[@]}" inspect --type image "shunter:$target" | jq -r ".Docker.config | $1"; }
-ask() { isolated curl --silent --show-error --fail-with-body -H 'Authorization: Bearer check' "127.0.0.1:8000$1" "${@:2}"; }
+ask() { isolated curl --silent --show-error --fail-with-body -H "Authorization: Bearer $key" "127.0.0.1:8000$1" "${@:2}"; }
 # expect FILTER ROUTE [CURL'S ARGUMENTS]: the answer must satisfy the jq filter.
 expect() {
     local answer
@@ -88,6 +89,8 @@ start() {
     inside "${command[@]}" >"$work/log" 2>&1 &
     server=$!
     set +m
+    eventually grep 'Serving on' "$work/log"
+    [[ -n $key ]] || key=$(inside cat /var/lib/shunter/shunter-api-key)
     eventually ask /ready
     inside "${health_check[@]}" || fail "the health check fails while the service is up"
 }
@@ -104,8 +107,10 @@ try_image() {
     container=$("${builder[@]}" from --pull-never "shunter:$target")
     mapfile -t command < <(setting '(.Entrypoint + .Cmd)[]')
     mapfile -t health_check < <(setting '.Healthcheck.Test[1:][]')
-    run_flags=(--env SHUNTER_API_KEY=check)
+    key=check run_flags=(--env SHUNTER_API_KEY=check)
     [[ $(inside id -u) == 10001 ]] || fail "the image does not run as its own user"
+    [[ $(inside stat -c %a /var/lib/shunter) == 700 ]] || fail "the data folder is not private"
+    [[ $(inside shunter --version) == *"$commit"* ]] || fail "the image does not know its commit"
     ! inside "${health_check[@]}" 2>/dev/null || fail "the health check passes with no service"
 
     start
@@ -121,9 +126,10 @@ try_image() {
     grep 'serving on the CPU alone' "$work/log" | jq -r ".unavailable[] | select(.api == \"$target\") | .reason"
     stop
 
-    # The tensor outlives a restart. Vulkan's kernels run on Mesa's software device.
-    run_flags+=(--env VK_ICD_FILENAMES=/opt/shunter/lavapipe.json)
+    # The tensor outlives a restart, this time with a key of the service's own. Vulkan runs on Mesa's software device.
+    key= run_flags=(--env VK_ICD_FILENAMES=/opt/shunter/lavapipe.json)
     start
+    ! grep -qF -- "$key" "$work/log" || fail "the key is in the log"
     expect "$product" /tensor/matmul -d "$operands"
     case $target in
         cpu) inside shunter tune --op matmul --size 64 ;;

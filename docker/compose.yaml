@@ -1,11 +1,13 @@
 # SHUNTER_API_KEY=secret docker compose -f docker/compose.yaml --profile cpu up
 # The other profiles are vulkan (AMD and Intel) and cuda. Run one at a time: they share the port and the data.
+# Only this machine can connect. Another address under `ports` opens it to others, past the host's firewall and in
+# plain HTTP, so set up TLS first. COMMIT=$(git rev-parse HEAD) tells a build its commit.
 name: shunter
 
 x-service: &service
   environment:
     SHUNTER_API_KEY: ${SHUNTER_API_KEY:?set it to the key that clients must send}
-  ports: ["8000:8000"]
+  ports: ["127.0.0.1:8000:8000"]
   volumes:
     - data:/var/lib/shunter
     - cache:/var/cache/shunter
@@ -22,13 +24,13 @@ services:
     <<: *service
     profiles: [cpu]
     image: shunter:cpu
-    build: {context: .., dockerfile: docker/Dockerfile, target: cpu}
+    build: {context: .., dockerfile: docker/Dockerfile, target: cpu, args: [COMMIT]}
 
   vulkan:
     <<: *service
     profiles: [vulkan]
     image: shunter:vulkan
-    build: {context: .., dockerfile: docker/Dockerfile, target: vulkan}
+    build: {context: .., dockerfile: docker/Dockerfile, target: vulkan, args: [COMMIT]}
     devices: ["/dev/dri:/dev/dri"]
     # The host's group for the card: RENDER_GID=$(stat -c %g /dev/dri/renderD128)
     group_add: ["${RENDER_GID:-video}"]
@@ -37,7 +39,7 @@ services:
     <<: *service
     profiles: [cuda]
     image: shunter:cuda
-    build: {context: .., dockerfile: docker/Dockerfile, target: cuda}
+    build: {context: .., dockerfile: docker/Dockerfile, target: cuda, args: [COMMIT]}
     deploy:
       resources:
         reservations:

@@ -3,6 +3,8 @@
 #   kubectl apply -f docker/kubernetes.yaml
 # For AMD or Intel, take the vulkan image, ask for amd.com/gpu or gpu.intel.com/i915, and add the node's render group
 # to supplementalGroups. For the CPU, take the cpu image, and leave out the card and --require-gpu.
+# The Service is plain HTTP, and only for the cluster's own pods. From outside, this reaches it on loopback:
+#   kubectl port-forward service/shunter 8000
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -74,6 +76,7 @@ kind: Service
 metadata:
   name: shunter
 spec:
+  type: ClusterIP
   selector: {app: shunter}
   ports:
     - {name: http, port: 8000, targetPort: http}

@@ -10,11 +10,12 @@ class Settings:
     max_body: int
     max_queue: int
     timeout_seconds: float
-    api_key: str | None
+    api_keys: tuple[str, ...]
+    key_file: Path | None  # where it keeps a key of its own, if it needs one
     allowed_hosts: tuple[str, ...]  # beyond loopback's, when there is no key
     tls_cert: Path | None
     tls_key: Path | None
-    tls_client_ca: Path | None
+    tls_client_cas: tuple[Path, ...]
     require_gpu: bool
     cluster: str | None
     log_level: str

@@ -23,11 +23,12 @@ from shunter_service.settings import Settings
 def _served():
     folder = tempfile.TemporaryDirectory()
     runtime = shunter.Runtime(backend="cpu", threads=1, tuning="off", profiling=False, memory_limit="16MiB")
-    unset = dict.fromkeys(("api_key", "tls_cert", "tls_key", "tls_client_ca", "cluster"))
+    unset = dict.fromkeys(("key_file", "tls_cert", "tls_key", "cluster"))
+    unset |= dict.fromkeys(("api_keys", "tls_client_cas"), ())
     settings = Settings(Path(folder.name), 1 << 20, 8, 60, allowed_hosts=(), require_gpu=False, log_level="", **unset)
     service = Service(runtime, settings)
     service.store.loaded.wait()
-    return create_app(service, None), asyncio.Runner(), folder
+    return create_app(service, ()), asyncio.Runner(), folder
 
 
 def _answer(data):

@@ -105,13 +105,14 @@ def test_https(start_service, pem):
 
 
 def test_client_certificates(start_service, pem):
-    files = {"cert": "server.crt", "key": "server.key", "client-ca": "client.crt"}
-    service = start_service(*(f"--tls-{flag}={pem / name}" for flag, name in files.items()))
+    files = [("cert", "server.crt"), ("key", "server.key"), ("client-ca", "client.crt"), ("client-ca", "server.crt")]
+    service = start_service(*(f"--tls-{flag}={pem / name}" for flag, name in files))
     for name in (None, "stranger"):
         with https_client(service, pem, name) as client, pytest.raises(ShunterError, match="no answer"):
             client.profile()
-    with https_client(service, pem, "client") as client:
-        assert client.call("abs", -2) == 2
+    for name in ("client", "server"):
+        with https_client(service, pem, name) as client:
+            assert client.call("abs", -2) == 2
 
 
 @pytest.mark.parametrize(
@@ -133,7 +134,7 @@ def test_client_certificates(start_service, pem):
 def test_a_bad_file_is_named(pem, files, words):
     cert, key, client_ca = (name and pem / name for name in files)
     with pytest.raises(ShunterError, match=words):
-        tls_context(SimpleNamespace(tls_cert=cert, tls_key=key, tls_client_ca=client_ca))
+        tls_context(SimpleNamespace(tls_cert=cert, tls_key=key, tls_client_cas=[client_ca] if client_ca else []))
 
 
 def test_a_bad_file_stops_the_service_before_its_banner(shunter):

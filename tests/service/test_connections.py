@@ -1,5 +1,6 @@
 """What one connection may hold: its headers' memory, and its place while it is silent."""
 
+import http.client
 import os
 import resource
 import select
@@ -122,6 +123,19 @@ def test_a_client_that_never_reads_is_dropped(guarded, requests):
         connection.sendall(requests)
         assert connection.recv(12) == b"HTTP/1.1 200"
         wait_until(lambda: open_sockets(guarded) <= before)
+
+
+@pytest.mark.parametrize("secure", [False, True])
+def test_a_slow_download_outlasts_the_limit(start_service, pem, secure):
+    service = start_service("--timeout", str(TIMEOUT), *["--tls-cert", pem / "both.pem"] * secure)
+    with connect(service, secure and pem / "server.crt") as connection, connection.makefile("rb") as stream:
+        connection.sendall(b"POST /tensor/full?shape=2000000&value=1 HTTP/1.1\r\nAccept: application/x-npy\r\n\r\n")
+        assert stream.readline().startswith(b"HTTP/1.1 200")
+        left = int(http.client.parse_headers(stream)["content-length"])
+        for _ in range(50):  # 640 KiB a second
+            left -= len(stream.read(32 << 10))
+            time.sleep(0.05)
+        assert len(stream.read(left)) == left
 
 
 def test_a_connection_in_use_outlasts_the_limit(guarded):

@@ -207,7 +207,8 @@ def test_the_key_is_never_logged_even_at_debug(start_service):
 
 
 def test_records_errors_and_levels(tmp_path):
-    with (tmp_path / "log").open("w") as file, log.capturing(log.Log("warning", "sesame", file.fileno())):
+    with (tmp_path / "log").open("w") as file, log.capturing(log.Log("warning", file.fileno())) as written:
+        written.hide(["sesame"])
         logger, token = logging.getLogger("shunter"), log.REQUEST_ID.set("r1")
         logger.info("below the level")
         logger.error("a\n%s", "sesame", exc_info=KeyError("sesame"), extra={"fields": {"n": [1, float("nan")]}})
@@ -229,7 +230,7 @@ def test_lines_past_the_bound_are_dropped_and_counted(monkeypatch, blocking):
     monkeypatch.setattr(log, "_MOST_WAITING", 20)
     reading, writing = os.pipe()
     os.set_blocking(writing, blocking)
-    with open(reading) as pipe, log.capturing(log.Log("info", None, writing)):
+    with open(reading) as pipe, log.capturing(log.Log("info", writing)):
         for _ in range(500):
             logging.getLogger("shunter").info("x" * 10_000)
         assert log.dropped_lines() > 400

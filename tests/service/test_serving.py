@@ -45,13 +45,6 @@ def test_a_key_guards_all_but_health_and_readiness(start_service, refused):
     assert "sesame" not in service.log.read_text()
 
 
-def test_a_key_is_made_beyond_loopback(start_service):
-    service = start_service("--host", "0.0.0.0")
-    authorization = re.search(r"Bearer \S{32,}", service.log.read_text())[0]
-    assert service.get("/devices").status_code == 401
-    assert service.get("/devices", headers={"authorization": authorization}).status_code == 200
-
-
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_runtime_flags_apply_and_a_signal_stops_the_service(start_service, number):
     service = start_service("--backend", "cpu/scalar", "--no-profiling")

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
@@ -14,6 +14,7 @@ from shunter_service.cli.devices import devices
 from shunter_service.cli.export import export
 from shunter_service.cli.flags import spell_switches
 from shunter_service.cli.output import note
+from shunter_service.cli.repeated_flags import StrictCommand
 from shunter_service.cli.run import run
 from shunter_service.cli.serve import serve
 from shunter_service.cli.tune import tune
@@ -37,9 +38,25 @@ def _with_short_errors(command: Callable[..., None]) -> Callable[..., None]:
     return guarded
 
 
+def _print_version(is_wanted: bool) -> None:
+    if is_wanted:
+        from shunter_service.cli.version import version_text
+
+        print(version_text())
+        raise typer.Exit
+
+
+def _top_flags(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and the commit.")
+    ] = False,
+) -> None:
+    """Runs tensor ops on whichever backend is fastest for them."""
+
+
 def main() -> None:
     app = typer.Typer(
-        help="Runs tensor ops on whichever backend is fastest for them.",
+        callback=_top_flags,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -47,5 +64,5 @@ def main() -> None:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for command in (serve, devices, run, tune, bench, export):
-        app.command()(_with_short_errors(command))
+        app.command(cls=StrictCommand)(_with_short_errors(command))
     app(args=spell_switches(sys.argv[1:]), prog_name="shunter")

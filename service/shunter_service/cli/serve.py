@@ -2,8 +2,10 @@
 
 import ipaddress
 import os
-import secrets
 import socket
+import sys
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,6 +18,8 @@ from shunter_service.cli.flags import with_runtime_flags
 from shunter_service.cli.output import note
 from shunter_service.settings import Settings
 
+_KEY_FILE = "shunter-api-key"
+
 
 @with_runtime_flags
 def serve(
@@ -23,7 +27,8 @@ def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port; 0 takes a free one.")] = 8000,
     api_key: Annotated[
-        str | None, typer.Option(envvar="SHUNTER_API_KEY", help="The key that clients must send.")
+        list[str] | None,
+        typer.Option(metavar="KEY", help="A key that clients may send; repeatable.", show_default="SHUNTER_API_KEY"),
     ] = None,
     no_auth: Annotated[bool, typer.Option("--no-auth", help="Need no key, even beyond loopback.")] = False,
     max_body: Annotated[str, typer.Option(metavar="SIZE", help="The largest request body.")] = "2GiB",
@@ -42,7 +47,9 @@ def serve(
     ] = None,
     tls_cert: Annotated[Path | None, typer.Option(help="Serve HTTPS with this PEM certificate chain.")] = None,
     tls_key: Annotated[Path | None, typer.Option(help="Its private key, if that is a file of its own.")] = None,
-    tls_client_ca: Annotated[Path | None, typer.Option(help="Need client certificates from this authority.")] = None,
+    tls_client_ca: Annotated[
+        list[Path] | None, typer.Option(help="Need client certificates from this authority; repeatable.")
+    ] = None,
     require_gpu: Annotated[bool, typer.Option("--require-gpu", help="Be ready only while a GPU works.")] = False,
     cluster: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Shard large matrices over a Dask cluster, or `local`.")
@@ -55,8 +62,8 @@ def serve(
         body_limit = parse_bytes(max_body)
     except ValueError as error:
         raise ArgumentError(f"--max-body {error}, not {max_body!r}") from None
-    key = (api_key or "").strip() or None
-    if key and no_auth:
+    keys = _given_keys(api_key)
+    if keys and no_auth:
         raise ArgumentError("--no-auth cannot go with a key, from --api-key or SHUNTER_API_KEY")
 
     from shunter_service.http.hosts import host_pattern
@@ -65,30 +72,48 @@ def serve(
     allowed_hosts = (host.lower(), *map(host_pattern, allow_host or ()))
     with Runtime(**runtime_options) as runtime, _listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
-        if not (key or no_auth or ipaddress.ip_address(address).is_loopback):
-            key = secrets.token_urlsafe(24)
-            note(f"{address} is reachable from other machines, so requests need a key. Set your own with --api-key.")
-            note(f"Authorization: Bearer {key}")
         scheme = "https" if tls_cert else "http"
         url = f"{scheme}://[{address}]:{port}" if ":" in address else f"{scheme}://{address}:{port}"
         runtime._engine.hardware.drivers.open_in_background()  # the CPU serves meanwhile
-        banner = f"Serving on {url} (/docs has the API, and /devices what it runs on)"
+        data_dir = data_dir or platformdirs.user_data_path("shunter")
+        is_guarded = keys or no_auth or ipaddress.ip_address(address).is_loopback
+        key_file = None if is_guarded else data_dir.absolute() / _KEY_FILE
         settings = Settings(
-            data_dir=data_dir or platformdirs.user_data_path("shunter"),
+            data_dir=data_dir,
             max_body=body_limit,
             max_queue=max_queue,
             timeout_seconds=timeout,
-            api_key=key,
+            api_keys=keys,
+            key_file=key_file,
             allowed_hosts=allowed_hosts,
             no_auth=no_auth,
             tls_cert=tls_cert,
             tls_key=tls_key,
-            tls_client_ca=tls_client_ca,
+            tls_client_cas=tuple(tls_client_ca or ()),
             require_gpu=require_gpu,
             cluster=cluster,
             log_level=log_level,
         )
-        run_server(runtime, listener, settings, announce=lambda: note(banner))
+        run_server(runtime, listener, settings, announce=partial(_announce, url, key_file))
+
+
+def _given_keys(flags: list[str] | None) -> tuple[str, ...]:
+    """The variable is read here, since typer would split a key that has spaces into several short ones."""
+    if not flags:
+        key = os.environ.get("SHUNTER_API_KEY", "").strip()
+        return (key,) if key else ()
+    keys = tuple(flag.strip() for flag in flags)
+    if "" in keys:
+        raise ArgumentError("--api-key is empty; give a key, or leave the flag out")
+    return keys
+
+
+def _announce(url: str, key_file: Path | None, keys: Sequence[str]) -> None:
+    if key_file:
+        note(f"Other machines can reach this address, so requests need the key in {key_file} (or set --api-key)")
+        if sys.stderr.isatty():
+            note(f"Authorization: Bearer {keys[0]}")
+    note(f"Serving on {url} (/docs has the API, and /devices what it runs on)")
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -1,8 +1,9 @@
-"""Who may use the service: whoever has the key; or, where there is none, anything but another site's web page."""
+"""Who may use the service: whoever has a key; or, where there is none, anything but another site's web page."""
 
 import hashlib
 import hmac
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -19,12 +20,11 @@ _REMEMBERED_HOSTS = 64
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+    def __init__(self, app: ASGIApp, settings: Settings, keys: Sequence[str]) -> None:
         self._app = app
-        key = settings.api_key
         # Digests are compared, so that the time taken does not tell the key's length either.
-        self._digest = hashlib.sha256((key or "").encode(errors="surrogateescape")).digest()
-        self._check = self._check_sender if key is None else self._check_key
+        self._digests = [hashlib.sha256(key.encode(errors="surrogateescape")).digest() for key in keys]
+        self._check = self._check_key if keys else self._check_sender
         hosts = Hosts(settings.allowed_hosts, private_networks=settings.no_auth)
         self._allows_host = lru_cache(_REMEMBERED_HOSTS)(lambda host: hosts.allows(host.decode("latin-1")))
 
@@ -34,7 +34,9 @@ class Guard:
 
     def _check_key(self, scope: Scope) -> Answer | None:
         scheme, _, key = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
-        matches = hmac.compare_digest(hashlib.sha256(key.strip()).digest(), self._digest)
+        digest, matches = hashlib.sha256(key.strip()).digest(), False
+        for known in self._digests:  # all of them, whichever matches
+            matches |= hmac.compare_digest(digest, known)
         if (matches and scheme.lower() == b"bearer") or _reads(scope, _PAGE_PATH):
             return None
         answer = refusal(401, "unauthorized", "the key is missing or wrong; send it as Authorization: Bearer KEY")

@@ -1,6 +1,6 @@
 """Puts the routes, their errors and their docs together."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from functools import cache, partial
 from typing import cast
 
@@ -21,16 +21,16 @@ from shunter_service.http.pages import PAGES, get_page
 from shunter_service.http.routes import OP_PATH, ROUTES, RUN_PATH, Route
 
 
-def create_app(service: Service, api_key: str | None) -> ASGIApp:
+def create_app(service: Service, keys: Sequence[str]) -> ASGIApp:
     app = FastAPI(title="Shunter", docs_url=None, redoc_url=None, redirect_slashes=False)
-    app.openapi = cache(partial(openapi_document, api_key is not None))  # type: ignore[method-assign]
+    app.openapi = cache(partial(openapi_document, bool(keys)))  # type: ignore[method-assign]
     # Plain routes, because FastAPI's own would parse the body on the event loop.
     for path, methods in ROUTES.items():
         app.router.routes.append(RouterEntry(path, _Endpoint(service, path, methods), methods=list(methods)))
     for path in PAGES:
         app.add_route(path, get_page)
     app.add_exception_handler(HTTPException, _no_route)
-    return Guard(_Shortcut(service, app), service.settings)
+    return Guard(_Shortcut(service, app), service.settings, keys)
 
 
 class _Shortcut:

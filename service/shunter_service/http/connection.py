@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import socket
+import struct
 from collections.abc import Sized
 from http import HTTPStatus
 from itertools import chain
@@ -17,6 +19,8 @@ _MOST_HEADER_BYTES = 1 << 16  # of the URL, and of the headers together
 _HEADER_PUNCTUATION = len(": \r\n")
 _MOST_DISCARDED_BYTES = 4 << 20
 _SILENT_SECONDS = 15.0
+_SLOWEST_BYTES_A_SECOND = 1 << 16  # of a download
+_TCP_INFO = struct.Struct("120x Q 16x I")  # tcpi_bytes_acked and tcpi_notsent_bytes, in Linux's struct tcp_info
 _TOO_LONG = (
     f"a request's URL may have {_MOST_HEADER_BYTES:,} bytes, and so may its headers, a chunk's extensions and its "
     "trailers; send data in the body"
@@ -57,7 +61,7 @@ class Connection(HttpToolsProtocol):
         self._waiting_since = self.loop.time()  # This is before the TLS handshake, so that counts too.
         self._current: RequestResponseCycle | None = None
         self._is_in_body = self._is_refused = False
-        self._bytes_without_progress = 0
+        self._bytes_without_progress = self._delivered_bytes = 0
         self.url = b""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -149,21 +153,37 @@ class Connection(HttpToolsProtocol):
 
     def pause_writing(self) -> None:
         self._waiting_since = self.loop.time()
+        self._delivered_bytes, _ = self._sending_progress()
         super().pause_writing()
+
+    def _sending_progress(self) -> tuple[int, int]:
+        """The bytes that the client has received, and those that wait in the kernel."""
+        connection = self.transport.get_extra_info("socket")
+        try:
+            return _TCP_INFO.unpack(connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size))
+        except (AttributeError, OSError, struct.error):  # It has just been closed, or the kernel does not say.
+            return 0, 0
+
+    def _download_is_moving(self) -> bool:
+        """The kernel is asked, because it holds megabytes, and takes no more until many of them have gone."""
+        before = self._delivered_bytes
+        self._delivered_bytes, unsent_bytes = self._sending_progress()
+        return unsent_bytes > 0 and self._delivered_bytes - before >= _SLOWEST_BYTES_A_SECOND * self._silence_limit
 
     def _close_if_silent(self) -> None:
         """A request that is being served has limits of its own. All other waiting is for the client."""
         now = self.loop.time()
         if self._current and not self.flow.write_paused and not self.transport.is_closing():
             self._waiting_since = now
-        deadline = self._waiting_since + self._silence_limit
-        if now < deadline:
+        if now < (deadline := self._waiting_since + self._silence_limit):
             self._timer = self.loop.call_at(deadline, self._close_if_silent)
-            return
-        if self._current:
-            self._admission.dropped += 1
-        self._abandon_request()
-        self.transport.abort()  # `close` would wait for the client to read what is left.
+        elif self._download_is_moving():
+            self._timer = self.loop.call_later(self._silence_limit, self._close_if_silent)
+        else:
+            if self._current:
+                self._admission.dropped += 1
+            self._abandon_request()
+            self.transport.abort()  # `close` would wait for the client to read what is left.
 
     def _abandon_request(self) -> None:
         if self._current:

@@ -7,9 +7,10 @@ import signal
 import socket
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import FrameType
+from typing import TypeAlias
 
 import uvicorn
 
@@ -18,11 +19,14 @@ from shunter_service.admission.control import Admission
 from shunter_service.http.app import create_app
 from shunter_service.http.connection import Connection, silence_limit
 from shunter_service.http.exchange import Service
+from shunter_service.http.keys import kept_key
 from shunter_service.http.tls import tls_context
 from shunter_service.monitoring.hardware import log_hardware_in_background
 from shunter_service.monitoring.log import Log, capturing
 from shunter_service.monitoring.requests import Observed
 from shunter_service.settings import Settings
+
+Announce: TypeAlias = Callable[[Sequence[str]], None]  # is given the keys
 
 _CLOSING_SECONDS = 5  # for the last answers to leave their connections
 # libuv accepts one connection for each listener in a turn of the loop, so a probe would wait long behind a burst.
@@ -65,18 +69,25 @@ class _DrainingServer(uvicorn.Server):
         return await super().on_tick(counter)
 
 
-def run_server(runtime: Runtime, listener: socket.socket, settings: Settings, announce: Callable[[], None]) -> None:
-    with capturing(Log(settings.log_level, settings.api_key)) as log:
-        _serve(runtime, listener, settings, announce, log)
+def run_server(runtime: Runtime, listener: socket.socket, settings: Settings, announce: Announce) -> None:
+    with capturing(Log(settings.log_level)) as log:
+        log.hide(settings.api_keys)
+        tls = tls_context(settings)
+        service = Service(runtime, settings)
+        try:
+            _serve(service, listener, tls, announce, log)
+        finally:
+            if service.cluster:
+                service.cluster.close()
+            service.store.close()
 
 
-def _serve(
-    runtime: Runtime, listener: socket.socket, settings: Settings, announce: Callable[[], None], log: Log
-) -> None:
-    tls = tls_context(settings)
-    service = Service(runtime, settings)
+def _serve(service: Service, listener: socket.socket, tls: ssl.SSLContext | None, announce: Announce, log: Log) -> None:
+    settings = service.settings
+    keys = (kept_key(settings.key_file),) if settings.key_file else settings.api_keys
+    log.hide(keys)
     config = uvicorn.Config(
-        Observed(create_app(service, settings.api_key), service.requests, log),
+        Observed(create_app(service, keys), service.requests, log),
         log_config=None,
         log_level="warning",
         access_log=False,
@@ -92,11 +103,6 @@ def _serve(
     config.load()
     gc.freeze()  # A full collection of all that was imported would stall the event loop.
     service.store.loaded.wait(_SHORT_LOAD_SECONDS)
-    announce()
-    log_hardware_in_background(runtime)
-    try:
-        server.run([listener, *(listener.dup() for _ in range(_ACCEPTS_AT_ONCE - 1))])
-    finally:
-        if service.cluster:
-            service.cluster.close()
-        service.store.close()
+    announce(keys)
+    log_hardware_in_background(service.runtime)
+    server.run([listener, *(listener.dup() for _ in range(_ACCEPTS_AT_ONCE - 1))])

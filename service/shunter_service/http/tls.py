@@ -10,9 +10,9 @@ from shunter_service.settings import Settings
 
 def tls_context(settings: Settings) -> ssl.SSLContext | None:
     """None for plain HTTP."""
-    chain, key, client_ca = settings.tls_cert, settings.tls_key, settings.tls_client_ca
+    chain, key, client_cas = settings.tls_cert, settings.tls_key, settings.tls_client_cas
     if chain is None:
-        if key or client_ca:
+        if key or client_cas:
             raise ArgumentError(f"{'--tls-key' if key else '--tls-client-ca'} needs --tls-cert")
         return None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -20,7 +20,7 @@ def tls_context(settings: Settings) -> ssl.SSLContext | None:
     # OpenSSL's own error would not say which of the two files is at fault.
     _trust(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), "--tls-cert", chain)
     _load_key(context, chain, key)
-    if client_ca:
+    for client_ca in client_cas:
         _trust(context, "--tls-client-ca", client_ca)
         context.verify_mode = ssl.CERT_REQUIRED
     return context

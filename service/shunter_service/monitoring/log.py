@@ -8,7 +8,7 @@ import threading
 import time
 import traceback
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
@@ -29,10 +29,10 @@ class Entry(Protocol):
 
 
 class Log:
-    def __init__(self, level: str, secret: str | None, descriptor: int = 2) -> None:
+    def __init__(self, level: str, descriptor: int = 2) -> None:
         self.level = logging.getLevelNamesMapping()[level.upper()]
         self.dropped = 0
-        self._secret = secret
+        self._secrets: list[str] = []
         self._descriptor = descriptor
         self._waiting: deque[Entry] = deque()
         self._told_dropped = 0
@@ -41,6 +41,10 @@ class Log:
         # A daemon, since a write to a pipe that nobody reads never returns.
         self._writer = threading.Thread(target=self._write_until_closed, name="shunter-log", daemon=True)
         self._writer.start()
+
+    def hide(self, secrets: Iterable[str]) -> None:
+        # The longest first, since one may be a part of another.
+        self._secrets = sorted({*self._secrets, *secrets}, key=len, reverse=True)
 
     def add(self, entry: Entry) -> None:
         if len(self._waiting) >= _MOST_WAITING:
@@ -57,7 +61,7 @@ class Log:
         self._writer.join(_CLOSE_SECONDS)
 
     def clean(self, value: Any) -> Any:
-        """`value` as plain data, with the key struck out and long text cut."""
+        """`value` as plain data, with the keys struck out and long text cut."""
         if isinstance(value, dict):
             return {str(name): self.clean(item) for name, item in value.items()}
         if isinstance(value, list | tuple):
@@ -67,7 +71,9 @@ class Log:
         return self.without_secret(str(value))[-_MOST_CHARACTERS:]
 
     def without_secret(self, text: str) -> str:
-        return text.replace(self._secret, "[key]") if self._secret else text
+        for secret in self._secrets:
+            text = text.replace(secret, "[key]")
+        return text
 
     def _write_until_closed(self) -> None:
         while not self._closing.is_set():

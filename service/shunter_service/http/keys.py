@@ -1,0 +1,35 @@
+"""The key that a service makes for itself, when other machines can reach it and it was given none."""
+
+import os
+import secrets
+import tempfile
+from pathlib import Path
+
+from shunter import ShunterError
+
+
+def kept_key(path: Path) -> str:
+    """The key in this file, which is made if need be. The caller holds the data folder's lock."""
+    try:
+        if path.exists() and (key := path.read_text(errors="surrogateescape").strip()):
+            if path.stat().st_mode & 0o077:  # as a copy leaves it, or Kubernetes' fsGroup
+                path.chmod(0o600)
+            return key
+        return _new_key(path)
+    except OSError as error:
+        raise ShunterError(f"cannot keep a key in {path}: {error.strerror}; give one with --api-key") from None
+
+
+def _new_key(path: Path) -> str:
+    key = secrets.token_urlsafe(24)
+    # It gets its name only once it is whole, so that a crash leaves no short key.
+    descriptor, unnamed = tempfile.mkstemp(prefix=path.name, dir=path.parent)
+    try:
+        with open(descriptor, "w") as file:
+            file.write(f"{key}\n")
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(unnamed, path)
+    finally:
+        Path(unnamed).unlink(missing_ok=True)
+    return key
