@@ -40,7 +40,6 @@ class Job:
     explain: bool
     store: str | None
     preconditions: Preconditions | None = None  # on what `store` writes
-    expected_versions: list[str] | None = None
     seconds: float = 0.0
     text_bytes: int = 0
     query: Query | None = None
@@ -224,10 +223,6 @@ class Scheduler:
             self._admission.quick.step_aside()
             tensors = cast(Iterable[Tensor], computed.results.values())
             named = dict(zip(_resident_names(job), tensors, strict=True))
-            if listed := job.expected_versions:  # until running.py
-                job.preconditions = Preconditions(
-                    frozenset(x if x == "*" else f'"{x}"' for x in listed)
-                )  # until running.py
             computed.stored = self._store.put(named, job.preconditions)
             ticket.lap("compute")
         elif ticket.batch_size > 1:

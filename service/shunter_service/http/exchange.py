@@ -98,10 +98,6 @@ class Exchange(Ticket):
         text = self.scope["query_string"]
         return parse_qsl(text.decode("latin-1"), keep_blank_values=True) if text else []
 
-    def expected_versions(self) -> list[str] | None:
-        header = self.headers.get(b"if-match")
-        return None if header is None else [tag.strip().strip('"') for tag in header.decode("latin-1").split(",")]
-
     def server_timing(self) -> bytes:
         queue, decode, compute, encode = self.seconds.values()
         return _SERVER_TIMING % (queue * 1000, decode * 1000, compute * 1000, encode * 1000)

@@ -6,14 +6,14 @@ import tempfile
 from pathlib import Path
 
 from shunter import ShunterError
+from shunter._formats.private_files import make_private
 
 
 def kept_key(path: Path) -> str:
     """The key in this file, which is made if need be. The caller holds the data folder's lock."""
     try:
         if path.exists() and (key := path.read_text(errors="surrogateescape").strip()):
-            if path.stat().st_mode & 0o077:  # as a copy leaves it, or Kubernetes' fsGroup
-                path.chmod(0o600)
+            make_private(path)  # A copy may have opened it to others.
             return key
         return _new_key(path)
     except OSError as error:

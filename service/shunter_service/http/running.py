@@ -13,6 +13,7 @@ from shunter_service.http.answers import Answer, accepted_format, check_text_siz
 from shunter_service.http.decoding import DecodedCall
 from shunter_service.http.exchange import Exchange
 from shunter_service.http.options import CallOptions
+from shunter_service.preconditions import read_preconditions
 from shunter_service.work import Computed, OpWork, PipelineWork
 
 Describe: TypeAlias = Callable[[Mapping[str, Tensor | Array]], dict[str, Any]]
@@ -31,7 +32,7 @@ def schedule(
     finish = partial(_encoded, exchange, encode)
     job = Job(exchange, work, finish, answer_bytes, options.backend, options.explain, options.store)
     if options.store:
-        job.expected_versions = exchange.expected_versions()
+        job.preconditions = read_preconditions(exchange.scope["headers"])
     exchange.service.scheduler.start(job)
 
 
@@ -51,7 +52,9 @@ def schedule_run(
     exchange: Exchange, name: str, decoded: DecodedCall, encode: Encode, answer_bytes: AnswerBytes
 ) -> None:
     service = exchange.service
-    work = PipelineWork(service.runtime, name, decoded.arguments, decoded.options.input_dtype)
+    # With store, they are about the tensors that it writes.
+    preconditions = None if decoded.options.store else read_preconditions(exchange.scope["headers"])
+    work = PipelineWork(service.runtime, name, decoded.arguments, decoded.options.input_dtype, preconditions)
     work.as_run(service.store.snapshot)  # which parses its text
     schedule(exchange, work, decoded.options, encode, answer_bytes)
 
