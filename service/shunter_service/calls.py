@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 from shunter import Runtime, Tensor
@@ -15,6 +16,7 @@ from shunter._formats.operand_text import SELECTING, float_met, parse_operand
 from shunter._layout import Layout
 from shunter._ops.base import Op
 from shunter._ops.matmul import MATMUL
+from shunter._ops.text_operands import parse_text_operands
 from shunter._ops.views import View
 
 Operand: TypeAlias = Tensor | Array | TextTensor
@@ -110,6 +112,11 @@ def run_op(runtime: Runtime, op: Op, operands: tuple[Any, ...], options: tuple[A
     if not results[0]._ticks:
         runtime.synchronize()
     return results
+
+
+def parse_arguments(runtime: Runtime, op: Op, given: Mapping[str, Any], input_dtype: object) -> dict[str, Any]:
+    """The arguments with their text parsed. The other operands are tensors, arrays, or what stands for one."""
+    return parse_text_operands(op, given, attrgetter("dtype"), input_dtype, memory_limit(runtime))
 
 
 def parse_operands(runtime: Runtime, given: Mapping[str, Any], input_dtype: object) -> dict[str, Any]:

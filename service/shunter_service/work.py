@@ -21,7 +21,7 @@ from shunter._ops import OPS
 from shunter._ops.base import Op
 from shunter._ops.matmul import MATMUL
 from shunter._pipeline import Linked
-from shunter_service.calls import Outcome, ResidentRef, parse_operands, prepare
+from shunter_service.calls import Outcome, ResidentRef, parse_arguments, prepare
 from shunter_service.pipelines import parse_inputs
 from shunter_service.preconditions import Preconditions
 from shunter_service.runs import PreparedRun
@@ -72,7 +72,7 @@ class OpWork:
 
     def __init__(self, runtime: Runtime, op: Op, given: Mapping[str, Any], input_dtype: object) -> None:
         self._runtime, self._op, self._given, self._input_dtype = runtime, op, given, input_dtype
-        self.parsed = parse_operands(runtime, given, input_dtype)
+        self.parsed = parse_arguments(runtime, op, given, input_dtype)
         self._refs = _refs_among(given)
         self.residents = [ref.name for ref in self._refs]
         self.results = op.results
@@ -84,7 +84,7 @@ class OpWork:
         if all(snapshot.find(ref.name).dtype == ref.dtype for ref in self._refs):
             return _resolved(self.parsed, snapshot)
         # Text takes the dtype of the operand that it meets, which has been replaced.
-        return parse_operands(self._runtime, _resolved(self._given, snapshot), self._input_dtype)
+        return parse_arguments(self._runtime, self._op, _resolved(self._given, snapshot), self._input_dtype)
 
     @property
     def weights(self) -> str | None:

@@ -146,7 +146,8 @@ class JsonValue:
         def name_place(place: list[int]) -> str:
             return self._place(map(int, np.unravel_index(place[0], sizes)))
 
-        return TextTensor(shape, dtype, FLOAT32, kinds, partial(_text.json_fill, self._source), name_place)
+        fill, read_number = partial(_text.json_fill, self._source), self.to_python if self.kind == "number" else None
+        return TextTensor(shape, dtype, FLOAT32, kinds, fill, name_place, read_number)
 
     def _place(self, indices: Iterable[int] = ()) -> str:
         return self.path + "".join(f"[{index}]" for index in indices) or "the JSON document"

@@ -38,6 +38,7 @@ class TextTensor:
     _kinds: int
     _fill: Callable[[Array, int, bool], None]
     _name_place: Callable[[list[int]], str]
+    _read_number: Callable[[], float] | None = None  # for a bare integer, which may be too long for any dtype
 
     @property
     def all_booleans(self) -> bool:
@@ -47,6 +48,18 @@ class TextTensor:
     def all_integers(self) -> bool:
         """Whether there are numbers, and none is written with a point or an exponent."""
         return self._kinds == _INTEGER
+
+    @property
+    def is_number(self) -> bool:
+        """Whether it is a bare number, with no dtype stated."""
+        return not self.shape and self.declared_dtype is None and not self.all_booleans
+
+    def to_number(self) -> float:
+        """A bare number, as the int or float that it would be in Python."""
+        if self._read_number and self.all_integers:
+            return self._read_number()
+        number: float = self.to_array(INT64 if self.all_integers else FLOAT64, max_bytes=FLOAT64.itemsize).item()
+        return number
 
     @property
     def default_dtype(self) -> DType:
