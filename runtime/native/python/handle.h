@@ -50,6 +50,7 @@ struct Storage : std::enable_shared_from_this<Storage> {
   WeakStorage weak_reference() { return {weak_from_this()}; }
   bool reused() const { return uses > 0 && !shared; }
 
+  // Keys are plain tuples, whose comparison runs no Python: no write comes between this and a look at `host`.
   std::shared_ptr<Buffer> find_packed(nb::handle key, Index offset) const {
     for (const PackedForm& form : packed) {
       if (form.offset == offset && (form.key.is(key) || form.key.equal(key))) return form.contents.buffer;

@@ -7,6 +7,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <utility>
+
 #include "machine/cpuid.h"
 #include "python/dlpack.h"
 #include "python/sequence.h"
@@ -93,9 +95,11 @@ void bind_memory(nb::module_& m) {
            })
       .def("invalidate",
            [](Storage& self) {
+             // Freeing a device's copy runs Python, and so other threads. They must find nothing of the old version.
+             const nb::object copies = std::exchange(self.copies, nb::none());
+             const nb::object credit = std::exchange(self.credit, nb::none());
              ++self.version;
              self.uses = 0;
-             self.copies = self.credit = nb::none();
              self.packed.clear();
            })
       .def("find_packed",
