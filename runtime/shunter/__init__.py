@@ -64,6 +64,7 @@ from shunter._functions import (
     transpose,
     where,
 )
+from shunter._ops.movement import NO_INDEX
 from shunter._pipeline import Pipeline
 from shunter._runtime import Runtime, default_runtime, save
 from shunter._tensor import Tensor
@@ -86,6 +87,7 @@ else:
 
 __version__ = "0.1.0"
 __all__ = [
+    "NO_INDEX",
     "ArgumentError",
     "BackendUnavailableError",
     "Client",

@@ -180,8 +180,8 @@ def topk(
 
 
 @_documented
-def take(x: Any, indices: Any, axis: int = 0, *, out: Any = None) -> Tensor:
-    return _apply(OPS["take"], (x, indices), (axis,), out)
+def take(x: Any, indices: Any, axis: int = 0, fill: float | None = None, *, out: Any = None) -> Tensor:
+    return _apply(OPS["take"], (x, indices), (axis, fill), out)
 
 
 @_documented

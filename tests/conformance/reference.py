@@ -15,6 +15,7 @@ from shunter._errors import OutOfRangeError
 _MATMUL_BOUND, _SUM_BOUND, _RTOL, _ATOL = 2e-5, 1e-5, 1e-5, 1e-6
 _LAYER_ATOL = 1e-5  # of attention and the norms, on inputs of unit scale
 _FLOAT64_FACTOR = 1e-8
+NO_INDEX = -(2**31)
 
 
 class RefusedError(Exception):
@@ -152,14 +153,24 @@ def _sum(x, axis=None, keepdims=False):
     return Expected(total, x.dtype, _SUM_BOUND * magnitude)
 
 
+def _near_one(x, axis, keepdims):
+    """In float64, with each line over a power of two, so that no sum or square leaves the range; and the exponents."""
+    x = _wide(x)
+    exponents = np.frexp(np.max(np.abs(x), axis, keepdims=True, initial=0, where=np.isfinite(x)))[1]
+    return np.ldexp(x, -exponents), exponents if keepdims else np.squeeze(exponents, axis)
+
+
 def _mean(x, axis=None, keepdims=False):
-    total, magnitude = (_pairwise_sum(terms, axis, keepdims) for terms in (_wide(x), np.abs(_wide(x))))
+    y, exponents = _near_one(x, axis, keepdims)
+    total, magnitude = (_pairwise_sum(terms, axis, keepdims) for terms in (y, np.abs(y)))
     count = np.float64(x.size // max(1, total.size))
-    return Expected(total / count, np.mean(np.ones(1, x.dtype)).dtype, _SUM_BOUND * magnitude / count)
+    mean, magnitude = np.ldexp(total / count, exponents), np.ldexp(magnitude / count, exponents)
+    return Expected(mean, np.mean(np.ones(1, x.dtype)).dtype, _SUM_BOUND * magnitude)
 
 
 def _norm(x, axis=None, keepdims=False):
-    values = np.sqrt(_pairwise_sum(_wide(x) ** 2, axis, keepdims))
+    y, exponents = _near_one(x, axis, keepdims)
+    values = np.ldexp(np.sqrt(_pairwise_sum(y**2, axis, keepdims)), exponents)
     return Expected(values, np.linalg.norm(np.ones(1, x.dtype)).dtype, _SUM_BOUND * values)
 
 
@@ -186,7 +197,7 @@ def _topk(x, k, axis=-1, largest=True, mask=None):
     else:
         limits = np.finfo(x.dtype.name) if x.dtype.kind == "f" else np.iinfo(x.dtype.name)
         worst = limits.min if largest else limits.max
-    values, indices = np.full((*rows.shape[:-1], k), worst, x.dtype), np.full((*rows.shape[:-1], k), -1)
+    values, indices = np.full((*rows.shape[:-1], k), worst, x.dtype), np.full((*rows.shape[:-1], k), NO_INDEX)
     for row in np.ndindex(rows.shape[:-1]):
         places = np.flatnonzero(shown[row])
         ranks = np.unique(rows[row][places], return_inverse=True)[1]  # NaN ranks above every number
@@ -223,11 +234,12 @@ def _row_mean(x):
 
 
 def _normalized(x, centred, weight, bias, eps):
-    y = _wide(x)
+    y, exponents = _near_one(x, -1, keepdims=True)
     if centred:
         y = y - _row_mean(y)
         y -= _row_mean(y)  # what rounding the first mean left, which a float64 result would notice
-    y = y / np.sqrt(_row_mean(y * y) + eps)
+    floor = np.maximum(np.ldexp(math.sqrt(eps), -exponents), min(eps, 1e-300))  # an eps that is not 0 stays so
+    y = y / np.hypot(np.sqrt(_row_mean(y * y)), floor)
     y = y * (1 if weight is None else _wide(weight).ravel()) + (0 if bias is None else _wide(bias).ravel())
     return Expected(y, _float_result(*(each for each in (x, weight, bias) if each is not None)), _LAYER_ATOL)
 
@@ -251,9 +263,16 @@ def _attention(q, k, v, mask=None, causal=False, scale=None):
     return Expected(values, _float_result(q, k, v), _LAYER_ATOL)
 
 
-def _take(x, indices, axis=0):
-    if ((indices < -x.shape[axis]) | (indices >= x.shape[axis])).any():
+def _take(x, indices, axis=0, fill=None):
+    filled = (indices == NO_INDEX) & (fill is not None)
+    if (((indices < -x.shape[axis]) | (indices >= x.shape[axis]) | (indices == NO_INDEX)) & ~filled).any():
         raise RefusedError(OutOfRangeError)
+    if filled.any():
+        # One more entry holds the fill.
+        length, shape = x.shape[axis], list(x.shape)
+        shape[axis] = 1
+        x = np.concatenate([x, np.full(shape, fill, x.dtype)], axis)
+        indices = np.where(filled, length, np.where(indices < 0, indices + length, indices))
     return _exactly(x[(slice(None),) * (axis % x.ndim) + (indices,)])
 
 

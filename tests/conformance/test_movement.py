@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.conformance.operands import DTYPES, LAYOUTS, around, arrays, axes_of, edge_values, shapes, sizes, values
+from tests.conformance.reference import NO_INDEX
 
 
 @given(data=st.data(), index_dtype=st.sampled_from(["int64", "int32"]), layout=st.sampled_from(list(LAYOUTS)))
@@ -24,10 +25,29 @@ def test_take_of_many_rows_and_elements(backend, dtype):
         backend.check("take", values(shape, dtype, "edge"), indices, axis=axis)
 
 
-@pytest.mark.parametrize("index", [5, -6, 2**32, -(2**63), 2**63 - 1])
+@pytest.mark.parametrize("index", [5, -6, 2**32, -(2**63), 2**63 - 1, NO_INDEX - 1, NO_INDEX + 1, -NO_INDEX])
 def test_an_index_out_of_range_is_an_error(backend, index):
     for shape in ((5,), (5, 3), (5, 0)):
         backend.check("take", values(shape), np.array([0] * 5000 + [index]))
+        backend.check("take", values(shape), np.array([NO_INDEX, index]), fill=0)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_no_index_gives_the_fill(backend, dtype):
+    indices = np.array([[NO_INDEX, -1, 0], [2, NO_INDEX, NO_INDEX]])
+    for fill in edge_values(dtype):
+        backend.check("take", values(5, dtype), indices, fill=fill.item())
+    for shape, axis in (((5, 17), 0), ((3, 5, 2), 1), ((5, 0), 0)):
+        backend.check("take", values(shape, dtype), np.tile(indices, 300).astype("int32"), axis=axis, fill=1)
+    for shape, axis in (((0,), 0), ((0, 3), 0), ((2, 0, 3), 1)):
+        backend.check("take", values(shape, dtype), np.full(4, NO_INDEX), axis=axis, fill=1)
+        backend.check("take", values(shape, dtype), indices, axis=axis, fill=1)
+
+
+def test_no_index_without_a_fill_is_an_error(backend):
+    for shape in ((5,), (5, 3), (5, 0), (0, 3), (2**31 + 1, 0)):
+        for dtype in ("int32", "int64"):
+            backend.check("take", np.zeros(shape, "int8"), np.array([NO_INDEX], dtype))
 
 
 @given(data=st.data(), count=st.integers(1, 4))

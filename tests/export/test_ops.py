@@ -10,7 +10,8 @@ import shunter
 from shunter._export import units
 from shunter._ops import OPS
 from tests.conformance.operands import DTYPES, FLOATS, edge_values, values
-from tests.conformance.reference import ELEMENTWISE, REDUCTIONS, REFERENCES, SOFTMAXES, RefusedError
+from tests.conformance.reference import ELEMENTWISE, NO_INDEX, REDUCTIONS, REFERENCES, SOFTMAXES, RefusedError
+from tests.conformance.test_range import SCALES, rows_of_every_scale
 from tests.export.programs import HOST, OTHER, answers, build, declared
 
 slow = pytest.mark.slow
@@ -57,6 +58,9 @@ def axis_cases(dtypes):
         yield "topk", (tied, 50), {"largest": False}
         yield "topk", (tied, 23), {"mask": values((3, 50), "bool")}
         yield "take", (tied, np.array([[-50, 49], [0, -1]], np.int32)), {"axis": 1}
+        for fill in edge_values(dtype)[-2:]:
+            yield "take", (tied, np.array([NO_INDEX, -1, 3, NO_INDEX], np.int32)), {"axis": 1, "fill": fill.item()}
+        yield "take", (tied[:0], np.array([NO_INDEX])), {"fill": 1}
         yield "concat", ([tied, unit(3, 2, dtype="float16"), tied[:, :0]],), {"axis": 1}
         yield "sum", (tied[:, :0],), {"axis": 1}
         yield "arange", (2,), {"dtype": dtype}
@@ -65,9 +69,21 @@ def axis_cases(dtypes):
             yield "sum", (np.full(200_001, 0.1, dtype),), {}
             yield "layer_norm", (unit(3, 70, dtype=dtype) + 1000, unit(70, dtype=dtype), unit(1, dtype=dtype)), {}
             yield "rms_norm", (unit(3, 9, dtype=dtype), Weight(unit(9, dtype=dtype))), {}
+        if dtype in SCALES:
+            yield from range_cases(rows_of_every_scale(37, dtype))
     yield "reshape", (unit(2, 3), (3, 2)), {}
     yield "transpose", (unit(2, 3, 4), (2, 0, 1)), {}
     yield "slice", (unit(9, 2), 0, 7, 1, -2), {}
+
+
+def range_cases(x):
+    for op, scaled in (("mean", x), ("norm", x / 100)):
+        yield op, (scaled,), {"axis": 1}
+        yield op, (np.tile(scaled.T, 12).copy(),), {"axis": 0}
+    for op in ("layer_norm", "rms_norm"):
+        yield op, (x[:-1],), {"eps": 0}
+        yield op, (np.vstack([x, np.full_like(x[:1], x.max())]),), {}
+    yield "layer_norm", (np.full_like(x[:1], x.max() / 64),), {"eps": 1e-300}
 
 
 def product_cases(dtypes):

@@ -30,10 +30,29 @@ def test_version_1_opens(rt, name, tensors):
     assert_array_equal(outputs["index"].numpy(), [[2, 0], [3, 2], [0, 1]])
 
 
+@pytest.mark.parametrize("suffix", ["json", "safetensors"])
+@pytest.mark.parametrize(("version", "unfilled", "last_step"), [(1, -1, 8), (2, -(2**31), 5)])
+def test_a_masked_search_of_each_version_opens(rt, tmp_path, suffix, version, unfilled, last_step):
+    pipeline = rt.load_pipeline(HERE / f"masked-v{version}.{suffix}")
+    with pytest.raises(IndexError, match=f"step {last_step}: take.*fill"):
+        pipeline(q=[[1, 0]], allowed=[False, True, False, False])
+    pipeline.save(saved := tmp_path / "saved.safetensors")
+    assert json.loads(pipeline.to_json())["version"] == 2
+    for each in (pipeline, rt.load_pipeline(saved)):
+        outputs = each(q=[[1, 0]], allowed=[True, True, False, False])
+        assert {name: x.tolist() for name, x in outputs.items()} == {
+            "index": [[0, 1, unfilled]],
+            "ids": [[10, 11, -7]],
+            "first_two": [[10, 11]],
+        }
+        with pytest.raises(IndexError, match="fill"):
+            each(q=[[1, 0]], allowed=[False, True, False, False])
+
+
 def test_refs_stay_refs_and_follow_their_tensor(rt):
     docs = rt.tensor(DOCS)
     text = rt.load_pipeline(json.dumps(search()), {"docs": docs}).to_json()
-    assert json.loads(text) == search()
+    assert json.loads(text) == search(version=2)
     pipeline = rt.load_pipeline(text, tensors={"docs": docs})
     docs[1] = 9
     assert pipeline(q=[[1, 0]])["index"].numpy().tolist() == [[1, 2]]
@@ -52,7 +71,7 @@ def test_a_saved_function_keeps_its_weights_and_its_varying_sizes(rt, tmp_path):
     held[:] = 0
     with safe_open(path, "numpy") as file:
         assert any(np.array_equal(file.get_tensor(name), weights) for name in file.keys())  # noqa: SIM118
-        assert json.loads(file.metadata()["shunter.pipeline"])["version"] == 1
+        assert json.loads(file.metadata()["shunter.pipeline"])["version"] == 2
     json.loads(text, parse_constant=pytest.fail)
     for source in (path, str(path), text):
         for x in (whole(2, 7, 3), whole(1, 100, 3)):
@@ -63,7 +82,7 @@ def test_a_saved_function_keeps_its_weights_and_its_varying_sizes(rt, tmp_path):
 @pytest.mark.parametrize(
     ("document", "error", "words"),
     [
-        (search(version=2), shunter.FormatError, "version 2"),
+        (search(version=3), shunter.FormatError, "version 3"),
         (search(step=[]), shunter.FormatError, "'step'.*steps"),
         (search(steps={}), shunter.FormatError, "steps"),
         (search(outputs=["bets"]), shunter.ShunterError, "outputs.*'bets'.*best"),

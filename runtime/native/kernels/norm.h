@@ -55,17 +55,23 @@ struct Standardizer {
   T unit, pivot, mean, factor;
 };
 
-// For a row whose squares overflow, or whose mean is so large that its square would cancel the variance's digits.
+// Below this, the squares of a row's deviations may vanish, and eps is too small to hide that.
+template <class T>
+constexpr double kTinySquare = sizeof(T) == 4 ? 0x1p-72 : 0x1p-800;
+
+// For a row whose squares overflow or vanish, or whose mean's square would cancel the variance's digits.
 template <class T, bool kCentred>
 [[gnu::noinline]] Standardizer<T> careful_standardizer(const T* x, Index length, double eps, Moments<T> moments) {
   constexpr int kMostPivots = 3;
+  constexpr T kLargest = static_cast<T>(sizeof(T) == 4 ? double{__FLT_MAX__} : __DBL_MAX__);
   T unit = 1, pivot = 0;
-  if (moments.mean_square == kInfinity<T>) {
-    unit = static_cast<T>(sizeof(T) == 4 ? 0x1p-84 : 0x1p-560);
-    moments = moments_of<T, kCentred>(x, length, unit, pivot);
-  }
+  if (moments.mean_square == kInfinity<T>) unit = static_cast<T>(sizeof(T) == 4 ? 0x1p-84 : 0x1p-560);
+  if (moments.mean_square + eps < kTinySquare<T>) unit = static_cast<T>(sizeof(T) == 4 ? 0x1p86 : 0x1p600);
+  if (unit != 1) moments = moments_of<T, kCentred>(x, length, unit, pivot);
   for (int tries = 0; tries < kMostPivots && 2 * moments.mean * moments.mean > moments.mean_square; ++tries) {
-    pivot += moments.mean;
+    // A value that x could hold, since the padding of its last vector has to.
+    const T unscaled = (pivot + moments.mean) / unit;
+    pivot = (unscaled > kLargest ? kLargest : unscaled < -kLargest ? -kLargest : unscaled) * unit;
     moments = moments_of<T, kCentred>(x, length, unit, pivot);
   }
   const double variance = moments.mean_square - moments.mean * moments.mean;
@@ -77,7 +83,8 @@ template <class T, bool kCentred>
 SHUNTER_INLINE Standardizer<T> standardizer_for(const T* x, Index length, double eps) {
   const Moments<T> moments = moments_of<T, kCentred>(x, length, 1, 0);
   const T square_of_mean = moments.mean * moments.mean;
-  if (moments.mean_square == kInfinity<T> || 2 * square_of_mean > moments.mean_square) {
+  const bool out_of_range = moments.mean_square == kInfinity<T> || moments.mean_square + eps < kTinySquare<T>;
+  if (out_of_range || 2 * square_of_mean > moments.mean_square) {
     return careful_standardizer<T, kCentred>(x, length, eps, moments);
   }
   return {1, 0, moments.mean, static_cast<T>(1 / __builtin_sqrt(moments.mean_square - square_of_mean + eps))};

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <cmath>
+
 namespace shunter {
 namespace {
 
@@ -31,7 +33,11 @@ bool same_option(PyObject* a, PyObject* b) {
   }
   const int equal = PyObject_RichCompareBool(a, b, Py_EQ);
   if (equal < 0) PyErr_Clear();
-  return equal > 0;
+  if (equal <= 0 || PyLong_Check(a) || !PyNumber_Check(a)) return equal > 0;
+  // 0.0 and -0.0 are equal, but fill a result differently.
+  const bool same_sign = std::signbit(PyFloat_AsDouble(a)) == std::signbit(PyFloat_AsDouble(b));
+  PyErr_Clear();
+  return same_sign;
 }
 
 // False unless all are tensors of one engine, current on the host alone.

@@ -109,7 +109,7 @@ class SearchStep final : public Step {
     const Matrix indices = indices_.matrix(run, multiplier_->batch, matrix);
     const Matrix values = values_.matrix(run, multiplier_->batch, matrix);
     for (Index i = 0; i < ranking_.k; ++i) {
-      *reinterpret_cast<Index*>(corner_of(indices, row, i).data) = i < list.count ? list.best[i].index : -1;
+      *reinterpret_cast<Index*>(corner_of(indices, row, i).data) = i < list.count ? list.best[i].index : kNoIndex;
       std::memcpy(corner_of(values, row, i).data, i < list.count ? &list.best[i].bits : &ranking_.filler_bits, item_);
     }
   }

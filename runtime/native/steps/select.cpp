@@ -46,7 +46,7 @@ class SelectStep final : public Step {
   void write(const Run& run, Index line, const Shortlist<Candidate>& list) const {
     char* indices = indices_.at(run, outer_, line);
     for (Index i = 0; i < ranking_.k; ++i) {
-      *reinterpret_cast<Index*>(indices + i * indices_.strides.back()) = i < list.count ? list.best[i].index : -1;
+      *reinterpret_cast<Index*>(indices + i * indices_.strides.back()) = i < list.count ? list.best[i].index : kNoIndex;
     }
     for (const Operand& values : values_) {
       const char* x = x_.at(run, outer_, line);

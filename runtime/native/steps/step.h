@@ -17,6 +17,7 @@ namespace shunter {
 inline Index divide_up(Index size, Index step) { return (size + step - 1) / step; }
 inline Index round_up(Index size, Index step) { return divide_up(size, step) * step; }
 constexpr Index kScratchAlignment = 64;
+constexpr Index kNoIndex = -(Index{1} << 31);  // shunter.NO_INDEX
 
 class Words {
  public:
@@ -157,6 +158,6 @@ class Step : protected Stager {
 
 using StepReader = std::unique_ptr<Step>(const KernelTable&, Words&);
 StepReader read_elementwise, read_matmul, read_search, read_pack, read_sketch, read_fold, read_softmax, read_select,
-    read_take, read_norm, read_attention;
+    read_take, read_norm, read_attention, read_finish;
 
 }  // namespace shunter

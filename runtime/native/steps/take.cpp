@@ -1,4 +1,5 @@
 // out[o, i, :] = x[o, indices[i], :], for contiguous int64 indices and a contiguous output.
+// kNoIndex is never a place, however long x is: it gives the fill value, if there is one.
 #include <cstring>
 
 #include "steps/step.h"
@@ -16,7 +17,8 @@ class TakeStep final : public Step {
         count_(words.next()),
         x_(words),
         indices_(words),
-        out_(words) {}
+        out_(words),
+        fill_bits_(words.list<Index>()) {}
 
   void run(Run& run) const override {
     const Index item = kItemSize[x_.dtype];
@@ -41,7 +43,11 @@ class TakeStep final : public Step {
           x += x_.strides[0];
         }
         const Index index = indices[position];
-        if (index < -length_ || index >= length_) {
+        if (index < -length_ || index >= length_ || index == kNoIndex) [[unlikely]] {
+          if (index == kNoIndex && !fill_bits_.empty()) {
+            fill(out + number * row_bytes);
+            continue;
+          }
           run.faulty_value = index;
           run.fault = kIndexOutOfRange;
           return;
@@ -51,8 +57,14 @@ class TakeStep final : public Step {
     });
   }
 
+  void fill(char* row) const {
+    const Index item = kItemSize[x_.dtype];
+    for (Index i = 0; i < inner_; ++i) std::memcpy(row + i * item, fill_bits_.data(), item);
+  }
+
   Index outer_, length_, inner_, count_;
   Operand x_, indices_, out_;
+  std::vector<Index> fill_bits_;  // none or one
 };
 
 }  // namespace

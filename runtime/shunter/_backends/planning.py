@@ -8,12 +8,13 @@ from enum import IntEnum
 import numpy as np
 
 from shunter._backends.interface import InterruptedTrialError
-from shunter._dtypes import DType, Shape, shape_text
-from shunter._errors import DTypeError, OutOfRangeError
+from shunter._dtypes import DType, Shape
+from shunter._errors import DTypeError
 from shunter._layout import Layout, broadcast_strides, coalesce, dense_strides, reshaped_strides
 from shunter._ops.base import Call
 from shunter._ops.layers import AttentionSizes
 from shunter._ops.matmul import Product
+from shunter._ops.movement import out_of_range
 
 _ALIGNMENT = 256
 _INDEX_OUT_OF_RANGE, _OUTSIDE_DOMAIN, _CANCELLED = 1, 2, 3
@@ -157,6 +158,11 @@ FOLDS = {
 }
 
 
+def may_leave_range(reduction: Call, total: DType) -> bool:
+    """Whether a total in this dtype can overflow or underflow, although the mean or norm that it gives would not."""
+    return reduction.op.name in ("mean", "norm") and reduction.inputs[0].dtype == total
+
+
 def kept_axes_first(xs: Sequence[Operand], out: Operand, axes: tuple[int, ...]) -> tuple[list[Operand], Operand, int]:
     """Operands of one shape, and out, over the fewest axes, at least one kept and one folded; and how many are kept.
 
@@ -192,10 +198,7 @@ def worst_value(dtype: DType, largest: bool) -> np.generic:
 
 def raise_fault(call: Call, fault: int, value: int) -> None:
     if fault == _INDEX_OUT_OF_RANGE:
-        shape, axis = call.inputs[0].shape, call.details["axis"]
-        raise OutOfRangeError(
-            f"take: x is {shape_text(shape)}, and index {value} is out of range for axis {axis} of size {shape[axis]}"
-        )
+        raise out_of_range(call.inputs[0].shape, call.details["axis"], value)
     if fault == _OUTSIDE_DOMAIN:
         raise DTypeError("pow: integers have no negative powers; convert to a float with astype")
     if fault == _CANCELLED:

@@ -30,7 +30,7 @@ def describe_plan(plans: Plans, tensors: list[Handle]) -> dict[str, Any]:
             own = [action.task] if isinstance(action, Launch) else action.tasks
             actions += [_kernel(task, measured[task.binding]) for task in own]
     return {
-        "steps": len(plans.graph.steps),
+        "steps": plans.graph.step_count,
         "reason": plan.arrangement.reason,
         "predicted_seconds": plan.arrangement.seconds,
         "native_calls": sum(isinstance(action, Stretch) for action in plan.assembly.actions),

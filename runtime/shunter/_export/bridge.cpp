@@ -11,7 +11,7 @@
 namespace shunter {
 namespace {
 
-constexpr int kOutOfMemory = 3;
+constexpr int kOutOfMemory = 3, kUnfilledIndex = 4;
 constexpr Index kHugePage = 2 << 20;
 using Block = std::unique_ptr<char, decltype([](char* data) { std::free(data); })>;
 const std::atomic<bool> kNeverCancelled = false;
@@ -38,14 +38,15 @@ char* allocate_for_good(Index size) {
   return std::exchange(next, next + size);
 }
 
-Fault run(const Plan& plan, char** slots) {
+int run(const Plan& plan, char** slots) {
   thread_local Block scratch;
   thread_local Index scratch_bytes = -1;
   if (plan.scratch_bytes() > scratch_bytes) {
     scratch = allocate(plan.scratch_bytes());
     scratch_bytes = plan.scratch_bytes();
   }
-  return plan.run(slots, scratch.get(), kNeverCancelled).fault;
+  const Outcome outcome = plan.run(slots, scratch.get(), kNeverCancelled);
+  return outcome.fault == kIndexOutOfRange && outcome.value == kNoIndex ? kUnfilledIndex : int{outcome.fault};
 }
 
 // The start of a call's words. The plan and the packer follow it.

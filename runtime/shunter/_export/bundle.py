@@ -10,7 +10,7 @@ from shunter._codegen.loops import VectorUnit
 from shunter._dtypes import Array
 from shunter._export.memory import ALIGNMENT, Weights, check_size
 from shunter._export.program import Frozen, Program, Write
-from shunter._export.writer import INDEX_OUT_OF_RANGE, NEGATIVE_POWER, OUT_OF_MEMORY
+from shunter._export.writer import INDEX_OUT_OF_RANGE, NEGATIVE_POWER, OUT_OF_MEMORY, UNFILLED_INDEX
 from shunter._layout import Layout
 
 SIGNATURE = "A pipeline, exported by Shunter."
@@ -19,6 +19,7 @@ _FAULTS = {
     INDEX_OUT_OF_RANGE: "take: an index is out of range",
     NEGATIVE_POWER: "pow: integers have no negative powers",
     OUT_OF_MEMORY: "out of memory",
+    UNFILLED_INDEX: "take: an index is NO_INDEX, a place that topk could not fill; give take a fill",
 }
 
 

@@ -10,6 +10,7 @@ from shunter._dtypes import BOOL, INT8, INT64, DType, Shape, value_of
 from shunter._export.writer import (
     INDEX_OUT_OF_RANGE,
     NEGATIVE_POWER,
+    UNFILLED_INDEX,
     Writer,
     at,
     constant,
@@ -21,6 +22,7 @@ from shunter._layout import coalesce
 from shunter._ops.base import Call, without_half
 from shunter._ops.elementwise import ELEMENTWISE
 from shunter._ops.fused import CONSTANT, CONVERT, COUNT, Instruction, Program
+from shunter._ops.movement import NO_INDEX
 
 _GENERATED = -1  # the slot of a count, whose values are its own places
 
@@ -134,14 +136,16 @@ def write_concat(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
 
 
 def write_take(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
-    (x, indices, out), axis = operands, call.details["axis"]
+    (x, indices, out), axis, fill = operands, call.details["axis"], call.details["fill"]
     if not indices.size:
         return
     length, after = x.shape[axis], len(x.shape) - axis - 1
     index = read(indices, INT64, ("n", len(indices.shape)))
-    w.faults.add(INDEX_OUT_OF_RANGE)
-    w.write(f"""
-        for n in range({indices.size}):
+    w.faults |= {INDEX_OUT_OF_RANGE, UNFILLED_INDEX} if fill is None else {INDEX_OUT_OF_RANGE}
+    with w.block(f"for n in range({indices.size})"):
+        w.write(f"""
+            if {index} == {NO_INDEX}:
+                {f"return {UNFILLED_INDEX}" if fill is None else "continue"}
             if {index} < {-length} or {index} >= {length}:
                 return {INDEX_OUT_OF_RANGE}""")
     if not out.size:
@@ -149,8 +153,14 @@ def write_take(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
     inner = math.prod(x.shape[axis + 1 :])
     element = read(x, x.dtype, (f"row // {indices.size}", axis), "found", ("i", after))
     with w.tasks("row", out.size // inner, out.size):
+        w.write(f"n = row % {indices.size}")
+        if fill is not None:
+            w.write(f"""
+                if {index} == {NO_INDEX}:
+                    for i in range({inner}):
+                        p{out.slot}[row * {inner} + i] = {constant(fill)}
+                    continue""")
         w.write(f"""
-            n = row % {indices.size}
             given = index({index})
             found = given + {length} if given < 0 else given
             for i in range({inner}):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shunter._backends.planning import Operand, divide_up, kept_axes_first, norm_vectors, worst_value
+from shunter._backends.planning import Operand, divide_up, kept_axes_first, may_leave_range, norm_vectors, worst_value
 from shunter._dtypes import FLOAT64, DType
 from shunter._export.elementwise import Expression
 from shunter._export.writer import TYPES, Writer, at, constant, converted, read
@@ -14,6 +14,8 @@ from shunter._ops.base import Call
 
 _LANES = 16
 _COLUMNS = 64
+# A float64 line is taken again, times a power of two, if its total has overflowed or its squares may have vanished.
+_HUGE_UNIT, _TINY_UNIT, _TINY_SQUARE = 2.0**-600, 2.0**600, 2.0**-800
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,20 +85,32 @@ def write_reduction(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
     if name not in ("max", "min"):
         fold = Fold.sum("total", core.inputs[0].dtype if core.inputs[0].dtype.kind == "f" else core.computed_in)
 
-    def value(*indices: str | tuple[str, int]) -> str:
-        w.write(f"x = {expression.write(w, fold.dtype, *indices)}")
+    def value(*indices: str | tuple[str, int], scaled: str = "") -> str:
+        w.write(f"x = {expression.write(w, fold.dtype, *indices)}{scaled}")
         return "x * x" if name == "norm" else "x"
 
     def finished(total: str) -> str:
         total = {"mean": f"{total} / {math.prod(folded)}", "norm": f"sqrt({total})"}.get(name, total)
         return converted(total, fold.dtype, out.dtype)
 
+    def store(place: str) -> None:
+        """Of `total`."""
+        w.write(f"line = {place}\np{out.slot}[line] = {finished('total')}")
+        if not may_leave_range(core, FLOAT64):
+            return
+        with w.block("if not is_finite(total)" + (f" or total < {_TINY_SQUARE}" if name == "norm" else "")):
+            w.write(f"unit = f64({_TINY_UNIT}) if is_finite(total) else {_HUGE_UNIT}")
+            indices = ("line", kept), ("part", len(folded) - 1), "i"
+            again = replace(fold, name="scaled")
+            again.along(w, folded[-1], lambda: value(*indices, scaled=" * unit"), math.prod(folded[:-1]))
+            w.write(f"p{out.slot}[line] = {finished('scaled')} / unit")
+
     columns = leader.shape[kept - 1]
     if columns < _LANES or abs(leader.strides[kept - 1]) >= abs(leader.strides[-1]):
         with w.tasks("row", out.size, leader.size):
             indices = ("row", kept), ("part", len(folded) - 1), "i"
             fold.along(w, folded[-1], lambda: value(*indices), math.prod(folded[:-1]))
-            w.write(f"p{out.slot}[row] = {finished('total')}")
+            store("row")
         return
     blocks = divide_up(columns, _COLUMNS)
     with w.tasks("task", out.size // columns * blocks, leader.size):
@@ -107,8 +121,9 @@ def write_reduction(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
         fold.begin(w, _COLUMNS)
         with w.block(f"for i in range({math.prod(folded)})"), w.block("for lane in range(count)"):
             fold.add(w, "lane", value(("row", kept - 1), "start + lane", ("i", len(folded))))
-        with w.block("for lane in range(count)"):
-            w.write(f"p{out.slot}[row * {columns} + start + lane] = {finished(fold.result('lane'))}")
+        with w.block("for column in range(count)"):
+            w.write(f"total = {fold.result('column')}")
+            store(f"row * {columns} + start + column")
 
 
 def write_softmax(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
@@ -134,16 +149,37 @@ def write_softmax(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
 def write_norm(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
     x, out, dtype = operands[0], operands[-1], call.computed_in
     length, indices = x.shape[-1], (("row", len(x.shape) - 1), "i")
-    element = read(x, FLOAT64, *indices)
-    with w.tasks("row", x.size // length, 8 * x.size):
+    eps = constant(np.float64(call.details["eps"]))
+
+    def moments(element: str) -> str:
+        """Sets `squares`, and gives an element's deviation."""
         # In float64, a second mean takes away what rounding left of the first.
         for name in ("mean", "residue")[: call.details["centred"] * (1 + (dtype == FLOAT64))]:
             Fold.sum(name, dtype).along(w, length, element.__str__)
             w.write(f"{name} /= {length}")
             element = f"({element} - {name})"
         Fold.sum("squares", dtype).along(w, length, lambda: f"{element} * {element}")
-        w.write(f"scale = 1 / sqrt(squares / {length} + {constant(np.float64(call.details['eps']))})")
-        value = f"{TYPES[dtype]}({element} * scale)"
+        return element
+
+    def store(deviation: str) -> None:
+        value = f"{TYPES[dtype]}({deviation} * scale)"
         for name, vector in norm_vectors(call, operands).items():
             value += f" {'*' if name == 'weight' else '+'} {read(vector, dtype, 'i')}"
         w.write(f"for i in range({length}):\n    {at(out, *indices)} = {converted(value, dtype, out.dtype)}")
+
+    element = read(x, FLOAT64, *indices)
+    with w.tasks("row", x.size // length, 8 * x.size):
+        deviation = moments(element)
+        w.write(f"variance = squares / {length} + {eps}\nscale = 1 / sqrt(variance)")
+        if x.dtype == FLOAT64:
+            # A row that is constant has no variance either, but might overflow if it were scaled up.
+            is_tiny = f"variance < {_TINY_SQUARE} and absolute({read(x, FLOAT64, indices[0])}) < 1"
+            with w.block(f"if not is_finite(variance) or ({is_tiny})"):
+                w.write(f"unit = f64({_TINY_UNIT}) if is_finite(variance) else {_HUGE_UNIT}")
+                scaled = moments(f"({element} * unit)")
+                # eps must not vanish, or a constant row would give NaN.
+                w.write(f"scaled_eps = max({eps} * unit * unit, min({eps}, {np.finfo(FLOAT64).tiny}))")
+                w.write(f"scale = 1 / sqrt(squares / {length} + scaled_eps)")
+                store(scaled)
+                w.write("continue")
+        store(deviation)

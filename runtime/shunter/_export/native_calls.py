@@ -13,7 +13,7 @@ from shunter._codegen.loops import VectorUnit
 from shunter._dtypes import INT64
 from shunter._export.native_build import kernel_builds
 from shunter._export.program import write_generated
-from shunter._export.writer import INDEX_OUT_OF_RANGE, NEGATIVE_POWER, OUT_OF_MEMORY, Writer
+from shunter._export.writer import INDEX_OUT_OF_RANGE, NEGATIVE_POWER, OUT_OF_MEMORY, UNFILLED_INDEX, Writer
 from shunter._layout import dense
 from shunter._ops.base import Call
 from shunter._ops.layers import ATTENTION
@@ -55,7 +55,7 @@ class NativeCalls:
         address = w.weights.place(object(), words.nbytes, lambda: words)
         given = w.parameter(dense(INT64, words.shape), lambda: address)
         w.helpers["shunter_native"] = _EXTERNAL
-        w.faults |= {INDEX_OUT_OF_RANGE, NEGATIVE_POWER, OUT_OF_MEMORY}
+        w.faults |= {INDEX_OUT_OF_RANGE, NEGATIVE_POWER, OUT_OF_MEMORY, UNFILLED_INDEX}
         w.write(f"slots = array(Pointer[u8], {len(slots) + 1})")
         for position, slot in enumerate(slots):
             w.write(f"slots[{position}] = pointer(u8, p{slot})")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from shunter._backends.planning import Operand, worst_value
 from shunter._export.writer import Writer, at, constant, read
 from shunter._ops.base import Call
+from shunter._ops.movement import NO_INDEX
 
 
 def write_arg_reduction(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
@@ -82,4 +83,4 @@ def write_topk(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
                 {at(values, row, "i")} = {read(x, x.dtype, row, f"index({heap('i')})")}
             for i in range(count, {k}):
                 {at(values, row, "i")} = {constant(worst_value(x.dtype, largest))}
-                {heap("i")} = -1""")
+                {heap("i")} = {NO_INDEX}""")

@@ -16,7 +16,7 @@ from shunter._layout import Layout, coalesce
 from shunter._scheduling.arena import Arena
 
 TYPES = dict(zip(DTYPES, ("u8", "i8", "i32", "i64", "i16", "f32", "f64"), strict=True))
-INDEX_OUT_OF_RANGE, NEGATIVE_POWER, OUT_OF_MEMORY = 1, 2, 3
+INDEX_OUT_OF_RANGE, NEGATIVE_POWER, OUT_OF_MEMORY, UNFILLED_INDEX = 1, 2, 3, 4
 _WORTH_SHARING = 1 << 15  # operations
 
 

@@ -39,6 +39,7 @@ class Step:
     options: tuple[Any, ...]
     out: tuple[str, ...]
     backend: str | None  # a selector for this step alone
+    number: int | None = None  # its place in the list that the user wrote, if this graph's may differ
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,24 @@ class Graph:
     refs: tuple[str, ...]
     steps: tuple[Step, ...]
     outputs: Mapping[str, TensorType]
+
+    @property
+    def step_count(self) -> int:
+        """As the user wrote them."""
+        return len({number for number, _ in self.numbered_steps()})
+
+    def numbered_steps(self) -> list[tuple[int, Step]]:
+        """Each with the number that errors and reports name it by."""
+        return [(place if step.number is None else step.number, step) for place, step in enumerate(self.steps)]
+
+    def live_steps(self) -> list[tuple[int, Step]]:
+        """The numbered steps that lead to an output."""
+        needed, live = set[Argument](self.outputs), []
+        for number, step in reversed(self.numbered_steps()):
+            if not needed.isdisjoint(step.out):
+                needed.update(step.arguments)
+                live.append((number, step))
+        return live[::-1]
 
 
 def step_text(number: int, op: str, out: object = ()) -> str:

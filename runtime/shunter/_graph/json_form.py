@@ -1,4 +1,4 @@
-"""A graph as JSON, version 1."""
+"""A graph as JSON. Version 2 is written, and version 1 is migrated as it is read."""
 
 import json
 import math
@@ -12,11 +12,13 @@ from shunter._formats import JsonValue, TextTensor, write
 from shunter._formats.operand_text import SELECTING, float_met, parse_operand
 from shunter._graph import MOST_STEPS, Graph, Literal, Ref, Step
 from shunter._graph.builder import NON_FINITE, GraphBuilder, naming
+from shunter._graph.migration import from_version_1
 from shunter._graph.sizes import TensorType, Unnamed, sizes_in
 from shunter._ops import find_op
 from shunter._ops.base import Op
 
-VERSION = 1
+VERSION = 2
+READABLE_VERSIONS = (1, VERSION)
 _FIELDS = ("version", "inputs", "steps", "outputs")
 # Only its form, since a graph may be stored or exported where its device is missing.
 _SELECTOR = re.compile(r"auto|gpu|(cpu|cuda|vulkan|opencl)(:\d+)?(/\w+)?")
@@ -27,9 +29,9 @@ def read_graph(document: JsonValue, ref_type: Callable[[str], TensorType], max_b
         raise ContentError(f"a pipeline is a JSON object with {', '.join(_FIELDS)}, not a JSON {document.kind}")
     fields = document.fields()
     version = fields["version"].to_python() if "version" in fields else None
-    if isinstance(version, bool) or version != VERSION:
+    if isinstance(version, bool) or version not in READABLE_VERSIONS:
         found = "no version" if version is None else f"version {version!r:.20}"
-        raise ContentError(f'the pipeline has {found}, and this release reads "version": {VERSION}')
+        raise ContentError(f'the pipeline has {found}, and this release reads "version": {VERSION}, and 1')
     for name in fields:
         if name not in _FIELDS:
             raise ContentError(f"the pipeline has the unknown field {name!r:.80}; {suggest(name, _FIELDS)}")
@@ -47,7 +49,8 @@ def read_graph(document: JsonValue, ref_type: Callable[[str], TensorType], max_b
         builder.add_input(name, declared.to_python())
     for step in steps:
         max_bytes -= _read_step(builder, step, max_bytes)
-    return builder.finish(_names("outputs", fields["outputs"]))
+    graph = builder.finish(_names("outputs", fields["outputs"]))
+    return from_version_1(graph) if version == 1 else graph
 
 
 def _names(what: str, value: JsonValue) -> list[str]:

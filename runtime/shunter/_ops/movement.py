@@ -9,19 +9,83 @@ from typing import Any
 import numpy as np
 
 from shunter._dtypes import BOOL, INT64, DType, Shape, shape_text, widened_dtype
-from shunter._errors import DTypeError, ShapeError
+from shunter._errors import DTypeError, OutOfRangeError, ShapeError
 from shunter._layout import Layout, dense
 from shunter._ops.base import Call, Cut, Op, Option, Specimen, Workload, default_dtype, scalar_array
 
 # Specimens hold the integers from 0 to this, so any of them is an index into an axis one longer.
 LARGEST_SPECIMEN_INTEGER = 3
 
+# The index of a place that a masked topk could not fill. It is exact in int32, float32 and JSON, and names no row.
+NO_INDEX = -(2**31)
+_UNFILLED = f"index {NO_INDEX} is NO_INDEX, a place that topk could not fill"
+
+
+def out_of_range(shape: Shape, axis: int, index: int) -> OutOfRangeError:
+    """take's error for this index."""
+    if index == NO_INDEX:
+        return OutOfRangeError(f"take: {_UNFILLED}; give fill a value for such places")
+    return OutOfRangeError(
+        f"take: x is {shape_text(shape)}, and index {index} is out of range for axis {axis} of size {shape[axis]}"
+    )
+
+
+def refuse_no_index(indices: Any) -> None:
+    """For NumPy's indexing, which would count it from the end of an axis that is long enough."""
+    array = np.asarray(indices)
+    if array.dtype.kind == "i" and (array == NO_INDEX).any():
+        raise OutOfRangeError(f"{_UNFILLED}; use take with fill, or keep only the indices that are not negative")
+
+
+def _parse_number(value: Any) -> np.generic | bool | int | float:
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    if isinstance(value, str):
+        for parse in (lambda word: {"true": True, "false": False}[word.lower()], int, float):
+            with suppress(KeyError, ValueError):
+                return parse(value)
+    if isinstance(value, bool | int | float | np.bool_ | np.integer | np.floating):
+        return value
+    raise ValueError("must be a number")
+
+
+class _FloatKey(float):
+    """Options are keys, so here -0.0 differs from 0.0, and NaN equals itself."""
+
+    __slots__ = ()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _FloatKey) and self.hex() == other.hex()
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.hex())
+
+
+def _parse_fill(value: Any) -> bool | int | float:
+    number = _parse_number(value)
+    if isinstance(number, float | np.floating):
+        return _FloatKey(number)
+    return bool(number) if isinstance(number, bool | np.bool_) else int(number)
+
+
+def _fill_value(fill: float, dtype: DType) -> np.generic:
+    """A float dtype may round it; any other has to hold that very number."""
+    number = float(fill) if isinstance(fill, float) else fill
+    with suppress(DTypeError):
+        value: np.generic = scalar_array("take", number, dtype, must_fit=True).flat[0]
+        if dtype.kind == "f" or value.item() == number:
+            return value
+    raise DTypeError(f"take: x is {dtype}, which cannot hold the fill {number!r:.40}; convert x with astype")
+
 
 class Take(Op):
-    """Details: `axis`."""
+    """Details: `axis`; and `fill`, a NumPy scalar or None."""
 
     operands = ("x", "indices")
-    options = (Option.integer("axis", 0),)
+    options = (Option.integer("axis", 0), Option("fill", "number", _parse_fill, None))
 
     def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> Call:
         x, indices = inputs
@@ -30,7 +94,8 @@ class Take(Op):
             raise DTypeError(f"take: indices are {indices.dtype}; they must be integers")
         output = dense(x.dtype, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
         touched = 2 * output.nbytes + indices.nbytes
-        return Call(self, inputs, (output,), x.dtype, 0, {"axis": axis}, touched)
+        fill = None if options[1] is None else _fill_value(options[1], x.dtype)
+        return Call(self, inputs, (output,), x.dtype, 0, {"axis": axis, "fill": fill}, touched)
 
     def cuts(self, call: Call) -> Iterator[Cut]:
         (x, indices), axis = call.inputs, call.details["axis"]
@@ -45,7 +110,8 @@ class Take(Op):
     def specimen(self, call: Call, extents: Shape) -> Specimen:
         (x, indices), (outer, count, inner) = call.inputs, extents
         table = dense(x.dtype, (outer, LARGEST_SPECIMEN_INTEGER + 1, inner))
-        return Specimen((table, dense(indices.dtype, (count,))), (1,), by_rows=1)
+        fill = None if call.details["fill"] is None else _parse_fill(call.details["fill"])
+        return Specimen((table, dense(indices.dtype, (count,))), (1, fill), by_rows=1)
 
 
 class _BySize(Op):
@@ -79,18 +145,6 @@ class Concat(_BySize):
 
     def specimen(self, call: Call, extents: Shape) -> Specimen:
         return Specimen((dense(call.computed_in, extents),), (0,), by_rows=1)
-
-
-def _parse_number(value: Any) -> np.generic | bool | int | float:
-    if isinstance(value, np.ndarray) and value.ndim == 0:
-        value = value[()]
-    if isinstance(value, str):
-        for parse in (lambda word: {"true": True, "false": False}[word.lower()], int, float):
-            with suppress(KeyError, ValueError):
-                return parse(value)
-    if isinstance(value, bool | int | float | np.bool_ | np.integer | np.floating):
-        return value
-    raise ValueError("must be a number")
 
 
 class Full(_BySize):
@@ -132,7 +186,10 @@ class Arange(_BySize):
 
 
 MOVEMENT = (
-    Take("take", "The entries of x at these indices along an axis; negative ones count from the end."),
+    Take(
+        "take",
+        "The entries of x at these indices along an axis; negative ones count from the end, and NO_INDEX gives fill.",
+    ),
     Concat("concat", "The tensors joined along an axis."),
     Full("full", "A tensor of one value."),
     Arange("arange", "0, 1, ... up to but not including stop; int64 by default."),

@@ -138,7 +138,7 @@ def _node(group: _Group) -> Node:
     def node(op: Op, inputs: Sequence[Term], options: tuple[Any, ...]) -> Node:
         values = tuple(x for x in inputs if isinstance(x, Value))
         call = final.call if op is final.call.op else op.describe(tuple(x.layout for x in values), options)
-        steps = tuple(member.step for member in members if member.step >= 0)
+        steps = tuple(dict.fromkeys(member.step for member in members if member.step >= 0))
         return Node(call, options, values, tuple(x.buffer for x in final.outputs), group.backend, steps)
 
     if len(members) == 1 and all(isinstance(x, Value) for x in final.inputs):

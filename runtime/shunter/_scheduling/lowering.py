@@ -34,7 +34,7 @@ def schedule(graph: Graph, layouts: Sequence[Layout], evaluate: Evaluate) -> Sch
     lowering = _Lowering(len(layouts), evaluate)
     sources: list[str | Ref] = [*graph.inputs, *map(Ref, graph.refs)]
     lowering.terms |= {name: Value(buffer, layouts[buffer]) for buffer, name in enumerate(sources)}
-    for number, step in _live_steps(graph):
+    for number, step in graph.live_steps():
         try:
             lowering.add(number, step, step.op.settle(filled_in(step.options, sizes)))
         except ShunterError as error:
@@ -44,15 +44,6 @@ def schedule(graph: Graph, layouts: Sequence[Layout], evaluate: Evaluate) -> Sch
     read = {x.buffer for node in nodes for x in node.inputs}
     constants = {buffer: array for buffer, array in lowering.constants.items() if buffer in read}
     return Schedule(next(lowering.buffers), constants, nodes, outputs)
-
-
-def _live_steps(graph: Graph) -> list[tuple[int, Step]]:
-    needed, live = set(graph.outputs), []
-    for number, step in reversed(list(enumerate(graph.steps))):
-        if not needed.isdisjoint(step.out):
-            needed.update(x for x in step.arguments if isinstance(x, str))
-            live.append((number, step))
-    return live[::-1]
 
 
 class _Lowering:

@@ -12,7 +12,7 @@ from typing import Any
 
 from shunter import ShunterError
 from shunter._dtypes import Shape
-from shunter._graph import Argument, Graph, Literal, Ref, Step
+from shunter._graph import MOST_STEPS, Argument, Graph, Literal, Ref, Step
 from shunter._graph.builder import GraphBuilder
 from shunter._graph.sizes import TensorType, filled_in, find_sizes
 from shunter._layout import Layout, dense
@@ -119,6 +119,7 @@ class _Rewriter:
         _require(all(x.layout.size and x.rows in (1, rows) for x in self._inputs))
         for step in self._graph.steps:
             self._add(step)
+        _require(len(self._steps) <= MOST_STEPS)
         _require(self._meets_weights and self._own.keys() >= self._graph.outputs.keys())
         return RowForm(rows, self._inputs, tuple(self._own[name] for name in self._graph.outputs), tuple(self._steps))
 

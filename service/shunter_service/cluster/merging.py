@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shunter import Runtime, Tensor, topk
+from shunter import NO_INDEX, Runtime, Tensor, topk
 from shunter._dtypes import Array
 from shunter._layout import Layout
 
@@ -34,7 +34,7 @@ def best(
     Equal values are in the order of their rows within a part and from part to part, so ties still go to the lower.
     """
     values = np.concatenate([values for _, values, _ in parts], axis)
-    rows = np.concatenate([np.where(indices < 0, -1, indices + start) for start, _, indices in parts], axis)
+    rows = np.concatenate([np.where(indices < 0, NO_INDEX, indices + start) for start, _, indices in parts], axis)
     chosen, places = topk(runtime.tensor(values, copy=False), k, axis, largest, mask=rows >= 0)
     found = places.numpy()
-    return chosen, runtime.tensor(np.where(found < 0, -1, np.take_along_axis(rows, found, axis)))
+    return chosen, runtime.tensor(np.where(found < 0, NO_INDEX, np.take_along_axis(rows, np.maximum(found, 0), axis)))

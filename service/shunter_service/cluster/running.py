@@ -1,15 +1,17 @@
 """Runs a split graph's stages in turn."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, cast
 
 import numpy as np
 
 from shunter import Runtime, Tensor
-from shunter._dtypes import INT64, Array, shape_text
-from shunter._errors import OutOfRangeError
+from shunter._dtypes import INT64, Array
 from shunter._execution.plans import Plans
 from shunter._graph import Argument, Graph, Literal
+from shunter._graph.builder import naming
+from shunter._ops.movement import NO_INDEX, out_of_range
 from shunter._ops.numbers import NUMBERS
 from shunter._pipeline import Linked
 from shunter_service.calls import Outcome, memory_limit
@@ -120,12 +122,12 @@ class ShardedRun:
     def _take_rows(self, stage: TakeRows, indices: Array) -> Tensor:
         matrix = self._matrices[stage.matrix]
         (length, width), rows = matrix.shape, indices.astype(INT64).reshape(-1)
-        if (outside := rows[(rows < -length) | (rows >= length)]).size:
-            raise OutOfRangeError(
-                f"take: x is {shape_text(matrix.shape)}, and index {outside[0]} is out of range for axis 0 of size "
-                f"{length}"
-            )
-        rows %= length
+        unfilled = rows == NO_INDEX
+        refused = np.where(unfilled, stage.fill is None, (rows < -length) | (rows >= length))
+        if refused.any():
+            with naming(stage.place) if stage.place else nullcontext():
+                raise out_of_range(matrix.shape, 0, int(rows[refused][0]))
+        rows[(rows < 0) & ~unfilled] += length  # the unfilled stay negative, and so in no shard
         order = np.argsort(rows)
 
         def places_in(shard: Shard) -> Array:
@@ -136,6 +138,8 @@ class ShardedRun:
             return own if (own := rows[places_in(shard)] - shard.start).size else None
 
         tensor, taken = self._runtime._new(self._layouts[stage.out])
+        if stage.fill is not None:
+            taken.reshape(-1, width)[unfilled] = stage.fill
         for shard, part in matrix.placement.on_shards("take", job_of):
             taken.reshape(-1, width)[places_in(shard)] = part
         return tensor

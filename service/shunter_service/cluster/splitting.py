@@ -9,6 +9,8 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from shunter._graph import Argument, Graph, Literal, Ref, Step, step_text
 from shunter._graph.builder import naming
 from shunter._graph.sizes import TensorType, filled_in, find_sizes
@@ -66,6 +68,8 @@ class TakeRows:
     matrix: Key
     indices: Argument
     out: str
+    fill: np.generic | None
+    place: str | None  # how errors name the step
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,11 +94,11 @@ class Split:
 def split(graph: Graph, layouts: Sequence[Layout], matrices: Mapping[Key, Key], names_steps: bool = True) -> Split:
     """`layouts` are the inputs' and then the refs'. `matrices` gives, for each sharded one, the first key it has."""
     sizes = find_sizes(graph.inputs, [layout.shape for layout in layouts[: len(graph.inputs)]])
-    splitter = _Splitter(dict(zip(source_keys(graph), layouts, strict=True)), matrices)
-    for number, step in _live_steps(graph):
+    splitter = _Splitter(dict(zip(source_keys(graph), layouts, strict=True)), matrices, names_steps)
+    for number, step in graph.live_steps():
         keywords = {name: filled_in(value, sizes) for name, value in step.keywords.items()}
         with naming(step_text(number, step.op.name, step.out)) if names_steps else nullcontext():
-            splitter.add(replace(step, keywords=keywords, options=filled_in(step.options, sizes)))
+            splitter.add(replace(step, keywords=keywords, options=filled_in(step.options, sizes), number=number))
     return splitter.finish(list(graph.outputs))
 
 
@@ -102,17 +106,9 @@ def source_keys(graph: Graph) -> list[Key]:
     return [*graph.inputs, *map(Ref, graph.refs)]
 
 
-def _live_steps(graph: Graph) -> list[tuple[int, Step]]:
-    needed, live = set[Argument](graph.outputs), []
-    for number, step in reversed(list(enumerate(graph.steps))):
-        if not needed.isdisjoint(step.out):
-            needed.update(step.arguments)
-            live.append((number, step))
-    return live[::-1]
-
-
 class _Splitter:
-    def __init__(self, layouts: Mapping[Key, Layout], matrices: Mapping[Key, Key]) -> None:
+    def __init__(self, layouts: Mapping[Key, Layout], matrices: Mapping[Key, Key], names_steps: bool) -> None:
+        self._names_steps = names_steps
         self._layouts = {key: dense(layout.dtype, layout.shape) for key, layout in layouts.items()}
         self._spread = {key: Spread(first, 0) for key, first in matrices.items()}
         self._gathered: set[Key] = set()
@@ -176,7 +172,8 @@ class _Splitter:
             self._stages.append(OnShards(self._continued(step, x, axes, x.axis), step.out, "topk"))
         elif isinstance(op, Take) and position == 0 and not x.steps:
             self._gather(step.arguments[1])
-            self._stages.append(TakeRows(x.matrix, step.arguments[1], step.out[0]))
+            place = step_text(step.number or 0, op.name, step.out) if self._names_steps else None
+            self._stages.append(TakeRows(x.matrix, step.arguments[1], step.out[0], call.details["fill"], place))
         else:
             return False
         return True

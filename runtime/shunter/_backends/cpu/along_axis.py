@@ -8,7 +8,7 @@ import numpy as np
 
 from shunter._backends.cpu.elementwise import Expression, copy, dense_copy, reshape_or_copy
 from shunter._backends.cpu.steps import PlanWriter, StepKind
-from shunter._backends.planning import FOLDS, Fold, Operand, divide_up, kept_axes_first, worst_value
+from shunter._backends.planning import FOLDS, Fold, Operand, divide_up, kept_axes_first, may_leave_range, worst_value
 from shunter._dtypes import DType, bits_of
 from shunter._ops.base import Call
 
@@ -47,20 +47,32 @@ def _reduce(plan: PlanWriter, call: Call, xs: list[Operand], out: Operand, sourc
         copy(plan, out.dtype.type(np.nan if name == "mean" else 0), out)
         return
     xs, out, kept = kept_axes_first(xs, out, axes)
-    writes_out = dtype == out.dtype and name not in ("mean", "norm")
-    fold = FOLDS[name]
-    while True:
-        x = _fold_once(plan, fold, xs, source, kept, dtype, out if writes_out else None)
-        if x.shape == out.shape:
-            break
-        fold, xs, source = fold.next_level, [x], None
-    if not writes_out:
+    needs_care = may_leave_range(call, dtype)
+    writes_out = needs_care or (dtype == out.dtype and name not in ("mean", "norm"))
+    target, fold = out if writes_out else None, FOLDS[name]
+    x = _fold_once(plan, fold, xs, source, kept, dtype, target)
+    while x.shape != out.shape:
+        x = _fold_once(plan, fold.next_level, [x], None, kept, dtype, target)
+    if needs_care:
+        _finish(plan, name, xs, source, kept, out)
+    elif not writes_out:
         expression = Expression(plan, [x, dtype.type(count)] if name == "mean" else [x])
         if name == "mean":
             expression.apply("divide", [0, 1], dtype)
         elif name == "norm":
             expression.apply("sqrt", [0], dtype)
         expression.store(out)
+
+
+def _finish(plan: PlanWriter, name: str, xs: list[Operand], source: Expression | None, kept: int, out: Operand) -> None:
+    """Turns the totals in `out` into means or norms, and reads a line again if its total has left the range."""
+    x, *buffers = xs
+    *outer, rows, columns = x.shape
+    piece = min(columns, _FOLD_BLOCK_ELEMENTS)
+    opcode = plan.target.isa.elementwise.index("sqrt" if name == "norm" else "divide")
+    geometry = (outer, rows, columns, math.prod(x.shape[kept:-1]), piece)
+    program = [source.within_step(buffers, x.shape, out.dtype, piece)] if source else []
+    plan.add(StepKind.FINISH, plan.threads_for(out.size), name == "norm", opcode, geometry, x, out, program)
 
 
 def _fold_once(

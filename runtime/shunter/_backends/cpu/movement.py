@@ -5,7 +5,7 @@ import math
 from shunter._backends.cpu.elementwise import copy, counter, dense_copy, reshape_or_copy
 from shunter._backends.cpu.steps import PlanWriter, StepKind
 from shunter._backends.planning import concat_parts
-from shunter._dtypes import INT64
+from shunter._dtypes import INT64, bits_of
 from shunter._ops.base import Call
 
 
@@ -15,11 +15,13 @@ def plan_take(plan: PlanWriter, call: Call) -> None:
         return
     axis = call.details["axis"]
     shape = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
-    # With nothing to copy, the indices are still checked.
-    x = reshape_or_copy(plan, x, shape) if out.size else x.seen_as((1, shape[1], 0), (0, 0, 0))
+    if not out.size:
+        shape = 1, shape[1], 0  # with nothing to copy, the indices are still checked
+    x = reshape_or_copy(plan, x, shape) if x.size else x.seen_as(shape, (0, 0, 0))
     if indices.dtype != INT64 or not call.inputs[1].is_dense:
         indices = dense_copy(plan, indices, INT64)
-    plan.add(StepKind.TAKE, plan.threads, x.shape, indices.size, x, indices, out)
+    fill = [] if call.details["fill"] is None else [bits_of(call.details["fill"])]
+    plan.add(StepKind.TAKE, plan.threads, x.shape, indices.size, x, indices, out, fill)
 
 
 def plan_concat(plan: PlanWriter, call: Call) -> None:

@@ -22,6 +22,7 @@ class StepKind(IntEnum):
     TAKE = auto()
     NORM = auto()
     ATTENTION = auto()
+    FINISH = auto()
 
 
 class PlanWriter(Slots):

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Iterator
+from enum import IntEnum
 
 import numpy as np
 
 from shunter._backends.gpu.chain import Chain, fitted, stored
 from shunter._backends.gpu.device import BUFFERS
-from shunter._backends.gpu.elementwise import dense_copy, fill, map_onto
-from shunter._backends.gpu.plan import Plan, Task
-from shunter._backends.planning import FOLDS, Fold, Operand, divide_up, kept_axes_first
+from shunter._backends.gpu.elementwise import computed_bits, dense_copy, fill, map_onto
+from shunter._backends.gpu.plan import Plan, Task, two_words
+from shunter._backends.planning import FOLDS, Fold, Operand, divide_up, kept_axes_first, may_leave_range
 from shunter._dtypes import FLOAT32, FLOAT64, INT64, DType
 from shunter._ops.base import Call
 
@@ -17,6 +18,16 @@ from shunter._ops.base import Call
 _LONGEST_CHAIN = 12
 _LANES_OF_A_STRIDED_LINE = 8
 _LONGEST_SOFTMAX_CHAIN = 64
+
+
+class _Rescaled(IntEnum):
+    """The opcodes of fold.kernel for totals that may leave the range. Their last level gives the mean or the norm."""
+
+    QUOTIENT, NORM_OF_VALUES, NORM_OF_PARTS = 4, 5, 6
+
+    @property
+    def next_level(self) -> "_Rescaled":
+        return _Rescaled.NORM_OF_PARTS if self is _Rescaled.NORM_OF_VALUES else self
 
 
 def power_of_two_from(size: int) -> int:
@@ -54,7 +65,15 @@ def _lanes(plan: Plan, x: Operand) -> tuple[int, bool]:
 
 
 def _add_lines(
-    plan: Plan, kernel: str, opcode: int, dtype: DType, x: Operand | Chain, out: Operand, lanes: tuple[int, bool]
+    plan: Plan,
+    kernel: str,
+    opcode: int,
+    dtype: DType,
+    x: Operand | Chain,
+    out: Operand,
+    lanes: tuple[int, bool],
+    divisor: float = 1,
+    is_last: bool = False,
 ) -> None:
     if isinstance(x, Chain):
         dtype = x.computed_in(dtype if dtype.kind == "f" else INT64)
@@ -63,13 +82,14 @@ def _add_lines(
         fusion, leader = x.fusion(dtype), BUFFERS + x.leader
     else:
         inputs, fusion, leader = [x, None, None], None, 0
+    arguments = (lanes[0], int(lanes[1]), *two_words(computed_bits(dtype.type(divisor))), int(is_last))
     plan.add(
         Task(
             kernel,
             dtype,
             [*inputs, out],
             groups=lambda shape: divide_up(math.prod(shape[:3]) * lanes[0], plan.group_size),
-            arguments=lambda starts: (lanes[0], int(lanes[1])),
+            arguments=lambda starts: arguments,
             opcode=opcode,
             own_axes=1,
             uncut_axes=1,
@@ -79,8 +99,10 @@ def _add_lines(
     )
 
 
-def fold_last_axis(plan: Plan, fold: Fold, x: Operand | Chain, dtype: DType, out: Operand | None = None) -> Operand:
-    """The result keeps the axis, with size 1. A chain runs in the first pass."""
+def fold_last_axis(
+    plan: Plan, fold: Fold | _Rescaled, x: Operand | Chain, dtype: DType, out: Operand | None = None, divisor: float = 1
+) -> Operand:
+    """The result keeps the axis, with size 1. A chain runs in the first pass. `divisor` is QUOTIENT's."""
     while True:
         longest = plan.group_size * _LONGEST_CHAIN
         if isinstance(x, Chain) and not all(_has_bindable_lines(plan, each, longest) for each in x.operands):
@@ -97,9 +119,13 @@ def fold_last_axis(plan: Plan, fold: Fold, x: Operand | Chain, dtype: DType, out
             folded = plan.temporary(dtype, (*outer, count))
         else:  # laid out as x is, so that the next level also reads along memory
             folded = plan.temporary(dtype, (count, *outer)).with_axis_last(0)
+        # Only the last level's divisor may round; the others are powers of two.
+        level_divisor = power_of_two_from(chunk) if fold is _Rescaled.QUOTIENT and count > 1 else divisor
+        divisor /= level_divisor
         for first, chunks in _chain_in_chunks(x, chunk) if isinstance(x, Chain) else in_chunks(x, chunk):
             part = folded.part(-1, first, chunks.shape[-2])
-            _add_lines(plan, "fold", fold, dtype, chunks, part.seen_as((*part.shape, 1), (*part.strides, 0)), lanes)
+            results = part.seen_as((*part.shape, 1), (*part.strides, 0))
+            _add_lines(plan, "fold", fold, dtype, chunks, results, lanes, level_divisor, is_last=folded is out)
         if count == 1:
             return folded
         x, fold = folded, fold.next_level
@@ -127,23 +153,32 @@ def plan_map_fold(plan: Plan, call: Call) -> None:
 
 
 def _reduce(plan: Plan, call: Call, x: Operand | Chain, out: Operand) -> None:
-    name, dtype, fold = call.op.name, call.computed_in, FOLDS[call.op.name]
+    name, dtype = call.op.name, call.computed_in
     if dtype == FLOAT64 and "fp64" not in plan.info.features:
-        dtype = FLOAT32  # the norm of float32, whose squares can then overflow, as they do in NumPy
+        dtype = FLOAT32  # for the norm of float16 or float32
+    fold: Fold | _Rescaled = FOLDS[name]
+    if may_leave_range(call, dtype):
+        fold = _Rescaled.QUOTIENT if name == "mean" else _Rescaled.NORM_OF_VALUES
+    gives_totals = name in ("mean", "norm") and isinstance(fold, Fold)
     count = math.prod(x.shape) // out.size
     operands = [x.operands[x.leader], *x.operands] if isinstance(x, Chain) else [x]
     (first, *others), out, kept = kept_axes_first(operands, out, call.details["axes"])
     x = Chain(tuple(others), x.program) if isinstance(x, Chain) else first
+    undivided = float(count)
     for rank in range(len(x.shape), kept, -1):
-        is_final = rank == kept + 1 and name not in ("mean", "norm")
-        folded = fold_last_axis(plan, fold, x, dtype, out.densely(out.shape[:rank]) if is_final else None)
+        is_final = rank == kept + 1 and not gives_totals
+        divisor = 1.0
+        if fold is _Rescaled.QUOTIENT:
+            divisor = undivided if is_final else power_of_two_from(x.shape[-1])
+            undivided /= divisor
+        folded = fold_last_axis(plan, fold, x, dtype, out.densely(out.shape[:rank]) if is_final else None, divisor)
         x, fold = folded.permuted(range(rank - 1)), fold.next_level
     assert isinstance(x, Operand)
-    if name == "mean":
-        divisor = plan.temporary(dtype, ())
-        fill(plan, dtype.type(count), divisor)
-        map_onto(plan, "divide", dtype, [x, divisor], out.densely(x.shape))
-    elif name == "norm":
+    if gives_totals and name == "mean":
+        counts = plan.temporary(dtype, ())
+        fill(plan, dtype.type(count), counts)
+        map_onto(plan, "divide", dtype, [x, counts], out.densely(x.shape))
+    elif gives_totals:
         map_onto(plan, "sqrt", dtype, [x], out.densely(x.shape))
 
 

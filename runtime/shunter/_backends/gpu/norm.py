@@ -14,6 +14,8 @@ from shunter._ops.base import Call, broadcast_shape, scalar_array
 _USUAL_CHAIN, _LONGEST_CHAIN = 8, 64  # of one thread's running sum
 # As in norm.kernel: a line with a value beyond the first is multiplied by the second, or its squares might overflow.
 _HUGE = {FLOAT32: (2.0**50, 2.0**-76), FLOAT64: (2.0**480, 2.0**-540)}
+# Likewise a line whose values are all below the first, or they might vanish; unless eps is large enough to hide that.
+_TINY = {FLOAT32: (2.0**-36, 2.0**86), FLOAT64: (2.0**-400, 2.0**600)}
 
 
 def plan_norm(plan: Plan, call: Call) -> None:
@@ -25,19 +27,30 @@ def plan_norm(plan: Plan, call: Call) -> None:
     if x.shape[-1] > lanes * _LONGEST_CHAIN or not all(plan.can_bind(each, 1) for each in (x, out, *vectors.values())):
         _normalize_in_passes(plan, call, vectors)
         return
-    eps = two_words(computed_bits(scalar_array(call.op.name, call.details["eps"], call.computed_in).flat[0]))
+
+    def words(value: float) -> tuple[int, int]:
+        return two_words(computed_bits(scalar_array(call.op.name, value, call.computed_in).flat[0]))
+
+    tiny_eps = _tiny_eps(call)
+    flags = (call.details["centred"], "weight" in vectors, "bias" in vectors, tiny_eps is not None)
     plan.add(
         Task(
             "norm",
             call.computed_in,
             [x, vectors.get("weight"), vectors.get("bias"), out],
             groups=lambda shape: divide_up(math.prod(shape[:3]) * lanes, plan.group_size),
-            arguments=lambda starts: (lanes, 1, *eps),
-            opcode=call.details["centred"] + 2 * ("weight" in vectors) + 4 * ("bias" in vectors),
+            arguments=lambda starts: (lanes, 1, *words(call.details["eps"]), *words(tiny_eps or 0)),
+            opcode=sum(flag << bit for bit, flag in enumerate(flags)),
             own_axes=1,
             uncut_axes=1,
         )
     )
+
+
+def _tiny_eps(call: Call) -> float | None:
+    """eps for a tiny line once that is scaled; None if no line needs to be."""
+    tiny, unit = _TINY[call.computed_in]
+    return call.details["eps"] * unit * unit if call.details["eps"] < tiny * tiny else None
 
 
 def _normalize_in_passes(plan: Plan, call: Call, vectors: dict[str, Operand]) -> None:
@@ -60,13 +73,20 @@ def _normalize_in_passes(plan: Plan, call: Call, vectors: dict[str, Operand]) ->
 
     length, (huge, huge_unit) = constant(x.shape[-1]), _HUGE[dtype]
     y = apply("abs", x)
-    is_huge = apply("greater", fold_last_axis(plan, Fold.MAX, y, dtype), constant(huge))
+    magnitude = fold_last_axis(plan, Fold.MAX, y, dtype)
+    is_huge = apply("greater", magnitude, constant(huge))
+    huge_eps = max(eps * huge_unit * huge_unit, min(eps, float(np.finfo(dtype).tiny)))
     unit = apply("where", is_huge, constant(huge_unit), constant(1))
+    scaled_eps = apply("where", is_huge, constant(huge_eps), constant(eps))
+    if (tiny_eps := _tiny_eps(call)) is not None:
+        tiny, tiny_unit = _TINY[dtype]
+        is_tiny = apply("less", magnitude, constant(tiny))
+        unit = apply("where", is_tiny, constant(tiny_unit), unit)
+        scaled_eps = apply("where", is_tiny, constant(tiny_eps), scaled_eps)
     apply("multiply", x, unit, onto=y)
     for _ in range(2 * call.details["centred"]):  # the second takes what rounding the first mean left
         apply("subtract", y, average(Fold.SUM, y), onto=y)
-    huge_eps = max(eps * huge_unit * huge_unit, min(eps, float(np.finfo(dtype).tiny)))
-    variance = apply("add", average(Fold.SUM_OF_SQUARES, y), apply("where", is_huge, constant(huge_eps), constant(eps)))
+    variance = apply("add", average(Fold.SUM_OF_SQUARES, y), scaled_eps)
     steps = [("divide", apply("sqrt", variance))]
     steps += [("multiply" if name == "weight" else "add", vector) for name, vector in vectors.items()]
     for number, (kernel, operand) in enumerate(steps, 1):

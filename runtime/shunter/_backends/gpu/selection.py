@@ -8,6 +8,7 @@ from shunter._backends.gpu.plan import Plan, Task, two_words
 from shunter._backends.planning import Operand, divide_up, worst_value
 from shunter._dtypes import INT64
 from shunter._ops.base import Call
+from shunter._ops.movement import NO_INDEX
 
 _LARGEST_FIRST, _NAN_FIRST = 1, 2
 _HIGHEST = INT64.type(2**63 - 1)  # as a rank and a tag, it makes an entry that is last and hidden
@@ -46,7 +47,7 @@ def write_best(plan: Plan, topk: Call, entries: Operand | None, values: Operand,
     k, found = topk.details["k"], entries.shape[-1] // 2 if entries else 0
     worst = worst_value(values.dtype, topk.details["largest"])
     fill(plan, worst, values.part(-1, found, k - found))
-    fill(plan, INT64.type(-1), indices.part(-1, found, k - found))
+    fill(plan, INT64.type(NO_INDEX), indices.part(-1, found, k - found))
     if entries:
         _pick(plan, topk, _order(topk), entries, indices.part(-1, 0, found), None)
         _pick(plan, topk, _order(topk), entries, values.part(-1, 0, found), computed_bits(worst))
