@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import astuple
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from shunter._dispatch.measurements import Entrant, Measurement, Results, TuningKey
+from shunter._formats.private_files import create_cache_folder, open_private, protect_cache
 
 if TYPE_CHECKING:
     import sqlite3
@@ -55,6 +57,8 @@ class TuningCache:
                         known.setdefault(key, {})[Entrant(backend, variant)] = measurement
             return dict(known)
 
+        if os.path.exists(self.path):
+            protect_cache(self.path.parent)
         return self._transact("ro", select) or {}
 
     def put(self, key: TuningKey, entrant: Entrant, measurement: Measurement) -> None:
@@ -83,9 +87,14 @@ class TuningCache:
             self._unsaved.clear()
 
         if self._unsaved:
-            with suppress(OSError):
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-            self._transact("rwc", insert)
+            self._create()
+            self._transact("rw", insert)
+
+    def _create(self) -> None:
+        """SQLite would make the file readable by all. It gives the journal the file's mode."""
+        with suppress(OSError):
+            create_cache_folder(self.path.parent)
+            open(self.path, "xb", opener=open_private).close()
 
     def _transact(self, mode: str, work: Callable[["sqlite3.Connection"], _T], retry: bool = True) -> _T | None:
         import sqlite3
@@ -100,4 +109,5 @@ class TuningCache:
                 return None
         with suppress(OSError):
             self.path.unlink()
+        self._create()
         return self._transact(mode, work, retry=False)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import platformdirs
 
 from shunter._export.zig import zig
+from shunter._formats.private_files import FILE_MODE, create_cache_folder
 
 _SOURCES = Path(__file__).with_name("native_sources")
 _BRIDGE = Path(__file__).with_name("bridge.cpp")
@@ -57,7 +58,8 @@ def link_native(
     digest = hashlib.sha256(repr((version("ziglang"), _FLAGS, kernel_builds())).encode())
     for file in (*files, _BRIDGE):
         digest.update(file.read_bytes())
-    kept = (cache_dir or platformdirs.user_cache_path("shunter")) / "export" / f"{triple}-{digest.hexdigest()[:16]}"
+    cache = cache_dir or platformdirs.user_cache_path("shunter")
+    kept = cache / "export" / f"{triple}-{digest.hexdigest()[:16]}"
 
     def built(name: str, source: Path, flags: Sequence[str] = ("-mcpu=baseline",)) -> Path:
         ready, made = kept.absolute() / f"{name}.o", folder / f"{name}.o"
@@ -67,7 +69,8 @@ def link_native(
                 return ready
         zig(folder, *compiler, *flags, "-c", source, "-o", made)
         with suppress(OSError):
-            kept.mkdir(parents=True, exist_ok=True)
+            create_cache_folder(cache, "export", kept.name)
+            made.chmod(FILE_MODE)  # which its copy takes
             os.replace(shutil.copy(made, kept / f"{name}.{os.urandom(8).hex()}"), ready)
         return made
 

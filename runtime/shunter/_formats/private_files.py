@@ -4,13 +4,13 @@ A mode that cannot be set, as on another user's mount or a file system without m
 """
 
 import os
+import re
 import stat
 from contextlib import suppress
 from pathlib import Path
 
 FILE_MODE, FOLDER_MODE = 0o600, 0o700
-# How the names in a cache folder begin. Each format's version follows.
-_CACHE_PREFIXES = ("tuning-v", "kernels-v", "export")
+_CACHE_ENTRY = re.compile(r"(tuning|kernels)-v\d.*|export")
 
 
 def open_private(path: str | Path, flags: int) -> int:
@@ -40,12 +40,12 @@ def create_folder(path: Path) -> None:
         path.chmod(FOLDER_MODE)
 
 
-def protect_folder(path: Path, own_prefixes: tuple[str, ...]) -> None:
+def protect_folder(path: Path, our_entry: re.Pattern[str]) -> None:
     """For a folder that the user chose. Our entries become private, and so does the folder, unless it is shared."""
     with suppress(OSError):
         is_shared = bool(path.stat().st_mode & stat.S_ISVTX)  # as /tmp is
         for name in os.listdir(path):
-            if name.startswith(own_prefixes):
+            if our_entry.fullmatch(name):
                 make_private(path / name)
             elif name != "lost+found":
                 is_shared = True
@@ -56,4 +56,8 @@ def protect_folder(path: Path, own_prefixes: tuple[str, ...]) -> None:
 def create_cache_folder(cache_dir: Path, *below: str) -> None:
     """Makes the cache, or a folder below it, ready for private files."""
     create_folder(cache_dir.joinpath(*below))
-    protect_folder(cache_dir, _CACHE_PREFIXES)
+    protect_cache(cache_dir)
+
+
+def protect_cache(cache_dir: Path) -> None:
+    protect_folder(cache_dir, _CACHE_ENTRY)
