@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from shunter_service.http import pipeline_routes, report_routes, tensor_routes
+from shunter_service.http import pipeline_routes, report_routes, snapshot_routes, tensor_routes
 from shunter_service.http.answers import Answer
 from shunter_service.http.exchange import Exchange
 from shunter_service.http.op_routes import post_op
@@ -59,6 +59,7 @@ ROUTES: dict[str, dict[str, Route]] = {
     },
     RUN_PATH: {"POST": Route(run_pipeline, CallOptions, {"inputs": {"x": [[1, 2], [3, 4]]}})},
     "/pipelines": {"GET": Route(pipeline_routes.list_pipelines)},
+    "/snapshot": {"GET": Route(snapshot_routes.get_snapshot)},
     "/profile": {"GET": Route(report_routes.get_profile, ProfileOptions), "DELETE": Route(report_routes.reset_profile)},
     "/devices": {"GET": Route(report_routes.devices)},
     "/metrics": {"GET": Route(report_routes.metrics)},

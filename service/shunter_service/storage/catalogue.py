@@ -8,7 +8,7 @@ import json
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from shunter._formats.private_files import open_private
 from shunter_service.errors import DamagedError, DiskError, DiskFullError
 from shunter_service.storage.folder import File
 from shunter_service.storage.pieces import Piece, StoredTensor
@@ -31,6 +32,8 @@ CREATE TABLE pipelines (name TEXT PRIMARY KEY, file TEXT, size INTEGER, checksum
 CREATE TABLE trash (file TEXT PRIMARY KEY, seal TEXT);
 COMMIT;
 """
+# Optional, and made when it is first needed, so that opening a catalogue takes no room on the disk.
+_INDICES_SCHEMA = "CREATE TABLE IF NOT EXISTS indices (file TEXT PRIMARY KEY, packed BLOB, seal TEXT)"
 # After any other failure, such as that of an fsync, only the next start can tell whether the commit happened.
 _SURELY_NOT_COMMITTED = (
     sqlite3.SQLITE_FULL,
@@ -47,21 +50,25 @@ class InDoubtError(DiskError):
 
 @dataclass(frozen=True, slots=True)
 class Contents:
+    """`deleted` has the last version of each deleted tensor, so that If-Match never takes a new one for it."""
+
     tensors: dict[str, StoredTensor]
     pipelines: dict[str, File]
-    trash: set[str]
+    deleted: dict[str, int]
 
 
 class Catalogue:
-    """For one thread at a time."""
+    """For one thread at a time. Without a path, it is in memory."""
 
-    def __init__(self, path: Path, *, may_create: bool) -> None:
-        self._path = path
+    def __init__(self, path: Path | None, *, may_create: bool) -> None:
+        self._path = path or Path(":memory:")
         self._refusal: str | None = None
-        if not may_create and not (path.exists() and path.stat().st_size):
-            raise self._damaged("it is missing or empty")
+        if path and not (path.exists() and path.stat().st_size):
+            if not may_create:
+                raise self._damaged("it is missing or empty")
+            open(path, "ab", opener=open_private).close()  # SQLite gives the journal the same mode.
         with self._explaining_damage():
-            self._database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+            self._database = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
         try:
             with self._explaining_damage():
                 (verdict,) = self._database.execute("PRAGMA integrity_check(1)").fetchone()
@@ -80,16 +87,30 @@ class Catalogue:
 
     def read(self) -> Contents:
         with self._explaining_damage():
+            packed = {row[0]: row[1] for row in self._rows("indices")} if self._has_indices() else {}
             pieces = defaultdict[str, list[Piece]](list)
             for id, size, checksum, name, version, position, start, stop, count in self._rows("pieces"):
-                pieces[name].append(Piece(File(id, size, checksum), start, stop, count, (version, position)))
-            tensors = {}
+                file = File(id, size, checksum)
+                pieces[name].append(Piece(file, start, stop, count, (version, position), packed.get(id)))
+            tensors, deleted = {}, {}
             for name, version, dtype, shape in self._rows("tensors"):
-                if dtype is not None:
+                if dtype is None:
+                    deleted[name] = version
+                else:
                     ordered = tuple(sorted(pieces[name], key=lambda piece: piece.order))
                     tensors[name] = StoredTensor(name, np.dtype(dtype), tuple(json.loads(shape)), version, ordered)
             pipelines = {name: File(*fields) for name, *fields in self._rows("pipelines")}
-            return Contents(tensors, pipelines, {id for (id,) in self._rows("trash")})
+            return Contents(tensors, pipelines, deleted)
+
+    def read_trash(self) -> set[str]:
+        with self._explaining_damage():
+            return {id for (id,) in self._rows("trash")}
+
+    def serialize(self) -> bytes:
+        return self._database.serialize()
+
+    def _has_indices(self) -> bool:
+        return bool(self._database.execute("SELECT 1 FROM sqlite_master WHERE name = 'indices'").fetchone())
 
     def _rows(self, table: str) -> Iterator[list[Any]]:
         for *fields, seal in self._database.execute(f"SELECT * FROM {table}"):
@@ -117,21 +138,19 @@ class Catalogue:
                 with suppress(sqlite3.Error):
                     self._database.execute("ROLLBACK")
 
-    def last_version(self, name: str) -> int:
-        """Even of a tensor that was deleted, so that If-Match never takes a new one for it."""
-        row = self._database.execute("SELECT version FROM tensors WHERE name = ?", (name,)).fetchone()
-        return int(row[0]) if row else 0
-
     def set_tensor(self, tensor: StoredTensor) -> None:
         self._set("tensors", tensor.name, tensor.version, tensor.dtype.name, json.dumps(tensor.shape))
 
-    def delete_tensor(self, tensor: StoredTensor) -> None:
-        self._set("tensors", tensor.name, tensor.version, None, None)
+    def delete_tensor(self, name: str, last_version: int) -> None:
+        self._set("tensors", name, last_version, None, None)
 
     def add_pieces(self, name: str, pieces: Iterable[Piece]) -> None:
         for piece in pieces:
             file = piece.file
             self._set("pieces", file.id, file.size, file.checksum, name, *piece.order, *_extent(piece))
+            if piece.packed_indices:
+                self._database.execute(_INDICES_SCHEMA)
+                self._set("indices", file.id, piece.packed_indices)
 
     def set_pipeline(self, name: str, file: File | None) -> None:
         if file:
@@ -142,6 +161,8 @@ class Catalogue:
     def add_to_trash(self, ids: Iterable[str]) -> None:
         for id in ids:
             self._database.execute("DELETE FROM pieces WHERE file = ?", (id,))
+            if self._has_indices():
+                self._database.execute("DELETE FROM indices WHERE file = ?", (id,))
             self._set("trash", id)
 
     def forget_trash(self, ids: Iterable[str]) -> None:
@@ -164,6 +185,20 @@ class Catalogue:
         return DamagedError(
             f"{self._path} is damaged: {why}; restore the folder from a backup, or choose another --data-dir"
         )
+
+
+def catalogue_bytes(contents: Contents) -> bytes:
+    """The file of a catalogue that has these contents. It is made in memory, so a full disk can be backed up."""
+    with closing(Catalogue(None, may_create=True)) as catalogue:
+        with catalogue.transaction():
+            for name, tensor in contents.tensors.items():
+                catalogue.set_tensor(tensor)
+                catalogue.add_pieces(name, tensor.pieces)
+            for name, version in contents.deleted.items():
+                catalogue.delete_tensor(name, version)
+            for name, file in contents.pipelines.items():
+                catalogue.set_pipeline(name, file)
+        return catalogue.serialize()
 
 
 def _extent(piece: Piece) -> tuple[int, int, int]:

@@ -95,7 +95,7 @@ class Compactor:
         if is_wasteful and shutil.disk_usage(self._disk.folder.path).free > tensor.nbytes + _ALLOWED_WASTE_BYTES:
             self._disk.replace_pieces(tensor, tensor.pieces, _all_rows(reader))
         elif run := _run_to_merge(tensor):
-            self._disk.replace_pieces(tensor, run, [_merged(reader, run)])
+            self._disk.replace_pieces(tensor, run, _merged(reader, run))
         elif is_wasteful:
             raise DiskFullError(f"that needs {tensor.nbytes:,} free bytes in {self._disk.folder.path}")
         else:
@@ -128,11 +128,17 @@ def _run_to_merge(tensor: StoredTensor) -> tuple[Piece, ...]:
     return ()
 
 
-def _merged(reader: Reader, run: tuple[Piece, ...]) -> tuple[Array, Array]:
-    parts = [reader.read_piece(piece, piece.start, piece.stop) for piece in run]
+def _merged(reader: Reader, run: tuple[Piece, ...]) -> list[tuple[Array, Array]]:
+    """Their rows and indices as one part; or none, if they are all damaged and superseded."""
+    parts = []
+    for piece in run:
+        with reader.unless_superseded(piece, piece.start, piece.stop):
+            parts.append(reader.read_piece(piece, piece.start, piece.stop))
+    if not parts:
+        return []
     indices = np.sort(np.concatenate([indices for indices, _ in parts]))
     indices = indices[np.diff(indices, prepend=-1) > 0]
     merged = np.empty((len(indices), *reader.stored.shape[1:]), reader.stored.dtype)
     for own_indices, rows in parts:
         merged[np.searchsorted(indices, own_indices)] = rows
-    return merged, indices
+    return [(merged, indices)]

@@ -13,7 +13,7 @@ from shunter import ShapeError
 from shunter._dtypes import Array, DType, Shape
 from shunter._formats.arrays import Bytes, allocate
 from shunter_service.errors import DiskError, DiskFullError, NotFoundError
-from shunter_service.storage.catalogue import Catalogue, InDoubtError
+from shunter_service.storage.catalogue import Catalogue, Contents, InDoubtError
 from shunter_service.storage.compaction import Compactor
 from shunter_service.storage.folder import File, Folder
 from shunter_service.storage.pieces import INDEX, Piece, Reader, StoredTensor, read_into, write_pieces
@@ -98,8 +98,10 @@ class Disk:
                 self._catalogue = Catalogue(self.folder.catalogue_path, may_create=not self.folder.has_files())
                 undo.callback(self._catalogue.close)
                 contents = self._catalogue.read()
+                # These two are replaced at each commit, and never changed.
                 self.tensors, self.pipelines = contents.tensors, contents.pipelines
-                self._trash = contents.trash  # files that no longer belong to anything
+                self._deleted = contents.deleted
+                self._trash = self._catalogue.read_trash()  # files that no longer belong to anything
                 self._removed: list[str] = []  # and those of them that are gone, which the next commit records
                 strays = self.folder.recover({file.id for file in self._files()} | self._trash)
             except OSError as error:
@@ -109,7 +111,7 @@ class Disk:
             _log.warning("the catalogue does not list %d files, which are left alone: %s", len(strays), strays[0])
         self._committing = threading.Lock()
         self._listing = threading.Lock()  # never held while the disk is waited for
-        self._readers: set[Reader] = set()
+        self._held: dict[object, Sequence[File]] = {}  # by who is reading them
         self._empty_trash()
         self.folder.hold_reserve()
         self.compactor = Compactor(self)
@@ -137,13 +139,28 @@ class Disk:
             if name not in self.tensors:
                 raise NotFoundError(f"there is no resident tensor {name!r}")
             reader = Reader(self.folder, self.tensors[name])
-            self._readers.add(reader)
+            self._held[reader] = [piece.file for piece in reader.stored.pieces]
         try:
             yield reader
         finally:
-            with self._listing:
-                self._readers.remove(reader)
-            self._empty_trash()
+            self._release(reader)
+
+    @contextmanager
+    def hold_all(self) -> Iterator[Contents]:
+        """Everything as of the latest commit, whose files stay meanwhile."""
+        holder = object()
+        with self._listing:
+            contents = Contents(self.tensors, self.pipelines, dict(self._deleted))
+            self._held[holder] = self._files()
+        try:
+            yield contents
+        finally:
+            self._release(holder)
+
+    def _release(self, holder: object) -> None:
+        with self._listing:
+            del self._held[holder]
+        self._empty_trash()
 
     def read_pipeline(self, name: str, max_bytes: int) -> memoryview:
         file = self.pipelines[name]
@@ -184,7 +201,7 @@ class Disk:
         return written
 
     def _record(self, change: Change) -> dict[str, StoredTensor]:
-        catalogue, written = self._catalogue, dict[str, StoredTensor]()
+        catalogue, written, deleted = self._catalogue, dict[str, StoredTensor](), dict[str, int]()
         trash = [self.pipelines[name].id for name in change.pipelines if name in self.pipelines]
         with self._transaction(change, trash):
             for name, draft in change.tensors.items():
@@ -192,18 +209,22 @@ class Disk:
                 kept = self.tensors[name].pieces if draft and draft.is_patch else ()
                 trash += [piece.file.id for piece in old.pieces] if old and not kept else []
                 if draft:
-                    version = (old.version if old else catalogue.last_version(name)) + 1
+                    version = (old.version if old else self._deleted.get(name, 0)) + 1
                     pieces = tuple(replace(piece, order=(version, at)) for at, piece in enumerate(draft.pieces))
                     written[name] = replace(draft.tensor, version=version, pieces=kept + pieces)
                     catalogue.set_tensor(written[name])
                     catalogue.add_pieces(name, pieces)
                 elif old:
-                    catalogue.delete_tensor(old)
+                    deleted[name] = old.version
+                    catalogue.delete_tensor(name, old.version)
             for name, file in change.pipelines.items():
                 catalogue.set_pipeline(name, file)
         with self._listing:
             self.tensors = {n: x for n, x in self.tensors.items() if change.tensors.get(n, x)} | written
             self.pipelines = {n: file for n, file in (self.pipelines | change.pipelines).items() if file}
+            self._deleted.update(deleted)
+            for name in written:
+                self._deleted.pop(name, None)
             self._trash.update(trash)
         return written
 
@@ -252,7 +273,7 @@ class Disk:
         with self._listing:
             if not self._trash:
                 return
-            unread = self._trash - {piece.file.id for reader in self._readers for piece in reader.stored.pieces}
+            unread = self._trash - {file.id for files in self._held.values() for file in files}
             self._trash -= unread
         removed = self.folder.remove(unread)
         with self._listing:

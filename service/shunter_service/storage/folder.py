@@ -9,7 +9,7 @@ import fcntl
 import os
 import re
 import secrets
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,10 +19,13 @@ import xxhash
 
 from shunter import ShunterError
 from shunter._formats.arrays import PIECE_BYTES, Bytes
+from shunter._formats.private_files import create_folder, make_private, open_private, protect_folder
 from shunter_service.errors import BusyError, DamagedError, DiskError, DiskFullError
 
 FORMAT = 1
+MARKER_TEXT = f"{FORMAT}\n".encode()
 
+_OUR_ENTRY = re.compile(r"shunter-(format|files|reserve|api-key)|shunter\.sqlite(-journal)?")
 _OUR_FILE = re.compile(r"([0-9a-f]{32})\.(safetensors|pending)")
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _RESERVE_BYTES = 1 << 20
@@ -39,10 +42,11 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.catalogue_path = path / "shunter.sqlite"
-        self._files_path = path / "shunter-files"
+        self.files_path = path / "shunter-files"
+        self.marker_path = path / "shunter-format"
         self._reserve_path = path / "shunter-reserve"
         self._stopping = False
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        create_folder(path)
         self._lock = os.open(path, os.O_RDONLY)
         try:
             self._take()
@@ -55,10 +59,10 @@ class Folder:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise ShunterError(f"another server is using {self.path}; stop it, or choose another --data-dir") from None
-        marker = self.path / "shunter-format"
+        marker = self.marker_path
         text = marker.read_bytes().strip() if marker.exists() else b""
-        if not text and not any(map(os.path.lexists, (self.catalogue_path, self._files_path, self._reserve_path))):
-            _write_durably(marker, "wb", [f"{FORMAT}\n".encode()])
+        if not text and not any(map(os.path.lexists, (self.catalogue_path, self.files_path, self._reserve_path))):
+            _write_durably(marker, "wb", [MARKER_TEXT])
             _sync_folder(self.path)
         elif not re.fullmatch(rb"[1-9]\d{0,8}", text):
             raise DamagedError(f"{marker} is missing or damaged; restore it, or choose another --data-dir")
@@ -67,11 +71,15 @@ class Folder:
                 f"{self.path} is in format {int(text)}, and this release reads format {FORMAT}; "
                 "upgrade Shunter, or choose another --data-dir"
             )
-        if not self._files_path.exists():
-            self._files_path.mkdir()
+        if not self.files_path.exists():
+            create_folder(self.files_path)
             _sync_folder(self.path)
             with suppress(OSError):  # The parent need not be readable.
                 _sync_folder(self.path.resolve().parent)
+        # At every start, since a restore or a volume's mounting may have opened them to others.
+        protect_folder(self.path, _OUR_ENTRY)
+        for name in filter(_OUR_FILE.fullmatch, os.listdir(self.files_path)):
+            make_private(self.files_path / name)
 
     def stop(self) -> None:
         """Makes long reads and writes end at their next file."""
@@ -81,14 +89,14 @@ class Folder:
         os.close(self._lock)
 
     def path_of(self, id: str) -> Path:
-        return self._files_path / f"{id}.safetensors"
+        return self.files_path / f"{id}.safetensors"
 
     def _pending_path(self, id: str) -> Path:
-        return self._files_path / f"{id}.pending"
+        return self.files_path / f"{id}.pending"
 
     def _listing(self) -> list[tuple[str, bool]]:
         """Each of our files' ids, and whether it is pending."""
-        found = map(_OUR_FILE.fullmatch, os.listdir(self._files_path))
+        found = map(_OUR_FILE.fullmatch, os.listdir(self.files_path))
         return [(match[1], match[2] == "pending") for match in found if match]
 
     def has_files(self) -> bool:
@@ -116,7 +124,7 @@ class Folder:
 
     def sync(self) -> None:
         with self.explaining_failure():
-            _sync_folder(self._files_path)
+            _sync_folder(self.files_path)
 
     def confirm(self, ids: Iterable[str]) -> None:
         for id in ids:
@@ -135,24 +143,55 @@ class Folder:
 
     @contextmanager
     def reading(self, file: File, *, verify: bool) -> Iterator[BinaryIO]:
+        with self._opened(file) as stream:
+            if (size := os.fstat(stream.fileno()).st_size) != file.size:
+                raise DamagedError(f"{stream.name} is damaged: it has {size:,} bytes, and should have {file.size:,}")
+            if verify and _checksum(stream) != file.checksum:
+                raise DamagedError(f"{stream.name} is damaged: its checksum is wrong")
+            stream.seek(0)
+            yield stream
+
+    def size_of(self, file: File) -> int | None:
+        """What it has, whatever it should have. None if it is missing."""
+        with self._explaining_damage(file), suppress(FileNotFoundError):
+            return self._present_path(file).stat().st_size
+        return None
+
+    def copy(
+        self, file: File, size: int, block_bytes: int, on_damage: Callable[[DamagedError], None]
+    ) -> Iterator[bytes]:
+        """That many of its bytes, sound or not. After the last, a wrong checksum goes to `on_damage`."""
+        digest = xxhash.xxh3_128()
+        with self._opened(file) as stream:
+            for start in range(0, size, block_bytes):
+                wanted = min(block_bytes, size - start)
+                if len(block := stream.read(wanted)) < wanted:
+                    raise OSError("it ends early")
+                digest.update(block)
+                yield block
+        if digest.hexdigest() != file.checksum:
+            on_damage(DamagedError(f"{stream.name} is damaged: its checksum is wrong"))
+
+    def _present_path(self, file: File) -> Path:
+        path, pending = self.path_of(file.id), self._pending_path(file.id)
+        return pending if not path.exists() and pending.exists() else path
+
+    @contextmanager
+    def _opened(self, file: File) -> Iterator[BinaryIO]:
         self._check_running()
-        path = self.path_of(file.id)
+        with self._explaining_damage(file), self._present_path(file).open("rb") as stream:
+            yield stream
+
+    @contextmanager
+    def _explaining_damage(self, file: File) -> Iterator[None]:
         try:
-            if not path.exists() and self._pending_path(file.id).exists():
-                path = self._pending_path(file.id)
-            with path.open("rb") as stream:
-                if (size := os.fstat(stream.fileno()).st_size) != file.size:
-                    raise DamagedError(f"{path} is damaged: it has {size:,} bytes, and should have {file.size:,}")
-                if verify and _checksum(stream) != file.checksum:
-                    raise DamagedError(f"{path} is damaged: its checksum is wrong")
-                stream.seek(0)
-                yield stream
+            yield
         except OSError as error:
-            raise DamagedError(f"{path} cannot be read: {error.strerror or error}") from None
+            raise DamagedError(f"{self.path_of(file.id)} cannot be read: {error.strerror or error}") from None
 
     def hold_reserve(self) -> None:
         """Deleting writes to the catalogue, so a little space is kept for that."""
-        with suppress(OSError), self._reserve_path.open("ab") as reserve:
+        with suppress(OSError), open(self._reserve_path, "ab", opener=open_private) as reserve:
             reserve.write(os.urandom(max(0, _RESERVE_BYTES - reserve.tell())))
 
     def release_reserve(self) -> None:
@@ -176,7 +215,7 @@ class Folder:
 def _write_durably(path: Path, mode: str, content: Iterable[Bytes]) -> tuple[int, str]:
     """Gives the file's size and checksum."""
     digest = xxhash.xxh3_128()
-    with path.open(mode) as stream:
+    with open(path, mode, opener=open_private) as stream:
         for block in content:
             digest.update(block)
             stream.write(block)
