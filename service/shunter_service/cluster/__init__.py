@@ -12,8 +12,9 @@ if TYPE_CHECKING:
 
 def cluster_at(address: str, runtime: Runtime, data_dir: Path) -> "Cluster":
     """Dask is imported only here."""
-    if not find_spec("distributed"):
-        raise ShunterError('--cluster needs Dask, which is not installed; run pip install "shunter[cluster]"')
+    for package in ("distributed", "cryptography"):
+        if not find_spec(package):
+            raise ShunterError(f'--cluster needs {package}, which is not installed; run pip install "shunter[cluster]"')
     from shunter_service.cluster.keeper import Cluster
 
     return Cluster(runtime, address, data_dir)

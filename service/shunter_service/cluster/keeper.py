@@ -52,7 +52,8 @@ class Cluster:
             if local:
                 parts.callback(local.close)
             address = local.scheduler_address if local else lambda: self._address
-            self._workers = Workers(address, self._front, self._deterministic)
+            security = local.credentials.security() if local else None
+            self._workers = Workers(address, security, self._front, self._deterministic)
             parts.callback(self._workers.close)
             self._workers.wait_for_those_listed(patiently=local is not None)
             if local and (reasons := list(self._workers.unusable.values())):

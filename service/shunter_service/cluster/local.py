@@ -1,7 +1,7 @@
 """A scheduler and workers on this machine, in a process of their own that ends when the front does."""
 
 import asyncio
-import logging
+import json
 import os
 import signal
 import subprocess
@@ -10,10 +10,13 @@ import tempfile
 from contextlib import suppress
 from dataclasses import asdict
 
+import dask
+
 from shunter import Runtime, ShunterError
 from shunter._detect.limits import usable_memory_bytes
+from shunter_service.cluster.credentials import Credentials
+from shunter_service.cluster.nodes import start_nodes
 
-_LOOPBACK = "127.0.0.1"
 _CLOSING_SECONDS = 5
 
 
@@ -28,6 +31,7 @@ class LocalWorkers:
         own = {f"SHUNTER_{name.upper()}": str(value) for name, value in options.items() if value is not None}
         self._environment = {name: value for name, value in os.environ.items() if name != "SHUNTER_API_KEY"} | own
         self._count = count
+        self.credentials = Credentials.generate()
         self._process: subprocess.Popen[str] | None = None
         self._address = ""
 
@@ -44,7 +48,10 @@ class LocalWorkers:
                 text=True,
                 start_new_session=True,
             )
+            assert self._process.stdin
             assert self._process.stdout
+            with suppress(BrokenPipeError):  # It has failed already, and gives no address.
+                os.write(self._process.stdin.fileno(), f"{json.dumps(asdict(self.credentials))}\n".encode())
             self._address = self._process.stdout.readline().strip()
         if not self._address:
             raise ShunterError("the local workers did not start; their own message is above")
@@ -57,24 +64,11 @@ class LocalWorkers:
 
 
 async def _serve(count: int, to_front: int) -> None:
-    import dask
-    from distributed import LocalCluster
-
-    # Dask always opens HTTP ports. These have no routes.
-    quiet = {"scheduler.http.routes": [], "worker.http.routes": [], "worker.profile.enabled": False}
-    dask.config.set({f"distributed.{name}": value for name, value in quiet.items()})
+    credentials = Credentials(**json.loads(sys.stdin.readline()))
+    dask.config.set({"distributed.worker.profile.enabled": False})
     with tempfile.TemporaryDirectory(prefix="shunter-workers-") as scratch:
         dask.config.set({"temporary-directory": scratch})
-        cluster = await LocalCluster(  # type: ignore[no-untyped-call]
-            n_workers=count,
-            threads_per_worker=1,
-            memory_limit=0,  # Each runtime keeps its own.
-            host=_LOOPBACK,
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},
-            silence_logs=logging.CRITICAL,
-            asynchronous=True,
-        )
+        cluster = await start_nodes(count, credentials)
         with suppress(BrokenPipeError):
             os.write(to_front, f"{cluster.scheduler_address}\n".encode())
         await asyncio.to_thread(sys.stdin.read)  # ends with the front, however that ends
@@ -83,6 +77,7 @@ async def _serve(count: int, to_front: int) -> None:
 
 
 if __name__ == "__main__":
+    os.umask(0o077)  # for all that Dask and the drivers write
     to_front = os.dup(sys.stdout.fileno())
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # The front reads only one line, and drivers may print more.
     asyncio.run(_serve(int(sys.argv[1]), to_front))

@@ -104,9 +104,14 @@ class Worker:
 
 
 class Workers:
-    """`front` is the same after a restart, so that the new process need not wait for the old one's leases to end."""
+    """`front` is the same after a restart, so that the new process need not wait for the old one's leases to end.
 
-    def __init__(self, scheduler_address: Callable[[], str], front: str, deterministic: bool) -> None:
+    Without `security`, Dask's own settings apply.
+    """
+
+    def __init__(
+        self, scheduler_address: Callable[[], str], security: Security | None, front: str, deterministic: bool
+    ) -> None:
         self._scheduler_address, self._front, self._deterministic = scheduler_address, front, deterministic
         self.changed = threading.Event()
         self.unusable: dict[str, str] = {}  # the reason for each address
@@ -117,7 +122,7 @@ class Workers:
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="shunter-cluster", daemon=True).start()
         try:
-            self._wait_for(self._start(scheduler_address()))
+            self._wait_for(self._start(scheduler_address(), security))
         except BaseException:
             self._loop.call_soon_threadsafe(self._loop.stop)
             raise
@@ -137,11 +142,11 @@ class Workers:
     def _wait_for(self, work: Coroutine[Any, Any, None]) -> None:
         asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
-    async def _start(self, address: str) -> None:
+    async def _start(self, address: str, security: Security | None) -> None:
         # Its lines about closed connections would only repeat ours, with tracebacks.
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
         try:
-            self._security = Security().get_connection_args("client")  # type: ignore[no-untyped-call]
+            self._security = (security or Security()).get_connection_args("client")  # type: ignore[no-untyped-call]
             self._pool = await ConnectionPool(connection_args=self._security, timeout=_CONNECT_SECONDS)
             await self._list(address)
         except Exception as error:  # Whatever listens there may answer anything.
