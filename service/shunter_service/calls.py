@@ -12,7 +12,6 @@ from shunter._execution.apply import apply_on, dense_copy
 from shunter._execution.binding import Binding
 from shunter._execution.operands import to_operands
 from shunter._formats import TextTensor
-from shunter._formats.operand_text import SELECTING, float_met, parse_operand
 from shunter._layout import Layout
 from shunter._ops.base import Op
 from shunter._ops.matmul import MATMUL
@@ -117,30 +116,6 @@ def run_op(runtime: Runtime, op: Op, operands: tuple[Any, ...], options: tuple[A
 def parse_arguments(runtime: Runtime, op: Op, given: Mapping[str, Any], input_dtype: object) -> dict[str, Any]:
     """The arguments with their text parsed. The other operands are tensors, arrays, or what stands for one."""
     return parse_text_operands(op, given, attrgetter("dtype"), input_dtype, memory_limit(runtime))
-
-
-def parse_operands(runtime: Runtime, given: Mapping[str, Any], input_dtype: object) -> dict[str, Any]:
-    """The arguments with their text parsed into arrays, by the rules for its dtype."""
-    met = float_met(_own_dtypes(value for name, value in given.items() if name not in SELECTING))
-    limit = memory_limit(runtime)
-
-    def parse(name: str, value: Any) -> Any:
-        return parse_operand(name, value, met, input_dtype, limit) if isinstance(value, TextTensor) else value
-
-    return {
-        name: [parse(name, item) for item in value] if isinstance(value, list) else parse(name, value)
-        for name, value in given.items()
-    }
-
-
-def _own_dtypes(values: Iterable[Any]) -> Iterable[DType]:
-    for value in values:
-        if isinstance(value, list):
-            yield from _own_dtypes(value)
-        elif hasattr(value, "dtype"):  # a tensor, an array, or what stands for one
-            yield value.dtype
-        elif isinstance(value, TextTensor) and value.declared_dtype is not None:
-            yield value.declared_dtype
 
 
 def prepare(runtime: Runtime, op: Op, keywords: Mapping[str, Any]) -> PreparedCall:

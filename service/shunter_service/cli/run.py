@@ -12,7 +12,7 @@ from shunter._formats import CsvOptions
 from shunter._formats.text_tensor import parse_input_dtype
 from shunter._ops import OPS, find_op
 from shunter._ops.base import Op
-from shunter_service.calls import Operand, memory_limit, named_arrays, operand_names, parse_operands, prepare
+from shunter_service.calls import Operand, memory_limit, named_arrays, operand_names, parse_arguments, prepare
 from shunter_service.cli.files import check_output, read_file, write_results
 from shunter_service.cli.flags import OP_FLAGS, READING_FLAGS, spelling, with_flags, with_runtime_flags
 from shunter_service.cli.output import note
@@ -88,7 +88,7 @@ def _run_op(
             given.setdefault(name, []).append(operand)
         elif given.setdefault(name, operand) is not operand:
             raise ArgumentError(f"{op.name}: {name} is given twice")
-    arguments = parse_operands(runtime, given, input_dtype)
+    arguments = parse_arguments(runtime, op, given, input_dtype)
     call = prepare(runtime, op, arguments)
     if explain:
         note(str(runtime.explain(op.name, **arguments)))
