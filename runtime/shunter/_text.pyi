@@ -10,7 +10,10 @@ class Fault(Exception):
 class Row:
     line: int
     width: int
-    starts_quoted: bool
+    fields: int
+    marked: bool
+    quoted: int
+    text: str
     kinds: str
     cells: list[str]
 
@@ -24,6 +27,7 @@ class Layout:
         blank_columns: int,
         first_column: int,
         width: int,
+        hash_comments: bool,
         /,
     ) -> None: ...
 
@@ -33,13 +37,15 @@ class Table:
     comment_lines: int
     empty_rows: int
     empty_last_column: bool
+    hash_row: int
+    last_label: str
     doubtful_place: list[int]
     doubtful_cell: str
 
 def json_members(text: memoryview, limit: int, /) -> list[list[int]]: ...
 def json_measure(text: memoryview, max_rank: int, /) -> tuple[list[int], int]: ...
 def json_fill(text: memoryview, out: Array, dtype: int, exact: bool, /) -> None: ...
-def csv_head(text: memoryview, delimiter: str, max_rows: int, max_cells: int, /) -> list[Row]: ...
+def csv_head(text: memoryview, delimiter: str, first_line: int, max_rows: int, max_cells: int, /) -> list[Row]: ...
 def csv_measure(text: memoryview, layout: Layout, /) -> Table: ...
 def csv_fill(text: memoryview, layout: Layout, out: Array, dtype: int, exact: bool, /) -> None: ...
 def print_json(elements: Array, dtype: int, first: int, shape: Sequence[int], /) -> bytes: ...

@@ -61,7 +61,6 @@ DECORATED = {
     "pandas shuffled": (FRAME.set_axis([7, 3]).to_csv(sep="\t"), "index in column 1"),
     "pandas dates": (NAMED.set_axis(pd.date_range("2024", periods=2, name="day")).to_csv(), "index"),
     "pandas saved twice": (pd.read_csv(io.StringIO(FRAME.to_csv())).to_csv(index=False), "index"),
-    "pandas with an empty column": (NAMED.assign(e=np.nan).to_csv(), "after column 4"),
     "labels": (FRAME.set_axis(["New York", "Oslo"]).to_csv(header=False), "index"),
     "write.csv": ('"","V1","V2","V3"\n"1",1.5,-2,3\n"2",0.25,5,6000\n', "index"),
     "write.table": ('"V1" "V2" "V3"\n"1" 1.5 -2 3\n"2" 0.25 5 6000\n', "index"),
@@ -106,7 +105,12 @@ def test_what_is_skipped_is_reported(case):
         ("7", [[7.0]]),
         ("1\n2\n", [[1.0], [2]]),
         ("1,5\n2,5\n", [[1.0, 5], [2, 5]]),
-        ("0,1,2\n3,4,5\n", [[0.0, 1, 2], [3, 4, 5]]),
+        ("0\n2\n1\n", [[0.0], [2], [1]]),
+        ("# a,b,c\n0,1,2\n3,4,5\n", [[0.0, 1, 2], [3, 4, 5]]),
+        ("a, b\n0, 1\n2, 3\n", [[0.0, 1], [2, 3]]),
+        ("a,b\n,kg\n1,2\n", [[1.0, 2]]),
+        ("2 1\n3 4\n5 6\n", [[2.0, 1], [3, 4], [5, 6]]),
+        ("sales,100,200\ncost,50,60\n", [[100.0, 200], [50, 60]]),
         ("id,x\n0,5\n1,6\n", [[0.0, 5], [1, 6]]),
         ("My data\n0 5 5\n1 6 6\n", [[0.0, 5, 5], [1, 6, 6]]),
         ("Run 3, March\n1,5,5\n2,6,6\n", [[1.0, 5, 5], [2, 6, 6]]),
@@ -145,6 +149,18 @@ def test_data_is_never_taken_for_decoration(text, expected):
         ("1,5;2\n3;x\n", "row 2, column 2: 'x'"),
         pytest.param("1,2\n" * 500 + "3,four\n", "row 501, column 2: 'four'", id="late"),
         ("a,b\n", "no rows of numbers"),
+        ("date,a,b\n2024-01-01,,\n2024-01-02,1.0,0.5\n2024-01-03,1.0,2.0", "row 2, column 2: the cell is empty"),
+        ("a,b\n1.5,\n2.0,", "row 2, column 2: the cell is empty"),
+        ("a,b\n,1.5\n,2.0", "row 2, column 1: the cell is empty"),
+        ("a b\n1.5 \n2.0 ", "row 2, column 2"),
+        (NAMED.assign(e=np.nan).to_csv(), "row 3, column 5: the cell is empty"),
+        ("a,b\n1.5,1.0\n,\n3.5,3.0", "row 3, column 1: the cell is empty"),
+        ("a,b\n,\n3.5,3.0", "row 2, column 1: the cell is empty"),
+        pytest.param("1;2\n" * 500 + ";\n3;4", "row 501, column 1: the cell is empty", id="late empty row"),
+        pytest.param("a,1\n" * 500 + "% b,NA\n", "row 501, column 2: 'NA'", id="late marked row"),
+        ('the,1,2\n"we,3,4\nit",7,8', "row 2, column 1: '\"we,3,4' could be a row"),
+        ("3 2\nthe 1 2\nof 3 4", "counts 3 rows, but the file has 2"),
+        ("%%MatrixMarket matrix coordinate real general\n3 2 2\n1 1 1.5\n3 2 5", "MatrixMarket"),
     ],
 )
 def test_a_bad_cell_names_its_place(text, message):
@@ -171,6 +187,22 @@ def test_a_bad_cell_names_its_place(text, message):
         ("x\n1,5\n2,5\n", "decimal", {",": [[1.5], [2.5]]}),
         ("1,05\n2,50\n", "delimiter", {",": [[1, 5], [2, 50]]}),
         ("1,5\n2\n3,5\n", "decimal", {",": [[1.5], [2], [3.5]]}),
+        ("Weight (kg)\n1,5\n2,75", "decimal", {",": [[1.5], [2.75]]}),
+        ("Body weight\n1,5\n2,75", "delimiter", {",": [[1, 5], [2, 75]]}),
+        pytest.param("1,5\n" * 500 + "2,05", "decimal", {",": [[1.5]] * 500 + [[2.05]]}, id="late leading zero"),
+        ("0,1,2\n7,4,9\n3,8,5", "header", {True: [[7, 4, 9], [3, 8, 5]], False: [[0, 1, 2], [7, 4, 9], [3, 8, 5]]}),
+        ("sample,400,410\ns1,0.11,0.12\ns2,0.21,0.22", "header", {True: [[0.11, 0.12], [0.21, 0.22]]}),
+        ("nm;400,5;410,5\ns1;11;12\ns2;21;22", "header", {True: [[11, 12], [21, 22]]}),
+        ('"400","410"\n1,2\n', "header", {True: [[1, 2]]}),
+        ("#tag,1,2\nfoo,3,4\nbar,5,6", "header", {True: [[3, 4], [5, 6]], False: [[1, 2], [3, 4], [5, 6]]}),
+        ("a b\n3 0.5 1\n7 0.7 2", "index", {True: [[0.5, 1], [0.7, 2]], False: [[3, 0.5, 1], [7, 0.7, 2]]}),
+        ('"1" 0.5\n"2" 0.7', "index", {"true": [[0.5], [0.7]], "false": [[1, 0.5], [2, 0.7]]}),
+        ("x\n1 0.5\n2 0.7", "header", {True: [[0.5], [0.7]]}),
+        ("m,a\nsales,1\n# of units,3\ncost,7", "index", {True: [[1], [3], [7]]}),
+        ("k,l,v\na,x,1\n#b,y,2", "index", {2: [[1], [2]], "2": [[1], [2]]}),
+        (",,v\n0,0,1.5\n0,1,2.5", "index", {2: [[1.5], [2.5]]}),
+        ("id,a\n5%,1\n1,2\n#3,4\n,5\nNA,6", "index", {True: [[1], [2], [4], [5], [6]]}),
+        pytest.param("7,1.5\n" * 500 + "x,2", "index", {1: [[1.5]] * 500 + [[2]]}, id="late label"),
     ],
 )
 def test_two_readings_name_the_option_that_settles_them(text, option, readings):
@@ -199,6 +231,57 @@ def test_labels_that_look_like_comments_keep_their_rows(delimiter):
     np.testing.assert_array_equal(parse(pd.DataFrame(array, labels).to_csv(sep=delimiter) + "# the end\n"), array)
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('the 1 2\n"we 3 4\nof 5 6\n"it 7 8\nand 9 10', [[1, 2], [3, 4], [5, 6], [7, 8], [9, 10]]),
+        ('the\t1\n"\t3\nof\t5\n"\t7', [[1], [3], [5], [7]]),
+        ("the 1 2\n, 3 4\n. 5 6", [[1, 2], [3, 4], [5, 6]]),
+        ("# 1 2\n. . . 3 4\n1990 5 6\nthe 7 8\nof 9 10", [[1, 2], [3, 4], [5, 6], [7, 8], [9, 10]]),
+        ("2 2\nthe 1 2\nof 3 4", [[1, 2], [3, 4]]),
+        ("2 2\n17 1 2 \n</s> 3 4 \n", [[1, 2], [3, 4]]),
+        ("2 1\nthe 1\nof 3", [[1], [3]]),
+        ("country,a\nUS,1\nNA,3\nDE,5", [[1], [3], [5]]),
+        ("file,a\n001.jpg,1\n002.jpg,3", [[1], [3]]),
+        ("day,a\n19-Sep-03,1\n20-Sep-03,3", [[1], [3]]),
+        ("metric,a\nsales,1\n% growth,3\ncost,7", [[1], [3], [7]]),
+        ("tag,a\n#love,1\n#art,3", [[1], [3]]),
+        ('"a" "b"\n"3" 0.5 1\n"7" 0.7 2', [[0.5, 1], [0.7, 2]]),
+        ('"";"x"\n"a";1,5\n"b";2,5', [[1.5], [2.5]]),
+        ("Run 1\t5\nRun 2\t6", [[5], [6]]),
+    ],
+)
+def test_labels_of_any_text_keep_their_rows(text, expected):
+    assert parse(text).tolist() == expected
+
+
+@pytest.mark.parametrize("text", ["# a,b\n1,2\n3,4", "# a b\n1 2\n3 4", "# a b\n1,2\n3,4", "# note\n0,1\n1,2\n3,4"])
+def test_a_comment_may_be_the_header(text):
+    assert parse(text, header=True).tolist() == [[1, 2], [3, 4]]
+
+
+def test_a_header_costs_no_row_of_decimal_commas():
+    with pytest.raises(ContentError, match="decimal"):
+        parse("Weight (kg)\n1,5\n2,75", header=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "shape", "note"), [("1,5\n2,75", (2, 2), "decimal"), ("k,v\na,1\nb,2\nTotal,3", (3, 1), "'Total'")]
+)
+def test_data_that_may_mean_something_else_has_a_note(text, shape, note):
+    assert parse(text).shape == shape
+    assert note in document(text).notes[-1]
+
+
+def test_a_code_page_keeps_its_thousands():
+    assert parse("1\N{NO-BREAK SPACE}234,5;6".encode("cp1252"), decimal=",").tolist() == [[1234.5, 6]]
+
+
+def test_an_index_must_leave_numbers():
+    with pytest.raises(ContentError, match="index leaves none of the 2 columns"):
+        parse("1,2\n3,4", index=2)
+
+
 def test_a_tsv_name_makes_commas_decimal():
     assert read(b"1,5\n2,5\n", max_bytes=LIMIT, hint="a.tsv").value.shape == (2, 1)
 
@@ -214,7 +297,9 @@ def test_a_number_past_float64_is_not_sent_to_float64():
 
 
 @pytest.mark.parametrize(
-    "options", [{"header": 0}, {"header": "maybe"}, {"delimiter": "ab"}, {"delimiter": "1"}, {"decimal": []}]
+    "options",
+    [{"header": 0}, {"header": "maybe"}, {"delimiter": "ab"}, {"delimiter": "1"}, {"decimal": []}]
+    + [{"index": index} for index in (-1, 1.5, "name", [0], 10**30)],
 )
 def test_bad_options(options):
     with pytest.raises(ArgumentError, match=next(iter(options))):

@@ -89,3 +89,8 @@ def test_saving_keeps_links_and_permissions(tmp_path):
     save_path(link, MATRIX)
     np.testing.assert_array_equal(np.load(real), MATRIX)
     assert real.stat().st_mode & 0o777 == 0o600
+
+
+def test_load_takes_an_index(tmp_path):
+    (tmp_path / "a.csv").write_text("id,a\n7,1.5\n8,2.5\n")
+    assert load_path(tmp_path / "a.csv", max_bytes=1000, index=True).value.tolist() == [[1.5], [2.5]]

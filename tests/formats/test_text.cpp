@@ -1,4 +1,5 @@
 // Runs the text code without Python, so that sanitizers can watch it read damaged input.
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <cstdlib>
@@ -29,10 +30,11 @@ std::string read_json(std::string_view text, DType dtype) {
 }
 
 std::string read_csv(std::string_view text, DType dtype, Layout layout) {
-  const std::vector<Row> head = csv_head(text, layout.delimiter, 4, 4);
+  const std::vector<Row> head = csv_head(text, layout.delimiter, 1, 4, 4);
   layout.width = head.empty() ? 0 : head[0].width;
+  layout.first_column = std::min(layout.first_column, layout.width);
   const Table table = csv_measure(text, layout);
-  std::string bytes(table.rows * layout.width * item_size(dtype), '\0');
+  std::string bytes(table.rows * (layout.width - layout.first_column) * item_size(dtype), '\0');
   csv_fill(text, layout, {std::as_writable_bytes(std::span(bytes)), dtype, table.kinds == Integer});
   return bytes;
 }
@@ -77,7 +79,7 @@ void faults_are_named() {
 void damaged_text_is_read_or_refused() {
   const std::string samples[] = {R"([[1,-2.5e3],["NaN",-Infinity]])", R"({"a\u00e9\n":[true],"b":{}})",
                                  "# c\r\n\"1,234.5\",+2D1\r\n,,\n-inf,4,\n", "1,5;2.345,0\n3;4\n",
-                                 " 1  2\n3\t1e-999"};
+                                 " 1  2\n3\t1e-999", "\"a 1 2\n# 3 4\n. . . 5 6\nb\" 7 8"};
   const std::string_view alphabet = "[]{}\",:;.\\ \t\r\n#-+eE019\xe2";
   std::mt19937 random(0);
   size_t read = 0, refused = 0;
@@ -90,7 +92,7 @@ void damaged_text_is_read_or_refused() {
     const std::vector<char> exact(sample.begin(), sample.end() - random() % 2 * (random() % sample.size()));
     const std::string_view text(exact.data(), exact.size());
     const auto dtype = static_cast<DType>(random() % 7);
-    const Layout layout{",; \t"[random() % 4], ".,"[random() % 2], random() % 2 == 0};
+    const Layout layout{",; \t"[random() % 4], ".,"[random() % 2], random() % 2 == 0, 1, 0, random() % 2};
     ++(problem_of([&] { read_json(text, dtype); }).empty() ? read : refused);
     ++(problem_of([&] { read_csv(text, dtype, layout); }).empty() ? read : refused);
   }

@@ -4,7 +4,7 @@ import io
 import json
 from contextlib import suppress
 from functools import cache
-from itertools import count
+from itertools import count, product
 from unittest.mock import patch
 
 import numpy as np
@@ -22,7 +22,9 @@ from tests.fuzz.quick_paths import parse_in_runs, parse_repeated, requests
 
 LIMIT = 1 << 20
 _MATRIX = np.arange(6.0).reshape(2, 3)
-_CSV_OPTIONS = [CsvOptions(h, d, m) for h in (None, True, False) for d in (None, ",", " ") for m in (None, ".", ",")]
+_CSV_OPTIONS = [
+    CsvOptions(*each) for each in product((None, True, False), (None, ",", " "), (None, ".", ","), (None, 0, 1, 2))
+]
 
 
 def parse_json(data):
@@ -145,6 +147,7 @@ _JSON = [
     b'{"a": {"shape": [2], "dtype": "int8", "data": [1, 2]}, "\\u00e9": true}',
 ]
 _CSV = ["1,2\n3,4\n", 'sep=;\r\nTitle\r\n;a;b\r\n0;"1000,5";2\r\n1;3;-inf\r\n', "# c\n 1e3  2\n 3 4", "a,x\nb,1\nc,2"]
+_CSV += ['3 2\n"we 1 2 \n. . . 3 4 \n# 5 6 \n']
 
 _FORM = (
     b'--B\r\nContent-Disposition: form-data; name="a"; filename="a.csv"\r\nContent-Type: text/csv\r\n\r\n1,2\r\n--\r\n'

@@ -7,8 +7,9 @@ namespace {
 
 using std::string_view;
 
+constexpr size_t kMostLabelWords = 16;
 constexpr string_view kMinusSign = "\u2212";
-constexpr const char *kNoBreakSpace = "\u00a0", *kNarrowSpace = "\u202f";
+constexpr const char *kNoBreakSpace = "\u00a0", *kLatinNoBreakSpace = "\xa0", *kNarrowSpace = "\u202f";
 
 bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\x1a'; }  // DOS ends files with 0x1a.
 bool is_newline(char c) { return c == '\n' || c == '\r'; }
@@ -18,140 +19,6 @@ string_view trim(string_view cell) {
   while (!cell.empty() && is_blank(cell.back())) cell.remove_suffix(1);
   return cell;
 }
-
-Kind respell(string_view& cell, char decimal, bool grouped, std::string& scratch);
-
-// A spreadsheet's #N/A or #VALUE!, in any language.
-bool is_error_value(string_view cell) {
-  if (cell.size() < 3 || cell[0] != '#' || cell.size() > 24) return false;
-  const bool letter_follows = (cell[1] >= 'A' && cell[1] <= 'Z') || (cell[1] & 0x80);
-  const bool is_prose = std::ranges::any_of(cell, [](char c) { return is_blank(c) || (c >= 'a' && c <= 'z'); });
-  const bool is_missing = cell == "#NV" || (cell.size() <= 6 && cell.find('/') != cell.npos);
-  return letter_follows && !is_prose && (cell.ends_with('!') || cell.ends_with('?') || is_missing);
-}
-
-class Reader {
- public:
-  size_t line = 0, column = 0, comment_lines = 0, empty_rows = 0;
-  bool quoted = false;
-
-  Reader(string_view text, const Layout& layout) : text_(text), layout_(layout), delimiter_(layout.delimiter) {}
-
-  // Moves to the next row that holds anything.
-  bool next_row() {
-    for (string_view unread; next_cell(unread);) {
-    }
-    while (at_ < text_.size()) {
-      line = next_line_;
-      column = 0;
-      const size_t begin = at_;
-      skip_blanks();
-      if (at_comment()) {
-        ++comment_lines;
-        while (!is_newline(peek())) ++at_;
-        end_line();
-        continue;
-      }
-      in_row_ = true;
-      string_view cell;
-      while (next_cell(cell) && cell.empty()) {
-      }
-      // A lone "" is how a missing value is written in a file of one column.
-      if (!cell.empty() || (column == 1 && quoted)) {
-        at_ = begin, next_line_ = line, column = 0;
-        return in_row_ = true;
-      }
-      empty_rows += column > 1;
-    }
-    return false;
-  }
-
-  bool next_cell(string_view& cell) {
-    if (!in_row_) return false;
-    ++column;
-    skip_blanks();
-    const size_t begin = at_;
-    quoted = peek() == '"';
-    if (quoted) skip_quoted();
-    at_ = skip_range(text_, at_, '-', '9');  // No delimiter lies in this range.
-    while (!ends_cell(peek())) ++at_;
-    cell = trim(text_.substr(begin, at_ - begin));
-    if (quoted && cell.size() > 1 && cell.ends_with('"')) cell = trim(cell.substr(1, cell.size() - 2));
-    if (delimiter_ == ' ') skip_blanks();
-    if (is_newline(peek())) {
-      end_line();
-    } else if (delimiter_ != ' ') {
-      ++at_;
-    }
-    return true;
-  }
-
-  [[noreturn]] void fail(const char* problem, string_view cell) const {
-    throw Fault{problem, {line, column}, excerpt(cell)};
-  }
-
- private:
-  char peek() const { return at_ < text_.size() ? text_[at_] : '\n'; }
-
-  bool ends_cell(char c) const {
-    return c == delimiter_ || is_newline(c) || (c == '\t' && delimiter_ == ' ');
-  }
-
-  void skip_blanks() {
-    while (is_blank(peek()) && (peek() != delimiter_ || delimiter_ == ' ')) ++at_;
-  }
-
-  // A doubled quote needs no case of its own: it closes one quoted stretch and opens the next.
-  void skip_quoted() {
-    while (peek() == '"') {
-      const size_t close = text_.find('"', at_ + 1);
-      if (close == text_.npos) return;
-      next_line_ += std::count(text_.begin() + at_, text_.begin() + close, '\n');
-      at_ = close + 1;
-    }
-  }
-
-  void end_line() {
-    if (at_ < text_.size()) at_ += text_.substr(at_).starts_with("\r\n") ? 2 : 1;
-    ++next_line_;
-    in_row_ = false;
-  }
-
-  bool at_comment() const {
-    if (peek() != '#' && peek() != '%') return false;
-    // A row must not vanish because of its first cell, be that a bad one or a label such as ##ing.
-    Reader rest(text_.substr(at_, text_.find_first_of("\r\n", at_) - at_), layout_);
-    rest.in_row_ = true;
-    string_view first;
-    rest.next_cell(first);
-    if (is_error_value(first)) return false;
-    const bool too_narrow_to_show = first.size() > 3 && first.find_first_not_of('#') == first.npos;
-    const bool could_be_label = layout_.first_column == 1 && !layout_.blank_columns && line >= layout_.first_line &&
-                                std::ranges::none_of(first, is_blank);
-    if (!too_narrow_to_show && !could_be_label) return true;
-    const size_t width = rest.width_if_numbers();
-    return !(too_narrow_to_show ? width > 1 : width == layout_.width);
-  }
-
-  // Reads to the end of the row. Gives 0 if that takes it past a word.
-  size_t width_if_numbers() {
-    size_t width = column;
-    std::string scratch;
-    for (string_view cell; next_cell(cell);) {
-      if (cell.empty()) continue;
-      string_view other = cell;
-      if (!respell(cell, '.', true, scratch) && !respell(other, ',', true, scratch)) return 0;
-      width = column;
-    }
-    return width;
-  }
-
-  string_view text_;
-  Layout layout_;
-  char delimiter_;
-  size_t at_ = 0, next_line_ = 1;
-  bool in_row_ = false;
-};
 
 // The kind of a token that std::from_chars reads whole.
 Kind plain_kind(string_view token) {
@@ -199,7 +66,7 @@ Kind respell(string_view& cell, char decimal, bool grouped, std::string& scratch
     scratch.assign(cell.substr(cell.starts_with('+') && !cell.starts_with("+-")));
   }
   if (grouped) {
-    for (string_view mark : {decimal == '.' ? "," : ".", " ", "'", kNoBreakSpace, kNarrowSpace}) {
+    for (string_view mark : {decimal == '.' ? "," : ".", " ", "'", kNoBreakSpace, kLatinNoBreakSpace, kNarrowSpace}) {
       if (ungroup(scratch, mark)) break;
     }
   }
@@ -215,51 +82,218 @@ Kind respell(string_view& cell, char decimal, bool grouped, std::string& scratch
   return word == "nan" || word == "inf" || word == "infinity" ? Real : plain_kind(cell);
 }
 
+// A spreadsheet's #N/A or #VALUE!, in any language.
+bool is_error_value(string_view cell) {
+  const bool is_prose = std::ranges::any_of(cell, [](char c) { return is_blank(c) || (c >= 'a' && c <= 'z'); });
+  if (cell.size() < 3 || cell[0] != '#' || is_prose) return false;
+  return cell.ends_with('!') || cell.ends_with('?') || cell == "#NV" || (cell.size() <= 6 && cell[2] == '/');
+}
+
+// The cell's letter in `Row::kinds`.
+char kind_letter(string_view cell) {
+  if (cell.empty()) return ' ';
+  std::string scratch;
+  for (char decimal : {'.', ','}) {
+    // With a space inside, 100 200 is more likely two numbers under the wrong delimiter than one.
+    if (string_view token = cell; respell(token, decimal, cell.find(' ') == cell.npos, scratch)) return 'n';
+  }
+  for (string_view missing : {"na", "n/a", "n.a.", "<na>", "null", "none"}) {
+    if (std::ranges::equal(cell, missing, [](char a, char b) { return (a | 0x20) == b; })) return 'm';
+  }
+  return is_error_value(cell) || cell.find_first_not_of("-?.") == cell.npos ? 'm' : 'w';
+}
+
+// Whether the labels are followed by cells, and none of those is a word.
+bool has_values(const Row& row, size_t labels) {
+  labels = std::max<size_t>(labels, 1);
+  return row.kinds.size() > labels && row.kinds.find('w', labels) == row.kinds.npos;
+}
+
+class Reader {
+ public:
+  size_t line = 0, column = 0;
+  bool marked = false;
+
+  Reader(string_view text, const Layout& layout) : text_(text), layout_(layout), delimiter_(layout.delimiter) {}
+
+  bool next_row() {
+    for (string_view unread; next_cell(unread);) {
+    }
+    line = next_line_, begin_ = at_, column = 0;
+    skip_blanks();
+    marked = peek() == '#' || peek() == '%';
+    if (marked) {
+      const Row row = line_alone();
+      const string_view first = row.cells[0];
+      const bool too_narrow_to_show = first.size() > 3 && first.find_first_not_of('#') == first.npos;
+      marked = !is_error_value(first) && !(too_narrow_to_show && row.kinds.starts_with("wn"));
+    }
+    return in_row_ = begin_ < text_.size();
+  }
+
+  bool next_cell(string_view& cell) {
+    if (!in_row_) return false;
+    ++column;
+    skip_blanks();
+    const size_t begin = at_;
+    quoted_ = peek() == '"' && skip_quoted();
+    at_ = skip_range(text_, at_, '-', '9');  // No delimiter lies in this range.
+    while (!ends_cell(peek())) ++at_;
+    cell = trim(text_.substr(begin, at_ - begin));
+    if (quoted_ && cell.ends_with('"')) cell = trim(cell.substr(1, cell.size() - 2));
+    if (delimiter_ == ' ') skip_blanks();
+    if (is_newline(peek())) {
+      if (at_ < text_.size()) at_ += text_.substr(at_).starts_with("\r\n") ? 2 : 1;
+      ++next_line_;
+      in_row_ = false;
+    } else if (delimiter_ != ' ') {
+      ++at_;
+    }
+    return true;
+  }
+
+  // Reads the row, and describes its first cells.
+  Row describe(size_t max_cells) {
+    Row row;
+    row.line = line, row.marked = marked;
+    for (string_view cell; next_cell(cell);) {
+      if (!cell.empty()) row.width = column;
+      if (column > max_cells) continue;
+      row.quoted += quoted_;
+      row.cells.push_back(excerpt(cell));
+      row.kinds += kind_letter(cell);
+    }
+    const string_view whole = text_.substr(begin_, at_ - begin_);
+    row.text = excerpt(whole.substr(0, whole.find_last_not_of("\r\n") + 1));
+    row.fields = delimiter_ == ' ' ? std::max<size_t>(column, std::ranges::count(whole, ' ') + 1) : column;
+    return row;
+  }
+
+  // The row as it would be if it ended with its first line.
+  Row line_alone() const {
+    Reader alone(text_.substr(begin_, text_.find_first_of("\r\n", begin_) - begin_), layout_);
+    alone.in_row_ = true;
+    return alone.describe(layout_.first_column + 24);
+  }
+
+  // A lone "" is not empty: it is how a missing value is written in a file of one column.
+  bool row_is_empty() const {
+    size_t at = at_;
+    while (at < text_.size() && (is_blank(text_[at]) || text_[at] == delimiter_ || text_[at] == '"')) ++at;
+    if (at < text_.size() && !is_newline(text_[at])) return false;
+    const Row row = line_alone();
+    return !row.width && !(row.quoted && row.fields == 1);
+  }
+
+  [[noreturn]] void fail(const char* problem, string_view cell) const {
+    throw Fault{problem, {line, column}, excerpt(cell)};
+  }
+
+ private:
+  char peek() const { return at_ < text_.size() ? text_[at_] : '\n'; }
+  bool ends_cell(char c) const { return c == delimiter_ || is_newline(c) || (c == '\t' && delimiter_ == ' '); }
+
+  void skip_blanks() {
+    while (is_blank(peek()) && (peek() != delimiter_ || delimiter_ == ' ')) ++at_;
+  }
+
+  // Gives false if the quote is only a character of a label, as in the token "we.
+  bool skip_quoted() {
+    size_t close = text_.find('"', at_ + 1);
+    while (close != text_.npos && text_.substr(close).starts_with("\"\"")) close = text_.find('"', close + 2);
+    if (close == text_.npos) return false;
+    const string_view inside = text_.substr(at_, close - at_);
+    if (std::ranges::any_of(inside, is_newline)) {
+      if (marked || (close + 1 < text_.size() && !ends_cell(text_[close + 1]))) return false;
+      // A line that is a whole row by itself must not vanish into a label.
+      if (const Row row = next_line_ == line ? line_alone() : Row{}; has_values(row, layout_.first_column)) {
+        if (is_blank(delimiter_)) return false;
+        if (line >= layout_.first_line && row.fields == layout_.width) fail("quote", row.text);
+      }
+      next_line_ += std::max<size_t>(1, std::ranges::count(inside, '\n'));
+    }
+    at_ = close + 1;
+    return true;
+  }
+
+  string_view text_;
+  Layout layout_;
+  char delimiter_;
+  size_t at_ = 0, begin_ = 0, next_line_ = 1;
+  bool in_row_ = false, quoted_ = false;
+};
+
+// A line that begins with # or % is a row if that could be its label, and values follow.
+bool is_comment(const Row& row, const Layout& layout) {
+  if (!layout.first_column || layout.blank_columns) return true;
+  if (layout.hash_comments && row.cells[0].starts_with("# ")) return true;
+  const bool has_number = row.kinds.find('n', layout.first_column) != row.kinds.npos, fits = row.fields == layout.width;
+  if (row.kinds.find('w', layout.first_column) == row.kinds.npos) return !has_number && !fits;
+  return layout.delimiter == ' ' || !has_number || !fits;
+}
+
 // Calls `visit(reader, cell, token, kind)` for each number, checking the table's form on the way.
 template <class Visit>
 void walk(string_view text, const Layout& layout, Table& table, Visit visit) {
   Reader reader(text, layout);
   std::string scratch;
+  size_t missing_row = 0;
+  // Between blanks a label may have several words, as the token ". . ." does, if enough numbers follow to tell.
+  const bool joins_words = layout.delimiter == ' ' && layout.first_column == 1 && layout.width > 2;
   while (reader.next_row()) {
-    if (reader.line < layout.first_line) continue;
+    const bool is_above = reader.line < layout.first_line;
+    if (reader.marked && (is_above || is_comment(reader.line_alone(), layout))) {
+      ++table.comment_lines;
+      continue;
+    }
+    if (reader.row_is_empty()) {
+      const Row row = reader.line_alone();
+      table.empty_rows += row.kinds.size() > 1 || (layout.width == 1 && table.rows);
+      if (!is_above && !missing_row && layout.width > 1 && row.fields == layout.width) missing_row = reader.line;
+      continue;
+    }
+    if (is_above) continue;
+    if (missing_row) throw Fault{"empty", {missing_row, layout.first_column + 1}, ""};
+    size_t label_words = 0;
     for (string_view cell; reader.next_cell(cell);) {
       if (reader.column > layout.width || reader.column <= layout.blank_columns) {
         if (!cell.empty()) reader.fail("long", cell);
         table.empty_last_column |= reader.column > layout.width;
       } else if (reader.column > layout.first_column) {
         string_view token = cell;
-        const Kind kind = respell(token, layout.decimal, layout.grouped, scratch);
-        if (!kind) reader.fail(cell.empty() ? "empty" : "element", cell);
-        visit(reader, cell, token, kind);
+        if (const Kind kind = respell(token, layout.decimal, layout.grouped, scratch)) {
+          visit(reader, cell, token, kind);
+        } else if (joins_words && reader.column == 2 && label_words++ < kMostLabelWords && kind_letter(cell) != 'n' &&
+                   reader.line_alone().width >= layout.width + label_words) {
+          --reader.column;
+        } else {
+          reader.fail(cell.empty() ? "empty" : "element", cell);
+        }
+      } else if (reader.column == layout.blank_columns + 1) {
+        table.last_label = cell.substr(0, 80);
+        if (reader.marked && cell.starts_with("# ")) table.hash_row = reader.line;
       }
     }
     if (reader.column++ < layout.width) reader.fail("short", "");
     ++table.rows;
   }
-  table.comment_lines = reader.comment_lines;
-  table.empty_rows = reader.empty_rows;
 }
 
 }  // namespace
 
-std::vector<Row> csv_head(string_view text, char delimiter, size_t max_rows, size_t max_cells) {
+std::vector<Row> csv_head(string_view text, char delimiter, size_t first_line, size_t max_rows, size_t max_cells) {
   Reader reader(text, Layout{delimiter});
   std::vector<Row> rows;
-  std::string scratch;
-  // With a space inside, 100 200 is more likely two numbers under the wrong delimiter than one.
-  const auto is_number = [&](string_view cell, char decimal) {
-    return respell(cell, decimal, cell.find(' ') == cell.npos, scratch);
-  };
-  while (rows.size() < max_rows && reader.next_row()) {
-    Row& row = rows.emplace_back();
-    row.line = reader.line;
-    for (string_view cell; reader.next_cell(cell);) {
-      if (reader.column == 1) row.starts_quoted = reader.quoted;
-      if (!cell.empty()) row.width = reader.column;
-      if (reader.column > max_cells) continue;
-      row.cells.push_back(excerpt(cell));
-      row.kinds += cell.empty() ? ' ' : is_number(cell, '.') || is_number(cell, ',') ? 'n' : 'w';
+  size_t plain = 0, marked_rows = 0, comments = 0;
+  while (plain < max_rows && reader.next_row()) {
+    if (reader.line < first_line || reader.row_is_empty()) continue;
+    Row row = reader.describe(max_cells);
+    // Past its share, a marked line replaces the one before it, since the last may be the header.
+    if (++(!row.marked ? plain : has_values(row, 1) ? marked_rows : comments) > max_rows) {
+      if (!rows.back().marked) continue;
+      rows.pop_back();
     }
+    rows.push_back(std::move(row));
   }
   return rows;
 }

@@ -1,4 +1,4 @@
-// Rows and cells of delimited UTF-8 text. Blank rows and comment lines are passed over.
+// Rows and cells of delimited text, in UTF-8 or another encoding that extends ASCII.
 #pragma once
 
 #include "numbers.hpp"
@@ -7,15 +7,17 @@ namespace shunter::text {
 
 struct Row {
   size_t line = 0;
-  size_t width = 0;  // Up to the last cell that holds anything.
-  bool starts_quoted = false;
+  size_t width = 0;                // Up to the last cell that holds anything.
+  size_t fields = 0;               // With the empty ones, which between spaces are one to a space.
+  bool marked = false;             // It begins with # or %, as a comment does.
+  std::string text;                // Cut short.
   std::vector<std::string> cells;  // The first few, cut short.
-  std::string kinds;               // For each of those: 'n' if a number with either decimal mark, 'w' or ' '.
+  std::string kinds;               // Each is a number with either decimal mark (n), missing (m), a word (w) or ' '.
+  size_t quoted = 0;               // How many of them are in quotes.
 };
 
-// The first rows, from which the caller works out the layout. A space as delimiter stands for any run of
-// blanks.
-std::vector<Row> csv_head(std::string_view text, char delimiter, size_t max_rows, size_t max_cells);
+// The first rows that hold anything. A space as delimiter stands for any run of blanks.
+std::vector<Row> csv_head(std::string_view text, char delimiter, size_t first_line, size_t max_rows, size_t max_cells);
 
 // Where the numbers are, and how they are spelt.
 struct Layout {
@@ -26,6 +28,7 @@ struct Layout {
   size_t blank_columns = 0;  // Leading columns that must be empty.
   size_t first_column = 0;
   size_t width = 0;
+  bool hash_comments = false;  // A line that begins with "# " is a comment, even if it fits the table.
 };
 
 struct Table {
@@ -34,12 +37,14 @@ struct Table {
   size_t comment_lines = 0;
   size_t empty_rows = 0;
   bool empty_last_column = false;
+  size_t hash_row = 0;  // The line of a row whose label begins with "# ".
+  std::string last_label;
   // A cell such as 1.234 and its place, if every decimal mark could as well be a thousands separator.
   std::string doubtful_cell;
   std::vector<size_t> doubtful_place;
 };
 
-// Faults: "element", "empty", "short", "long" and "mixed", each with the line and column, counted from 1.
+// Faults: "element", "empty", "short", "long", "quote" and "mixed", each with the line and column, counted from 1.
 Table csv_measure(std::string_view text, const Layout& layout);
 
 // Parses a table that has been measured.

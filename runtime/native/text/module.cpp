@@ -52,7 +52,7 @@ DType dtype_of(unsigned code) {
 
 nb::bytes to_bytes(const std::string& text) { return nb::bytes(text.data(), text.size()); }
 
-// Excerpts may be cut in the middle of a character.
+// Excerpts may be cut in the middle of a character, or be in a code page.
 nb::object to_str(const std::string& text) {
   return nb::steal(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "replace"));
 }
@@ -76,20 +76,25 @@ NB_MODULE(_text, m) {
   nb::class_<Row>(m, "Row")
       .def_ro("line", &Row::line)
       .def_ro("width", &Row::width)
-      .def_ro("starts_quoted", &Row::starts_quoted)
+      .def_ro("fields", &Row::fields)
+      .def_ro("marked", &Row::marked)
+      .def_ro("quoted", &Row::quoted)
+      .def_prop_ro("text", [](const Row& row) { return to_str(row.text); })
       .def_ro("kinds", &Row::kinds)
       .def_prop_ro("cells", [](const Row& row) {
         nb::list cells;
         for (const std::string& cell : row.cells) cells.append(to_str(cell));
         return cells;
       });
-  nb::class_<Layout>(m, "Layout").def(nb::init<char, char, bool, size_t, size_t, size_t, size_t>());
+  nb::class_<Layout>(m, "Layout").def(nb::init<char, char, bool, size_t, size_t, size_t, size_t, bool>());
   nb::class_<Table>(m, "Table")
       .def_ro("rows", &Table::rows)
       .def_ro("kinds", &Table::kinds)
       .def_ro("comment_lines", &Table::comment_lines)
       .def_ro("empty_rows", &Table::empty_rows)
       .def_ro("empty_last_column", &Table::empty_last_column)
+      .def_ro("hash_row", &Table::hash_row)
+      .def_prop_ro("last_label", [](const Table& table) { return to_str(table.last_label); })
       .def_ro("doubtful_place", &Table::doubtful_place)
       .def_prop_ro("doubtful_cell", [](const Table& table) { return to_str(table.doubtful_cell); });
 
@@ -99,8 +104,8 @@ NB_MODULE(_text, m) {
   m.def("json_fill", [](nb::handle text, nb::handle out, unsigned dtype, bool exact) {
     without_gil(json_fill, text, Target{Buffer(out, PyBUF_WRITABLE).bytes(), dtype_of(dtype), exact});
   });
-  m.def("csv_head", [](nb::handle text, char delimiter, size_t max_rows, size_t max_cells) {
-    return without_gil(csv_head, text, delimiter, max_rows, max_cells);
+  m.def("csv_head", [](nb::handle text, char delimiter, size_t first_line, size_t max_rows, size_t max_cells) {
+    return without_gil(csv_head, text, delimiter, first_line, max_rows, max_cells);
   });
   m.def("csv_measure",
         [](nb::handle text, const Layout& layout) { return without_gil(csv_measure, text, layout); });

@@ -1,209 +1,208 @@
-"""Where the numbers are in a CSV file, judged from its first rows."""
+"""Where the numbers are in a CSV file.
+
+Every line and column is data unless it provably is not. Where two readings remain, the error names the option that
+settles them. The first rows propose a layout, and the native reader holds every other line to it.
+"""
 
 import re
-from collections import Counter
-from dataclasses import dataclass
 
-from shunter import _text
 from shunter._errors import ContentError
-from shunter._formats.csv_options import CsvOptions, is_delimiter
+from shunter._formats.csv_head import Head, is_word
+from shunter._formats.csv_options import CsvOptions
+from shunter._text import Row
 
-_HEAD_ROWS, _HEAD_CELLS = 100, 24
-
-_SEP_LINE = re.compile(rb'"?sep=([^\r\n])"?[,;\t]*[\r\n]', re.IGNORECASE)
-_INTEGER = re.compile(r"[-+]?\d+")
-_DATE_OR_TIME = re.compile(r"\d{4}-\d\d|\d\d?[-/.]\d\d?[-/.]\d\d|\d{4}/\d\d?/\d|\d\d?:\d\d")
-_NAME = re.compile(r"[^\W\d]")
-# Cells that were meant as values: missing ones, and numbers with a slip or a unit.
-_FAILED_VALUE = re.compile(r"(?i)n/?a|null|none|#\S+[!?A]|[-?]+|\W*\d\S*( \S{1,3})?")
-# These could name a column, but under a header they are values too.
-_FAILED_UNDER_HEADER = re.compile(r"(?i)n\.[ad]\.?|err(or)?|missing|unknown|invalid|nil|tbd|[ilo][.,]?\d+")
-_SENTENCE = re.compile(r"[A-Z][a-z]+\b.* [a-z\d].*")
+# These could name a column, but below a header they stand for values.
+_FAILED_VALUE = re.compile(r"(?i)n\.d\.?|err(or)?|missing|unknown|invalid|nil|tbd|[ilo][.,]?\d+")
 
 
 class NoNumbersError(ContentError):
     """Text without a row of numbers, which may not have been meant as CSV at all."""
 
 
-@dataclass(frozen=True, slots=True)
 class Grid:
-    """The numbers fill the columns from `first_column` up to `width`, on the lines from `first_line` on."""
+    """The numbers are in the columns from `first` up to `width`. `body` is their first rows; `above` is skipped."""
 
-    delimiter: str
-    first_line: int
-    blank_columns: int
-    first_column: int
-    width: int
-    notes: tuple[str, ...]
+    def __init__(self, head: Head, options: CsvOptions) -> None:
+        self.head, self.options = head, options
+        self.width, self.blank, self.body = head.width, head.blank, list(head.rows)
+        self.labels = options.index or 0
+        self.above: list[Row] = []
+        self.header: Row | None = None
+        self.counted_rows: int | None = None
+        if self._read_counts():
+            return
+        if options.index is None:
+            self.labels = self._has_words_as_labels(head.lines)
+        self._skip_headings()
+        if not self.body:
+            found = f"; it begins {head.lines[0].text!r}" if head.lines else ""
+            raise NoNumbersError(f"the CSV text has no rows of numbers{found}")
+        if self.header and self.header.width >= self.width and not (self.header.marked and head.spaced):
+            # A column that has a name is data, even if it has no values.
+            self.width, self.blank = self.header.width, min(self.blank, _count_unnamed(self.header))
+        if options.index is None and not self.labels and self.first < self.width - 1:
+            self.labels = self._has_numbers_as_labels()
 
+    @property
+    def first(self) -> int:
+        return self.blank + self.labels
 
-def find_grid(text: memoryview, options: CsvOptions, *, tab_separated: bool) -> Grid:
-    notes = []
-    delimiters = "\t;| ," if tab_separated or options.decimal == "," else ",;\t| "
-    sep_line = _SEP_LINE.match(bytes(text[:1024]))
-    if sep_line and is_delimiter(named := sep_line[1].decode("latin-1")):
-        delimiters = named
-        notes.append("skipped the sep= line")
-    delimiter, rows = _choose_delimiter(text, options.delimiter or delimiters, first_line=2 if notes else 1)
-    if not rows:
-        raise NoNumbersError("the CSV text has no rows of numbers")
+    def is_pairs(self) -> bool:
+        """Whether each row is two integers that could be one number with a decimal comma."""
+        two_columns = self.head.delimiter == "," and self.width == 2 and not self.options.index
+        return two_columns and all(re.fullmatch(r"(.*[^,] )?-?\d+(,\d+)?", row.text) for row in self.body)
 
-    numeric = [row for row in rows if "n" in row.kinds] or rows
-    widths = Counter(row.width for row in numeric)
-    width = max(widths, key=lambda each: (widths[each], each)) or 1
-    blank = min(len(row.kinds) - len(row.kinds.lstrip()) for row in numeric)
-    if len(rows) == 1 or blank >= min(width, _HEAD_CELLS):
-        blank = 0
-    above = _count_rows_above(rows, blank, width, options.header)
-    skipped, body = rows[:above], rows[above:]
-    if not body:
-        raise NoNumbersError(f"the CSV text has no rows of numbers; row {rows[0].line} begins {rows[0].cells[0]!r}")
-    if skipped and skipped[-1].width == width:
-        # A column with a name and no values is missing data.
-        blank = min(blank, len(skipped[-1].kinds) - len(skipped[-1].kinds.lstrip()))
-    header = skipped[-1] if skipped else None
-    indexed = width > blank + 1 and (
-        _has_index(header, body, blank, width) or _header_omits_index(header, body, width, delimiter, options.header)
-    )
+    def refuse_if_pairs(self) -> None:
+        if self.is_pairs() and not (self.options.delimiter or self.options.decimal):
+            problem = f"row {self.body[0].line} ({self.body[0].text!r}) could be two integers or one number"
+            raise ContentError(f"{problem}; set delimiter to ',' or decimal to ','")
 
-    if options.header is None and not skipped:
-        _refuse_numbers_as_names(body, blank + indexed, indexed)
-    if options.delimiter is None and options.decimal is None and delimiters != delimiter == ",":
-        _refuse_lone_decimal_commas(skipped, body)
-    for row in skipped:
-        role = "header" if width - indexed <= row.width <= len(body[0].kinds) or row.width == width else "title"
-        notes.append(f"skipped the {role} in row {row.line}: {delimiter.join(row.cells[: row.width])[:60]!r}")
-    if blank:
-        notes.append(f"skipped the empty columns before column {blank + 1}")
-    if indexed:
-        notes.append(f"skipped the index in column {blank + 1}")
-    # Labelled rows that look like comments may stand between the header and the first row seen here.
-    first_line = header.line + 1 if header and indexed else body[0].line
-    return Grid(delimiter, first_line, blank, blank + indexed, width, tuple(notes))
-
-
-def _choose_delimiter(text: memoryview, candidates: str, first_line: int) -> tuple[str, list[_text.Row]]:
-    """The first candidate that finds the most numbers, and the rows that it gives."""
-    tried = []
-    for delimiter in candidates:
-        head = _text.csv_head(text, delimiter, _HEAD_ROWS, _HEAD_CELLS)
-        rows = [row for row in head if row.line >= first_line]
-        if not any("w" in row.kinds for row in rows):
-            return delimiter, rows
-        tried.append((delimiter, rows))
-    return max(tried, key=lambda each: _score(each[1]))
-
-
-def _score(rows: list[_text.Row]) -> tuple[int, float]:
-    kinds = [row.kinds for row in rows if "n" in row.kinds]
-    # Rows with words count only if there are no others, so that a year in a title decides nothing.
-    if clean := sum("w" not in each for each in kinds):
-        return clean, 0
-    return 0, sum(each.count("n") / len(each.replace(" ", "")) for each in kinds)
-
-
-def _count_rows_above(rows: list[_text.Row], blank: int, width: int, header: bool | None) -> int:
-    """How many rows are titles or headers."""
-    if header is False:
-        return 0
-    labelled = _is_label(_cell(rows[-1], blank))
-    count = 0
-    while count < len(rows) and _is_heading(rows[count], blank, width, labelled):
-        if count and _is_bad_first_row(rows[count], rows[count - 1], width):
-            break
-        count += 1
-    if header and not (count and rows[count - 1].width >= max(width - 1, min(width, 2))):
-        return count + 1
-    return count
-
-
-def _is_heading(row: _text.Row, blank: int, width: int, labelled: bool) -> bool:
-    cells = row.cells[blank : row.width]
-    if "n" not in row.kinds:
-        filled = [cell for cell in row.cells if cell]
-        return not all(_FAILED_VALUE.fullmatch(cell) and not _DATE_OR_TIME.match(cell) for cell in filled)
-    if not cells:
-        return False
-    if row.width != width:
-        return _is_label(cells[0]) and not labelled
-    if cells[0] in ("", "Unnamed: 0"):
-        return labelled or _counts_from(0, cells[1:]) or row.starts_quoted
-    return False
-
-
-def _is_bad_first_row(row: _text.Row, above: _text.Row, width: int) -> bool:
-    """Whether a row of words is failed values under a header, and not units, or names under a title."""
-    if not above.width == row.width == width or above.line + 1 != row.line or _SENTENCE.match(" ".join(above.cells)):
-        return False
-    return all(_FAILED_UNDER_HEADER.fullmatch(cell) or _FAILED_VALUE.fullmatch(cell) for cell in row.cells if cell)
-
-
-def _has_index(header: _text.Row | None, body: list[_text.Row], column: int, width: int) -> bool:
-    firsts = [_cell(row, column) for row in body]
-    if header and header.width >= width and _cell(header, column) in ("", "Unnamed: 0"):
-        return " " not in header.kinds[column + 1 : width]
-    return len(body) > 1 and all(map(_is_label, firsts))
-
-
-def _header_omits_index(
-    header: _text.Row | None, body: list[_text.Row], width: int, delimiter: str, is_header: bool | None
-) -> bool:
-    """R and pandas can give the index no cell in the header, but a title may be one cell short too."""
-    firsts = [row.cells[0] for row in body]
-    if not header or not 1 < header.width == width - 1:
-        return False
-    if not all(map(_INTEGER.fullmatch, firsts)) or len(set(firsts)) < len(firsts):
-        return False
-    spaced = delimiter == " "  # Spaces split any title into cells.
-    from_zero, from_one = _counts_from(0, firsts), _counts_from(1, firsts)
-    if is_header or (from_zero and not spaced) or (from_one and all(row.starts_quoted for row in (header, *body))):
+    def _read_counts(self) -> bool:
+        """word2vec's first line counts the rows and the columns, and a token of any text begins each row."""
+        rows = [row for row in self.head.lines[1:] if "n" in row.kinds[1:]]
+        counts = rows and re.fullmatch(r"([0-9]{1,18}) ([0-9]+) *", self.head.lines[0].text)
+        if not counts or self.options.index not in (None, 1) or min(row.width for row in rows) != int(counts[2]) + 1:
+            return False
+        if counts[2] == "1" and (self.options.header is False or not self._has_words_as_labels(rows)):
+            return False
+        self.labels, self.width, self.above, self.body = 1, int(counts[2]) + 1, self.head.lines[:1], rows
+        self.header, self.counted_rows = self.above[0], None if self.options.header else int(counts[1])
         return True
-    names = " ".join(header.cells)
-    is_title = header.line + 1 != body[0].line or _SENTENCE.match(names) or any(" " in cell for cell in header.cells)
-    if is_title or (spaced and not (len(body) > 1 and (from_zero or from_one))):
-        return False
-    raise ContentError(
-        f"row {header.line} ({names[:60]!r}) has one cell fewer than the rows below it, so column 1 could be "
-        "an index or numbers; set header to true for an index, or begin the row with # if it is a title"
-    )
 
+    def _has_words_as_labels(self, lines: list[Row]) -> bool:
+        """Whether the first column is words, and not numbers of which some are bad or missing."""
+        column = self.blank
+        rows = [row for row in lines if self.head.fits(row) and "n" in row.kinds[column + 1 :]]
+        words = [row for row in rows if is_word(row, column)]
+        if any(row.kinds[column] != "w" for row in rows):
+            words = [row for row in words if not (row.marked or _FAILED_VALUE.fullmatch(row.cells[column]))]
+        if numbers := sum(row.kinds[column] == "n" and row.cells[column][-1].isdigit() for row in rows):
+            return len({row.cells[column] for row in words}) >= max(2, numbers if self.head.spaced else 2 * numbers)
+        # The word of a lone row may be a slip, as in x1,2,3.
+        return bool(words) and sum(row.fields >= self.width and row.kinds[-1] != "w" for row in lines) > 1
 
-def _refuse_numbers_as_names(body: list[_text.Row], first_column: int, indexed: bool) -> None:
-    """Column names such as 0, 1, 2 or years cannot be told from a row of data."""
-    names = body[0].cells[first_column : body[0].width]
-    if len(body) < 2 or not names or not all(map(_INTEGER.fullmatch, names)):
-        return
-    years = indexed and all(1900 <= int(name) <= 2100 for name in names)
-    below = (cell for row in body[1:] for cell in row.cells[first_column:])
-    if years or (_counts_from(0, names) and not any(map(_INTEGER.fullmatch, below))):
+    def _skip_headings(self) -> None:
+        while self.body and self.options.header is not False and self._is_heading(self.body[0]):
+            self.above.append(self.body.pop(0))
+        last = self.above[-1] if self.above else None
+        below = [row for row in self.head.lines if not last or row.line > last.line]
+        if self.labels:
+            self.body = [row for row in below if not row.marked or self.head.could_be_labelled(row, self.labels)]
+        if not self.body or self.options.header is False:
+            return
+        # One name speaks for one column, but a line such as Run 7 is a title.
+        if last and last.fields == 1 and last.line + 1 == self.body[0].line and not re.search(r" \d+$", last.text):
+            self.refuse_if_pairs()
+        self.header = self._find_header(comments=below[: below.index(self.body[0])])
+        if self.header is self.body[0]:
+            self.above.append(self.body.pop(0))
+
+    def _is_heading(self, row: Row) -> bool:
+        """Whether it has words, and could not be a row of the table with values bad or missing."""
+        named = any(map(self.head.is_names, self.above))
+        names_follow = not named and any(self.head.is_names(each) or _count_unnamed(each) for each in self.body[1:2])
+        if "n" in row.kinds[self.first :]:
+            if named or not is_word(row, self.blank) or (self.labels and self.head.fits(row)):
+                return False
+            return names_follow or (row.width != self.width and (not self.labels or self.head.is_title(row)))
+        if 0 < row.width <= self.first or (named and row.width == 1 < self.width):
+            has_empty_values = row.fields >= self.width and not row.text.startswith(" ")
+            return names_follow or not (has_empty_values and (self.labels or named))
+        words = [cell for column, cell in enumerate(row.cells) if column >= self.first and is_word(row, column)]
+        return any(not (named and _FAILED_VALUE.fullmatch(word)) for word in words)
+
+    def _find_header(self, comments: list[Row]) -> Row | None:
+        """The row that names the columns: one of words, a comment, or the first of numbers."""
+        head, row, asked = self.head, self.body[0], self.options.header
+        corner = _count_unnamed(row) > self.blank
+        names = row.cells[max(self.first, self.blank + corner) : row.width]
+        doubtful = self._could_be_names(names, expected=bool(self.labels))
+        for each in reversed(self.above):
+            is_far = each.line + 1 < row.line and head.is_title(each)
+            if is_far and (each is not self.above[-1] or ((doubtful or corner) and " " in each.text)):
+                continue
+            lines_up = each.fields == row.fields or not (head.spaced or head.is_title(each))
+            if each.width == self.width or (each.width > self.width and lines_up):
+                return each
+        # pandas and R leave the corner empty, above the labels.
+        ascending = all(map(str.isdecimal, names)) and names == sorted(set(names), key=int)
+        above_labels = self.labels and (doubtful or (ascending and not row.quoted and self.options.index is None))
+        if corner and (above_labels or row.quoted == len(row.cells) or _count_from(0, names)):
+            return row
+        if self.above and (self.labels or asked) and self.above[-1].width >= self.width - (self.first or 1):
+            short = self.above[-1]  # Or they leave it out.
+            is_enough = self.labels or short.width > 1 or self._lacks_a_name()
+            if (is_enough and not head.is_title(short)) or (asked and short.width > 1 and not doubtful):
+                return short
+        for each in reversed(comments):  # np.savetxt writes its header as a comment.
+            cells = each.width - (head.spaced and each.cells[0] in ("#", "%"))
+            other_counts = (len(each.text.split()) - 1, each.width, each.width + self.first * (each.width > 1))
+            if cells == (self.width if head.spaced else row.fields):
+                if not (doubtful and (self.labels or head.is_title(each) or "." in self.body[1].text)):
+                    return each
+            elif asked and self.width in other_counts and not self._could_be_names(names, expected=True):
+                return each
+        if asked or (row.marked and doubtful and not head.spaced):
+            return row
+        # Between blanks, # is a token like any other, but the words of a title could be one label.
+        odd_label = (row.width > self.width and head.is_title(row)) if head.spaced else (corner or row.marked)
+        if doubtful or (self.labels and odd_label):
+            raise ContentError(f"row {row.line} ({row.text!r}) could be a header or data; set header to true or false")
+        return None
+
+    def _could_be_names(self, names: list[str], *, expected: bool) -> bool:
+        """Whether the first row's numbers count the columns or, where names are expected, differ from those below."""
+        values, whole = _magnitudes(names), all(map(str.isdecimal, names))
+        if len(self.body) < 2 or not 0 < len(set(values)) == len(names):
+            return False
+        if whole and self.body[0].quoted == len(self.body[0].cells) > self.body[1].quoted:
+            return True
+        if not (expected or _count_from(0, names)):
+            return False
+        below = [cell.lstrip("+-") for row in self.body[1:] for cell in row.cells[self.first : row.width]]
+        if _count_from(0, names):
+            return len(names) > 1 or not any(map(str.isdecimal, below))
+        are_years = whole and all(1900 <= value <= 2100 for value in values)
+        lack_fractions = whole and len(self.body) > 2 and 2 * sum(map(str.isdecimal, below)) < len(below)
+        are_far_larger = values == sorted(values) and values[0] >= 4 * max([25, *_magnitudes(below)])
+        return are_years or (len(names) > 1) + lack_fractions + are_far_larger >= 2
+
+    def _has_numbers_as_labels(self) -> bool:
+        """pandas and R leave a column of numbers unnamed if it labels the rows, and R quotes its cells alone."""
+        quoted = all(row.quoted == 1 and re.match(r'"[0-9]+"', row.text) for row in self.body)
+        if self.header in self.above and self.header.width == self.width:
+            unnamed = min(_count_unnamed(row) for row in self.above if row is self.header or self.head.is_names(row))
+            if unnamed <= self.blank + 1:
+                return unnamed == self.blank + 1
+        elif self._lacks_a_name():
+            from_zero = not self.head.spaced and self.width > 2 and _count_from(0, [row.cells[0] for row in self.body])
+            if self.options.header or quoted or from_zero:
+                return True
+        elif not quoted:
+            return False
         raise ContentError(
-            f"row {body[0].line} ({', '.join(names[:4])}) could be column names or numbers; set header to true or false"
+            f"column {self.blank + 1} has no name, so it could label the rows or be data; "
+            "set index to true, false or the number of such columns, or header to true if only the others are named"
         )
 
-
-def _refuse_lone_decimal_commas(skipped: list[_text.Row], body: list[_text.Row]) -> None:
-    """Rows such as 1,5 are two integers, unless something hints at one column with decimal commas."""
-    if not all(len(row.kinds) == 2 and re.fullmatch(r"-?\d+,\d+", ",".join(row.cells)) for row in body):
-        return
-    padded = any(re.fullmatch(r"-0,\d+|-?\d+,0\d+", ",".join(row.cells)) for row in body)
-    above = skipped[-1] if skipped and skipped[-1].line + 1 == body[0].line else None
-    if padded or (above and len(above.cells) == 1 and " " not in above.cells[0]):
-        raise ContentError(
-            f"row {body[0].line} ({','.join(body[0].cells)!r}) could be two integers or one number; "
-            "set delimiter to ',' or decimal to ','"
-        )
+    def _lacks_a_name(self) -> bool:
+        """Whether there are names for all columns but the first, whose cells could number the rows."""
+        short = [row for row in self.above if row.width == self.width - 1]
+        firsts = [row.cells[0] for row in self.body if short]
+        if not short or not all(re.fullmatch(r"-?\d+", cell) for cell in firsts):
+            return False
+        counted = len(firsts) > 1 and not self.is_pairs() and (_count_from(0, firsts) or _count_from(1, firsts))
+        is_header = short[-1] is self.header or not self.head.is_title(short[-1])
+        return bool(short[-1].quoted and self.body[0].quoted) or (is_header and (counted or self.width > 2))
 
 
-def _cell(row: _text.Row, column: int) -> str:
-    return row.cells[column] if column < len(row.kinds) else ""
+def _count_unnamed(row: Row) -> int:
+    return next((column for column, cell in enumerate(row.cells) if cell not in ("", "Unnamed: 0")), 0)
 
 
-def _is_label(cell: str) -> bool:
-    if _DATE_OR_TIME.match(cell):
-        return True
-    is_value = _FAILED_VALUE.fullmatch(cell) or re.fullmatch(r"(?i)[-+]?(nan|inf|infinity|true|false)", cell)
-    return bool(_NAME.search(cell)) and not is_value
-
-
-def _counts_from(start: int, cells: list[str]) -> bool:
+def _count_from(start: int, cells: list[str]) -> bool:
     return bool(cells) and cells == [str(start + offset) for offset in range(len(cells))]
+
+
+def _magnitudes(cells: list[str]) -> list[float]:
+    return [float(cell.replace(",", ".")) for cell in cells if re.fullmatch(r"\d+([.,]\d+)?(e[-+]\d+)?", cell)]

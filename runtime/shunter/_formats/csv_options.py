@@ -1,6 +1,8 @@
 """The options that settle what a CSV file leaves open."""
 
+import re
 from dataclasses import dataclass
+from typing import Self
 
 from shunter._errors import ArgumentError
 
@@ -19,9 +21,12 @@ class CsvOptions:
     header: bool | None = None
     delimiter: str | None = None
     decimal: str | None = None
+    index: int | None = None  # How many columns label the rows.
 
     @classmethod
-    def parse(cls, header: object = None, delimiter: object = None, decimal: object = None) -> "CsvOptions":
+    def parse(
+        cls, header: object = None, delimiter: object = None, decimal: object = None, index: object = None
+    ) -> Self:
         """Checks what a user gave, as Python values or as the strings of a query or command line."""
         if isinstance(header, str):
             header = _BOOLEANS.get(header.lower(), header)
@@ -35,4 +40,9 @@ class CsvOptions:
             )
         if not (decimal is None or (isinstance(decimal, str) and decimal in (".", ","))):
             raise ArgumentError(f"decimal must be '.' or ',', not {decimal!r:.40}")
-        return cls(header, delimiter, decimal)
+        columns = str(index).lower()
+        if columns in _BOOLEANS:
+            columns = "1" if _BOOLEANS[columns] else "0"
+        if not (index is None or re.fullmatch("[0-9]{1,3}", columns)):
+            raise ArgumentError(f"index must be true, false or a number of columns up to 999, not {index!r:.40}")
+        return cls(header, delimiter, decimal, None if index is None else int(columns))

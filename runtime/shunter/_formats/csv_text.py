@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from shunter import _text
 from shunter._dtypes import DTYPES, FLOAT64, Array, shape_text
 from shunter._errors import ContentError, FormatError
 from shunter._formats.arrays import element_runs
-from shunter._formats.csv_layout import Grid, find_grid
-from shunter._formats.csv_options import CsvOptions
+from shunter._formats.csv_head import read_head
+from shunter._formats.csv_layout import Grid
+from shunter._formats.csv_options import CsvOptions, is_delimiter
 from shunter._formats.text_tensor import TextTensor
 
 _PROBLEMS = {
@@ -17,42 +19,54 @@ _PROBLEMS = {
     "empty": "the cell is empty ('')",
     "short": "the row ends here, but other rows have {width} columns",
     "long": "{cell!r} lies outside the {width} columns of other rows",
+    "quote": "{cell!r} could be a row, or begin a label of several lines; remove the quote or the line break",
     "mixed": "{cell!r} mixes booleans and numbers",
 }
+_SEP_LINE = re.compile(rb'(?i)"?sep=([^\r\n])"?[,;\t]*[\r\n]')
+_PADDED_FRACTION = re.compile(rb",(0\d|(?<=-0,))")
 _MARKED_NUMBER = re.compile(r"[-+]?\d+([.,'\s]\d+)+([eE][-+]?\d+)?")
 
 
 def read_csv(text: memoryview, options: CsvOptions, *, tab_separated: bool) -> tuple[TextTensor, tuple[str, ...]]:
     """The matrix, and notes on what was skipped."""
-    grid = find_grid(text, options, tab_separated=tab_separated)
+    if re.match(rb"(?i)\s*%+ *MatrixMarket", text):
+        raise ContentError("this is a MatrixMarket file, not CSV; read it with scipy.io.mmread and save it as npy")
+    notes = []
+    sep_line = _SEP_LINE.match(text)
+    if sep_line and is_delimiter(named := sep_line[1].decode("latin-1")):
+        options = replace(options, delimiter=options.delimiter or named)
+        notes.append("skipped the sep= line")
+    head = read_head(text, 2 if notes else 1, options, decimal_commas=tab_separated or options.decimal == ",")
+    grid = Grid(head, options)
+    if grid.first >= grid.width:
+        raise ContentError(f"index leaves none of the {grid.width} columns for numbers")
     layout, table = _measure(text, grid, options)
-    notes = list(grid.notes)
-    for count, what in ((table.comment_lines, "comment line"), (table.empty_rows, "empty row")):
-        if count:
-            notes.append(f"skipped {count} {what}{'s' * (count > 1)}")
-    if table.empty_last_column:
-        notes.append(f"skipped the empty columns after column {grid.width}")
-    shape = (table.rows, grid.width - grid.first_column)
+    if grid.counted_rows not in (None, table.rows):
+        problem = f"row 1 counts {grid.counted_rows} rows, but the file has {table.rows}"
+        raise ContentError(f"{problem}; if it was cut on purpose, set header to true")
+    if table.hash_row and options.index is None:
+        raise ContentError(f"row {table.hash_row} could be a comment or data; delete it, or set index to true")
+    notes += _notes(grid, table)
     fill = partial(_text.csv_fill, text, layout)
-    return TextTensor(shape, None, FLOAT64, table.kinds, fill, _name_place), tuple(notes)
+    tensor = TextTensor((table.rows, grid.width - grid.first), None, FLOAT64, table.kinds, fill, _name_place)
+    is_settled = options.delimiter or options.decimal or (grid.header and grid.header.width == 2)
+    if tensor.all_integers and not is_settled and grid.is_pairs():
+        if _PADDED_FRACTION.search(text):
+            grid.refuse_if_pairs()
+        notes.append("read rows such as 1,5 as two integers; if each is one number, set decimal to ','")
+    return tensor, tuple(notes)
 
 
 def _measure(text: memoryview, grid: Grid, options: CsvOptions) -> tuple[_text.Layout, _text.Table]:
     """Checks every cell, with whichever decimal mark reads them all."""
     # Thousands separators are never guessed: they are read only once the decimal mark is given.
-    grouped = options.decimal is not None
-    customary = "," if grid.delimiter == ";" else "."
+    delimiter, grouped = grid.head.delimiter, options.decimal is not None
+    customary = "," if delimiter == ";" else "."
+    first_line = max(row.line for row in (grid.header, *grid.above)) + 1 if grid.header else grid.body[0].line
+    commented = bool(grid.header and grid.header.marked)  # The file has shown what it means by #.
     faults = []
     for decimal in options.decimal or ".,":
-        layout = _text.Layout(
-            grid.delimiter,
-            decimal,
-            grouped,
-            grid.first_line,
-            grid.blank_columns,
-            grid.first_column,
-            grid.width,
-        )
+        layout = _text.Layout(delimiter, decimal, grouped, first_line, grid.blank, grid.first, grid.width, commented)
         try:
             table = _text.csv_measure(text, layout)
         except _text.Fault as fault:
@@ -70,11 +84,32 @@ def _measure(text: memoryview, grid: Grid, options: CsvOptions) -> tuple[_text.L
     message = f"{_name_place(place)}: {_PROBLEMS[problem].format(cell=cell, width=grid.width)}"
     if problem == "element" and _MARKED_NUMBER.fullmatch(cell):
         message += "; if the file has thousands separators or another decimal mark, set decimal to '.' or ','"
-    elif place[0] == grid.first_line and not (options.header or grid.notes):
-        message += "; if this row is a header, set header to true"
-    elif problem in ("short", "long") and grid.delimiter == "," and grid.width <= 2 and not grouped:
+    elif problem in ("short", "long") and delimiter == "," and grid.width <= 2 and not grouped:
         message += "; if the commas are decimal marks, set decimal to ','"
+    if place[0] == first_line and not grid.header:
+        message += "; if this row is a header, set header to true"
+    if problem == "element" and place[1] == grid.first + 1 < grid.width:
+        message += f"; if this column labels the rows, set index to {place[1]}"
     raise ContentError(message)
+
+
+def _notes(grid: Grid, table: _text.Table) -> Iterator[str]:
+    for row in grid.above:
+        if not row.marked:
+            role = "header" if row is grid.header or grid.width - grid.first <= row.width <= grid.width else "title"
+            yield f"skipped the {role} in row {row.line}: {row.text[:60]!r}"
+    for count, what in ((table.comment_lines, "comment line"), (table.empty_rows, "empty row")):
+        if count:
+            yield f"skipped {count} {what}{'s' * (count > 1)}"
+    if grid.blank:
+        yield f"skipped the empty columns before column {grid.blank + 1}"
+    if grid.labels:
+        columns = f"column {grid.first}" if grid.labels == 1 else f"columns 1 to {grid.first}"
+        yield f"skipped the index in {columns}"
+    if table.empty_last_column:
+        yield f"skipped the empty columns after column {grid.width}"
+    if "total" in table.last_label.lower():
+        yield f"read the last row, {table.last_label!r}, as data; delete it if it is a total"
 
 
 def _name_place(place: list[int]) -> str:

@@ -51,10 +51,11 @@ def load_path(
     header: object = None,
     delimiter: object = None,
     decimal: object = None,
+    index: object = None,
     input_dtype: object = None,
 ) -> Loaded:
     """Reads a file of any format into writable arrays. The reading options apply to text only."""
-    options = CsvOptions.parse(header, delimiter, decimal)
+    options = CsvOptions.parse(header, delimiter, decimal, index)
     dtype = parse_input_dtype(input_dtype)
     try:
         with _checked_path(path).open("rb") as file:

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import json
 import zlib
 
 from shunter._errors import FormatError, LimitError
@@ -11,9 +12,7 @@ from shunter._formats.arrays import PIECE_BYTES, Bytes, check_size
 GZIP_MAGIC = b"\x1f\x8b"
 MAX_DEFLATE_RATIO = 1032
 
-_SAMPLE_BYTES = 1 << 14
-# Numbers are the same in all the code pages that extend ASCII, so two of them stand for the rest.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
+_PACKED_PIECE_BYTES = 1 << 14
 
 
 class MemoryFile(io.BytesIO):
@@ -60,7 +59,7 @@ def inflate(data: Bytes, *, max_bytes: int) -> memoryview:
     packed, unpacked, stream = MemoryFile(memoryview(data)), bytearray(), zlib.decompressobj()
     try:
         while not stream.eof:
-            source = stream.unconsumed_tail or packed.read(_SAMPLE_BYTES)
+            source = stream.unconsumed_tail or packed.read(_PACKED_PIECE_BYTES)
             piece = stream.decompress(source, min(PIECE_BYTES, max_bytes + 1))
             if not (source or piece or stream.eof):
                 raise FormatError("the deflate data is cut short")
@@ -75,27 +74,13 @@ def inflate(data: Bytes, *, max_bytes: int) -> memoryview:
 
 
 def to_utf8(data: memoryview, *, max_bytes: int) -> memoryview:
-    """Text in any common encoding as UTF-8 without a byte-order mark."""
-    end = _SAMPLE_BYTES
-    while 0 < end < len(data) and data[end - 1] > 127:  # A sample must not end inside a character.
-        end -= 4
-    sample = bytes(data[:end])
-    if sample.isascii() and b"\0" not in sample:
-        return data
-
-    from charset_normalizer import from_bytes  # Slow to import, and seldom needed.
-
-    # The library ranks by likeness to prose, which numbers are not, so its threshold is lifted.
-    matches = from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False)
-    readable = [match for match in matches if "\0" not in str(match)]
-    match = min(readable, key=lambda each: each.encoding != "utf_8", default=None)
-    if match is None:
-        raise FormatError("the bytes are not npy, npz, safetensors, JSON or CSV")
-    if match.encoding == "utf_8":
-        return data[len(codecs.BOM_UTF8) :] if match.bom else data
+    """Text as UTF-8 without a byte-order mark. Code pages that extend ASCII pass for it: their numbers are the same."""
+    encoding = json.detect_encoding(bytes(data[:4]))
+    if encoding.startswith("utf-8"):
+        return data[len(codecs.BOM_UTF8) :] if encoding == "utf-8-sig" else data
     pieces = (bytes(data[start : start + PIECE_BYTES]) for start in range(0, len(data), PIECE_BYTES))
     text = bytearray()
-    for piece in codecs.iterdecode(pieces, match.encoding, "replace"):
+    for piece in codecs.iterdecode(pieces, encoding, "replace"):
         encoded = piece.encode()
         check_size("the decoded text", len(text) + len(encoded), max_bytes)
         text += encoded
