@@ -1,9 +1,10 @@
 """Flags that are derived from the runtime's options and from the ops, so that new ones appear by themselves."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import wraps
+from itertools import zip_longest
 from typing import Annotated, Any
 
 import typer
@@ -38,6 +39,7 @@ READING_FLAGS = {
     "header": Flag("Whether a CSV file's first row is a header.", is_switch=True),
     "delimiter": Flag("A CSV file's delimiter: a character, tab or space."),
     "decimal": Flag("A CSV file's decimal mark."),
+    "index": Flag("Whether a CSV file's first column labels the rows (true or false), or how many columns do."),
     "input_dtype": Flag("The dtype that text is read as."),
 }
 
@@ -84,7 +86,7 @@ def spell_switches(words: Sequence[str]) -> list[str]:
     flags = OP_FLAGS | RUNTIME_FLAGS | READING_FLAGS
     negations = {spelling(name): spelling(f"no_{name}") for name, flag in flags.items() if flag.is_switch}
     spelled: list[str] = []
-    for word in words:
+    for word in _spell_index(words):
         switch, _, value = word.partition("=")
         if word.lower() in ("true", "false") and spelled and spelled[-1] in negations:
             switch, value = spelled.pop(), word
@@ -92,3 +94,12 @@ def spell_switches(words: Sequence[str]) -> list[str]:
             word = switch if parse_flag(value) else negations[switch]
         spelled.append(word)
     return spelled
+
+
+def _spell_index(words: Sequence[str]) -> Iterator[str]:
+    """`--index` takes a number of columns, but may also be written as a switch."""
+    for word, following in zip_longest(words, words[1:], fillvalue=""):
+        if word == "--index" and not (following.lower() in ("true", "false") or following.lstrip("-").isdecimal()):
+            yield "--index=true"
+        else:
+            yield "--index=false" if word == "--no-index" else word

@@ -19,6 +19,10 @@ _PIECE_BYTES = 1 << 18
 _ALIGNMENT = 32
 # curl calls any body a form, so only one that looks like a form is taken for one.
 _URLENCODED = re.compile(rb"(?!sep=)[A-Za-z_]\w*=[!-~]*")
+_ONE_LINE = re.compile(rb"(?![ \t]*[\[{]|\x1f)[^\r\n]*+")  # And neither JSON nor gzip.
+_FORM_TYPE = "application/x-www-form-urlencoded"
+
+JOINED_LINES = "the body is one line; curl -d joins a file's lines, so send a file with --data-binary"
 
 # It logs each malformed body, of which the client is told already.
 logging.getLogger("python_multipart").setLevel(logging.CRITICAL)
@@ -32,6 +36,10 @@ class Upload:
     data: memoryview
     hint: str | None
 
+    def may_have_lost_lines(self) -> bool:
+        """Whether it is what `curl -d @file` makes of a file."""
+        return self.hint == _FORM_TYPE and _ONE_LINE.fullmatch(self.data) is not None
+
 
 def split_body(content_type: str, data: memoryview) -> tuple[list[tuple[str, str]], list[Upload]]:
     """A form's files are moved within `data`, so that they are aligned and held once."""
@@ -40,11 +48,7 @@ def split_body(content_type: str, data: memoryview) -> tuple[list[tuple[str, str
     media_type = content_type.partition(";")[0].strip().lower()
     if media_type == "multipart/form-data":
         return _split_multipart(content_type, data)
-    if (
-        media_type == "application/x-www-form-urlencoded"
-        and len(data) <= _MOST_FIELD_BYTES
-        and _URLENCODED.fullmatch(data)
-    ):
+    if media_type == _FORM_TYPE and len(data) <= _MOST_FIELD_BYTES and _URLENCODED.fullmatch(data):
         return parse_qsl(str(data, "ascii"), keep_blank_values=True), []
     return [], [Upload(None, data, media_type)]
 

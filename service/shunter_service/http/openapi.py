@@ -47,6 +47,10 @@ _OPTION_KINDS: dict[str, Schema] = {
 _COST = {"backend": STRING, "cycles": INTEGER, "seconds": NUMBER}
 _SOMETIMES = {"stored": list_of(ref("Resident")), "decision": OBJECT, "notes": list_of(STRING)}
 _NOT_LOADED = list_of(record({"name": STORED_NAME, "error": STRING}))
+_PRECONDITIONS: list[Schema] = [
+    {"name": name, "in": "header", "description": "ETags, or *.", "schema": STRING}
+    for name in ("If-Match", "If-None-Match")
+]
 _TAGS = {"tensors": "resident tensors", "pipelines": "pipelines", "v2": "Open Inference Protocol"}
 
 # By handler: the JSON that it answers with, and its other media types.
@@ -78,6 +82,7 @@ _ANSWERS: dict[str, Schema] = {
 _TEXT = {"text/plain": {"schema": STRING}}
 _OTHER_ANSWERS = {
     "get_tensor": _FILES,
+    "get_snapshot": {"application/x-tar": {"schema": FILE}},
     "run_pipeline": _FILES,
     "get_pipeline": {MEDIA_TYPES["safetensors"]: {"schema": FILE}},
     "get_profile": _TEXT,
@@ -90,10 +95,11 @@ _REFUSALS = {
     403: "There is no key, and the request is from another origin or for an unknown host name.",
     404: "A name is unknown.",
     406: "Accept names no format that is written.",
-    409: "A pipeline uses the tensor; or what is named is stored, but could not be loaded.",
-    412: "If-Match names another version.",
+    409: "A pipeline uses the tensor; or what is named is stored, but could not be loaded or is damaged.",
+    412: "If-Match or If-None-Match does not hold. Nothing was changed.",
     413: "A size or memory limit would be passed.",
     422: "The request is readable but wrong.",
+    431: "The URL or the headers are too long.",
     503: "The service is full, loading or stopping. Nothing was changed.",
     504: "The timeout has passed, or would.",
     507: "The disk did not take the write. Nothing was changed.",
@@ -134,12 +140,12 @@ def _refusals(method: str, path: str) -> Schema:
         statuses += [404, 409] * ("{" in path or method == "PATCH") + [400] * (method in ("POST", "PUT", "PATCH"))
         if path.startswith(("/tensor", "/pipelines")):
             statuses += [406] * ("{" in path and method in ("GET", "POST")) + [507] * (method != "GET")
-            statuses += [412] * (_takes_if_match(method, path) or method == "POST")
-    return {str(status): {"$ref": f"#/components/responses/Refused{status}"} for status in sorted(statuses)}
+        statuses += [412] * _takes_preconditions(path) + [409] * (path == "/snapshot")
+    return {str(status): {"$ref": f"#/components/responses/Refused{status}"} for status in sorted([*statuses, 431])}
 
 
-def _takes_if_match(method: str, path: str) -> bool:
-    return path.startswith("/tensors") and method != "GET"
+def _takes_preconditions(path: str) -> bool:
+    return path.startswith(("/tensor", "/pipelines", "/snapshot")) or path.endswith("/infer")
 
 
 def _op_operation(op: Op) -> Schema:
@@ -166,7 +172,7 @@ def _op_operation(op: Op) -> Schema:
         "operationId": op.name,
         "tags": ["ops"],
         "summary": op.summary,
-        "parameters": _query_parameters(CallOptions),
+        "parameters": _query_parameters(CallOptions) + _PRECONDITIONS,
         "requestBody": {"content": body | (_FILES if op.operands else {})},
         "responses": {
             "200": {"description": "The result.", "content": {"application/json": {"schema": answer}, **_FILES}},
@@ -186,8 +192,11 @@ def _operation(method: str, path: str, route: Route) -> Schema:
     formats = {"application/json": {"schema": _ANSWERS[name]}} if name in _ANSWERS else {}
     done = {"description": "Done.", "content": formats | _OTHER_ANSWERS.get(name, {})}
     parameters = _query_parameters(route.options) if route.options else []
-    if _takes_if_match(method, path):
-        parameters.append({"name": "If-Match", "in": "header", "description": "Versions.", "schema": STRING})
+    responses = {"200": done, **_refusals(method, path)}
+    if _takes_preconditions(path):
+        parameters += _PRECONDITIONS
+        if method == "GET":
+            responses["304"] = {"description": "If-None-Match names the present ETag."}
     if name == "infer":
         parameters.append(v2.LENGTH_PARAMETER)
     if "{version}" in path:
@@ -200,7 +209,7 @@ def _operation(method: str, path: str, route: Route) -> Schema:
         "tags": [tag],
         "summary": route.handler.__doc__,
         "parameters": parameters,
-        "responses": {"200": done, **_refusals(method, path)},
+        "responses": responses,
     }
     if route.example is not None:
         schema, files = v2.BODIES.get(name) or _body_schemas(path)
@@ -223,15 +232,15 @@ def _body_schemas(path: str) -> tuple[Schema, Schema]:
 
 
 def _query_parameters(model: type[BaseModel]) -> list[Schema]:
-    # A query has no null, and Swagger UI would send a default along with the body's own value.
     return [
-        {
-            "name": name,
-            "in": "query",
-            "description": schema["description"],
-            "schema": schema["anyOf"][0]
-            if "anyOf" in schema
-            else {key: schema[key] for key in ("type", "enum") if key in schema},
-        }
+        {"name": name, "in": "query", "description": schema["description"], "schema": _query_schema(schema)}
         for name, schema in model.model_json_schema()["properties"].items()
     ]
+
+
+def _query_schema(schema: Schema) -> Schema:
+    # A query has no null, and Swagger UI would send a default along with the body's own value.
+    if "anyOf" not in schema:
+        return {key: schema[key] for key in ("type", "enum") if key in schema}
+    choices: list[Schema] = [choice for choice in schema["anyOf"] if choice != {"type": "null"}]
+    return choices[0] if len(choices) == 1 else {"anyOf": choices}

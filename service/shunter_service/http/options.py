@@ -1,6 +1,6 @@
 """The options that routes take. Tensors never pass through these models."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
@@ -15,10 +15,14 @@ class ReadingOptions(BaseModel):
     header: Annotated[bool | None, Field(description="Whether a CSV file's first row is a header.")] = None
     delimiter: Annotated[str | None, Field(description="A CSV file's delimiter: a character, tab or space.")] = None
     decimal: Annotated[Literal[".", ","] | None, Field(description="A CSV file's decimal mark.")] = None
+    index: Annotated[
+        bool | Annotated[int, Field(ge=0, le=999)] | None,
+        Field(description="Whether a CSV file's first column labels the rows, or how many columns do."),
+    ] = None
     input_dtype: Annotated[str | None, Field(description="The dtype that text is read as.")] = None
 
     def csv(self) -> CsvOptions:
-        return CsvOptions.parse(self.header, self.delimiter, self.decimal)
+        return CsvOptions.parse(self.header, self.delimiter, self.decimal, self.index)
 
 
 class CallOptions(ReadingOptions):
@@ -28,6 +32,11 @@ class CallOptions(ReadingOptions):
         str | None,
         Field(description="Keeps the result resident under this name, and leaves it out.", pattern=f"^{NAME.pattern}$"),
     ] = None
+
+
+def run_option_names(inputs: Collection[str]) -> list[str]:
+    """The options of a pipeline's run. `index` is a likely name for an input, which then wins."""
+    return [name for name in CallOptions.model_fields if name != "index" or name not in inputs]
 
 
 class RowOptions(BaseModel):
