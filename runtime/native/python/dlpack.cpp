@@ -42,8 +42,24 @@ nb::object exporter(std::uintptr_t address, const std::vector<std::size_t>& shap
                   : exported.operator()<nb::ndarray<nb::array_api, nb::ro>>();
 }
 
+// nanobind cannot know that the memory was copied for this capsule. One without a version has no flags.
+void mark_copied(nb::handle capsule) {
+  struct Versioned {  // how DLPack's DLManagedTensorVersioned begins
+    std::uint32_t major, minor;
+    void* manager;
+    void (*deleter)(Versioned*);
+    std::uint64_t flags;
+  };
+  constexpr std::uint64_t kIsCopied = 2;
+  constexpr const char* kName = "dltensor_versioned";
+  if (PyCapsule_IsValid(capsule.ptr(), kName))
+    static_cast<Versioned*>(PyCapsule_GetPointer(capsule.ptr(), kName))->flags |= kIsCopied;
+}
+
 }  // namespace
 
-void bind_dlpack(nanobind::module_& m) { m.def("take_capsule", take_capsule).def("exporter", exporter); }
+void bind_dlpack(nanobind::module_& m) {
+  m.def("take_capsule", take_capsule).def("exporter", exporter).def("mark_copied", mark_copied);
+}
 
 }  // namespace shunter
