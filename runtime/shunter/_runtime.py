@@ -7,23 +7,16 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any, Self, cast
+from functools import wraps
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, cast
 
 import numpy as np
 
 from shunter._dispatch.decision import Decision
 from shunter._dtypes import FLOAT32, FLOAT64, Array, DType, parse_dtype, to_supported
 from shunter._errors import ArgumentError, DTypeError
-from shunter._execution.operands import (
-    copy_in,
-    from_lender,
-    is_lender,
-    new_tensor,
-    share,
-    shared_with,
-    to_array,
-    to_operands,
-)
+from shunter._execution.operands import copy_in, from_lender, new_tensor, share, shared_with, to_operands
+from shunter._execution.python_data import is_lender, to_array
 from shunter._execution.recording import recorder
 from shunter._layout import Layout
 from shunter._ops import OPS, find_op
@@ -37,6 +30,22 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger("shunter")
 FilePath = str | os.PathLike[str]
+_Parameters = ParamSpec("_Parameters")
+
+
+def _refusing_separate_sizes(randn: Callable[_Parameters, Tensor]) -> Callable[_Parameters, Tensor]:
+    """Only the place of an argument tells `randn(2, 3)`, as NumPy's is called, from `randn(2, seed=3)`."""
+
+    @wraps(randn)
+    def checked(*args: _Parameters.args, **keywords: _Parameters.kwargs) -> Tensor:
+        if len(args) > 2 and all(isinstance(n, int | np.integer) for n in args[1:3]):
+            raise ArgumentError(
+                f"randn: takes its sizes as one tuple, as in randn({args[1:]}); "
+                f"for a seed, write randn({args[1]}, seed={args[2]})"
+            )
+        return randn(*args, **keywords)
+
+    return checked
 
 
 class Runtime:
@@ -82,11 +91,13 @@ class Runtime:
             if dtype is not None and dtype != lent.dtype:
                 raise DTypeError(f"this array of {lent.dtype} has to be converted, so copy=False cannot share it")
             return lent
-        if is_lender(data):
-            data = self._engine.memory.read(from_lender(self._engine, data))
         if copy or not isinstance(data, np.ndarray):
-            return cast(Tensor, copy_in(self._engine, to_array(data, dtype), dtype))
-        shared = share(self._engine, data) if dtype is None or dtype == data.dtype else None
+            array = self._engine.memory.read(from_lender(self._engine, data)) if is_lender(data) else data
+            tensor = cast(Tensor, copy_in(self._engine, to_array(array, dtype), dtype))
+            if (trace := recorder.get()) and (isinstance(data, np.ndarray) or is_lender(data)):
+                trace.follow(data, tensor)
+            return tensor
+        shared = share(self._engine, to_array(data)) if dtype is None or dtype == data.dtype else None
         if shared is None:
             raise DTypeError(
                 f"this array of {data.dtype} has to be converted or aligned, so copy=False cannot share it"
@@ -125,8 +136,14 @@ class Runtime:
                 block[:] = np.arange(start, start + block.size)
         return tensor
 
+    @_refusing_separate_sizes
     def randn(self, shape: Any, seed: int | None = None, dtype: Any = None) -> Tensor:
         """Standard normal values: those of NumPy's `default_rng(seed)`."""
+        if recorder.get() and not isinstance(seed, int | np.integer | list | tuple):
+            raise ArgumentError(
+                "randn: a compiled function would give the same values at every call; "
+                "draw them outside it and pass them in, or give an integer seed"
+            )
         op = OPS["full"]
         layout = op.describe((), op.settle((shape, 0.0, dtype))).outputs[0]
         if layout.dtype.kind != "f":
@@ -191,7 +208,7 @@ class Runtime:
         """Where `op` would run on these arguments, and why. Nothing is run."""
         definition = find_op(op)
         arguments, values = definition.bind(args, options)
-        operands = to_operands(self._engine, definition, arguments)
+        operands = to_operands(self._engine, definition, arguments, values)
         if isinstance(definition, View):
             # A view needs no kernel, so this tells what would copy it.
             definition.view(operands[0]._layout, definition.settle(values))

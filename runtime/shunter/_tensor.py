@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import numpy as np
 
 from shunter._backends.interface import HOST
-from shunter._dtypes import Array, DType, Shape, shape_text
+from shunter._dtypes import Array, DType, Shape, parse_dtype, shape_text
 from shunter._errors import ArgumentError, DTypeError, ShapeError
-from shunter._execution.apply import apply_on, write_out
-from shunter._execution.indexing import get_item, set_item
-from shunter._execution.operands import copy_in, is_lender
+from shunter._execution.apply import apply_on, is_element, write_out
+from shunter._execution.indexing import as_element, get_item, set_item
+from shunter._execution.operands import copy_in
+from shunter._execution.python_data import is_lender, to_array
 from shunter._execution.recording import recorder, refuse_while_tracing
 from shunter._native import Handle, replay
 from shunter._ops import OPS
+from shunter._ops.base import Op
 
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
@@ -38,9 +40,28 @@ def _operator(name: str, reflected: bool = False, in_place: bool = False) -> Cal
             if not isinstance(other, _OPERAND_TYPES) and not is_lender(other):
                 return NotImplemented
             result = apply_on(self._engine, op, arguments, options)
-        return write_out(op, result, self) if in_place else result
+        return _updated(op, self, result) if in_place else result
 
     return method
+
+
+def _updated(op: Op, x: Tensor, result: Tensor) -> Any:
+    """What `x += y` and its kind leave in x. An element does not change, so its name passes to the result."""
+    if not is_element(x):
+        return write_out(op, result, x)
+    return result if result.ndim else as_element(result)
+
+
+def _mask_operators(symbol: str, name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
+    plain, _, in_place = _operators(name)
+
+    def method(self: Tensor, other: Any) -> Tensor:
+        return plain(_mask(symbol, self), _mask(symbol, other))
+
+    def in_place_method(self: Tensor, other: Any) -> Tensor:
+        return in_place(_mask(symbol, self), _mask(symbol, other))
+
+    return method, method, in_place_method
 
 
 def _operators(name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
@@ -51,6 +72,8 @@ def _reduction(name: str) -> Callable[..., Tensor]:
     def method(self: Tensor, axis: Any = None, keepdims: bool = False, *, dtype: Any = None, out: Any = None) -> Any:
         # np.sum(t) and its kind come here, and pass dtype and out.
         result = (self if dtype is None else self.astype(dtype))._apply(name, axis, keepdims)
+        if dtype is not None and not name.startswith("arg") and result.dtype != parse_dtype(dtype):
+            result = result.astype(dtype)
         return result if out is None else write_out(OPS[name], result, out)
 
     method.__name__, method.__doc__ = name, OPS[name].summary
@@ -60,7 +83,7 @@ def _reduction(name: str) -> Callable[..., Tensor]:
 class Tensor(Handle):
     """An array whose values may be on any device. A runtime makes them, and ops return them."""
 
-    __slots__ = ()
+    __slots__ = ("_is_element",)  # set only on what `t[i]` gives for one element
     _engine: Engine
 
     def __init__(self, *args: object, **keywords: object) -> None:
@@ -126,6 +149,11 @@ class Tensor(Handle):
         return self.numpy().tolist()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False and self._storage.shared:
+            raise ArgumentError(
+                "others can write this tensor's memory, so a snapshot of it takes a copy; "
+                "np.from_dlpack(t) shares the memory itself"
+            )
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
@@ -239,16 +267,9 @@ class Tensor(Handle):
     def __invert__(self) -> Tensor:
         return _mask("~", self) == False  # noqa: E712
 
-    def __and__(self, other: Any) -> Tensor:
-        return _mask("&", self) * _mask("&", other)
-
-    def __or__(self, other: Any) -> Tensor:
-        return _mask("|", self) + _mask("|", other)
-
-    def __xor__(self, other: Any) -> Tensor:
-        return _mask("^", self) != _mask("^", other)
-
-    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+    __and__, __rand__, __iand__ = _mask_operators("&", "multiply")
+    __or__, __ror__, __ior__ = _mask_operators("|", "add")
+    __xor__, __rxor__, __ixor__ = _mask_operators("^", "not_equal")
     __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
     __add__, __radd__, __iadd__ = _operators("add")
     __sub__, __rsub__, __isub__ = _operators("subtract")
@@ -284,7 +305,7 @@ def _snapshot(value: Any) -> Any:
 
 
 def _mask(symbol: str, value: Any) -> Tensor:
-    dtype = value.dtype if isinstance(value, Tensor) else np.asarray(value).dtype
+    dtype = value.dtype if isinstance(value, Tensor) else to_array(value).dtype
     if dtype.kind != "b":
         raise DTypeError(f"{symbol} combines bool masks, not {dtype}; compare first")
     return cast(Tensor, value)

@@ -1,5 +1,6 @@
 """Memory that is shared with PyTorch and NumPy."""
 
+import ctypes
 import gc
 import sys
 import weakref
@@ -168,3 +169,23 @@ def test_a_tensor_of_ours_is_shared_when_asked(rt):
     first[0] = 9
     assert second.tolist() == [9, 0]
     assert rt.compile(lambda x: rt.from_dlpack(x) + 1)(first).tolist() == [10, 1]
+
+
+def flags_of(capsule):
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    return ctypes.c_uint64.from_address(pointer(capsule, b"dltensor_versioned") + 24).value
+
+
+@pytest.mark.parametrize("copy", [True, False, None])
+def test_a_capsule_says_whether_it_is_a_copy_as_numpys_does(rt, copy):
+    ours, numpys = (x.__dlpack__(max_version=(1, 0), copy=copy) for x in (rt.ones(3), np.ones(3)))
+    assert flags_of(ours) == flags_of(numpys) == (2 if copy else 0)
+
+
+def test_copy_false_never_copies(rt):
+    own = rt.ones(3)
+    assert np.shares_memory(np.asarray(own, copy=False), own.numpy())
+    with pytest.raises(ValueError, match="from_dlpack"):
+        np.asarray(rt.tensor(np.ones(3), copy=False), copy=False)

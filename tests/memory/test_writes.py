@@ -59,6 +59,8 @@ def test_basic_indices_give_numpys_views(rt, data):
     t = rt.tensor(array)
     view = t[index]
     assert_array_equal(view.numpy(), array[index], strict=True)
+    if isinstance(array[index], np.generic):  # one element is a value of its own
+        view = t[*np.index_exp[index], ...]
     view[...] = array[index] = -5
     assert_array_equal(t.numpy(), array)
 

@@ -13,7 +13,7 @@ from shunter._client.bodies import Payload, checked_name, option_text, payload_b
 from shunter._client.calls import call_payload
 from shunter._dtypes import Array
 from shunter._errors import ArgumentError, ShapeError
-from shunter._execution.operands import to_array
+from shunter._execution.python_data import to_array
 from shunter._formats import MEDIA_TYPES, read_path
 from shunter._formats.safetensors import read_safetensors
 from shunter._ops import find_op

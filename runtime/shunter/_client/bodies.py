@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from shunter._errors import ArgumentError
-from shunter._execution.operands import to_array
+from shunter._execution.python_data import to_array
 from shunter._formats import MEDIA_TYPES, write
 from shunter._formats.arrays import Bytes
 from shunter._ops.numbers import NUMBERS
@@ -60,7 +60,7 @@ def payload_by_name(tensors: Sequence[tuple[str, Any]], options: Mapping[str, An
         or any(_is_untyped(x) for _, x in tensors)
     ):
         return _form(tensors, query)
-    arrays = {name: np.asarray(x) for name, x in tensors if name not in refs}
+    arrays = {name: to_array(x) for name, x in tensors if name not in refs}
     return Payload(list(write(arrays, "safetensors")) if arrays else [], MEDIA_TYPES["safetensors"], query | refs)
 
 
@@ -76,7 +76,7 @@ def _file(value: Any) -> tuple[list[Bytes], str]:
         return [json.dumps({"ref": checked_name(value)}).encode()], MEDIA_TYPES["json"]
     if _is_untyped(value):
         return list(write(to_array(value, floats=np.dtype(float)), "json")), MEDIA_TYPES["json"]
-    return list(write(np.asarray(value), "npy")), MEDIA_TYPES["npy"]
+    return list(write(to_array(value), "npy")), MEDIA_TYPES["npy"]
 
 
 def _form(tensors: Sequence[tuple[str, Any]], query: Mapping[str, str]) -> Payload:

@@ -3,11 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from shunter._client.bodies import SERVICE_OPTIONS, Payload, payload_by_name
 from shunter._dtypes import Array, to_supported
-from shunter._execution.operands import array_beside
+from shunter._execution.python_data import PYTHON_DATA, to_array, with_lists_read
 from shunter._ops.base import Op
 from shunter._ops.numbers import NUMBERS, number_array, number_dtypes
 
@@ -19,15 +17,18 @@ def call_payload(op: Op, args: Sequence[Any], keywords: Mapping[str, Any], sampl
     for option, given, settled in zip(op.options, options, op.settle(options), strict=False):
         fields[option.name] = settled if option.kind == "dtype" else given
     names = op.operand_names(len(operands), options)
-    return payload_by_name(list(zip(names, _typed(op, operands, sample), strict=True)), fields)
+    return payload_by_name(list(zip(names, _typed(op, operands, options, sample), strict=True)), fields)
 
 
-def _typed(op: Op, operands: Sequence[Any], sample: Callable[[str], Array]) -> list[Array | str]:
+def _typed(
+    op: Op, operands: Sequence[Any], options: tuple[Any, ...], sample: Callable[[str], Array]
+) -> list[Array | str]:
     """Numbers and lists take their dtype from the other operands, resident ones too."""
-    if not any(type(x) in (*NUMBERS, list, tuple) for x in operands):
-        return [x if isinstance(x, str) else np.asarray(x) for x in operands]
-    known: list[Any] = [sample(x) if isinstance(x, str) else x for x in operands]
-    known = [x if type(x) in NUMBERS else to_supported(array_beside(x, known)) for x in known]
+    known: list[Any] = [x if isinstance(x, str) or type(x) in PYTHON_DATA else to_array(x) for x in operands]
+    if not any(type(x) in PYTHON_DATA for x in known):
+        return known
+    known = with_lists_read(op, [sample(x) if isinstance(x, str) else x for x in known], options)
+    known = [x if type(x) in NUMBERS else to_supported(x) for x in known]
     if any(type(x) in NUMBERS for x in known):
         types: list[Any] = [type(x) if type(x) in NUMBERS else x.dtype for x in known]
         dtypes = number_dtypes(op, *types)

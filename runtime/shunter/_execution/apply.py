@@ -9,7 +9,8 @@ import numpy as np
 
 from shunter._dtypes import shape_text
 from shunter._errors import ArgumentError, BackendUnavailableError, ShapeError
-from shunter._execution.operands import is_lender, shared_with, to_operands
+from shunter._execution.operands import shared_with, to_operands
+from shunter._execution.python_data import is_lender, is_masked_array
 from shunter._execution.recording import recorder
 from shunter._layout import Layout
 from shunter._native import Handle, replay
@@ -28,11 +29,11 @@ def engine_of(arguments: tuple[Any, ...], otherwise: Callable[[], Engine]) -> En
     return trace.engine if (trace := recorder.get()) else otherwise()
 
 
-def apply_on(engine: Engine, op: Op, arguments: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
-    """A tensor, or a tuple of them."""
+def apply_on(engine: Engine, op: Op, arguments: tuple[Any, ...], options: tuple[Any, ...], out: Any = None) -> Any:
+    """A tensor, or a tuple of them. `out` is where the caller will put it, which may ask for more digits."""
     if trace := recorder.get():
-        return trace.apply(op, arguments, options)
-    operands = to_operands(engine, op, arguments)
+        return trace.apply(op, arguments, options, out)
+    operands = to_operands(engine, op, arguments, options, out)
     if isinstance(op, View):
         return _view(engine, op, operands[0], op.settle(options))
     result = replay(op, operands, options, op.weights)
@@ -56,6 +57,8 @@ def dense_copy(engine: Engine, x: Handle) -> Any:
 
 
 def _view(engine: Engine, op: View, x: Handle, options: tuple[Any, ...]) -> Handle:
+    if not x._layout.shape and is_element(x):
+        x = dense_copy(engine, x)
     while (seen := op.view(x._layout, options)) is None:
         x = dense_copy(engine, x)
     return view_of(x, *seen)
@@ -69,6 +72,8 @@ def write_out(op: Op, result: Any, out: Any) -> Any:
         pairs = list(zip(result, out, strict=True))
     else:
         pairs = [(result, out)]
+    for _, target in pairs:
+        refuse_writing_element(op.name, target)
     if trace := recorder.get():
         for source, target in pairs:
             trace.overwrite(op, source, target)
@@ -81,7 +86,21 @@ def write_out(op: Op, result: Any, out: Any) -> Any:
     return out
 
 
+def is_element(x: Any) -> bool:
+    """Whether it is one element that was picked from a tensor. Like a NumPy scalar, that never changes."""
+    return getattr(x, "_is_element", False)
+
+
+def refuse_writing_element(doing: str, target: Any) -> None:
+    if is_element(target):
+        raise ArgumentError(
+            f"{doing}: t[i] is a value of its own, so a write to it would not reach t; use the view t[i:i+1]"
+        )
+
+
 def _check_out(op: Op, result: Layout, out: Any) -> None:
+    if is_masked_array(out) and np.ma.is_masked(out):
+        raise ArgumentError(f"{op.name}: out is masked, which would hide part of the result; give a plain array")
     if not (out._storage.writable if isinstance(out, Handle) else isinstance(out, np.ndarray) and out.flags.writeable):
         raise ArgumentError(f"{op.name}: out must be a writable tensor or array")
     if out.shape != result.shape:

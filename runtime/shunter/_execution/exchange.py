@@ -15,7 +15,8 @@ from shunter._backends.interface import HOST, Route
 from shunter._dtypes import DTYPES, DType
 from shunter._errors import ArgumentError, BackendUnavailableError, DTypeError
 from shunter._execution.device_copy import copy_on_device
-from shunter._execution.operands import adopted, copy_in, is_negated
+from shunter._execution.operands import adopted, copy_in
+from shunter._execution.python_data import is_negated, refuse_masked
 from shunter._layout import Layout, dense_strides, extent, strided
 from shunter._memory.copies import copies_of
 from shunter._memory.foreign import ForeignCopy, foreign_copy
@@ -81,6 +82,7 @@ def from_dlpack(engine: Engine, x: Any) -> Handle:
     engine.check_open()
     if isinstance(x, Handle):
         return x if x._engine is engine else adopted(engine, x)
+    refuse_masked(x)
     if is_negated(x):
         raise ArgumentError("from_dlpack: the tensor's memory holds the negatives of its values; use resolve_neg()")
     if hasattr(x, "__dlpack__"):
@@ -216,7 +218,8 @@ def to_dlpack(
     cannot_move = x._storage.shared and (foreign.device if foreign else None) is not card
     if copy is False and (cannot_move or place != own):
         raise BufferError(f"the tensor is on {', '.join(engine.memory.location(x._storage))}, so this takes a copy")
-    if copy or cannot_move or place != own:
+    is_copy = bool(copy or cannot_move or place != own)
+    if is_copy:
         x = copy_in(engine, engine.memory.read(x))
     if not x._storage.writable and (max_version is None or max_version[0] < 1):
         raise BufferError("the tensor is read-only, which a capsule without a version cannot say")
@@ -224,7 +227,10 @@ def to_dlpack(
     strides = [stride // layout.dtype.itemsize for stride in layout.strides]
     dtype = _CODES[layout.dtype.kind], 8 * layout.dtype.itemsize
     exporter = _native.exporter(address, layout.shape, strides, dtype, place, writable, owner)
-    return exporter.__dlpack__(max_version=None if max_version is None else tuple(max_version))
+    capsule = exporter.__dlpack__(max_version=None if max_version is None else tuple(max_version))
+    if is_copy:
+        _native.mark_copied(capsule)
+    return capsule
 
 
 def cuda_interface(engine: Engine, x: Handle) -> dict[str, Any]:

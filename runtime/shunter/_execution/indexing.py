@@ -6,17 +6,19 @@ import math
 import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from shunter._dtypes import Array, shape_text, widened_dtype
 from shunter._errors import DTypeError, LimitError, OutOfRangeError, ShapeError, ShunterError
-from shunter._execution.apply import view_of
-from shunter._execution.operands import copy_in, is_lender, to_array
+from shunter._execution.apply import dense_copy, is_element, refuse_writing_element, view_of
+from shunter._execution.operands import copy_in
+from shunter._execution.python_data import is_lender, refuse_masked, to_array
 from shunter._layout import Layout, strided
 from shunter._memory.foreign import foreign_copy
 from shunter._native import Handle
+from shunter._ops.movement import NO_INDEX, refuse_no_index
 from shunter._ops.views import slice_axis
 
 if TYPE_CHECKING:
@@ -25,15 +27,37 @@ if TYPE_CHECKING:
 
 def get_item(engine: Engine, x: Handle, index: Any) -> Handle:
     parts = _parts(index)
-    if _is_basic(parts):
-        return view_of(x, *_basic_view(x._layout, parts))
+    if not _is_basic(parts):
+        return _picked(engine, x, parts)
+    if not x._layout.shape and is_element(x):
+        x = dense_copy(engine, x)
+    view = view_of(x, *_basic_view(x._layout, parts))
+    if view._layout.shape or Ellipsis in parts:
+        return view
+    # One element is copied, as NumPy does, so that `t[0], t[1] = t[1], t[0]` swaps.
+    element = copy_in(engine, engine.memory.read(view))
+    element._backend = x._backend
+    return as_element(element)
+
+
+def _picked(engine: Engine, x: Handle, parts: tuple[Any, ...]) -> Handle:
     with _translated(x):
         if _picked_size(x._layout, parts) * x._layout.dtype.itemsize > engine.hardware.host.pool.limit:
             raise LimitError(f"indexing {shape_text(x._layout.shape)} this way would pass memory_limit; pick fewer")
-        return copy_in(engine, np.asarray(engine.memory.read(x)[parts]))
+        _refuse_unfilled(parts)
+        values = engine.memory.read(x)[parts]
+        picked = copy_in(engine, np.asarray(values))
+    return as_element(picked) if isinstance(values, np.generic) else picked
+
+
+def as_element(x: Any) -> Handle:
+    x._is_element = True
+    return cast(Handle, x)
 
 
 def set_item(engine: Engine, x: Handle, index: Any, value: Any) -> None:
+    refuse_writing_element("indexing", x)
+    refuse_masked(value)
     parts = _parts(index)
     if foreign_copy(x._storage) and _is_basic(parts):
         # Only what is written is written back, since its owner may be at work on the rest.
@@ -50,19 +74,31 @@ def set_item(engine: Engine, x: Handle, index: Any, value: Any) -> None:
                 raise TypeError(f"only numbers can go into a tensor, not {value!r:.80}")
             value = np.array(value, x._layout.dtype)
         widened_dtype(value.dtype)
+        _refuse_unfilled(parts)
         with engine.memory.writing(x) as target:
             target[parts] = value
 
 
 def _parts(index: Any) -> tuple[Any, ...]:
     def plain(part: Any) -> Any:
+        if type(part) is int or type(part) is slice:
+            return part
         if isinstance(part, np.integer):
             return operator.index(part)
+        if isinstance(part, Handle) and not part._layout.shape and part._layout.dtype.kind == "i":
+            return operator.index(np.asarray(part))  # such as argmax gives, where NumPy's gives an integer
+        refuse_masked(part)
         if is_lender(part):  # or NumPy would take PyTorch's tensors of one element for integers
             return to_array(part)
         return np.asarray(part) if isinstance(part, Handle) else part
 
     return tuple(map(plain, index if isinstance(index, tuple) else (index,)))
+
+
+def _refuse_unfilled(parts: tuple[Any, ...]) -> None:
+    for part in parts:
+        if isinstance(part, list | tuple | np.ndarray) or (type(part) is int and part == NO_INDEX):
+            refuse_no_index(part)
 
 
 def _is_basic(parts: tuple[Any, ...]) -> bool:
@@ -79,6 +115,8 @@ def _basic_view(x: Layout, parts: tuple[Any, ...]) -> tuple[Layout, int]:
     for part in (*parts[:gap], *[slice(None)] * (x.rank - named), *parts[gap + 1 :]):
         axis, (size, stride) = (0, (1, x.dtype.itemsize)) if part is None else next(axes)
         if isinstance(part, int):
+            if part == NO_INDEX:
+                refuse_no_index(part)
             if not -size <= part < size:
                 raise OutOfRangeError(f"index {part} is out of range for axis {axis} of size {size}")
             offset += part % size * stride

@@ -1,11 +1,11 @@
 """Graphs of ops as data. A GraphBuilder makes them, and checks each step as it comes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from shunter._dtypes import Array
-from shunter._graph.sizes import TensorType
+from shunter._graph.sizes import Size, TensorType
 from shunter._ops.base import Op
 
 MOST_STEPS = 10_000
@@ -42,12 +42,21 @@ class Step:
     number: int | None = None  # its place in the list that the user wrote, if this graph's may differ
 
 
+class Assumption(NamedTuple):
+    """A size that a traced function relied on, and that a call might not bear out. Such a call is refused."""
+
+    tensor: str
+    axis: int
+    size: int | Size
+
+
 @dataclass(frozen=True, slots=True)
 class Graph:
     inputs: Mapping[str, TensorType]
     refs: tuple[str, ...]
     steps: tuple[Step, ...]
     outputs: Mapping[str, TensorType]
+    assumptions: tuple[Assumption, ...] = ()
 
     @property
     def step_count(self) -> int:
@@ -58,9 +67,9 @@ class Graph:
         """Each with the number that errors and reports name it by."""
         return [(place if step.number is None else step.number, step) for place, step in enumerate(self.steps)]
 
-    def live_steps(self) -> list[tuple[int, Step]]:
-        """The numbered steps that lead to an output."""
-        needed, live = set[Argument](self.outputs), []
+    def live_steps(self, results: Iterable[str] | None = None) -> list[tuple[int, Step]]:
+        """The numbered steps that lead to these results, or else to an output."""
+        needed, live = set[Argument](self.outputs if results is None else results), []
         for number, step in reversed(self.numbered_steps()):
             if not needed.isdisjoint(step.out):
                 needed.update(step.arguments)

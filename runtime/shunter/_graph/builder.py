@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from shunter._errors import ArgumentError, LimitError, ShunterError, suggest
-from shunter._graph import MOST_STEPS, Argument, Graph, Literal, Ref, Step, step_text
-from shunter._graph.inference import result_types
+from shunter._errors import ArgumentError, LimitError, ShapeError, ShunterError, suggest
+from shunter._graph import MOST_STEPS, Assumption, Graph, Literal, Ref, Step, step_text
+from shunter._graph.inference import operand_types, result_types
 from shunter._graph.sizes import Derived, Size, TensorType, filled_in, parse_type, sizes_in
 from shunter._ops.base import Op, Option
 from shunter._ops.movement import Full
-from shunter._ops.numbers import NUMBERS, number_array, number_dtypes
 from shunter._ops.views import Reshape
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
@@ -42,6 +41,8 @@ class GraphBuilder:
         self._refs: dict[str, TensorType] = {}
         self._types: dict[str, TensorType] = {}
         self._sizes: dict[str, Size] = {}
+        self._guessed: set[str] = set()  # the tensors whose sizes some calls may not bear out
+        self._assumptions: dict[Assumption, None] = {}
         self.steps: list[Step] = []
 
     def add_input(self, name: str, fields: object) -> TensorType:
@@ -72,9 +73,27 @@ class GraphBuilder:
             self._check_new(name, twice=out.count(name) > 1)
         keywords = self._plain(op, keywords)
         arguments, options = op.bind((), keywords)
-        types = result_types(op, self._operand_types(op, arguments), options)
+        types, is_a_guess = result_types(op, operand_types(op, arguments, self.type_of), options)
+        if is_a_guess or any(isinstance(x, str) and x in self._guessed for x in arguments):
+            self._guessed.update(out)
         self._types |= zip(out, types, strict=True)
         self.steps.append(Step(op, keywords, arguments, options, tuple(out), backend))
+
+    def size_named(self, name: str) -> Size:
+        return self._sizes.get(name) or Derived(name)
+
+    def rely_on(self, tensor: str, axis: int) -> Any:
+        """The size of this axis. Unless it is certain, each run checks it."""
+        size = self._types[tensor].shape[axis]
+        self.assume(tensor, axis, size)
+        return size
+
+    def assume(self, tensor: str, axis: int, size: int | Size) -> None:
+        shape = self.type_of(tensor).shape
+        if not 0 <= axis < len(shape):
+            raise ShapeError(f"{tensor!r} has no axis {axis}")
+        if tensor in self._guessed or isinstance(size, Derived) or size != shape[axis]:
+            self._assumptions[Assumption(tensor, axis, size)] = None
 
     def naming_the_next(self, op: str, out: object = ()) -> Any:
         return naming(step_text(len(self.steps), op, out))
@@ -90,24 +109,13 @@ class GraphBuilder:
             raise ArgumentError(f"outputs must name one or more results, each once, not {list(outputs)!r:.200}")
         with naming("outputs"):
             types = {name: self.type_of(name) for name in outputs}
-        return Graph(dict(self.inputs), tuple(self._refs), tuple(self.steps), types)
+        return Graph(dict(self.inputs), tuple(self._refs), tuple(self.steps), types, tuple(self._assumptions))
 
     def _check_new(self, name: object, twice: bool = False) -> None:
         if not is_name(name):
             raise ArgumentError(f"{name!r:.80} cannot be a name; use up to 128 letters, digits, _, . and -")
         if twice or name in self._types:
             raise ArgumentError(f"the name {name!r} is given to two tensors")
-
-    def _operand_types(self, op: Op, arguments: Sequence[Argument]) -> list[TensorType]:
-        known = [x if isinstance(x, NUMBERS) else self.type_of(x) for x in arguments]
-        if all(isinstance(x, TensorType) for x in known):
-            return known  # type: ignore[return-value]
-        types: list[Any] = [x.dtype if isinstance(x, TensorType) else type(x) for x in known]
-        dtypes = number_dtypes(op, *types)
-        return [
-            x if isinstance(x, TensorType) else TensorType(number_array(op, x, dtype).dtype, ())
-            for x, dtype in zip(known, dtypes, strict=True)
-        ]
 
     def _plain(self, op: Op, keywords: Mapping[str, Any]) -> dict[str, Any]:
         """The keywords with options as JSON can hold them, and without those that are the default."""

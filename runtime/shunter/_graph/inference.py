@@ -3,18 +3,23 @@
 Ops have one shape rule, which takes numbers. So the rule is asked with a few values for the names, and a size of the
 result is a number if it never changes, a name if it always follows that name, and else derived. A step is refused only
 if no likely values fit. Every run checks its real sizes again.
+
+That is a guess for a slice, and where only some values fit, as when two names broadcast. A graph lists the guesses that
+were relied on among its assumptions.
 """
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from shunter._dtypes import Shape
 from shunter._errors import LimitError, ShapeError
+from shunter._graph import Argument, Literal, Ref
 from shunter._graph.sizes import Derived, Size, TensorType, filled_in, sizes_in
 from shunter._layout import Layout, dense
 from shunter._ops.base import Op
+from shunter._ops.numbers import NUMBERS, number_array, number_dtypes
 from shunter._ops.views import Slice, View
 
 # Small, middling and large, since a slice can follow a name at one length and stop at another.
@@ -26,7 +31,22 @@ _serials = itertools.count()
 _Sample = tuple[dict[Size, int], tuple[Layout, ...]]
 
 
-def result_types(op: Op, operands: Sequence[TensorType], options: tuple[Any, ...]) -> list[TensorType]:
+def operand_types(
+    op: Op, arguments: Sequence[Argument], type_of: Callable[[str | Ref | Literal], TensorType]
+) -> list[TensorType]:
+    known = [x if isinstance(x, NUMBERS) else type_of(x) for x in arguments]
+    if all(isinstance(x, TensorType) for x in known):
+        return known  # type: ignore[return-value]
+    types: list[Any] = [x.dtype if isinstance(x, TensorType) else type(x) for x in known]
+    dtypes = number_dtypes(op, *types)
+    return [
+        x if isinstance(x, TensorType) else TensorType(number_array(op, x, dtype).dtype, ())
+        for x, dtype in zip(known, dtypes, strict=True)
+    ]
+
+
+def result_types(op: Op, operands: Sequence[TensorType], options: tuple[Any, ...]) -> tuple[list[TensorType], bool]:
+    """Also gives whether they are a guess."""
     shapes = tuple(x.shape for x in operands)
     # Those that steps can be given come first, so that they are preferred when several are equal.
     names = sorted(dict.fromkeys(sizes_in((shapes, options))), key=lambda name: isinstance(name, Derived))
@@ -57,7 +77,19 @@ def result_types(op: Op, operands: Sequence[TensorType], options: tuple[Any, ...
         # The step ties some names together. The guesses that fitted may have made others equal or constant too.
         for values in _partly_scaled(tuple(samples[0][0].values())):
             attempt(values)
-    return [_merged(names, samples, position) for position in range(len(samples[0][1]))]
+    types = [_merged(names, samples, position) for position in range(len(samples[0][1]))]
+    if isinstance(op, Slice):
+        return _sliced(operands[0], types[0], *options)
+    return types, bool(errors)
+
+
+def _sliced(x: TensorType, sampled: TensorType, axis: Any, *bounds: Any) -> tuple[list[TensorType], bool]:
+    if isinstance(axis, Size):
+        return [sampled], True
+    shape, (start, stop, step) = list(sampled.shape), bounds
+    if isinstance(x.shape[int(axis)], Size) and isinstance(stop, Size) and start in (None, 0) and step in (None, 1):
+        shape[int(axis)] = stop  # `cache[:length]` mostly ends before the cache does
+    return [TensorType(sampled.dtype, tuple(shape))], any(sizes_in((x.shape[int(axis)], *bounds)))
 
 
 def _results(op: Op, inputs: tuple[Layout, ...], settled: tuple[Any, ...]) -> tuple[Layout, ...]:

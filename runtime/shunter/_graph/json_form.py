@@ -19,7 +19,7 @@ from shunter._ops.base import Op
 
 VERSION = 2
 READABLE_VERSIONS = (1, VERSION)
-_FIELDS = ("version", "inputs", "steps", "outputs")
+_FIELDS = ("version", "inputs", "steps", "assumes", "outputs")
 # Only its form, since a graph may be stored or exported where its device is missing.
 _SELECTOR = re.compile(r"auto|gpu|(cpu|cuda|vulkan|opencl)(:\d+)?(/\w+)?")
 
@@ -49,6 +49,9 @@ def read_graph(document: JsonValue, ref_type: Callable[[str], TensorType], max_b
         builder.add_input(name, declared.to_python())
     for step in steps:
         max_bytes -= _read_step(builder, step, max_bytes)
+    with naming("assumes"):
+        for assumption in fields["assumes"].items() if "assumes" in fields else ():
+            _read_assumption(builder, assumption.to_python())
     graph = builder.finish(_names("outputs", fields["outputs"]))
     return from_version_1(graph) if version == 1 else graph
 
@@ -58,6 +61,14 @@ def _names(what: str, value: JsonValue) -> list[str]:
     if not all(isinstance(name, str) for name in names):
         raise ContentError(f"{what} must be a name or a list of names, not {names!r:.80}")
     return names
+
+
+def _read_assumption(builder: GraphBuilder, fields: object) -> None:
+    match fields:
+        case {"tensor": str(tensor), "axis": int(axis), "size": int(size) | str(size), **others} if not others:
+            builder.assume(tensor, axis, builder.size_named(size) if isinstance(size, str) else size)
+        case _:
+            raise ContentError(f'each is like {{"tensor": "y", "axis": 0, "size": "length"}}, not {fields!r:.80}')
 
 
 def _read_step(builder: GraphBuilder, step: JsonValue, max_bytes: int) -> int:
@@ -117,6 +128,7 @@ def _read_argument(value: JsonValue) -> Any:
 def write_graph(graph: Graph, inlined: Mapping[str, Array], stored: Mapping[Literal, str] | None = None) -> str:
     """The refs in `inlined` are written as constants, and the constants in `stored` as refs."""
     used = {size for step in graph.steps for size in sizes_in(step.options)}
+    used.update(sizes_in(graph.assumptions))
     inputs = {
         name: {
             "dtype": declared.dtype.name,
@@ -125,8 +137,11 @@ def write_graph(graph: Graph, inlined: Mapping[str, Array], stored: Mapping[Lite
         for name, declared in graph.inputs.items()
     }
     steps = ",".join(f"\n  {_step_text(step, inlined, stored or {})}" for step in graph.steps)
-    outputs = json.dumps(list(graph.outputs))
-    return f'{{"version": {VERSION},\n "inputs": {json.dumps(inputs)},\n "steps": [{steps}],\n "outputs": {outputs}}}\n'
+    parts = [f'"version": {VERSION}', f'"inputs": {json.dumps(inputs)}', f'"steps": [{steps}]']
+    if graph.assumptions:
+        parts.append(f'"assumes": {json.dumps([each._asdict() for each in graph.assumptions])}')
+    parts.append(f'"outputs": {json.dumps(list(graph.outputs))}')
+    return "{" + ",\n ".join(parts) + "}\n"
 
 
 def _step_text(step: Step, inlined: Mapping[str, Array], stored: Mapping[Literal, str]) -> str:

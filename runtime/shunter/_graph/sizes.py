@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -15,19 +15,9 @@ _FIELDS = ("dtype", "shape")
 
 
 class Size(str):
-    """A size by its name. It is no number, and must not pass for one or repeat as text does."""
+    """A size by its name."""
 
     __slots__ = ()
-
-    def _refuse(self, *others: object) -> NoReturn:
-        raise ArgumentError(
-            f"the size {self} changes from call to call, so it cannot be calculated with or compared while tracing; "
-            "give it as it is to reshape, slice, arange, full or topk, or use -1 in reshape"
-        )
-
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse
-    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __pow__ = __neg__ = __index__ = __int__ = __float__ = _refuse
-    __lt__ = __le__ = __gt__ = __ge__ = _refuse
 
 
 class Unnamed(Size):

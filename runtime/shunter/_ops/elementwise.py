@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from shunter._dtypes import BOOL, INT32, DType, Shape, shape_text
+from shunter._dtypes import BOOL, FLOAT64, INT32, DType, Shape, shape_text
 from shunter._errors import DTypeError, ShapeError
 from shunter._layout import Layout, dense
 from shunter._ops.base import (
@@ -98,6 +98,11 @@ def _with_a_dtype(types: tuple[OperandType, ...]) -> tuple[OperandType, ...]:
 
 class Comparison(Elementwise):
     """Compares rightly with an integer that the other operand's dtype cannot hold."""
+
+    def operand_dtypes(self, types: tuple[OperandType, ...]) -> tuple[DType, ...]:
+        if all(isinstance(kind, type) for kind in types) and any(kind is float for kind in types):
+            return FLOAT64, FLOAT64  # as Python compares them
+        return super().operand_dtypes(types)
 
 
 class Gelu(Elementwise):

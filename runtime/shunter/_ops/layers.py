@@ -21,6 +21,7 @@ from shunter._ops.base import (
     Workload,
     broadcast_axis,
     broadcast_shape,
+    default_dtype,
     float_dtype,
     without_half,
 )
@@ -43,8 +44,8 @@ class Norm(Op):
         self.optional_operands = ("weight", "bias") if centred else ("weight",)
 
     def operand_dtypes(self, types: tuple[OperandType, ...]) -> tuple[DType, ...]:
-        own = super().operand_dtypes(types)
-        return tuple(kind if isinstance(kind, np.dtype) else float_dtype(own[0]) for kind in types)
+        result = _result_dtype([default_dtype(types[0]), *(kind for kind in types if isinstance(kind, np.dtype))])
+        return tuple(kind if isinstance(kind, np.dtype) else result for kind in types)
 
     def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> Call:
         x, names = inputs[0], self.operand_names(len(inputs), options)
@@ -96,6 +97,11 @@ class Attention(Op):
     optional_operands = ("mask",)
     optional_operands_last = False
     options = (Option.flag("causal", False), Option("scale", "number", parse_real, None))
+
+    def operand_dtypes(self, types: tuple[OperandType, ...]) -> tuple[DType, ...]:
+        own = super().operand_dtypes(types)
+        scores = without_half(_result_dtype(list(own[:3])))
+        return tuple(scores if kind is float else dtype for kind, dtype in zip(types, own, strict=True))
 
     def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> Call:
         (q, k, v, *masks), (causal, scale) = inputs, options

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from shunter._native import Handle
@@ -13,6 +13,7 @@ from shunter._native import Handle
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
     from shunter._execution.plans import Plans
+    from shunter._pipeline.captures import Copy
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +22,12 @@ class Linked:
 
     plans: Plans
     refs: list[Handle]
+    copies: Mapping[int, Copy] = field(default_factory=dict)  # the refs that had to be converted, by position
+
+    def refreshed(self) -> Linked:
+        for position, copy in self.copies.items():
+            self.refs[position] = copy.current()
+        return self
 
     @property
     def tensors(self) -> dict[str, Handle]:

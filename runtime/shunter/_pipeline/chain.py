@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from shunter._errors import ArgumentError, suggest
-from shunter._execution.plans import Plans
 from shunter._execution.recording import refuse_while_tracing
 from shunter._native import Handle
 from shunter._ops import OPS
@@ -26,7 +25,7 @@ class Chain(Pipeline):
 
     def __init__(self, engine: Engine) -> None:
         super().__init__(engine)
-        self._trace = Trace(engine)
+        self._trace = Trace(engine, of_a_function=False)
         self._results: tuple[Any, ...] = ()
         self._linked: Linked | None = None
 
@@ -69,6 +68,6 @@ class Chain(Pipeline):
         if not self._results:
             raise ArgumentError("the pipeline has no step; add one, as in rt.pipeline().matmul(a, b)")
         if not self._linked:
-            graph = self._trace.finish(self._results, ["values", "indices"] if self._results[1:] else ["output"])
-            self._linked = Linked(Plans(self._engine, graph), [self._trace.tensors[name] for name in graph.refs])
-        return self._linked
+            names = ["values", "indices"] if self._results[1:] else ["output"]
+            self._linked = self._trace.finish(self._results, names)
+        return self._linked.refreshed()

@@ -4,28 +4,36 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+import warnings
+import weakref
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from types import MethodType
+from typing import TYPE_CHECKING, Any, Self, cast
 
-import numpy as np
-
+from shunter._dtypes import FLOAT64
 from shunter._errors import ArgumentError
-from shunter._execution.operands import is_lender
-from shunter._execution.plans import Plans, Recent
+from shunter._execution.plans import Recent
+from shunter._execution.python_data import is_python_data, to_array
 from shunter._execution.recording import recorder
 from shunter._graph.builder import is_name
-from shunter._graph.sizes import Size
 from shunter._native import Handle
 from shunter._pipeline import Linked, Pipeline
-from shunter._pipeline.inputs import as_tensor, declared_inputs, recorded_inputs
+from shunter._pipeline.inlining import inline
+from shunter._pipeline.inputs import as_tensor, declared_inputs
+from shunter._pipeline.python_state import Call, PythonState
 from shunter._pipeline.tracing import Trace
+from shunter._pipeline.trees import TENSORS, is_tensor, mapped, tensors_in
 
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
 
-_TENSORS = (Handle, np.ndarray, np.generic)
+_RETRACES_BEFORE_WARNING = 5
+
+
+class _Hole:
+    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,10 +42,36 @@ class _Version:
 
     linked: Linked
     result: Any
+    state: PythonState | None
+
+    def filled(self, results: Sequence[Any]) -> Any:
+        if self.result is _Hole:
+            return results[0]
+        remaining = iter(results)
+        return mapped(self.result, lambda leaf: next(remaining) if leaf is _Hole else leaf)
 
 
-class _Hole:
-    pass
+@dataclass(slots=True)
+class _Traces:
+    """A function's versions by their arguments; for a method, those of one instance."""
+
+    versions: Recent[_Version] = field(default_factory=Recent)
+    last: _Version | None = None
+    retraces: int = 0
+    instance: object = None  # or a weak reference to it
+
+
+class _SameObject:
+    """A key for an argument that cannot be hashed."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _SameObject) and self.value is other.value
 
 
 class CompiledPipeline(Pipeline):
@@ -56,88 +90,137 @@ class CompiledPipeline(Pipeline):
         functools.update_wrapper(self, function, updated=())
         super().__init__(engine)
         self._function, self._output_names = function, outputs
-        self._versions: Recent[_Version] = Recent()
         self._declared = None if inputs is None else self._trace_declared(inputs)
-        self._last = self._declared
+        self._traces = _Traces(last=self._declared)
+        self._is_a_method = inputs is None and _is_a_method(function)
+        self._traces_by_instance: dict[int, _Traces] = {}
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """As a method, it is a pipeline of its own for each instance."""
+        if instance is None or not self._is_a_method:
+            return self
+        bound = object.__new__(type(self))
+        bound.__dict__ = self.__dict__ | {"_is_a_method": False, "_traces": self._traces_of(instance)}
+        bound._function = bound.__dict__["__wrapped__"] = MethodType(self._function, instance)
+        return bound
+
+    def _traces_of(self, instance: object) -> _Traces:
+        known, key = self._traces_by_instance, id(instance)
+        if key not in known:
+            with suppress(TypeError):  # one with __slots__ has to be kept alive, or another would take its id
+                instance = weakref.ref(instance, lambda _: known.pop(key, None))
+            known[key] = _Traces(instance=instance)
+        return known[key]
 
     def __call__(self, /, *inputs: Any, **named_inputs: Any) -> Any:
-        if recorder.get():
-            return self._record(inputs, named_inputs)
+        if trace := recorder.get():
+            return self._record(cast(Trace, trace), inputs, named_inputs)
         version, tensors = self._version_for(inputs, named_inputs)
-        results = version.linked.plans.run(tensors + version.linked.refs)
-        if version.result is _Hole:
-            return results[0]
-        remaining = iter(results)
-        return _mapped(version.result, lambda leaf: next(remaining) if leaf is _Hole else leaf)
+        return version.filled(version.linked.plans.run(tensors + version.linked.refs))
 
-    def _record(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
+    def _record(self, trace: Trace, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
         """Called from a function that is being traced, its steps become that function's."""
         if version := self._declared:
-            return self._call_declared(recorded_inputs(self._engine, version.linked.plans.graph.inputs, args, keywords))
-
-        def leaf(x: Any) -> Any:
-            return as_tensor(self._engine, x) if _is_tensor(x) and not isinstance(x, Handle) else x
-
-        args, keywords = _mapped((args, keywords), leaf, _is_tensor)
-        return self._function(*args, **keywords)
+            return version.filled(inline(trace, version.linked.refreshed(), args, keywords))
+        args, keywords = mapped((args, keywords), lambda x: trace.as_input(x) if is_tensor(x) else x, is_tensor)
+        return mapped(self._function(*args, **keywords), lambda x: trace.copy_of(x) if isinstance(x, TENSORS) else x)
 
     def _prepare(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Linked, list[Handle]]:
         version, tensors = self._version_for(args, keywords)
         return version.linked, tensors
 
     def _latest(self) -> Linked:
-        if not self._last:
+        if not self._traces.last:
             raise ArgumentError("the function has not been traced yet; call it once, or give compile its inputs")
-        return self._last.linked
+        return self._traces.last.linked.refreshed()
 
     def _version_for(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[_Version, list[Handle]]:
         if version := self._declared:
-            return version, declared_inputs(self._engine, version.linked.plans.graph.inputs, args, keywords)
-        tensors: list[Handle] = []
-        key = self._key((*args, *keywords.items()) if keywords else args, tensors), len(args)
-        version = self._versions.get(key) or self._versions.put(key, self._trace_call(args, keywords, tensors))
-        self._last = version
+            return version, declared_inputs(self._engine, version.linked.refreshed().plans.graph.inputs, args, keywords)
+        traces, call = self._traces, (self._function, args, keywords)
+        tensors: list[Any] = []
+        floats: list[int] = []
+        key = self._key((*args, *keywords.items()) if keywords else args, tensors, floats), len(args)
+        version = traces.versions.get(key)
+        if version and version.state and (change := version.state.change(call)):
+            self._note_change(*change)
+            version = None
+        if not version:
+            version = self._trace_call(call, tensors, floats)
+            traces.versions.put(key, version)
+        elif version.linked.copies:
+            version.linked.refreshed()
+        traces.last = version
+        for at in floats:
+            dtype = list(version.linked.plans.graph.inputs.values())[at].dtype
+            tensors[at] = as_tensor(self._engine, tensors[at][0], dtype)
         return version, tensors
 
-    def _key(self, values: Sequence[Any], tensors: list[Handle]) -> Hashable:
-        """All that a trace depends on. It adds the tensors among the values to `tensors`."""
+    def _note_change(self, name: str, old_value: object) -> None:
+        traces = self._traces
+        if is_tensor(old_value):
+            traces.versions = Recent()  # or those of other shapes would keep it alive
+        traces.retraces += 1
+        if traces.retraces == _RETRACES_BEFORE_WARNING:
+            warnings.warn(
+                f"{getattr(self, '__name__', 'the function')} has been traced again {traces.retraces} times, which is "
+                f"slow, because {name} keeps changing; pass it as a tensor argument, or write to one tensor in place",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+
+    def _key(self, values: Sequence[Any], tensors: list[Any], floats: list[int]) -> Hashable:
+        """What a trace depends on among the arguments. It adds the tensors among them to `tensors`.
+
+        The trace decides the dtype of a list of floats, so that is added with its shape, and its place to `floats`.
+        """
         key: list[Hashable] = []
         for x in values:
-            if _is_tensor(x):
-                tensors.append(tensor := as_tensor(self._engine, x))
-                key.append((tensor._layout.dtype, tensor._layout.shape))
+            if is_tensor(x):
+                if type(x) is list and is_python_data(x) and (array := to_array(x, floats=FLOAT64)).dtype == FLOAT64:
+                    floats.append(len(tensors))
+                    tensors.append((x, array.shape))
+                    key.append((float, array.shape, None))
+                else:
+                    tensors.append(tensor := as_tensor(self._engine, x))
+                    key.append((tensor._layout.dtype, tensor._layout.shape))
             elif isinstance(x, list | tuple | dict):
-                key.append((type(x), self._key(list(x.items()) if isinstance(x, dict) else x, tensors)))
-            elif isinstance(x, Hashable):
-                key.append((type(x), repr(x) if isinstance(x, float) else x))
+                key.append((type(x), self._key(list(x.items()) if isinstance(x, dict) else x, tensors, floats)))
             else:
-                raise ArgumentError(f"an argument is a {type(x).__name__}, which is neither a tensor nor hashable")
+                key.append(_plain_key(x))
         return tuple(key)
 
-    def _trace_call(self, args: tuple[Any, ...], keywords: Mapping[str, Any], tensors: list[Handle]) -> _Version:
-        trace, layouts = Trace(self._engine), iter(x._layout for x in tensors)
+    def _trace_call(self, call: Call, tensors: list[Any], floats: list[int]) -> _Version:
+        _, args, keywords = call
+        trace, state = Trace(self._engine), PythonState(call)
 
         def traced(name: str, value: Any) -> Any:
             def leaf(x: Any) -> Any:
-                if not _is_tensor(x):
+                if not is_tensor(x):
                     return x
-                layout, stem = next(layouts), name if is_name(name) else "x"
-                numbered = stem if x is value else f"{stem:.100}.{len(trace.input_names)}"
-                return trace.add_input(trace.unused_name(numbered), {"dtype": layout.dtype, "shape": layout.shape})
+                at, stem = len(trace.input_names), name if is_name(name) else "x"
+                own_name = trace.unused_name(stem if x is value else f"{stem:.100}.{at}")
+                if at in floats:
+                    return trace.add_python_floats(own_name, tensors[at][1])
+                return trace.add_input(
+                    own_name, {"dtype": tensors[at]._layout.dtype, "shape": tensors[at]._layout.shape}
+                )
 
-            return _mapped(value, leaf, _is_tensor)
+            return mapped(value, leaf, is_tensor)
 
         names = _positional_names(self._function)
         args = tuple(traced(names[at] if at < len(names) else f"x{at}", x) for at, x in enumerate(args))
         keywords = {name: traced(name, x) for name, x in keywords.items()}
         with trace.recording():
-            return self._finish(trace, self._function(*args, **keywords))
+            version = self._finish(trace, self._function(*args, **keywords), state)
+        state.end_trace(call)
+        return version
 
     def _trace_declared(self, inputs: Mapping[str, Any]) -> _Version:
         trace = Trace(self._engine)
         traced = {name: trace.add_input(name, fields) for name, fields in inputs.items()}
         with trace.recording():
-            return self._finish(trace, self._call_declared(traced))
+            return self._finish(trace, self._call_declared(traced), None)
 
     def _call_declared(self, inputs: Mapping[str, Any]) -> Any:
         """By name if the function's parameters have the inputs' names, and else in their order."""
@@ -150,8 +233,8 @@ class CompiledPipeline(Pipeline):
             )
         return self._function(*inputs.values())
 
-    def _finish(self, trace: Trace, result: Any) -> _Version:
-        results = list(_tensors_in(result))
+    def _finish(self, trace: Trace, result: Any, state: PythonState | None) -> _Version:
+        results = list(tensors_in(result))
         if not results:
             raise ArgumentError(f"compile: the function must return tensors, not {result!r:.80}")
         names = self._output_names
@@ -163,41 +246,26 @@ class CompiledPipeline(Pipeline):
             raise ArgumentError(
                 f"compile: outputs has {len(names)} names, but the function returns {len(results)} tensors"
             )
-        graph = trace.finish(results, names)
-        linked = Linked(Plans(self._engine, graph), [trace.tensors[name] for name in graph.refs])
-        return _Version(linked, _mapped(result, lambda leaf: _Hole if isinstance(leaf, _TENSORS) else leaf))
+        holes = mapped(result, lambda leaf: _Hole if isinstance(leaf, TENSORS) else leaf)
+        return _Version(trace.finish(results, names), holes, state)
 
 
-def _is_tensor(x: Any) -> bool:
-    """A list of numbers is one. A tuple of them is more likely a shape."""
-    if type(x) is not list:
-        return isinstance(x, _TENSORS) or is_lender(x)
-    while isinstance(x, list) and x:
-        x = x[0]
-    return isinstance(x, int | float | np.generic)
+def _plain_key(x: Any) -> Hashable:
+    if isinstance(x, float):
+        return float, repr(x)  # -0.0 equals 0.0, and NaN equals nothing
+    with suppress(TypeError):
+        hash(x)
+        return cast(Hashable, (type(x), x))
+    if isinstance(x, Collection):  # whose items could change unseen
+        raise ArgumentError(f"an argument is a {type(x).__name__}, which is neither a tensor nor hashable")
+    return _SameObject(x)
 
 
-def _mapped(tree: Any, leaf: Callable[[Any], Any], is_leaf: Callable[[Any], bool] = lambda x: False) -> Any:
-    if isinstance(tree, dict):
-        return {name: _mapped(x, leaf, is_leaf) for name, x in tree.items()}
-    if not isinstance(tree, list | tuple) or is_leaf(tree):
-        return leaf(tree)
-    items = [_mapped(x, leaf, is_leaf) for x in tree]
-    return getattr(type(tree), "_make", type(tree))(items)
-
-
-def _tensors_in(tree: Any) -> Iterator[Any]:
-    if isinstance(tree, dict | list | tuple):
-        for x in tree.values() if isinstance(tree, dict) else tree:
-            yield from _tensors_in(x)
-    elif isinstance(tree, _TENSORS):
-        yield tree
-    elif isinstance(tree, Size):
-        raise ArgumentError(f"compile: the size {tree} changes from call to call, so the function cannot return it")
-    elif not isinstance(tree, int | float | str | np.dtype | None):
-        raise ArgumentError(
-            f"compile: the function may return tensors, and tuples, lists and dicts of them, not {tree!r:.80}"
-        )
+def _is_a_method(function: Callable[..., Any]) -> bool:
+    """Whether it was defined in a class. Any other function stays unbound when a class holds it."""
+    *scopes, name = getattr(function, "__qualname__", "").split(".")
+    in_a_class = bool(scopes) and scopes[-1] != "<locals>" and name != "<lambda>"
+    return inspect.isfunction(function) and (in_a_class or _positional_names(function)[:1] == ["self"])
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature | None:

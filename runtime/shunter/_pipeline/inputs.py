@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shunter._dtypes import DType, supported_dtype
-from shunter._errors import ArgumentError, DTypeError, ShapeError, ShunterError, suggest
-from shunter._execution.operands import adopted, copy_in, from_lender, is_lender, share, to_array
-from shunter._graph.builder import naming
-from shunter._graph.sizes import Size, TensorType
+from shunter._errors import ArgumentError, DTypeError, ShunterError, suggest
+from shunter._execution.operands import adopted, copy_in, from_lender, share
+from shunter._execution.python_data import is_lender, to_array
+from shunter._graph.sizes import TensorType
 from shunter._native import Handle
 
 if TYPE_CHECKING:
@@ -48,24 +48,6 @@ def declared_inputs(
     return tensors
 
 
-def recorded_inputs(
-    engine: Engine, inputs: Mapping[str, TensorType], args: tuple[Any, ...], keywords: Mapping[str, Any]
-) -> dict[str, Any]:
-    """As `declared_inputs`, for a call from a function that is being traced."""
-    tensors = {}
-    for (name, declared), given in zip(inputs.items(), in_order(inputs, args, keywords), strict=True):
-        with naming(f"input {name!r}"):
-            x: Any = given if isinstance(given, Handle) else as_tensor(engine, given, declared.dtype)
-            _require_widening(x.dtype, declared.dtype)
-        if len(x.shape) != len(declared.shape) or any(
-            own != size and not isinstance(own, Size) and not isinstance(size, Size)
-            for own, size in zip(x.shape, declared.shape, strict=True)
-        ):
-            raise ShapeError(f"input {name!r} has the shape {list(x.shape)}, but the pipeline takes {declared}")
-        tensors[name] = x if x.dtype == declared.dtype else x.astype(declared.dtype)
-    return tensors
-
-
 def as_tensor(engine: Engine, x: Any, dtype: DType | None = None) -> Handle:
     """Tensors and arrays are read in place. They are widened to `dtype` if need be, but never narrowed."""
     if is_lender(x):
@@ -78,10 +60,10 @@ def as_tensor(engine: Engine, x: Any, dtype: DType | None = None) -> Handle:
         return copy_in(engine, array) if tensor is None else tensor
     if isinstance(x, int | list | tuple | range) and dtype.kind == "i" and (array.dtype.kind == "i" or not array.size):
         return copy_in(engine, to_array(x, dtype))
-    _require_widening(supported_dtype(array), dtype)
+    require_widening(supported_dtype(array), dtype)
     return copy_in(engine, array, dtype)
 
 
-def _require_widening(own: DType, wanted: DType) -> None:
+def require_widening(own: DType, wanted: DType) -> None:
     if not np.can_cast(own, wanted):
         raise DTypeError(f"it is {own}, and the pipeline takes {wanted}; convert it with astype")

@@ -6,22 +6,23 @@ import json
 import os
 from collections.abc import Mapping
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from shunter._errors import ArgumentError, suggest
 from shunter._execution.operands import copy_in
 from shunter._execution.plans import Plans
-from shunter._execution.recording import Recorder, recorder
+from shunter._execution.recording import recorder
 from shunter._formats import read, read_path
-from shunter._graph import Argument, Literal, Ref
 from shunter._graph.builder import naming
 from shunter._graph.json_form import read_graph
-from shunter._graph.sizes import Size, TensorType, filled_in
+from shunter._graph.sizes import TensorType
 from shunter._native import Handle
 from shunter._pipeline import Linked, Pipeline
-from shunter._pipeline.inputs import as_tensor, declared_inputs, recorded_inputs
+from shunter._pipeline.captures import Captures
+from shunter._pipeline.inlining import inline
+from shunter._pipeline.inputs import declared_inputs
 from shunter._pipeline.saved import split_saved
-from shunter._pipeline.tracing import type_of
+from shunter._pipeline.tracing import Trace, type_of
 
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
@@ -35,12 +36,13 @@ class LoadedPipeline(Pipeline):
     def __init__(self, engine: Engine, source: Any, tensors: Mapping[str, Any]) -> None:
         super().__init__(engine)
         limit, held = engine.hardware.host.pool.limit, dict[str, Handle]()
+        captures = Captures(engine, guarded=False)
 
         def ref_type(name: str) -> TensorType:
             if name not in tensors and name not in weights:
                 hint = suggest(name, map(str, tensors)) if tensors else "give it in tensors"
                 raise ArgumentError(f"there is no tensor for the ref {name!r:.80}; {hint:.300}")
-            held[name] = as_tensor(engine, tensors[name]) if name in tensors else copy_in(engine, weights[name])
+            held[name] = captures.tensor_for(tensors[name]) if name in tensors else copy_in(engine, weights[name])
             return type_of(held[name])
 
         text = json_text(source)
@@ -48,38 +50,22 @@ class LoadedPipeline(Pipeline):
         with naming(os.fspath(source)) if text is None else nullcontext():
             document, weights = split_saved(read(data, max_bytes=limit, hint="application/json"))
             graph = read_graph(document, ref_type, limit)
-        self._linked = Linked(Plans(engine, graph), [held[name] for name in graph.refs])
+        refs = [held[name] for name in graph.refs]
+        self._linked = Linked(Plans(engine, graph), refs, captures.copies_among(refs))
 
     def __call__(self, /, *inputs: Any, **named_inputs: Any) -> dict[str, Any]:
         linked = self._linked
         if trace := recorder.get():
-            return self._record(trace, recorded_inputs(self._engine, linked.plans.graph.inputs, inputs, named_inputs))
-        tensors = self._prepare(inputs, named_inputs)[1]
-        return dict(zip(linked.plans.graph.outputs, linked.plans.run(tensors + linked.refs), strict=True))
+            results = inline(cast(Trace, trace), linked, inputs, named_inputs)
+        else:
+            results = linked.plans.run(self._prepare(inputs, named_inputs)[1] + linked.refs)
+        return dict(zip(linked.plans.graph.outputs, results, strict=True))
 
     def _prepare(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Linked, list[Handle]]:
-        return self._linked, declared_inputs(self._engine, self._linked.plans.graph.inputs, args, keywords)
+        return self._latest(), declared_inputs(self._engine, self._linked.plans.graph.inputs, args, keywords)
 
     def _latest(self) -> Linked:
-        return self._linked
-
-    def _record(self, trace: Recorder, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """Called from a function that is being traced, its steps become that function's."""
-        graph = self._linked.plans.graph
-        values: dict[Argument, Any] = {Ref(name): x for name, x in self._linked.tensors.items()}
-        sizes: dict[Size, Any] = {}
-        for name, declared in graph.inputs.items():
-            values[name] = x = inputs[name]
-            sizes |= {size: own for size, own in zip(declared.shape, x.shape, strict=True) if isinstance(size, Size)}
-        for step in graph.steps:
-            arguments = (
-                x.array if isinstance(x, Literal) else values[x] if isinstance(x, str | Ref) else x
-                for x in step.arguments
-            )
-            with trace.pinning(step.backend) if step.backend else nullcontext():
-                results = trace.apply(step.op, tuple(arguments), filled_in(step.options, sizes))
-            values |= zip(step.out, results if isinstance(results, tuple) else (results,), strict=True)
-        return {name: values[name] for name in graph.outputs}
+        return self._linked.refreshed()
 
 
 def json_text(source: Any) -> bytes | None:

@@ -2,29 +2,43 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NoReturn
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shunter._dtypes import to_supported
+from shunter._dtypes import FLOAT32, FLOAT64, Shape, to_supported, widened_dtype
 from shunter._errors import ArgumentError, ShapeError
-from shunter._execution.operands import adopted, array_beside, from_lender, is_lender, share
+from shunter._execution.apply import is_element
+from shunter._execution.indexing import as_element
+from shunter._execution.plans import Plans
+from shunter._execution.python_data import (
+    PYTHON_DATA,
+    is_lender,
+    is_python_data,
+    is_python_floats,
+    to_array,
+    with_lists_read,
+)
 from shunter._execution.recording import recorder
-from shunter._graph import Argument, Graph, Literal, Ref
+from shunter._graph import Argument, Graph, Literal, Ref, Step
 from shunter._graph.builder import GraphBuilder
-from shunter._graph.sizes import Size, TensorType
+from shunter._graph.renaming import renamed
+from shunter._graph.sizes import Derived, Size, TensorType
 from shunter._layout import dense
 from shunter._native import Handle
 from shunter._ops import OPS
 from shunter._ops.base import Op
 from shunter._ops.numbers import NUMBERS
-from shunter._ops.views import View
+from shunter._ops.views import Reshape, View
+from shunter._pipeline import Linked
+from shunter._pipeline.captures import Captures
+from shunter._pipeline.traced import Family, Traced
 from shunter._pipeline.traced_indexing import index_steps
-from shunter._tensor import Tensor
+from shunter._pipeline.traced_sizes import TracedShape, TracedSize
 
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
@@ -36,43 +50,16 @@ class _Tracing(str):
     __slots__ = ()
 
 
-class Traced(Tensor):
-    """Stands for a tensor that a later run will have."""
-
-    __slots__ = ("_is_aliased", "_name", "_trace", "_type")
-    _is_aliased: bool  # whether a write to it would have to show through another tensor
-    _name: str
-    _trace: Trace
-    _type: TensorType
-
-    @property
-    def shape(self) -> Any:
-        return self._type.shape
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        return int(math.prod(self.shape))
-
-    def __repr__(self) -> str:
-        return f"Tensor(traced, {self._type})"
-
-    def __dlpack__(self, **options: Any) -> NoReturn:
-        raise ArgumentError("a traced tensor has no memory to share")
-
-    def to(self, device: str) -> NoReturn:
-        raise ArgumentError("a traced tensor cannot be moved; pin the ops that read it with rt.use")
-
-
 class Trace:
-    def __init__(self, engine: Engine) -> None:
+    """A chain's arrays may be written between its steps; those of a function may not."""
+
+    def __init__(self, engine: Engine, of_a_function: bool = True) -> None:
         self.engine = engine
-        self.tensors: dict[str, Handle] = {}  # captured, by their refs' names
-        self._builder = GraphBuilder(lambda name: type_of(self.tensors[name]))
-        self._captured: dict[int, tuple[object, Ref]] = {}  # by identity, which holding them keeps
+        self._captures = Captures(engine, guarded=of_a_function)
+        self._refs: dict[int, Ref] = {}  # by the identity of the tensor
+        self._tensors: dict[str, Handle] = {}
+        self._builder = GraphBuilder(lambda name: type_of(self._tensors[name]))
+        self._float64_inputs: dict[str, str] = {}
         self._selector: str | None = None
 
     @contextmanager
@@ -95,111 +82,197 @@ class Trace:
 
     def add_input(self, name: str, fields: object) -> Traced:
         self._builder.add_input(name, fields)
-        return self._traced(name, is_aliased=True)
+        return self._traced(name, Family(is_the_callers=True))
+
+    def add_python_floats(self, name: str, shape: Shape) -> Traced:
+        """An input that is float32, unless an op turns out to need all its digits."""
+        x = self.add_input(name, {"dtype": FLOAT32, "shape": shape})
+        x._float64 = self._float64_inputs[name] = self.unused_name(f"{name:.100}.float64")
+        self._builder.add_input(x._float64, {"dtype": FLOAT64, "shape": shape})
+        return x
 
     @property
     def input_names(self) -> list[str]:
-        return list(self._builder.inputs)
+        return [name for name in self._builder.inputs if name not in self._float64_inputs.values()]
 
     def unused_name(self, stem: str) -> str:
         return self._builder.unused_name(stem)
 
-    def apply(self, op: Op, arguments: tuple[Any, ...], options: tuple[Any, ...]) -> Any:
+    def follow(self, source: Any, copy: Handle) -> None:
+        self._captures.follow(source, copy)
+
+    def apply(self, op: Op, arguments: tuple[Any, ...], options: tuple[Any, ...], out: Any = None) -> Any:
         builder = self._builder
-        out = [
-            builder.unused_name(f"{result}.{len(builder.steps)}")
-            for result in (op.results if op.results[1:] else [op.name])
-        ]
+        stems = op.results if op.results[1:] else [op.name]
+        results = [builder.unused_name(f"{stem}.{len(builder.steps)}") for stem in stems]
         with builder.naming_the_next(op.name):
-            operands = [self._argument(x, arguments) for x in arguments]
+            operands = self._arguments(op, arguments, options, out)
             names = op.operand_names(len(operands), options)
             keywords: dict[str, Any] = {names[0]: operands} if op.variadic else dict(zip(names, operands, strict=True))
-            keywords |= zip((option.name for option in op.options), options, strict=False)
-            builder.add_step(op, keywords, out, self._selector)
-        is_view = isinstance(op, View)
-        if is_view and isinstance(arguments[0], Traced):
-            arguments[0]._is_aliased = True
-        results = tuple(self._traced(name, is_view) for name in out)
-        return results if len(results) > 1 else results[0]
+            keywords |= zip((option.name for option in op.options), map(_named, options), strict=False)
+            builder.add_step(op, keywords, results, self._selector)
+        if isinstance(op, Reshape):
+            self._keep_derived_sizes(results[0], options[0])
+        family = _family_of(arguments[0]) if isinstance(op, View) and not is_element(arguments[0]) else None
+        traced = tuple(self._traced(name, family or Family()) for name in results)
+        return traced if len(traced) > 1 else traced[0]
 
     def index(self, x: Any, index: Any) -> Any:
-        return index_steps(lambda name, arguments, *options: self.apply(OPS[name], arguments, options), x, index)
+        if is_element(x):
+            x = self.copy_of(x)
+        result, kind = index_steps(lambda name, operands, *options: self.apply(OPS[name], operands, options), x, index)
+        # The steps may copy where the eager indexer gives a view, and the other way round.
+        if kind == "view":
+            return x if result is x else self._traced(result._name, _family_of(x))
+        return as_element(self.copy_of(result)) if kind == "element" else self.copy_of(result)
+
+    def copy_of(self, x: Any) -> Traced:
+        """The present values of a tensor or an array, which a write to either does not carry to the other."""
+        x = self._operand(x)
+        source = x if isinstance(x, Traced) else self.apply(OPS["astype"], (x,), (widened_dtype(x.dtype),))
+        return self._traced(source._name, Family())
+
+    def as_input(self, x: Any) -> Any:
+        """What a compiled function that is called from this one gets for an argument. It may not write to it."""
+        if isinstance(x, Traced):
+            given = self._traced(self.copy_of(x)._name, Family(is_the_callers=True))
+            given._float64 = x._float64
+        elif is_python_floats(x):
+            digits = to_array(x, FLOAT64)
+            given = self.as_input(self.apply(OPS["astype"], (digits,), (FLOAT32,)))
+            given._float64 = Literal(digits)
+        else:
+            return self._captures.tensor_for(x)
+        return given
 
     def overwrite(self, op: Op, result: Any, out: Any) -> None:
-        """`h += bias` just makes `h` stand for the sum, as long as no other tensor would have to change with it."""
-        if not isinstance(out, Traced) or out._is_aliased:
+        """`h += bias` just makes `h` stand for the sum. Its views, and what it views, can no longer be used."""
+        if not isinstance(out, Traced) or out._family.is_the_callers:
             raise ArgumentError(
-                f"{op.name}: a traced function cannot write to an input, a captured tensor, a view or what it views; "
+                f"{op.name}: a traced function cannot write to an input, a captured tensor or a view of them; "
                 "give the result a new name, as in y = x + 1"
             )
-        if out.shape != result.shape:
+        if not self.require_shape(result, out.shape):
             raise ShapeError(f"{op.name}: the result is {result._type}, but out is {out._type}")
         op.require_result_dtype(result.dtype, out.dtype)
         out._name = (result if result.dtype == out.dtype else result.astype(out.dtype))._name
+        out._family.writes += 1
+        out._writes_seen = out._family.writes
 
-    def finish(self, results: Sequence[Any], names: Sequence[str] | None = None) -> Graph:
-        """The graph so far. With `names`, the results are given those."""
+    def shape_of(self, x: Traced) -> tuple[Any, ...]:
+        """Where its sizes are guesses, each run checks those that the function may have relied on."""
+        shape: list[Any] = []
+        for axis, size in enumerate(x._type.shape):
+            if isinstance(size, Size):
+                shape.append(TracedSize(size, partial(self._builder.rely_on, x._name, axis)))
+            else:
+                shape.append(self._builder.rely_on(x._name, axis))
+        return TracedShape(shape) if any(isinstance(size, TracedSize) for size in shape) else tuple(shape)
+
+    def require_shape(self, x: Any, shape: Sequence[Any]) -> bool:
+        """False if x cannot have this shape. What depends on the call is checked at each run."""
+        return x.ndim == len(shape) and all(self.require_size(x, axis, size) for axis, size in enumerate(shape))
+
+    def require_size(self, x: Any, axis: int, size: Any) -> bool:
+        own = x._type.shape[axis] if isinstance(x, Traced) else x.shape[axis]
+        if not isinstance(own, Size) and not isinstance(size, TracedSize):
+            return bool(x.shape[axis] == size)
+        self._builder.assume((x if isinstance(x, Traced) else self.copy_of(x))._name, axis, _named(size))
+        return True
+
+    def finish(self, results: Sequence[Any], names: Sequence[str]) -> Linked:
+        """The graph so far, with these names for its results."""
         own: list[str] = []
         for x in results:
-            is_own = isinstance(x, Traced) and x._trace is self and x._name not in (*own, *self._builder.inputs)
+            is_own = isinstance(x, Traced) and self._operand(x)._name not in (*own, *self._builder.inputs)
             own.append((x if is_own else self.apply(OPS["astype"], (x,), (x.dtype,)))._name)
-        graph = self._builder.finish(own)
-        return _renamed(graph, dict(zip(own, names, strict=True))) if names else graph
+        graph = self._with_float64_inputs(self._builder.finish(own))
+        taken = {*graph.inputs, *(name for step in graph.steps for name in step.out)} - {*own}
+        if clashes := taken.intersection(names):
+            raise ArgumentError(f"outputs: {clashes.pop()!r} is already the name of an input or a step's result")
+        refs = [self._tensors[name] for name in graph.refs]
+        plans = Plans(self.engine, renamed(graph, dict(zip(own, names, strict=True))))
+        return Linked(plans, refs, self._captures.copies_among(refs))
 
-    def _traced(self, name: str, is_aliased: bool) -> Traced:
+    def _with_float64_inputs(self, graph: Graph) -> Graph:
+        """Each list of floats is one input: float64 if a step needs that, with a float32 copy for the others."""
+        used = {x for step in graph.steps for x in step.arguments if isinstance(x, str)}
+        inputs = {name: graph.inputs[name] for name in self.input_names}
+        for name, wide in self._float64_inputs.items():
+            if wide in used:
+                inputs[name], narrow = graph.inputs[wide], self.unused_name(f"{name:.100}.float32")
+                graph = renamed(graph, {name: narrow, wide: name})
+                step = Step(OPS["astype"], {"x": name, "dtype": "float32"}, (name,), ("float32",), (narrow,), None)
+                graph = replace(graph, steps=(step, *graph.steps))
+        return replace(graph, inputs=inputs)
+
+    def _keep_derived_sizes(self, result: str, shape: Any) -> None:
+        """A step cannot name such a size, so reshape was given -1 for it, which would also fit other sizes."""
+        for axis, size in enumerate(shape if isinstance(shape, list | tuple) else [shape]):
+            if isinstance(size, TracedSize) and isinstance(size.name, Derived):
+                self._builder.assume(result, axis, size.name)
+
+    def _traced(self, name: str, family: Family) -> Traced:
         kind = self._builder.type_of(name)
         x: Traced = self.engine.placeholder(Traced, dense(kind.dtype, ()))
-        x._trace, x._name, x._type, x._is_aliased = self, name, kind, is_aliased
+        x._trace, x._name, x._type, x._float64 = self, name, kind, None
+        x._family, x._writes_seen = family, family.writes
         return x
 
-    def _argument(self, x: Any, beside: tuple[Any, ...]) -> Argument:
+    def _arguments(self, op: Op, given: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> list[Argument]:
+        operands = list(map(self._operand, given))
+        wide: dict[int, Argument] = {}
+        if floats := {at: x._float64 for at, x in enumerate(operands) if isinstance(x, Traced) and x._float64}:
+            # They came as lists, so they are read as any list in their place would be.
+            sample = with_lists_read(op, [[0.0] if at in floats else x for at, x in enumerate(operands)], options, out)
+            wide = {at: argument for at, argument in floats.items() if sample[at].dtype == FLOAT64}
+        for at in wide:
+            operands[at] = np.broadcast_to(0.0, operands[at].shape)
+        read = with_lists_read(op, operands, options, out)
+        return [wide[at] if at in wide else self._argument(x) for at, x in enumerate(read)]
+
+    def _operand(self, x: Any) -> Any:
         if isinstance(x, Traced):
             if x._trace is not self:
                 raise ArgumentError("an operand was left over from tracing another function; pass it as an input")
-            return x._name
-        if isinstance(x, Size):
+            if x._writes_seen != x._family.writes:
+                raise ArgumentError(
+                    "a traced function cannot use a tensor after a write to its view or to what it views; "
+                    "give the result of the write a new name, as in y = x + 1"
+                )
+            return x
+        if sizes := [size for size in (x if isinstance(x, list | tuple) else [x]) if isinstance(size, TracedSize)]:
             raise ArgumentError(
-                f"the size {x} changes from call to call, and is no operand; sum full(({x},), 1) for it"
+                f"the size {sizes[0]} changes from call to call, and is no operand; sum full(({sizes[0]},), 1) for it"
             )
+        if isinstance(x, Handle | np.ndarray) or is_lender(x):
+            return self._captures.tensor_for(x)
+        return x if isinstance(x, PYTHON_DATA) else to_array(x)
+
+    def _argument(self, x: Any) -> Argument:
+        if isinstance(x, Traced):
+            return x._name
         if type(x) in NUMBERS:
             number: float = x
             return number
-        if id(x) not in self._captured:
-            if (tensor := _by_reference(self.engine, x)) is None:
-                return Literal(np.array(to_supported(array_beside(x, beside)), order="C"))
-            self.tensors[name := f"weight.{len(self.tensors)}"] = tensor
-            self._captured[id(x)] = x, Ref(name)
-        return self._captured[id(x)][1]
+        if not isinstance(x, Handle):
+            return Literal(np.array(to_supported(np.asarray(x)), order="C"))
+        if id(x) not in self._refs:
+            self._tensors[name := f"weight.{len(self._tensors)}"] = x
+            self._refs[id(x)] = Ref(name)
+        return self._refs[id(x)]
 
 
-def _by_reference(engine: Engine, x: Any) -> Handle | None:
-    if isinstance(x, Handle):
-        return adopted(engine, x)
-    if is_lender(x):
-        return from_lender(engine, x)
-    return share(engine, np.asarray(x)) if isinstance(x, np.ndarray) else None
+def _family_of(x: Any) -> Family:
+    return x._family if isinstance(x, Traced) else Family(is_the_callers=not is_python_data(x))
+
+
+def _named(option: Any) -> Any:
+    """With names in place of the sizes that the function took from shapes."""
+    if isinstance(option, list | tuple):
+        return tuple(map(_named, option))
+    return option.use() if isinstance(option, TracedSize) else option
 
 
 def type_of(tensor: Handle) -> TensorType:
     return TensorType(tensor._layout.dtype, tensor._layout.shape)
-
-
-def _renamed(graph: Graph, names: dict[str, str]) -> Graph:
-    taken = {*graph.inputs, *(name for step in graph.steps for name in step.out)} - names.keys()
-    if clashes := taken.intersection(names.values()):
-        raise ArgumentError(f"outputs: {clashes.pop()!r} is already the name of an input or a step's result")
-
-    def new(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return type(value)(map(new, value))
-        return names.get(value, value) if isinstance(value, str) else value
-
-    steps = []
-    for step in graph.steps:
-        operands = {
-            name: new(x) for name, x in step.keywords.items() if name in step.op.operands + step.op.optional_operands
-        }
-        steps.append(
-            replace(step, keywords={**step.keywords, **operands}, arguments=new(step.arguments), out=new(step.out))
-        )
-    return replace(graph, steps=tuple(steps), outputs={names[name]: kind for name, kind in graph.outputs.items()})

@@ -11,6 +11,7 @@ import numpy as np
 from shunter._dtypes import Array, bits_of, value_of
 from shunter._errors import ShunterError
 from shunter._graph import Argument, Graph, Literal, Ref, Step, step_text
+from shunter._graph.assumptions import check_assumptions
 from shunter._graph.sizes import filled_in, find_sizes
 from shunter._layout import Layout, dense, strided
 from shunter._ops import OPS
@@ -31,6 +32,7 @@ _LARGEST_COMPARED_BYTES = 1 << 10
 def schedule(graph: Graph, layouts: Sequence[Layout], evaluate: Evaluate) -> Schedule:
     """`layouts` are the inputs' and then the refs'."""
     sizes = find_sizes(graph.inputs, [layout.shape for layout in layouts[: len(graph.inputs)]])
+    check_assumptions(graph, layouts, sizes)
     lowering = _Lowering(len(layouts), evaluate)
     sources: list[str | Ref] = [*graph.inputs, *map(Ref, graph.refs)]
     lowering.terms |= {name: Value(buffer, layouts[buffer]) for buffer, name in enumerate(sources)}

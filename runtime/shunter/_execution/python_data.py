@@ -1,0 +1,168 @@
+"""Users' data as NumPy arrays. Python's own floats have no dtype, so each use decides what they become."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from shunter._dtypes import FLOAT32, FLOAT64, INT64, Array, DType, parse_dtype, widened_dtype
+from shunter._errors import ArgumentError, DTypeError, ShapeError
+from shunter._native import Handle
+from shunter._ops.base import Op
+from shunter._ops.elementwise import Astype, Comparison
+from shunter._ops.layers import Norm
+from shunter._ops.numbers import NUMBERS
+
+PYTHON_DATA = (*NUMBERS, list, tuple, range)
+_OURS = (Handle, np.ndarray, np.generic, int, float, list, tuple)
+# These operands pick values, so their dtype does not reach the result.
+_SELECTING = ("indices", "mask", "condition")
+
+
+def is_lender(data: object) -> bool:
+    """Whether it is another library's array, such as PyTorch's or CuPy's."""
+    if isinstance(data, _OURS):
+        return False
+    return hasattr(data, "__dlpack__") or hasattr(data, "__cuda_array_interface__")
+
+
+def detached(lender: Any) -> Any:
+    """PyTorch lends nothing that has a gradient."""
+    return lender.detach() if getattr(lender, "requires_grad", False) else lender
+
+
+def is_negated(lender: Any) -> bool:
+    """PyTorch may keep a minus sign beside the memory, as for `z.conj().imag`, and DLPack drops it."""
+    return hasattr(lender, "is_neg") and bool(lender.is_neg())
+
+
+def _on_the_host(lender: Any) -> Array:
+    lender = detached(lender.resolve_neg() if is_negated(lender) else lender)
+    try:
+        if hasattr(lender, "cpu"):  # PyTorch's, whose bfloat16 NumPy lacks
+            return np.asarray((lender.float() if "bfloat16" in str(lender.dtype) else lender).cpu())
+        return np.asarray(lender) if hasattr(lender, "__array_interface__") else np.from_dlpack(lender, device="cpu")
+    except (BufferError, RuntimeError, TypeError, AttributeError) as error:
+        raise DTypeError(f"the {type(lender).__name__} cannot be read as an array: {error}") from None
+
+
+def is_masked_array(data: object) -> bool:
+    # NumPy loads that module on demand, and until then there can be none.
+    return "numpy.ma" in sys.modules and isinstance(data, np.ma.MaskedArray)
+
+
+def refuse_masked(data: object) -> None:
+    """NumPy's conversions drop a mask, and would let the hidden values count."""
+    if isinstance(data, list | tuple):
+        if data and type(data[0]) not in NUMBERS:
+            for item in data:
+                refuse_masked(item)
+    elif is_masked_array(data) and np.ma.is_masked(data):
+        raise ArgumentError(
+            "a tensor has no mask, so masked values would count; give x.filled(value) or x.compressed()"
+        )
+
+
+def is_python_data(data: object) -> bool:
+    """Whether it is a Python number, or lists of them, which unlike arrays have no dtype."""
+    while isinstance(data, list | tuple) and data:
+        data = data[0]
+    return isinstance(data, PYTHON_DATA) and not isinstance(data, np.generic)
+
+
+def is_python_floats(data: object) -> bool:
+    return is_python_data(data) and to_array(data, floats=FLOAT64).dtype == FLOAT64
+
+
+def to_array(data: Any, dtype: DType | None = None, floats: DType = FLOAT32) -> Array:
+    """Arrays keep their dtype. Python numbers take `dtype`, or else `floats`, int64 or bool."""
+    if type(data) is np.ndarray:
+        return data
+    if is_lender(data):
+        return _on_the_host(data)
+    refuse_masked(data)
+    if isinstance(data, np.generic) or not isinstance(data, PYTHON_DATA):
+        return np.asarray(data)
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ShapeError(f"the lists are ragged, or nested too deeply: {error}") from None
+    if array.dtype.kind not in "biuf" and not (array.dtype.kind == "O" and all(type(x) in NUMBERS for x in array.flat)):
+        raise DTypeError(f"only numbers can go into a tensor, not {data!r:.80}")
+    if dtype is None and (array.dtype.kind in "biu" or not is_python_data(data)):
+        return array
+    dtype = dtype or (floats if array.dtype.kind == "f" else INT64)
+    return _converted(array if dtype.kind == "f" else data, dtype, data)
+
+
+def _converted(values: Any, dtype: DType, given: Any) -> Array:
+    try:
+        with np.errstate(over="raise"):
+            return np.asarray(values, dtype)
+    except (OverflowError, FloatingPointError, ValueError):
+        raise DTypeError(f"a number in {given!r:.80} does not fit {dtype}; give a wider dtype") from None
+
+
+def with_lists_read(op: Op, operands: Sequence[Any], options: tuple[Any, ...], out: Any = None) -> list[Any]:
+    """An op's operands, with arrays in place of lists. The others must be tensors, arrays or numbers, and stay.
+
+    Floats become float32, unless they are on their way to something wider.
+    """
+    read, floats = list(operands), []
+    for position, x in enumerate(operands):
+        if isinstance(x, PYTHON_DATA) and type(x) not in NUMBERS and not isinstance(x, np.generic):
+            read[position] = to_array(x, floats=FLOAT64)
+            if read[position].dtype == FLOAT64 and is_python_data(x):
+                floats.append(position)
+    if isinstance(op, Norm) and "weight" in op.operand_names(len(read), options):
+        _refuse_a_shape_as_weight(getattr(read[0], "shape", ()), operands[1])
+    dtypes = [None if type(x) in NUMBERS or at in floats else widened_dtype(x.dtype) for at, x in enumerate(read)]
+    if not keeps_digits(op, dtypes, options, out):
+        names = op.operand_names(len(read), options)
+        for position in floats:
+            if names[position] != "condition":  # where a tiny value must stay true
+                read[position] = _converted(read[position], FLOAT32, operands[position])
+    elif not any(dtype is not None and dtype.kind == "f" for dtype in _giving(op, dtypes, options)):
+        read = [np.array(x) if type(x) is float else x for x in read]
+    return read
+
+
+def _refuse_a_shape_as_weight(shape: tuple[Any, ...], weight: Any) -> None:
+    """PyTorch's norms take the last sizes of x where ours take the weight."""
+    if not isinstance(weight, list | tuple) or not all(isinstance(n, int | np.integer) for n in weight):
+        return
+    last_sizes = shape[-len(weight) :]
+    # While tracing, a size may be a name, which could stand for any number.
+    could_be_them = len(last_sizes) == len(weight) and all(
+        type(size) is not int or size == n for size, n in zip(last_sizes, weight, strict=True)
+    )
+    if could_be_them and any(n != 1 for n in weight):
+        raise ArgumentError(
+            f"{weight!r:.80} looks like PyTorch's normalized_shape, but the second argument is the weight; "
+            "leave it out to normalize the last axis, or write the weight as floats"
+        )
+
+
+def keeps_digits(op: Op, dtypes: Sequence[DType | None], options: tuple[Any, ...], out: Any = None) -> bool:
+    """Whether the op's Python floats must be read as float64. Operands that have no dtype are None."""
+    known = [dtype for dtype in dtypes if dtype is not None]
+    if isinstance(op, Comparison):
+        return FLOAT32 not in known
+    if FLOAT64 in known or any(np.promote_types(dtype, FLOAT32) == FLOAT64 for dtype in _giving(op, dtypes, options)):
+        return True
+    for option, value in zip(op.options, options, strict=False):
+        with suppress(DTypeError):  # which the op itself reports
+            if option.kind == "dtype" and value is not None:
+                wanted = parse_dtype(value)
+                if wanted == FLOAT64 or (isinstance(op, Astype) and wanted != FLOAT32):
+                    return True
+    target = out[0] if isinstance(out, tuple) and out else out
+    return str(getattr(target, "dtype", "")).endswith("float64")  # as text, since PyTorch's dtypes are its own
+
+
+def _giving(op: Op, dtypes: Sequence[DType | None], options: tuple[Any, ...]) -> list[DType]:
+    """The dtypes that the result's follows from."""
+    names = op.operand_names(len(dtypes), options)
+    return [dtype for name, dtype in zip(names, dtypes, strict=True) if dtype is not None and name not in _SELECTING]

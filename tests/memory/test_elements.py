@@ -1,0 +1,76 @@
+"""Swaps and updates in place do what they do to NumPy's arrays."""
+
+import random
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import shunter
+
+
+@pytest.fixture(scope="module")
+def rt():
+    with shunter.Runtime(tuning="off") as runtime:
+        yield runtime
+
+
+PROGRAMS = [
+    "v[0], v[1] = v[1], v[0]",
+    "m[0, 1], m[1, 0] = m[1, 0], m[0, 1]",
+    "m[0][1], m[1][0] = m[1][0], m[0][1]",
+    "i = v.argmin(); v[0], v[i] = v[i], v[0]",
+    "v[0], v[1], v[2] = list(v)[::-1]",
+    "random.Random(1).shuffle(v)",
+    "r = v[0]; v[0] = 9",
+    "r = v[0]; v *= 2",
+    "r = v[0]; r += 1",
+    "r = v[0]; r += 1; old = r; r += 1; r = old",
+    "r = v[0]; r += v",
+    "r = keep[0]; r &= False",
+    "r = v[0]; row = r.reshape(1); row += 1",
+    "r = v[0]; row = r[None]; row += 1",
+    "r = v[0, ...]; r += 1",
+    "v[0] += 5; m[1, 1] *= 2; m[0] -= 1",
+    "r = m[m[:, 0].argmax()]; r += 1",
+    "head = keep[:2]; head &= False",
+    "head = keep[1:]; head |= True",
+    "r = keep; keep ^= v > 1",
+    "keep[::2] ^= True",
+]
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_as_in_numpy(rt, program):
+    values = {
+        "v": np.float32([3, 1, 2]),
+        "m": np.int64([[1, 2], [3, 4]]),
+        "keep": np.array([True, True, False]),
+        "r": np.int8(0),
+    }
+    ours = {name: rt.tensor(x) for name, x in values.items()}
+    for variables in (ours, values):
+        exec(program, {"random": random}, variables)
+    for name in ("v", "m", "keep", "r"):
+        assert_array_equal(ours[name].numpy(), values[name], strict=True, err_msg=name)
+
+
+def test_an_element_cannot_be_written(rt):
+    t = rt.zeros(3)
+    with pytest.raises(shunter.ArgumentError, match=r"t\[i:i\+1\]"):
+        shunter.sum(rt.ones(4), out=t[0])
+    with pytest.raises(shunter.ArgumentError, match=r"t\[i:i\+1\]"):
+        t[0][...] = 1
+    with pytest.raises(shunter.ArgumentError, match=r"t\[i:i\+1\]"):
+        rt.compile(lambda x: shunter.sum(x, out=(x * 2)[0]))(t)
+    shunter.sum(rt.ones(4), keepdims=True, out=t[1:2])
+    assert t.tolist() == [0, 4, 0]
+
+
+def test_a_mask_is_updated_only_by_masks_that_fit(rt):
+    keep = rt.ones(2, "bool")
+    with pytest.raises(shunter.DTypeError, match="bool masks"):
+        keep &= rt.zeros(2)
+    with pytest.raises(shunter.ShapeError):
+        keep &= rt.zeros((2, 2), "bool")
+    assert keep.tolist() == [True, True]
