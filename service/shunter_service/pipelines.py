@@ -108,7 +108,7 @@ class StoredPipeline:
                 for name, x in self.graph.inputs.items()
             },
             "outputs": list(self.graph.outputs),
-            "steps": len(self.graph.steps),
+            "steps": self.graph.step_count,
             "refs": self.resident_refs,
             "bytes": sum(weight._layout.nbytes for weight in self.weights.values()),
         }

@@ -18,7 +18,7 @@ PIPELINE_PATH = "/pipelines/{name}"
 RUN_PATH = "/pipelines/{name}/run"
 
 _EXAMPLE_PIPELINE = {
-    "version": 1,
+    "version": 2,
     "inputs": {"x": {"dtype": "float32", "shape": [-1, 2]}},
     "steps": [
         {"op": "matmul", "a": "x", "b": [[1, 0, -1], [0, 1, 1]], "out": "scores"},
