@@ -70,6 +70,18 @@ def by_an_alias(x):
     return x * own.gain
 
 
+def by_a_choice(x):
+    return x * (settings if x.ndim else np).gain
+
+
+def by_passing_it(x):
+    return times_gain(x, settings)
+
+
+def times_gain(x, given):
+    return x * given.gain
+
+
 def by_a_default(x, own=settings):
     return x * own.gain
 
@@ -91,6 +103,8 @@ def passing_on(function):
         by_a_module,
         by_an_alias,
         by_a_default,
+        by_a_choice,
+        by_passing_it,
         passing_on(by_a_module),
         functools.partial(lambda x, given: x * given.gain, given=settings),
         functools.partial(lambda given, x: x * given.gain, settings),
@@ -221,6 +235,42 @@ def test_an_object_that_is_called_and_a_function_that_a_class_holds(rt):
         same(f(X), X * model.t)
         same(model.forward(X), X * model.t)
     same(model.double(X), X * 2)
+
+
+def test_a_base_class_is_followed_and_a_count_of_calls_is_not(rt):
+    class Base:
+        t, calls = 1.0, 0
+
+        def forward(self, x):
+            self.calls += 1
+            return x * self.t
+
+    class Model(Base):
+        @rt.compile
+        def forward(self, x):
+            return super().forward(x) + 1
+
+    model = Model()
+    for model.t in (1.0, 3.0, 3.0):
+        same(model.forward(X), X * model.t + 1)
+    assert model.calls == 2
+
+
+def test_objects_that_answer_for_any_attribute(rt):
+    class Options(dict):
+        __getattr__ = dict.__getitem__
+
+    class Endless:
+        def __getattr__(self, name):
+            return Endless()
+
+        def __call__(self, x):
+            return x if x.ndim else self.more(x)
+
+    options, endless = Options(t=1.0), Endless()
+    f = rt.compile(lambda x: endless(x) * options.t)
+    for options["t"] in (1.0, 2.0):
+        same(f(X), X * options.t)
 
 
 def test_a_function_that_changes_its_own_state_does_so_at_every_call(rt):

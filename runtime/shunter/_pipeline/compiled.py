@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import warnings
 import weakref
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
@@ -23,6 +22,7 @@ from shunter._pipeline import Linked, Pipeline
 from shunter._pipeline.inlining import inline
 from shunter._pipeline.inputs import as_tensor, declared_inputs
 from shunter._pipeline.python_state import Call, PythonState
+from shunter._pipeline.signatures import accepts, is_a_method, positional_names, signature_of
 from shunter._pipeline.tracing import Trace
 from shunter._pipeline.trees import TENSORS, is_tensor, mapped, tensors_in
 
@@ -92,7 +92,7 @@ class CompiledPipeline(Pipeline):
         self._function, self._output_names = function, outputs
         self._declared = None if inputs is None else self._trace_declared(inputs)
         self._traces = _Traces(last=self._declared)
-        self._is_a_method = inputs is None and _is_a_method(function)
+        self._is_a_method = inputs is None and is_a_method(function)
         self._traces_by_instance: dict[int, _Traces] = {}
 
     def __get__(self, instance: object, owner: type | None = None) -> Self:
@@ -208,7 +208,7 @@ class CompiledPipeline(Pipeline):
 
             return mapped(value, leaf, is_tensor)
 
-        names = _positional_names(self._function)
+        names = positional_names(self._function)
         args = tuple(traced(names[at] if at < len(names) else f"x{at}", x) for at, x in enumerate(args))
         keywords = {name: traced(name, x) for name, x in keywords.items()}
         with trace.recording():
@@ -224,10 +224,10 @@ class CompiledPipeline(Pipeline):
 
     def _call_declared(self, inputs: Mapping[str, Any]) -> Any:
         """By name if the function's parameters have the inputs' names, and else in their order."""
-        signature = _signature(self._function)
-        if signature and _accepts(signature, **inputs):
+        signature = signature_of(self._function)
+        if signature and accepts(signature, **inputs):
             return self._function(**inputs)
-        if signature and not _accepts(signature, *inputs.values()):
+        if signature and not accepts(signature, *inputs.values()):
             raise ArgumentError(
                 f"compile: the function takes {signature}, but inputs has {', '.join(inputs) or 'none'}"
             )
@@ -259,29 +259,3 @@ def _plain_key(x: Any) -> Hashable:
     if isinstance(x, Collection):  # whose items could change unseen
         raise ArgumentError(f"an argument is a {type(x).__name__}, which is neither a tensor nor hashable")
     return _SameObject(x)
-
-
-def _is_a_method(function: Callable[..., Any]) -> bool:
-    """Whether it was defined in a class. Any other function stays unbound when a class holds it."""
-    *scopes, name = getattr(function, "__qualname__", "").split(".")
-    in_a_class = bool(scopes) and scopes[-1] != "<locals>" and name != "<lambda>"
-    return inspect.isfunction(function) and (in_a_class or _positional_names(function)[:1] == ["self"])
-
-
-def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
-    with suppress(TypeError, ValueError):
-        return inspect.signature(function)
-    return None
-
-
-def _accepts(signature: inspect.Signature, /, *args: Any, **keywords: Any) -> bool:
-    try:
-        signature.bind(*args, **keywords)
-    except TypeError:
-        return False
-    return True
-
-
-def _positional_names(function: Callable[..., Any]) -> list[str]:
-    parameters = signature.parameters.values() if (signature := _signature(function)) else ()
-    return [each.name for each in parameters if each.kind <= inspect.Parameter.POSITIONAL_OR_KEYWORD]

@@ -6,18 +6,18 @@ import inspect
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import product
 from operator import attrgetter, itemgetter
-from types import BuiltinMethodType, FunctionType, MethodType
+from types import BuiltinMethodType, FunctionType, MemberDescriptorType, MethodType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from shunter._execution.python_data import is_lender
-from shunter._native import Handle
 from shunter._pipeline.captures import digest_of
 from shunter._pipeline.names_read import names_read
 
 _MISSING: Any = object()
+_MOST_ATTRIBUTES = 24  # in one place; a proxy may have them without end
 _BY_VALUE = (int, float, complex, str, bytes, range, np.generic, np.dtype, type(None))
 
 
@@ -89,7 +89,16 @@ def _is_same(a: Any, b: Any) -> bool:
 
 
 def _is_tensor(x: Any) -> bool:
-    return isinstance(x, Handle | np.ndarray) or (not isinstance(x, type) and is_lender(x))
+    # Asked of the type, since an object's own __getattr__ may answer or raise anything.
+    return hasattr(type(x), "__dlpack__") or hasattr(type(x), "__cuda_array_interface__")
+
+
+def _holds(value: Any, attribute: str) -> bool:
+    """Whether it stores this attribute or has such a method. No library's property is run on a mere guess."""
+    found = inspect.getattr_static(value, attribute, _MISSING)
+    if found is _MISSING or isinstance(value, list | dict | set):
+        return False
+    return callable(found) or isinstance(found, MemberDescriptorType) or not hasattr(type(found), "__get__")
 
 
 class _Finder:
@@ -100,13 +109,18 @@ class _Finder:
         self._call = call
         self._packages: set[str] = set()
         self._followed: set[Hashable] = set()
+        self._objects: dict[int, tuple[_Place, Any]] = {}  # at the ends of names, and so passed around
+        self._loose_attributes: dict[tuple[str, ...], None] = {}  # of objects that the code alone does not tell
         self._function, args, keywords = call
         positional = [_argument(at) for at in range(len(args))]
         named = {name: _argument(name) for name in keywords}
         self._follow(_Place("function", itemgetter(0), "self"), positional, named, is_own=True)
+        self._walk_loose_attributes()
 
     def _follow(self, place: _Place, args: list[_Place], named: dict[str, _Place], is_own: bool = False) -> None:
         """Watches what a call of the value in this place would read."""
+        if len(place.attributes) > _MOST_ATTRIBUTES:
+            return
         value = place.reader()(self._call)
         if isinstance(value, MethodType):
             self._follow(place.dot("__func__"), [place.dot("__self__"), *args], named, is_own)
@@ -130,10 +144,27 @@ class _Finder:
         self._packages.add(package)
         local = _variables_of(function, args, named)
         for variable, is_global, attributes in names_read(function.__code__):
-            if is_global and variable in function.__globals__:
-                self._walk(_global(function.__globals__, variable), attributes)
-            elif not is_global and variable in local:
+            if variable is None or not (is_global or variable in local):
+                self._loose_attributes[attributes] = None
+            elif not is_global:
                 self._walk(replace(local[variable], text=variable), attributes)
+            elif variable in function.__globals__:
+                self._walk(_global(function.__globals__, variable), attributes)
+        if "__class__" in local and args:  # it calls super()
+            for base in local["__class__"].reader()(self._call).__mro__[1:]:
+                for name in function.__code__.co_names:
+                    if callable(method := vars(base).get(name)):
+                        self._follow(_fixed(method, name), args[:1], {})
+
+    def _walk_loose_attributes(self) -> None:
+        """After `c = self.config` or `helper(config)`, `c.scale` may be that of any object that has one."""
+        tried: set[Hashable] = set()
+        while pairs := [pair for pair in product(self._objects, self._loose_attributes) if pair not in tried]:
+            tried.update(pairs)
+            for identity, attributes in pairs:
+                place, value = self._objects[identity]
+                if attributes and _holds(value, attributes[0]) and len(place.attributes) < _MOST_ATTRIBUTES:
+                    self._walk(place, attributes)
 
     def _walk(self, place: _Place, attributes: tuple[str, ...]) -> None:
         """Watches the end of a dotted name, or the first tensor or number on the way: `w` for `w.T`."""
@@ -155,15 +186,21 @@ class _Finder:
                 return
         if not is_argument:
             self._watch(place, value)
+        if not isinstance(value, (*_BY_VALUE, FunctionType, MethodType)) and not _is_tensor(value):
+            self._objects.setdefault(id(value), (place, value))
         self._follow(place, [], {})
 
     def _is_made_afresh(self, place: _Place, value: Any) -> bool:
         return not isinstance(value, _BY_VALUE) and not _is_same(value, place.reader()(self._call))
 
     def _watch(self, place: _Place, value: Any) -> None:
-        if isinstance(value, MethodType):  # which is a new object each time
+        if isinstance(value, MethodType):
             self._watch(place.dot("__func__"), value.__func__)
             self._watch(place.dot("__self__"), value.__self__)
+        elif callable(value) and place.attributes and self._is_made_afresh(place, value):
+            # Another kind of method, such as a compiled one. It is the same as long as its owner is.
+            owner = replace(place, attributes=place.attributes[:-1])
+            self._watch(owner, owner.reader()(self._call))
         elif not (isinstance(self._function, MethodType) and value is self._function.__self__):
             self.watched[place.key, place.attributes] = place.reader(), value, place.text
 
