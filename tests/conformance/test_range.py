@@ -1,5 +1,6 @@
 """Results that fit their dtype, of values whose sums or squares do not."""
 
+import os
 from dataclasses import replace
 from decimal import Decimal, localcontext
 
@@ -107,7 +108,7 @@ def test_normalizing_rows_of_every_scale(backend, op, dtype):
 def test_a_float32_norm_on_a_gpu_without_float64(backend, monkeypatch):
     if backend.name.startswith("cpu") or not backend.has_every_op:
         pytest.skip("it is no GPU with every op")
-    with shunter.Runtime(backend=backend.name, tuning="off") as rt:
+    with shunter.Runtime(tuning="off", cache_dir=os.devnull) as rt:
         rt._engine.hardware.drivers = backend.runtime._engine.hardware.drivers
         device = rt._engine.dispatcher.select(backend.name)[0].device
         features = tuple(name for name in device.info.features if name != "fp64")
@@ -116,5 +117,6 @@ def test_a_float32_norm_on_a_gpu_without_float64(backend, monkeypatch):
             x = rows_of_every_scale(length, "float32") / 100
             for array in (x, (x[2:3] * 300).astype("float16")):
                 expected = REFERENCES["norm"](array, 1)
-                assert not expected.fault_in(shunter.norm(rt.tensor(array), 1).numpy())
-                assert not expected.fault_in(rt.compile(lambda x: shunter.norm(-x, 1))(array).numpy())
+                with rt.use(backend.name):
+                    assert not expected.fault_in(shunter.norm(rt.tensor(array), 1).numpy())
+                    assert not expected.fault_in(rt.compile(lambda x: shunter.norm(-x, 1))(array).numpy())

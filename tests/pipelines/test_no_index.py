@@ -25,6 +25,9 @@ FETCHES = {
     "take": lambda ids, index: shunter.take(ids, index),
     "int32": lambda ids, index: shunter.take(ids, index.astype("int32")),
     "float32": lambda ids, index: shunter.take(ids, index.astype("float32").astype("int64")),
+    "brackets": lambda ids, index: ids[index],
+    "brackets on int32": lambda ids, index: ids[index.astype("int32")],
+    "second axis": lambda ids, index: ids.reshape((1, 4))[:, index],
 }
 
 
@@ -40,6 +43,17 @@ def test_an_unfilled_place_fetches_no_row(rt, name):
             assert function(rt.tensor(SCORES), THREE).numpy().ravel().tolist() == [10, 11, 12]
             with pytest.raises(shunter.ShapeError, match="fill"):
                 function(rt.tensor(SCORES), TWO)
+
+
+def test_no_axis_is_long_enough_to_wrap_it(rt):
+    table = rt.tensor(np.broadcast_to(np.int8(7), 2**31 + 5), copy=False)
+    assert shunter.take(table, [NO_INDEX - 1, NO_INDEX, NO_INDEX + 1], fill=0).tolist() == [7, 0, 7]
+    for fetch in (shunter.take, lambda table, index: table[index]):
+        for index in ([NO_INDEX], rt.tensor([NO_INDEX], "int32"), NO_INDEX):
+            with pytest.raises(IndexError, match="fill"):
+                fetch(table, index)
+            with pytest.raises(IndexError, match="fill"):
+                rt.compile(lambda table: fetch(table, index))(table)  # noqa: B023
 
 
 @pytest.mark.parametrize(
