@@ -7,6 +7,8 @@ from collections import deque
 from dataclasses import dataclass
 from unittest.mock import patch
 
+import numpy as np
+
 import shunter
 from shunter import _native
 from shunter._backends.cpu.device import CpuDevice
@@ -63,13 +65,17 @@ class Machine(Drivers):
 
 
 class _Driver(Driver):
-    """With `lazy`, queued work is done only when somebody waits for it, and the host goes on meanwhile."""
+    """With `lazy`, queued work is done only when somebody waits for it, and the host goes on meanwhile.
 
-    def __init__(self, machine, kind, memory, lazy=False, features=("fp64",)):
+    The kernels of the calls that `idle` holds for write nothing, and those that `wrong` holds for spoil their results.
+    """
+
+    def __init__(self, machine, kind, memory, lazy=False, features=("fp64",), version="1", idle=None, wrong=None):
         self.info = GpuInfo(
-            "simulated", "none", kind, "1", "", memory, 8, 256, 2**16, 2**15, 32, memory, memory, features
+            "simulated", "none", kind, version, "", memory, 8, 256, 2**16, 2**15, 32, memory, memory, features
         )
         self.machine, self.lazy, self.lost, self.queue = machine, lazy, False, deque()
+        self.idle, self.wrong, self.launched = idle, wrong, []
         self.pool, self.free_at = _native.HostPool(1 << 40), 0.0
 
     def queued(self, seconds, work, holds_the_host=False):
@@ -149,12 +155,15 @@ class _Backend(Backend):
 
     def compile(self, call, variant):
         kernels = self.machine.kernels
-        return _Kernel(self, self.speed.seconds(call), kernels.compile(call, kernels.variants(call, False)[0]))
+        return _Kernel(self, call, kernels.compile(call, kernels.variants(call, False)[0]))
+
+    def builds(self, call, variant, kernel):
+        return super().builds(call, variant, kernel) if self.machine.computes else []
 
 
 class _Kernel(Kernel):
-    def __init__(self, backend, seconds, inner):
-        self.backend, self.seconds, self.inner = backend, seconds, inner
+    def __init__(self, backend, call, inner):
+        self.backend, self.call, self.seconds, self.inner = backend, call, backend.speed.seconds(call), inner
 
     def launch(self, regions, scratch, is_trial=False):
         device, machine = self.backend.device, self.backend.machine
@@ -164,8 +173,17 @@ class _Kernel(Kernel):
         def work():
             self.inner.launch(regions, machine.real.allocate(self.inner.scratch_bytes))
 
+        def work_on_the_card():
+            driver, last = device.driver, self.call.outputs[-1]
+            driver.launched.append(self.call)
+            if not (driver.idle and driver.idle(self.call)):
+                work()
+            if driver.wrong and driver.wrong(self.call):
+                values = np.ndarray(last.size, last.dtype, *regions[-1])[1::2]
+                values[:] = ~values if last.dtype == bool else values + 1
+
         if device.id != "cpu":
-            return device.driver.queued(self.seconds, work)
+            return device.driver.queued(self.seconds, work_on_the_card)
         machine.seconds += self.seconds
         if machine.computes:
             work()

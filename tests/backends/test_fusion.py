@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import shunter
-from shunter._backends.gpu import search, tiled
+from shunter._backends.gpu import launch, search, tiled
+from shunter._backends.gpu.plan import Plan
 from tests.conformance.test_groups import best, whole
 
 
@@ -15,8 +16,10 @@ def run(gpu_runtime):
     """Gives a pipeline's results, and the names of the kernels that were launched."""
 
     def run(function, *args):
-        with patch.object(tiled, "_dispatch_of", wraps=tiled._dispatch_of) as spy:
-            results = gpu_runtime.compile(function)(*args)
+        pipeline = gpu_runtime.compile(function)
+        pipeline(*args)  # the first run also checks its kernels
+        with patch.object(launch, "_dispatch_of", wraps=launch._dispatch_of) as spy:
+            results = pipeline(*args)
         arrays = [x.numpy() for x in (results if isinstance(results, tuple) else (results,))]
         return *arrays, [call.args[1].spec.source.kernel for call in spy.call_args_list]
 
@@ -68,12 +71,17 @@ def test_a_search_in_many_blocks_never_holds_its_scores(run):
     def function(queries, rows, bias, mask):
         return shunter.topk(queries @ rows.T + bias, 20, mask=mask)
 
+    def plan_and_keep(*arguments):
+        plans.append(Plan(*arguments))
+        return plans[-1]
+
+    plans = []
     with (
         patch.object(search, "_BLOCK_BYTES", 16 << 10),
-        patch.object(tiled, "_PlannedKernel", wraps=tiled._PlannedKernel) as spy,
+        patch.object(tiled, "Plan", side_effect=plan_and_keep),
     ):
         values, indices, kernels = run(function, queries, rows, bias, mask)
     scores = queries @ rows.T + bias
     np.testing.assert_array_equal((values, indices), best(scores, 20, mask=mask))
     assert kernels.count("sort") > 4
-    assert spy.call_args.args[2].scratch_bytes < scores.nbytes / 2
+    assert 0 < max(plan.scratch_bytes for plan in plans) < scores.nbytes / 2

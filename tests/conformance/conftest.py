@@ -74,4 +74,6 @@ def backend(request, setups):
     subject = Subject(request.param, setups)
     if request.config.getoption("cuda_shim") and request.param in shim.BACKENDS:
         subject.traits = on_the_cuda_shim(subject.traits)
-    return subject
+    yield subject
+    # A pinned call may go on with another variant, so a right kernel that its check rejects could pass unseen.
+    assert not [entry for device in subject.runtime._engine.hardware.others for entry in device.describe()["set_aside"]]

@@ -77,6 +77,8 @@ def test_a_group_keeps_the_fastest_matmul_and_adds_one_launch(name, product):
 
     with shim.runtime_on(shim.open_shim(machine), backend=name) as rt:
         np.testing.assert_array_equal(rt.compile(layer)(a, b, bias).numpy(), scores)
+        machine.kernels_run.clear()  # of the checks
+        rt.compile(layer)(a, b, bias).numpy()
         assert machine.kernels_run == [product, "chain-float32-fused"]
         found = rt.compile(lambda *operands: shunter.topk(layer(*operands), 3))(a, b, bias)
         np.testing.assert_array_equal([x.numpy() for x in found], best(scores, 3))

@@ -109,6 +109,18 @@ def test_writes_reach_the_owner_and_nothing_beside(machine, rt):
     assert "device copy" in [row.get("route") for row in rt.profile()["transfers"]]
 
 
+def test_a_result_reaches_the_owner_through_the_host_if_the_kernel_that_copies_is_wrong(machine, tmp_path):
+    opened = shim.open_shim(machine)
+    driver = opened.found["cuda"].devices[0].driver
+    build = driver.build
+    driver.build = lambda spec, cache: (lambda *_: None) if spec.source.name == "map-int32" else build(spec, cache)
+    with shim.runtime_on(opened, backend="cuda:0/tiled", cache_dir=tmp_path) as rt:
+        theirs = ByInterface(machine, whole(4, 3))
+        shunter.negative(rt.ones((2, 3)), out=rt.from_dlpack(theirs)[2:])
+        assert_array_equal(theirs.values, [*whole(4, 3)[:2], [-1] * 3, [-1] * 3])
+        assert [entry["kernel"] for entry in rt.devices()["devices"][1]["set_aside"]] == ["map copy (int32)"]
+
+
 def test_a_result_is_lent_when_it_is_ready_and_outlives_its_tensor(rt):
     with rt.use("cuda:1/tiled"):
         result = -rt.ones((2, 3))

@@ -110,6 +110,13 @@ def test_the_form_works_by_keyboard_on_a_narrow_screen(service, visit):
     expect(outcome.locator("img")).to_have_count(0)
 
 
+def test_a_kernel_that_is_set_aside_is_shown_with_its_device(service, visit):
+    card = {"id": "cuda:0", "name": "A card", "kind": "discrete", "state": "ready", "backends": ["cuda:0/tiled"]}
+    card |= {"memory_bytes": 9, "memory_used_bytes": 0, "set_aside": [{"kernel": "map add", "reason": MARKUP}]}
+    page = visit(service, devices={"devices": [card], "unavailable": []})
+    expect(page.locator("#devices")).to_contain_text(f"The kernel map add is set aside, because {MARKUP}")
+
+
 def test_the_plot_compares_devices_by_work_done_and_leaves_out_wrong_answers(service, visit):
     def entry(side, *candidates):
         named = [dict(zip(("backend", "work", "seconds", "rejected"), each, strict=True)) for each in candidates]

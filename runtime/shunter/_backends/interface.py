@@ -5,14 +5,17 @@ A queue keeps the buffers that it was given alive until it is done with them.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from shunter._errors import BackendUnavailableError, LimitError
 from shunter._native import HostBuffer, Program
 from shunter._ops.base import Call
+
+if TYPE_CHECKING:
+    from shunter._backends.gpu.checks.verdicts import Build
 
 HOST = "cpu"
 # A device's own kind of buffer, and an offset into it in bytes.
@@ -72,9 +75,17 @@ class Device(ABC):
         """Why a backend that such a device might have is missing here."""
         return None
 
+    def compile(self, backend: "Backend", call: Call, variant: "Variant", cache_dir: Path | None) -> "Kernel":
+        """One of its backends' kernels, as users' calls get it. A GPU's is checked before its first launch."""
+        return backend.compile_cached(call, variant, cache_dir)
+
 
 class DeviceError(Exception):
     """The driver failed or the device is lost. The device is set aside."""
+
+
+class KernelError(BackendUnavailableError):
+    """One kernel is wrong, or cannot be built or launched. It is set aside, and its device goes on."""
 
 
 class DeviceFullError(LimitError):
@@ -114,6 +125,10 @@ class SeparateDevice(Device):
     @abstractmethod
     def trim(self) -> None:
         """Gives back the memory that it keeps for reuse."""
+
+    @abstractmethod
+    def set_aside(self, kernel: str, reason: str) -> str:
+        """Logs that this kernel is not used, and lists it in `describe`. Gives the sentence that says so."""
 
 
 def failed(device: SeparateDevice) -> BackendUnavailableError:
@@ -168,6 +183,10 @@ class Kernel(ABC):
     scratch_bytes = 0
     packing: Packing | None = None
     program: Program | None = None  # if it is a native plan, repeated calls need not come through Python
+    is_ready = True  # if not, `prepare` has work to do, which the first launch would otherwise do
+
+    def prepare(self, evict: Callable[[], bool] | None = None) -> None:  # noqa: B027 - most have nothing to do
+        """Builds and checks it, or raises KernelError. `evict` frees more of the device's memory, if it can."""
 
     @abstractmethod
     def launch(self, regions: Sequence[Region], scratch: Any, is_trial: bool = False) -> Completion:
@@ -205,3 +224,9 @@ class Backend(ABC):
     def compile_cached(self, call: Call, variant: Variant, cache_dir: Path | None) -> Kernel:
         """As `compile`. A backend that makes machine code keeps it in the folder, or with None in the user's."""
         return self.compile(call, variant)
+
+    def builds(self, call: Call, variant: Variant, kernel: Kernel) -> "Sequence[Build]":
+        """On a GPU, what has to be checked before `kernel` is believed."""
+        from shunter._backends.gpu.checks.whole import WholeKernel
+
+        return [WholeKernel(self, call, variant)]

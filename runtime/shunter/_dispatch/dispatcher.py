@@ -1,6 +1,6 @@
 """AutoDispatcher: the devices that may run a call, and the backend and variant on each."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,6 +50,11 @@ class Choice:
     results: Results  # that it rests on
     untried: tuple[Contender, ...]  # what the tuner should still measure
 
+    @property
+    def is_wrong(self) -> bool:
+        """Whether trials rejected every contender, so that the winner must not run."""
+        return _is_rejected(self.winner, self.results)
+
 
 class AutoDispatcher:
     def __init__(self, options: Options, hardware: Hardware) -> None:
@@ -67,9 +72,15 @@ class AutoDispatcher:
         return selector == "auto" and self._options.prefer_gpu and self._hardware.drivers.might_have_gpu
 
     def fields(
-        self, call: Call, selector: str, reused: bool, planned: bool = False, guest: SeparateDevice | None = None
+        self,
+        call: Call,
+        selector: str,
+        reused: bool,
+        planned: bool,
+        guest: SeparateDevice | None,
+        set_aside: Container[Entrant],
     ) -> list[Field]:
-        """One for each device that may run the call. `planned` says that it is part of a pipeline."""
+        """One for each device that has a contender left. `planned` says that the call is part of a pipeline."""
         drivers, wants_gpu = self._hardware.drivers, self.wants_gpu(selector)
         if wants_gpu and self.follows_rule and self._is_large(call):
             drivers.open_all()  # the rule's answer must not depend on how far they have got
@@ -86,10 +97,10 @@ class AutoDispatcher:
         reused = reused and not self._options.deterministic
         by_device: dict[Device, list[Contender]] = {}
         for backend in (backend for backend, refusal in refusals.items() if not refusal):
-            by_device.setdefault(backend.device, []).extend(
-                Contender(backend, variant, Entrant(backend.name, variant.name), backend.estimate(call, variant))
-                for variant in backend.variants(call, reused)
-            )
+            for variant in backend.variants(call, reused):
+                if (entrant := Entrant(backend.name, variant.name)) not in set_aside:
+                    contender = Contender(backend, variant, entrant, backend.estimate(call, variant))
+                    by_device.setdefault(backend.device, []).append(contender)
         fields = []
         for device, contenders in by_device.items():
             contenders.sort(key=lambda contender: (contender.estimate, -contender.backend.rule_rank))
@@ -109,13 +120,10 @@ class AutoDispatcher:
         if self.follows_rule:
             winner, reason = self._by_rule(field)
             return Choice(winner, reason, {each.entrant: each.estimate for each in field.contenders}, results, ())
-        contenders = [
-            each for each in field.contenders if not (each.entrant in results and results[each.entrant].rejected)
-        ]
+        contenders = [each for each in field.contenders if not _is_rejected(each, results)]
         if not contenders:
-            raise BackendUnavailableError(
-                f"{field.key.op}: {field.selector} gave wrong answers when it was tried; use auto"
-            )
+            seconds = {each.entrant: each.estimate for each in field.contenders}
+            return Choice(field.contenders[0], "rejected", seconds, results, ())
 
         factors = {entrant: result.factor for entrant, result in results.items() if not result.rejected}
         shortlist = _shortlist(contenders)
@@ -144,6 +152,7 @@ class AutoDispatcher:
         close = [each for each in shortlist if rounds(each) and cost(each) <= _CLOSE * cost(winner)]
         untried = [each for each in shortlist if not rounds(each)]
         untried += [each for each in close if rounds(each) == 1 and len(close) > 1]
+        untried = [each for each in untried if (field.key, each.entrant) not in known.unmeasurable]
         if self._options.tuning != "online" or not field.call.outputs[0].size or 0 in field.key.buckets:
             untried = []
         rival = min((each for each in contenders if each.backend is not winner.backend), key=cost, default=None)
@@ -155,10 +164,7 @@ class AutoDispatcher:
         return Choice(winner, reason, seconds, results, tuple(untried))
 
     def untried(self, field: Field, known: Measurements) -> Sequence[Contender]:
-        try:
-            return self.choose(field, known).untried
-        except BackendUnavailableError:
-            return ()
+        return self.choose(field, known).untried
 
     def _by_rule(self, field: Field) -> tuple[Contender, str]:
         winner = min(field.contenders, key=lambda each: (-each.backend.rule_rank, each.estimate))
@@ -167,6 +173,10 @@ class AutoDispatcher:
         why = "deterministic" if self._options.deterministic else "tuning is off"
         rule = "the widest SIMD" if field.device.id == HOST else f"a GPU from {self._options.gpu_threshold} elements"
         return winner, f"by rule ({why}): {rule}"
+
+
+def _is_rejected(contender: Contender, results: Results) -> bool:
+    return contender.entrant in results and results[contender.entrant].rejected
 
 
 def _in_context_of(guest: SeparateDevice, backends: Sequence[Backend], whole_card: bool) -> Sequence[Backend]:

@@ -64,6 +64,7 @@ class Measurements:
 
     def __init__(self, known: dict[TuningKey, Results]) -> None:
         self._known = known
+        self.unmeasurable: set[tuple[TuningKey, Entrant]] = set()
 
     def items(self) -> list[tuple[TuningKey, Results]]:
         return list(self._known.items())
@@ -78,6 +79,11 @@ class Measurements:
             new = replace(min(old, new, key=lambda measurement: measurement.factor), rounds=old.rounds + 1)
         self._known[key] = {**self.get(key), entrant: new}
         return new
+
+    def give_up(self, key: TuningKey, entrant: Entrant) -> None:
+        """Its trial needs a kernel that is set aside. The real call may need other kernels, so it stays a contender."""
+        self.unmeasurable.add((key, entrant))
+        self._known[key] = {**self.get(key)}
 
     def doubt(self, key: TuningKey) -> None:
         """Keeps the key's results in use, but has them measured again."""

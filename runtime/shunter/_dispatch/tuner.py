@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
-from shunter._backends.interface import Device
+from shunter._backends.interface import Device, KernelError
 from shunter._dispatch.cache import TuningCache
 from shunter._dispatch.dispatcher import Contender, Field
 from shunter._dispatch.measurements import Measurement, Measurements, TuningKey
@@ -188,6 +188,10 @@ class AutoTuner:
         start = self._profiler.clock.now()
         try:
             measurement = job.experiment.measure(contender)
+        except KernelError:
+            self._known[contender.backend.device].give_up(job.key, contender.entrant)
+            self._on_news()
+            return True
         except Exception:  # a trial is never a reason for a user's call to fail
             _log.debug("a trial of %s for %s failed", contender.entrant, job.key, exc_info=True)
             measurement, job.spoiled = None, _MOST_SPOILED

@@ -6,6 +6,7 @@ from functools import cached_property
 from shunter import _native
 from shunter._backends.interface import Device, Kernel
 from shunter._dispatch.dispatcher import Choice, Field
+from shunter._dispatch.measurements import Entrant
 from shunter._memory.copies import Demand
 from shunter._ops.base import Call
 from shunter._profiling.clock import Clock
@@ -41,7 +42,7 @@ class Binding:
     def kernel(self) -> Kernel:
         """Compiled only once its device has been chosen."""
         winner = self.choice.winner
-        kernel = winner.backend.compile_cached(self.field.call, winner.variant, self.field.cache_dir)
+        kernel = self.field.device.compile(winner.backend, self.field.call, winner.variant, self.field.cache_dir)
         self.launch.program, self.launch.packing = kernel.program, kernel.packing.key if kernel.packing else None
         return kernel
 
@@ -94,4 +95,6 @@ class Site:
     call: Call
     bindings: dict[Device, Binding]
     drivers_seen: object  # what was open when it was made
+    set_aside: dict[Entrant, str]  # the contenders whose kernels are wrong or failed, and why
     demand: Demand = field(default_factory=Demand)
+    is_stale: bool = False  # a contender was set aside after it was made

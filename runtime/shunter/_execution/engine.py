@@ -11,13 +11,14 @@ from typing import Any
 from shunter import _native
 from shunter._backends.hardware import find_hardware
 from shunter._backends.in_flight import InFlight, setting_aside
-from shunter._backends.interface import DeviceError, DeviceFullError, Packing, SeparateDevice, failed
+from shunter._backends.interface import DeviceError, DeviceFullError, KernelError, Packing, SeparateDevice, failed
 from shunter._dispatch.decision import Decision
 from shunter._dispatch.dispatcher import AutoDispatcher
 from shunter._dispatch.placement import Quote, credit_the_losers
 from shunter._dispatch.tuner import AutoTuner
 from shunter._errors import ArgumentError, LimitError, ShunterError
 from shunter._execution.binding import Binding, ChooseAgainError, Site
+from shunter._execution.evictor import Evictor
 from shunter._execution.sites import Operands, Sites, is_reused, too_large
 from shunter._execution.splitting import best_cut, run_in_halves
 from shunter._execution.versions import input_regions
@@ -107,13 +108,22 @@ class Engine(_native.Launcher):
             with setting_aside(device):
                 kernel = binding.kernel
                 moment = memory.hold((x._storage for x in operands), device)
+                if not kernel.is_ready:
+                    kernel.prepare(Evictor(memory, device, moment))
                 outputs = [memory.allocate(device, layout.nbytes, moment) for layout in call.outputs]
                 scratch = memory.allocate(device, kernel.scratch_bytes, moment)
                 regions = input_regions(self, operands, device, moment, kernel.packing, weights)
-                completion = kernel.launch(regions + [(buffer, 0) for buffer in outputs], scratch)
+                regions += [(buffer, 0) for buffer in outputs]
+                try:
+                    completion = kernel.launch(regions, scratch)
+                except DeviceFullError as error:
+                    completion = Evictor(memory, device, moment).retry(partial(kernel.launch, regions, scratch), error)
                 if device is not self.hardware.host and any(foreign_copy(x._storage) for x in operands):
                     completion.wait()  # its owner may write it as soon as the call has returned
         except DeviceError:
+            raise ChooseAgainError from None
+        except KernelError as error:
+            self.sites.set_aside(site, binding, error)
             raise ChooseAgainError from None
         finally:
             activity.end()

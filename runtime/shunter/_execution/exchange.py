@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 from shunter import _native
 from shunter._backends.gpu.device import ALIGNMENT, GpuDevice
 from shunter._backends.in_flight import refusing_if_it_fails
-from shunter._backends.interface import HOST, Route
+from shunter._backends.interface import HOST, KernelError, Route
 from shunter._dtypes import DTYPES, DType
 from shunter._errors import ArgumentError, BackendUnavailableError, DTypeError
 from shunter._execution.device_copy import copy_on_device
@@ -43,12 +44,12 @@ class _Lent(NamedTuple):
 
 
 class _CudaCopy(ForeignCopy):
-    __slots__ = ("_owner",)
+    __slots__ = ("_cache_dir", "_owner")
     device: Any
 
-    def __init__(self, storage: Storage, device: GpuDevice, block: Any, owner: object) -> None:
+    def __init__(self, storage: Storage, device: GpuDevice, block: Any, owner: object, cache_dir: Path | None) -> None:
         super().__init__(storage, device, block)
-        self._owner = owner
+        self._owner, self._cache_dir = owner, cache_dir
 
     def settle(self) -> Route:
         self.device.driver.synchronize_card()
@@ -69,12 +70,17 @@ class _CudaCopy(ForeignCopy):
 
     def copy_to_block(self, block: Any) -> Route:
         self.settle()
-        copy_on_device(self.device, (self.buffer, 0), (block, 0), self.size).wait()
+        copy_on_device(self.device, (self.buffer, 0), (block, 0), self.size, self._cache_dir).wait()
         return "device copy"
 
     def copy_from_block(self, block: Any, offset: int, start: int, size: int) -> Route:
         self.settle()
-        copy_on_device(self.device, (block, offset), (self.buffer, start), size).wait()
+        try:
+            copy_on_device(self.device, (block, offset), (self.buffer, start), size, self._cache_dir).wait()
+        except KernelError:  # the kernel that copies is set aside
+            staged = np.empty(offset + size, np.int8)
+            self.device.download(block, staged).wait()
+            return self.write(start, staged[offset:])
         return "device copy"
 
 
@@ -189,7 +195,7 @@ def _on_card(engine: Engine, card: Any, lent: _Lent) -> Handle:
     start = (lent.address + low) // ALIGNMENT * ALIGNMENT
     storage = Storage(lent.address + high - start)
     storage.writable = lent.writable
-    _CudaCopy(storage, card, card.driver.borrow(start), lent.owner)
+    _CudaCopy(storage, card, card.driver.borrow(start), lent.owner, engine.options.cache_dir)
     return engine.wrap(storage, lent.layout, lent.address - start)
 
 
@@ -251,7 +257,7 @@ def _lend(engine: Engine, x: Handle, card: GpuDevice | None) -> _Lent:
             block = memory.current(storage, card)
             block.keep_out_of_the_pool()  # freeing it waits for the others' queued work, and reusing it would not
             with memory.replacing(storage):
-                _CudaCopy(storage, card, block, None)
+                _CudaCopy(storage, card, block, None, engine.options.cache_dir)
         with card.turn() as driver:
             driver.synchronize()
     foreign = foreign_copy(storage)

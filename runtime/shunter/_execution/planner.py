@@ -118,13 +118,17 @@ class Planner:
                 sizes = _whole_shares(
                     shares(job, node.call.outputs[0].nbytes), node.call.outputs[0].shape[cut.output_axis]
                 )
-            if len(sizes) < 2:
+            pieces: Sequence[Node] = ()
+            if len(sizes) > 1:
+                assert cut
+                pieces = in_parts(node, cut, list(sizes.values()), unused)
+            # A part has kernels of its own, which may be set aside.
+            if not pieces or any(on not in self._site(part).bindings for part, on in zip(pieces, sizes, strict=False)):
                 nodes.append(node)
                 shared.append(job)
                 continue
-            assert cut
-            *parts, concat = in_parts(node, cut, list(sizes.values()), unused)
-            nodes += [*parts, concat]
+            *parts, concat = pieces
+            nodes += pieces
             for part, device in zip(parts, sizes, strict=True):
                 # The whole's measured speed says more than the estimate for a size that has not been tried.
                 cost, share = job.costs[device], part.call.flops / node.call.flops

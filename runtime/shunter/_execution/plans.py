@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
-from shunter._backends.interface import HOST
+from shunter._backends.in_flight import setting_aside
+from shunter._backends.interface import HOST, DeviceError, DeviceFullError, KernelError
 from shunter._dtypes import Array
 from shunter._errors import BackendUnavailableError, DTypeError
 from shunter._execution.assembly import assemble
@@ -78,6 +79,8 @@ class Plan:
         self._unpacked = [slots[buffer] for buffer in weights & slots.keys() if not tensors[buffer]._storage.reused]
 
     def run(self, engine: Engine, tensors: list[Handle]) -> list[Handle]:
+        if not self.runs:
+            self._check_kernels(engine)
         if self._profile_epoch != engine.profile_epoch:
             self._profile_epoch = engine.profile_epoch
             for task in self._tasks:
@@ -87,6 +90,23 @@ class Plan:
         outputs = self.assembly.run(engine, tensors, self._rest)
         self.runs += 1
         return outputs
+
+    def _check_kernels(self, engine: Engine) -> None:
+        """All before any runs, or the work so far would be done again for each one that is set aside."""
+        is_sound = True
+        for task in self._tasks:
+            try:
+                with setting_aside(task.device):
+                    task.binding.kernel.prepare()
+            except DeviceFullError:
+                continue  # its launch evicts for it
+            except DeviceError:
+                is_sound = False
+            except KernelError as error:
+                engine.sites.set_aside(task.site, task.binding, error)
+                is_sound = False
+        if not is_sound:
+            raise ChooseAgainError
 
     def has_lost_a_device(self, engine: Engine) -> bool:
         return not all(engine.sites.is_current(task.site) for task in self._tasks)

@@ -98,7 +98,8 @@ def _overwrite_on_device(engine: Engine, x: Handle, copy: DeviceCopy, places: Ar
     source, row_bytes = memory.current(copy_in(engine, matrix)._storage, device), matrix[0].nbytes
     for start, end in zip(starts, [*starts[1:], len(places)], strict=True):
         target = copy.buffer, x._offset + int(places[start]) * row_bytes
-        completion = copy_on_device(device, (source, start * row_bytes), target, (end - start) * row_bytes)
+        size = (end - start) * row_bytes
+        completion = copy_on_device(device, (source, start * row_bytes), target, size, engine.options.cache_dir)
         engine.in_flight.add(device, completion, lambda *_: None)
     DeviceCopy(x._storage, device, copy.buffer)
 

@@ -1,19 +1,20 @@
 """The bounded table of calls that have been decided, and keeping their choices up with the measurements."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import Any
 
 from shunter._backends.hardware import Hardware
-from shunter._backends.interface import Device, SeparateDevice
+from shunter._backends.interface import Device, KernelError, SeparateDevice
 from shunter._dispatch.cache import TuningCache
 from shunter._dispatch.decision import Decision
 from shunter._dispatch.dispatcher import HOPELESS, AutoDispatcher, Field, candidates_of
+from shunter._dispatch.measurements import Entrant
 from shunter._dispatch.placement import Quote, placement_reason, rank_devices
 from shunter._dispatch.report import tuning_entries
 from shunter._dispatch.tuner import AutoTuner
 from shunter._dtypes import shape_text
-from shunter._errors import LimitError
+from shunter._errors import BackendUnavailableError, LimitError
 from shunter._execution.binding import Binding, Site
 from shunter._execution.trials import Trials
 from shunter._layout import Layout
@@ -43,10 +44,7 @@ class Sites:
     def find(self, op: Op, operands: Operands, settled: tuple[Any, ...], selector: str, busy_ticks: int) -> Site:
         key = _key(op, operands, settled, selector)
         site = self._sites.get(key)
-        if site is None or not self.is_current(site):
-            site = self._add(key, op.describe(key[1], settled))
-        self.review(site, busy_ticks)
-        return site
+        return self._reviewed(key, site.call if site else op.describe(key[1], settled), site, busy_ticks)
 
     def find_planned(
         self,
@@ -61,34 +59,73 @@ class Sites:
         if patient and self.dispatcher.wants_gpu(selector):
             self._hardware.drivers.open_all()
         key = call.op, call.inputs, settled, selector, reused, True, guest
-        site = self._sites.get(key)
-        if site is None or not self.is_current(site):
-            site = self._add(key, call)
-        self.review(site, 0)
-        return site
+        return self._reviewed(key, call, self._sites.get(key), 0)
+
+    def _reviewed(self, key: tuple[Any, ...], call: Call, site: Site | None, busy_ticks: int) -> Site:
+        while True:
+            if site is None or not self.is_current(site):
+                site = self._add(key, call, site.set_aside if site else {})
+            self.review(site, busy_ticks)
+            if not site.is_stale:
+                return site
 
     def is_current(self, site: Site) -> bool:
-        return site.drivers_seen is self._hardware.drivers.found and not any(map(_has_failed, site.bindings))
+        if site.is_stale or site.drivers_seen is not self._hardware.drivers.found:
+            return False
+        return not any(map(_has_failed, site.bindings))
 
     def review(self, site: Site, busy_ticks: int) -> None:
         for device in self.hopeful(site):
-            site.bindings[device] = self._review(site.bindings[device], busy_ticks)
+            binding = self._review(site.bindings[device], busy_ticks)
+            if binding is not site.bindings[device] and binding.choice.is_wrong:
+                site.is_stale = True
+            else:
+                site.bindings[device] = binding
 
-    def _add(self, key: tuple[Any, ...], call: Call) -> Site:
+    def set_aside(self, site: Site, binding: Binding, error: KernelError) -> None:
+        """The call's next choice is among the other contenders."""
+        site.set_aside[binding.choice.winner.entrant] = str(error)
+        site.is_stale = True
+
+    def _add(self, key: tuple[Any, ...], call: Call, set_aside: Mapping[Entrant, str]) -> Site:
         if (size := sum(layout.nbytes for layout in call.outputs)) > (limit := self._hardware.host.pool.limit):
             raise too_large(call, f"needs {size} bytes, and memory_limit is {limit}")
         if len(self._sites) >= _MOST_SITES:
             self._sites.clear()
-        site = self._sites[key] = self._new_site(call, *key[3:])
+        # If nothing is left to run it, the next call starts afresh: a kernel may only have lacked memory.
+        self._sites.pop(key, None)
+        site = self._sites[key] = self._new_site(call, set_aside, *key[3:])
         return site
 
-    def _new_site(self, call: Call, selector: str, reused: bool, planned: bool, guest: SeparateDevice | None) -> Site:
-        seen = self._hardware.drivers.found
-        fields = self.dispatcher.fields(call, selector, reused, planned, guest)
-        return Site(call, {field.device: self._bind(field) for field in fields}, seen)
+    def _new_site(
+        self,
+        call: Call,
+        set_aside: Mapping[Entrant, str],
+        selector: str,
+        reused: bool,
+        planned: bool,
+        guest: SeparateDevice | None,
+    ) -> Site:
+        site = Site(call, {}, self._hardware.drivers.found, dict(set_aside))
+        reasons = list(site.set_aside.values())
+        for field in self.dispatcher.fields(call, selector, reused, planned, guest, site.set_aside):
+            binding = self._bind(field)
+            if binding.choice.is_wrong:
+                reasons.append(f"{field.device.id} gave wrong answers when it was tuned")
+            else:
+                site.bindings[field.device] = binding
+        if not site.bindings:
+            raise BackendUnavailableError(f"{call.label}: {selector} cannot run it: {reasons[0]}; use auto")
+        return site
 
     def _bind(self, field: Field) -> Binding:
-        return Binding(field, self.dispatcher.choose(field, self.tuner.known(field.device)))
+        choice = self.dispatcher.choose(field, self.tuner.known(field.device))
+        if isinstance(field.device, SeparateDevice):
+            for entrant, result in choice.results.items():
+                if result.rejected:
+                    kernel = f"{field.key.op} ({field.key.dtypes}, {entrant.variant})"
+                    field.device.set_aside(kernel, "it gave a wrong answer when it was tuned")
+        return Binding(field, choice)
 
     def hopeful(self, site: Site) -> list[Device]:
         """The devices that are worth measuring for this call: those with a chance, and those that have run it."""
@@ -113,7 +150,7 @@ class Sites:
             self._schedule(binding)
         if known.get(field.key) is not binding.choice.results:
             fresh = self._bind(field)
-            if fresh.choice.winner is binding.choice.winner:
+            if fresh.choice.winner is binding.choice.winner and not fresh.choice.is_wrong:
                 binding.choice, binding.profile_epoch = fresh.choice, -1
             else:
                 binding = fresh
@@ -170,8 +207,9 @@ class Sites:
         call = op.describe(key[1], settled)
         if self.dispatcher.wants_gpu(selector):
             self._hardware.drivers.open_all()
-        site = self._new_site(call, *key[3:])
-        if used := self._sites.get(key):
+        used = self._sites.get(key)
+        site = self._new_site(call, used.set_aside if used else {}, *key[3:])
+        if used and not used.is_stale:
             site.demand = used.demand
             for device, binding in used.bindings.items():
                 if device in site.bindings and binding.choice.results is site.bindings[device].choice.results:

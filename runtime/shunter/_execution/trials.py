@@ -84,7 +84,8 @@ class Trials:
             bench = self._bench = self._bench or self._prepare()
             for buffer in bench.outputs:
                 as_bytes(buffer).fill(-1)  # or the last contender's answer would pass
-            kernel = backend.compile_cached(call, contender.variant, self._field.cache_dir)
+            kernel = backend.device.compile(backend, call, contender.variant, self._field.cache_dir)
+            kernel.prepare()
             regions = self._place(backend.device, kernel, bench)
             scratch = self._allocate(backend.device, kernel.scratch_bytes)
             kernel.launch(regions, scratch, is_trial=True).wait()  # the first sample is cold

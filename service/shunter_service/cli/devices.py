@@ -40,7 +40,7 @@ def devices(
         shown = [
             (name.removesuffix("_bytes").replace("_", " "), _text(name, value))
             for name, value in facts.items()
-            if name not in ("id", "name", "details", "flags")
+            if name not in ("id", "name", "details", "flags", "set_aside")
         ]
         print_table(f"{device['id']}: {device['name']}", ("", ""), shown)
     if missing := report["unavailable"]:

@@ -28,11 +28,15 @@ function deviceCard(device) {
     tone,
     element("p", {}, device.name),
     device.reason && element("p", { class: "error" }, device.reason),
+    ...(device.set_aside ?? []).map(setAsideLine),
     device.kind === "software" && quiet("It runs only what is pinned to it."),
     quiet(device.backends.join(", ")),
     memory(device.memory_used_bytes, device.memory_limit_bytes ?? device.memory_bytes),
   );
 }
+
+const setAsideLine = (entry) =>
+  element("p", { class: "error" }, `The kernel ${entry.kernel} is set aside, because ${entry.reason}.`);
 
 function workerCard(worker) {
   const address = element("p", {}, worker.address);

@@ -10,12 +10,12 @@ from shunter._backends.gpu.chain import Chain, map_chain
 from shunter._backends.gpu.device import GpuDevice, Window
 from shunter._backends.gpu.elementwise import copy, dense_copy
 from shunter._backends.gpu.matmul import Multiplier
-from shunter._backends.gpu.plan import Place, Plan, Step
+from shunter._backends.gpu.plan import Place, Plan, Step, Task, Use
 from shunter._backends.gpu.tiled import TiledBackend, device_seconds
 from shunter._backends.interface import Variant
 from shunter._backends.planning import MatmulOperands, Operand, divide_up
 from shunter._dtypes import FLOAT16, FLOAT32, FLOAT64, DType
-from shunter._ops.base import Call
+from shunter._ops.base import Call, without_half
 from shunter._ops.matmul import MATMUL
 
 _LARGEST_INT = 2**31 - 1
@@ -68,6 +68,8 @@ class CublasBackend(TiledBackend):
         c = problem.c if problem.c.dtype == written_as else plan.temporary(written_as, problem.c.shape)
         slot_starts = tuple(Place(x.slot, 0, 0, 0, 1) for x in (a, b, c, c))
         plan.steps.append(Step(partial(self._launch, list(_gemms(a, b, c))), 1, slot_starts, ()))
+        task = Task("cublas", without_half(written_as), [a, b, None, c], groups=lambda shape: 1)
+        plan.uses.setdefault(Use.of_library(task), task)
         if c is not problem.c:
             copy(plan, c, problem.c)
         if chain and chain.program:

@@ -96,8 +96,11 @@ class CudaDriver(Driver):
                 self._downloads.download(buffer.address, target)
         return span
 
+    def recipe_of(self, spec: KernelSpec) -> Sequence[str]:
+        return recipe_of(spec, self._target)
+
     def build(self, spec: KernelSpec, cache: KernelCache) -> Launcher:
-        recipe, function = recipe_of(spec, self._target), None
+        recipe, function = self.recipe_of(spec), None
         if kept := cache.load(recipe):
             with suppress(DeviceError):
                 function = self._load(kept)

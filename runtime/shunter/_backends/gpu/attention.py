@@ -101,8 +101,14 @@ def attention_work(info: GpuInfo, call: Call, variant: Variant) -> tuple[float, 
 
 
 def plan_attention(plan: Plan, call: Call, variant: Variant) -> None:
+    most_parts = _most_parts(plan.info, call, merged_attention_sizes(call), _BY_METHOD[variant.method])
+    plan_in_parts(plan, call, variant.method, most_parts if variant["split_keys"] else 1)
+
+
+def plan_in_parts(plan: Plan, call: Call, method: str, parts: int) -> None:
+    """With the keys in at most so many parts."""
     q, k, v, *masks, out = plan.operands
-    sizes, dtype, tiling = merged_attention_sizes(call), call.computed_in, _BY_METHOD[variant.method]
+    sizes, dtype, tiling = merged_attention_sizes(call), call.computed_in, _BY_METHOD[method]
     if not out.size or not sizes.keys:
         fill(plan, out.dtype.type(0), out)
         return
@@ -113,7 +119,6 @@ def plan_attention(plan: Plan, call: Call, variant: Variant) -> None:
     q, k, v, *masks, out = attention_operands(call, [q, k, v, *masks, out])
 
     keys = min(sizes.keys, sizes.queries) if call.details["causal"] else sizes.keys
-    parts = _most_parts(plan.info, call, sizes, tiling) if variant["split_keys"] else 1
     part_keys = round_up(divide_up(keys, parts), tiling.tile_n)
     rows = plan.temporary(dtype, (*q.shape[:-1], divide_up(keys, part_keys), _row_length(sizes)))
     copy(plan, _with_new_axis(q, -1), rows.part(-1, 0, sizes.width))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shunter._backends.gpu.device import MORE_BUFFERS
-from shunter._backends.gpu.plan import COUNTED, MOST_CONSTANTS, SPECIALIZED_FROM, Fusion, Plan, Task
+from shunter._backends.gpu.plan import COUNTED, MOST_CONSTANTS, Fusion, Plan, Task
 from shunter._backends.planning import Operand, divide_up
 from shunter._codegen import MOST_INSTRUCTIONS, OPCODES
 from shunter._dtypes import DTYPES, FLOAT32, INT64, DType, Shape, bits_of, value_of
@@ -110,7 +110,7 @@ class Chain:
             code = OPCODES["copy" if each.kernel == CONVERT else each.kernel]
             code |= sum(field << 6 * position for position, field in enumerate(fields, 1))
             constants[f"CODE_{n}"] = code | DTYPES.index(each.dtype) << 24 | DTYPES.index(input_dtype) << 27
-        return Fusion(self.operands, constants, numbers)
+        return Fusion(self.operands, self.program, constants, numbers)
 
 
 def _only_a_shape(shape: Shape) -> Operand:
@@ -152,7 +152,7 @@ def map_chain(plan: Plan, chain: Chain, out: Operand) -> None:
     if not out.size:
         return
     chain = fitted(plan, chain)
-    computed_in, items = chain.computed_in(FLOAT32), 4 if out.size >= SPECIALIZED_FROM else 1  # for each thread
+    computed_in, items = chain.computed_in(FLOAT32), 4 if plan.specializes("chain", out.size) else 1  # for each thread
     plan.add(
         Task(
             "chain",

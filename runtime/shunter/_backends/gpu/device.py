@@ -1,5 +1,6 @@
 """A GPU above its driver. An API gives a Driver, and nothing else has to know which API it is."""
 
+import logging
 import threading
 import timeit
 from abc import ABC, abstractmethod
@@ -7,14 +8,32 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from shunter._backends.gpu.kernel_cache import KernelCache
-from shunter._backends.interface import Card, Completion, DeviceError, DeviceFullError, Finished, Link, SeparateDevice
+from shunter._backends.interface import (
+    Backend,
+    Card,
+    Completion,
+    DeviceError,
+    DeviceFullError,
+    Finished,
+    Kernel,
+    Link,
+    SeparateDevice,
+    Variant,
+)
 from shunter._backends.planning import round_up
 from shunter._codegen import KernelSpec
+from shunter._ops.base import Call
+
+if TYPE_CHECKING:
+    from shunter._backends.gpu.checks.verdicts import Verdicts
+
+_log = logging.getLogger("shunter")
+_Result = TypeVar("_Result")
 
 # Every buffer's size, and every window's start, is a multiple of this: the strictest that Vulkan may ask for.
 ALIGNMENT = 256
@@ -22,6 +41,7 @@ BUFFERS, WORDS = 4, 32
 # What a fused kernel has besides; see shaders/common/program.h.
 MORE_BUFFERS, MORE_WORDS = 8, 88
 _LINK_TEST_BYTES = 8 << 20
+_MOST_LISTED = 256  # of the kernels that are set aside
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +84,8 @@ class Driver(ABC):
     """One device through one API. Its work runs in the order given, each piece seeing what the last one wrote.
 
     Its methods are called under one lock, but completions are asked from any thread without it.
-    Any of them may raise DeviceError, and `allocate` DeviceFullError; no error of the API's own may escape.
+    Any of them may raise DeviceError; or DeviceFullError, after which it can be called again. A completion raises
+    only DeviceError. No error of the API's own may escape.
     """
 
     info: GpuInfo
@@ -82,6 +103,10 @@ class Driver(ABC):
 
     @abstractmethod
     def read(self, buffer: Any, target: memoryview) -> Completion: ...
+
+    def recipe_of(self, spec: KernelSpec) -> Sequence[str]:
+        """All that the kernel's machine code depends on, besides the device and the driver's version."""
+        raise NotImplementedError
 
     @abstractmethod
     def build(self, spec: KernelSpec, cache: KernelCache) -> Any:
@@ -125,7 +150,9 @@ class GpuDevice(SeparateDevice):
         self.id, self.kind, self.card = device_id, driver.info.kind, card
         self.driver, self.info = driver, driver.info
         card.devices.append(self)
+        self.owner = device_id.partition(":")[0], self.info.vendor, self.info.name, self.info.driver  # in the cache
         self._lock = threading.RLock()
+        self._set_aside: dict[str, str] = {}  # the reason for each kernel
         self._kernels: dict[KernelSpec, Any] = {}
         self._returned: deque[_Returned] = deque()
         self._spares: dict[int, list[Any]] = {}
@@ -136,17 +163,59 @@ class GpuDevice(SeparateDevice):
         used = self._held_bytes - spare - sum(capacity for _, capacity, _ in list(self._returned))
         facts = asdict(self.info) | {"features": list(self.info.features), "memory_used_bytes": used}
         del facts["longest_loop"]
+        facts["set_aside"] = [{"kernel": name, "reason": reason} for name, reason in list(self._set_aside.items())]
         for backend in self.backends:
             facts |= backend.describe()
         return facts | ({"state": "failed", "reason": self.failure} if self.failure else {"state": "ready"})
 
+    def set_aside(self, kernel: str, reason: str) -> str:
+        if self.stands_for:
+            return self.stands_for.set_aside(kernel, reason)
+        sentence = f"{self.id}'s kernel {kernel} is set aside, because {reason}"
+        if kernel not in self._set_aside:
+            _log.warning("%s", sentence)
+            if len(self._set_aside) < _MOST_LISTED:
+                self._set_aside[kernel] = reason
+        return sentence
+
+    def reinstate(self, kernel: str) -> None:
+        self._set_aside.pop(kernel, None)
+
+    def check_alive(self) -> None:
+        if self.failure:
+            raise DeviceError(self.failure)
+
+    def responds(self) -> bool:
+        """Whether bytes still get there and back. After an error, this tells a lost device from one bad call."""
+        sent, back = bytes(range(64)), bytearray(64)
+        try:
+            with self.turn() as driver:
+                driver.synchronize()
+            with self.block_for_a_check(len(sent)) as block:
+                self.upload(sent, block)
+                self.download(block, back).wait()
+        except DeviceError:
+            return False
+        except DeviceFullError:
+            return True
+        return back == sent
+
     @contextmanager
     def turn(self) -> Iterator[Driver]:
         """The driver, for one thread at a time."""
-        if self.failure:
-            raise DeviceError(self.failure)
+        self.check_alive()
         with self._lock:
             yield self.driver
+
+    def _ask_driver(self, method: Callable[..., _Result], *arguments: Any) -> _Result:
+        """A driver needs memory of its own for any call. Spare buffers are given up for that, as is queued work's."""
+        with self.turn() as driver:
+            try:
+                return method(*arguments)
+            except DeviceFullError:
+                driver.synchronize()
+                self.trim()
+                return method(*arguments)
 
     def allocate(self, size: int, recycle: bool = True) -> Block:
         capacity = round_up(max(1, size), max(ALIGNMENT, 1 << size.bit_length() >> 5))
@@ -161,13 +230,20 @@ class GpuDevice(SeparateDevice):
             if self.card.used_bytes + capacity > self.card.limit_bytes:
                 in_use = f"{self.card.used_bytes} of the {self.card.limit_bytes} of {self.id} are in use"
                 raise DeviceFullError(f"needs {size} bytes, but {in_use}")
-            try:
-                buffer = driver.allocate(capacity)
-            except DeviceFullError:  # other processes use the card too
-                self.trim()
-                buffer = driver.allocate(capacity)
+            buffer = self._ask_driver(driver.allocate, capacity)  # other processes use the card too
             self._account(capacity)
             return Block(buffer, size, capacity, recycle, self._returned)
+
+    @contextmanager
+    def block_for_a_check(self, size: int) -> Iterator[Block]:
+        """From the share of the card that the pool leaves free, so that no tensor has to make way."""
+        buffer = self._ask_driver(self.driver.allocate, round_up(max(1, size), ALIGNMENT))
+        try:
+            yield Block.borrowed(buffer, size)
+        finally:
+            with self.turn() as driver:
+                driver.synchronize()
+                driver.free(buffer)
 
     def trim(self) -> None:
         if not self.failure:
@@ -178,7 +254,7 @@ class GpuDevice(SeparateDevice):
 
     def close(self) -> None:
         """Devices belong to the process, so they stay open for its other runtimes."""
-        with suppress(DeviceError):
+        with suppress(DeviceError, DeviceFullError):
             self.trim()
 
     def _take_back(self) -> None:
@@ -203,19 +279,37 @@ class GpuDevice(SeparateDevice):
         self.card.used_bytes += size
 
     def upload(self, source: Any, target: Block) -> Completion:
-        with self.turn() as driver:
-            return driver.write(target.buffer, view) if (view := memoryview(source)) else Finished(0)
+        view = memoryview(source)
+        return self._ask_driver(self.driver.write, target.buffer, view) if view else Finished(0)
 
     def download(self, source: Block, target: Any) -> Completion:
-        with self.turn() as driver:
-            return driver.read(source.buffer, view) if (view := memoryview(target)) else Finished(0)
+        view = memoryview(target)
+        return self._ask_driver(self.driver.read, source.buffer, view) if view else Finished(0)
+
+    def submit(self, dispatches: Sequence[Dispatch]) -> Completion:
+        return self._ask_driver(self.driver.submit, dispatches)
+
+    def recipe_of(self, spec: KernelSpec) -> Sequence[str]:
+        return self._ask_driver(self.driver.recipe_of, spec)
 
     def kernel(self, spec: KernelSpec, cache_dir: Path | None = None) -> Any:
         with self.turn() as driver:
             if spec not in self._kernels:
-                owner = self.id.partition(":")[0], self.info.vendor, self.info.name, self.info.driver
-                self._kernels[spec] = driver.build(spec, KernelCache(cache_dir, owner))
+                self._kernels[spec] = self._ask_driver(driver.build, spec, KernelCache(cache_dir, self.owner))
             return self._kernels[spec]
+
+    def compile(self, backend: Backend, call: Call, variant: Variant, cache_dir: Path | None) -> Kernel:
+        from shunter._backends.gpu.checks.verdicts import CheckedKernel
+
+        kernel = backend.compile_cached(call, variant, cache_dir)
+        name = f"{call.label} ({call.dtype}, {variant.name})"
+        return CheckedKernel(self, kernel, name, partial(backend.builds, call, variant, kernel), cache_dir)
+
+    @cached_property
+    def verdicts(self) -> "Verdicts":
+        from shunter._backends.gpu.checks.verdicts import Verdicts
+
+        return Verdicts()
 
     @property
     def links(self) -> tuple[Link, Link]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from shunter._backends.gpu.plan import SPECIALIZED_FROM, Plan, Task, two_words
+from shunter._backends.gpu.plan import Plan, Task, two_words
 from shunter._backends.planning import Operand, concat_parts, divide_up
 from shunter._codegen import OPCODES
 from shunter._dtypes import BOOL, INT64, DType, Shape, bits_of
@@ -25,7 +25,8 @@ def map_onto(
     if not out.size:
         return
     computed_in = compared_in(dtype)
-    items = 4 if out.size >= SPECIALIZED_FROM else 1  # for each thread; the kernel that has every op is large enough
+    # For each thread. The kernel that has every op is large enough with one.
+    items = 4 if plan.specializes("map", out.size) else 1
     operands: list[Operand | None] = [*(x.broadcast_to(out.shape) for x in inputs), None, None, None][:3]
     if kernel == "pow" and computed_in.kind == "i":
         operands[2] = plan.status(out.shape)

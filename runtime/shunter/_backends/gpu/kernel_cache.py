@@ -1,16 +1,16 @@
-"""Compiled kernels on disk. The cache is only a hint: whatever goes wrong with it is a miss."""
+"""Compiled kernels and their verdicts on disk. The cache is only a hint: whatever goes wrong with it is a miss."""
 
 import hashlib
 import os
-import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from shunter._formats.private_files import create_cache_folder
+from shunter._formats.private_files import create_cache_folder, open_private
 
 # The format's version is in the name, so that releases with different formats can share a folder.
 FOLDER_NAME = "kernels-v1"
+VERDICTS_FOLDER_NAME = "kernels-v1-verdicts"
 MOST_BYTES = 128 << 20
 _MOST_FILES = 4096
 _CHECKSUM_BYTES = 32
@@ -22,12 +22,12 @@ class KernelCache:
     A file is a checksum of both and of the code, and then the code. Drivers trust what they are given.
     """
 
-    def __init__(self, cache_dir: Path | None, owner: Sequence[str]) -> None:
+    def __init__(self, cache_dir: Path | None, owner: Sequence[str], folder_name: str = FOLDER_NAME) -> None:
         if cache_dir is None:
             import platformdirs
 
             cache_dir = platformdirs.user_cache_path("shunter")
-        self._folder, self._owner = cache_dir / FOLDER_NAME, owner
+        self._folder, self._owner = cache_dir / folder_name, owner
 
     def load(self, recipe: Sequence[str]) -> bytes | None:
         path = self._path_of(recipe)
@@ -47,14 +47,14 @@ class KernelCache:
         path = self._path_of(recipe)
         with suppress(OSError):
             create_cache_folder(self._folder.parent, self._folder.name)
-            descriptor, partial = tempfile.mkstemp(".partial", dir=self._folder)
+            partial = path.with_suffix(f".{os.urandom(8).hex()}.partial")
             try:
-                with open(descriptor, "wb") as file:
+                with open(partial, "xb", opener=open_private) as file:
                     code = get_code()
                     file.write(_checksum(path, code) + code)
                 os.replace(partial, path)
             finally:
-                Path(partial).unlink(missing_ok=True)
+                partial.unlink(missing_ok=True)
             self._trim()
 
     def _path_of(self, recipe: Sequence[str]) -> Path:

@@ -1,6 +1,6 @@
 """Plans for matmul: which kernel, what tiles, and whether k is split to fill the device."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from shunter._backends.gpu.along_axis import fold_last_axis, power_of_two_from
@@ -117,7 +117,7 @@ def multiply_in_tiles(variant: Variant, dtype: DType, plan: Plan, problem: Matmu
         _multiply_in_parts(plan, kernel, variant, problem, dtype, parts)
     else:
         c = problem.c if problem.c.dtype == dtype else plan.temporary(dtype, problem.c.shape)
-        _multiply(plan, kernel, variant, problem.a, problem.b, c, epilogue)
+        multiply_once(plan, kernel, _constants(variant), problem.a, problem.b, c, epilogue)
         if c is not problem.c:
             copy(plan, c, problem.c)
     if chain and not epilogue:
@@ -143,14 +143,25 @@ def _multiply_in_parts(
         if size and length:
             a_parts = a.part(1, first * depth, length).seen_as((size, m, length), (depth * a.strides[1], *a.strides))
             b_parts = b.part(0, first * depth, length).seen_as((size, length, n), (depth * b.strides[0], *b.strides))
-            _multiply(plan, kernel, variant, a_parts, b_parts, partials.part(0, first, size))
+            multiply_once(plan, kernel, _constants(variant), a_parts, b_parts, partials.part(0, first, size))
     fold_last_axis(plan, Fold.SUM, partials.with_axis_last(0), dtype, out.seen_as((m, n, 1), (*out.strides, 0)))
 
 
-def _multiply(
-    plan: Plan, kernel: str, variant: Variant, a: Operand, b: Operand, c: Operand, epilogue: Chain | None = None
+def _constants(variant: Variant) -> dict[str, int]:
+    return {name.upper(): value for name, value in variant.settings if name != "split_k"}
+
+
+def multiply_once(
+    plan: Plan,
+    kernel: str,
+    constants: Mapping[str, int],
+    a: Operand,
+    b: Operand,
+    c: Operand,
+    epilogue: Chain | None = None,
 ) -> None:
-    shape = (*c.shape, a.shape[-1])
+    """c has the dtype that the product is computed in."""
+    shape, tile_m, tile_n = (*c.shape, a.shape[-1]), constants["TILE_M"], constants["TILE_N"]
     epilogue = epilogue and epilogue.viewed(lambda x: x.seen_as(shape, (*x.strides, 0)))
     operands = [
         a.seen_as(shape, (*a.strides[:-1], 0, a.strides[-1])),
@@ -163,11 +174,11 @@ def _multiply(
             kernel,
             c.dtype,
             operands,
-            groups=lambda piece: piece[0] * _tiles(variant, piece[1], piece[2]),
+            groups=lambda piece: piece[0] * divide_up(piece[1], tile_m) * divide_up(piece[2], tile_n),
             arguments=lambda starts: (int(starts[3] > 0), min(shape[-1] - starts[3], 2**31 - 1)),
             own_axes=3,
             longest_last_axis=plan.info.longest_loop // _LOOP_ITERATIONS_FOR_EACH_K + 1,
-            constants={name.upper(): value for name, value in variant.settings if name != "split_k"},
+            constants=constants,
             fusion=epilogue.fusion(c.dtype) if epilogue else None,
         )
     )

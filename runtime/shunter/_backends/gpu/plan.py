@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from shunter._backends.gpu.device import ALIGNMENT, BUFFERS, MORE_BUFFERS, MORE_WORDS, WORDS, GpuInfo
 from shunter._backends.planning import Operand, Slots, round_up
@@ -12,12 +12,13 @@ from shunter._codegen import KernelSpec, Source
 from shunter._dtypes import DTYPES, FLOAT64, INT64, DType, Shape
 from shunter._errors import LimitError
 from shunter._layout import Layout, coalesce
+from shunter._ops.fused import Program
 
 _AXES = 4
 # Kernels index with int32; the spare bit is for tiles that reach past the edge.
 _MOST_ELEMENTS = 2**30
 # From this much work on, a kernel is built for the very dtypes and op. Below, one build serves all.
-SPECIALIZED_FROM = 2**20
+_SPECIALIZED_FROM = 2**20
 # The slot of a program's operand that is stored nowhere: each int64 is its own place.
 COUNTED = -1
 MOST_CONSTANTS = (MORE_WORDS - (3 + _AXES) * MORE_BUFFERS) // 2
@@ -48,6 +49,7 @@ class Fusion:
     """A program as a fused kernel takes it. Its operands have the task's shape."""
 
     operands: Sequence[Operand]
+    program: Program
     constants: Mapping[str, int]  # the kernel's, which hold the instructions
     numbers: Sequence[int]  # the bits of the program's constants
 
@@ -76,6 +78,20 @@ class Task:
     fusion: Fusion | None = None  # its operands count on from b3
 
 
+class Use(NamedTuple):
+    """A build with the dtypes and the opcode that it is launched with. One build may serve many."""
+
+    kernel: str
+    spec: KernelSpec | None  # None for a vendor's library
+    dtypes: int
+    opcode: int
+    is_specialized: bool  # whether it is the build for large calls
+
+    @classmethod
+    def of_library(cls, task: Task) -> "Use":
+        return cls(task.kernel, None, _dtypes_word(task), 0, False)
+
+
 class Plan(Slots):
     def __init__(self, info: GpuInfo, layouts: Sequence[Layout]) -> None:
         super().__init__(layouts)
@@ -83,6 +99,7 @@ class Plan(Slots):
         # The sort's two int64s for each of two entries are the most shared memory that a thread needs.
         self.group_size = 1 << min(256, info.max_workgroup, info.local_memory_bytes // 32).bit_length() - 1
         self.steps: list[Step] = []
+        self.uses: dict[Use, Task] = {}  # what has to be checked, each with the first task that needs it
         self.reports = False
         self._peak_bytes = 0
 
@@ -107,18 +124,24 @@ class Plan(Slots):
         low, high = _reach(x.seen_as(x.shape[-axes:], x.strides[-axes:]))
         return high - low <= min(self.info.max_binding_bytes - 2 * ALIGNMENT, _MOST_ELEMENTS * x.dtype.itemsize)
 
+    def specializes(self, kernel: str, size: int) -> bool:
+        return size >= _SPECIALIZED_FROM
+
     def add(self, task: Task) -> None:
         out, fusion = task.operands[-1], task.fusion
         assert out
         # Every binding has to be valid, so an unused one is the output's first element.
         unused = out.seen_as(out.shape, (0,) * len(out.shape))
-        dtypes = sum(DTYPES.index((x or out).dtype) << 4 * position for position, x in enumerate(task.operands))
-        constants = {"GROUP": self.group_size, **(task.constants or {})}
-        if fusion or max((task.operands[0] or out).size, out.size) >= SPECIALIZED_FROM:
+        dtypes, constants = _dtypes_word(task), {"GROUP": self.group_size, **(task.constants or {})}
+        is_specialized = self.specializes(task.kernel, max((task.operands[0] or out).size, out.size))
+        if fusion or is_specialized:
             constants |= {"KNOWN_DTYPES": dtypes, "KNOWN_OPCODE": task.opcode}
         stores_float64 = out.dtype == FLOAT64 and task.computed_in != FLOAT64
         source = Source(task.kernel, task.computed_in, stores_float64, fused=bool(fusion))
         spec = KernelSpec(source, (*constants.items(), *(fusion.constants.items() if fusion else ())))
+        # A fused kernel has one build for all sizes, unless its constants differ.
+        is_specialized = constants.get("ITEMS", 1) > 1 if fusion else is_specialized
+        self.uses.setdefault(Use(task.kernel, spec, dtypes, int(task.opcode), is_specialized), task)
         everything = [*(x or unused for x in task.operands), *(fusion.operands if fusion else ())]
         for whole in _with_four_axes(everything, task):
             for starts, operands in self._pieces(task, (0,) * _AXES, whole):
@@ -163,6 +186,12 @@ class Plan(Slots):
 def two_words(value: int) -> tuple[int, int]:
     """An int64's low and high half, as int32s."""
     return (value + 2**31) % 2**32 - 2**31, value >> 32
+
+
+def _dtypes_word(task: Task) -> int:
+    out = task.operands[-1]
+    assert out
+    return sum(DTYPES.index((x or out).dtype) << 4 * position for position, x in enumerate(task.operands))
 
 
 def _padded(words: Sequence[int], length: int) -> tuple[int, ...]:

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import struct
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -10,12 +9,14 @@ from typing import Any
 
 from shunter import _native
 from shunter._backends.gpu import along_axis, attention, chain, elementwise, matmul, norm, search, selection, take
-from shunter._backends.gpu.device import ALIGNMENT, BUFFERS, MORE_BUFFERS, Block, Dispatch, GpuDevice, GpuInfo, Window
+from shunter._backends.gpu.checks.planned import Origin, builds_of
+from shunter._backends.gpu.checks.verdicts import Build
+from shunter._backends.gpu.device import GpuDevice, GpuInfo
+from shunter._backends.gpu.launch import PlannedKernel
 from shunter._backends.gpu.matmul import Multiplier, Tiling
-from shunter._backends.gpu.plan import Place, Plan, Step
-from shunter._backends.interface import Backend, Completion, Finished, Kernel, Region, Variant
-from shunter._backends.planning import raise_fault
-from shunter._codegen import SHADERS, KernelSpec
+from shunter._backends.gpu.plan import Plan
+from shunter._backends.interface import Backend, Kernel, Variant
+from shunter._codegen import SHADERS
 from shunter._dtypes import FLOAT32, FLOAT64, DType
 from shunter._ops.along_axis import ArgReduction, Reduction, Softmax, TopK
 from shunter._ops.base import Call, Op
@@ -43,7 +44,6 @@ _PLANNERS: dict[type[Op], Callable[[Plan, Call], None]] = {
 _RATES = {"discrete": (300e9, 12e9, 40), "integrated": (60e9, 3e9, 16), "software": (1e9, 1e9, 2)}
 _SLOWER_IN = {FLOAT32: 1, FLOAT64: 16}
 _LAUNCH_SECONDS = 5e-6
-_STATUS = struct.Struct("=qq")
 
 
 def device_seconds(info: GpuInfo, dtype: DType, flops: float, moved_bytes: float, launches: int = 1) -> float:
@@ -142,51 +142,12 @@ class TiledBackend(Backend):
             attention.plan_attention(plan, call, variant)
         else:
             next(_PLANNERS[kind] for kind in type(call.op).__mro__ if kind in _PLANNERS)(plan, call)
-        return _PlannedKernel(self.device, call, plan, cache_dir)
+        return PlannedKernel(self.device, plan, cache_dir, call)
 
-
-class _PlannedKernel(Kernel):
-    def __init__(self, device: GpuDevice, call: Call, plan: Plan, cache_dir: Path | None) -> None:
-        self._device, self._call, self._reports = device, call, plan.reports
-        self._steps = [
-            (device.kernel(step.spec, cache_dir) if isinstance(step.spec, KernelSpec) else step.spec, step)
-            for step in plan.steps
-        ]
-        self.scratch_bytes = plan.scratch_bytes
-
-    def launch(self, regions: Sequence[Region], scratch: Block, is_trial: bool = False) -> Completion:
-        if not self._steps:
-            return Finished(0)
-        device, slots = self._device, [*regions, (scratch, 0)]
-        if self._reports:
-            status = bytearray(_STATUS.size)
-            slots.append((device.allocate(len(status)), 0))
-            device.upload(status, slots[-1][0])
-        dispatches = [_dispatch_of(kernel, step, slots) for kernel, step in self._steps]
-        with device.turn() as driver:
-            completion = driver.submit(dispatches)
-        if self._reports:
-            # An error belongs to the call that caused it, so these kernels are waited for.
-            device.download(slots[-1][0], status).wait()
-            raise_fault(self._call, *_STATUS.unpack(status))
-        return completion
-
-
-def _dispatch_of(kernel: Any, step: Step, slots: Sequence[Region]) -> Dispatch:
-    windows, starts = zip(*[_window(place, *slots[place.slot]) for place in step.places], strict=True)
-    words = [*starts[:BUFFERS], *step.words]
-    if step.more_words:
-        unused = BUFFERS + MORE_BUFFERS - len(windows)
-        windows += (windows[BUFFERS - 1],) * unused
-        words += (*starts[BUFFERS:], *[0] * unused, *step.more_words)
-    return Dispatch(kernel, step.groups, windows, words)
-
-
-def _window(place: Place, block: Block, offset: int) -> tuple[Window, int]:
-    """An aligned window, and where the first element is in it. It ends on 16 bytes, for vector loads."""
-    start = (offset + place.low) // ALIGNMENT * ALIGNMENT
-    size = (offset + place.high - start + 15) // 16 * 16
-    return Window(block.buffer, start, size), (offset + place.first - start) // place.itemsize
+    def builds(self, call: Call, variant: Variant, kernel: Kernel) -> Sequence[Build]:
+        assert isinstance(kernel, PlannedKernel)
+        multiplier = self.multiplier(call.core, variant) if call.core.op is MATMUL else None
+        return builds_of(Origin(self.device, call, variant, kernel.plan, multiplier, self.driver, kernel.cache_dir))
 
 
 @cache

@@ -1,6 +1,7 @@
 """OpenCL, through pyopencl."""
 
 import ctypes
+import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -18,6 +19,8 @@ from shunter._profiling.clock import system_clock
 
 _INSTALL_A_DRIVER = "install the GPU's OpenCL driver; in a container, mount /etc/OpenCL/vendors and the device"
 _DEVICE_UUID_KHR, _UUID_BYTES = 0x106A, 16
+_FULL = (cl.status_code.OUT_OF_HOST_MEMORY, cl.status_code.OUT_OF_RESOURCES)
+_POLL_SECONDS, _LONGEST_SHORTAGE_SECONDS = 0.001, 5.0
 
 
 def open_drivers() -> list[Driver | Unavailable]:
@@ -96,24 +99,51 @@ def _binary(program: Any) -> bytes:
 def translated() -> Iterator[None]:
     try:
         yield
-    except cl.MemoryError as error:
-        raise DeviceFullError(f"needs more memory than the OpenCL device has left: {error}") from None
     except cl.Error as error:
+        if isinstance(error, cl.MemoryError) or getattr(error, "code", None) in _FULL:
+            raise DeviceFullError(f"needs more memory than the OpenCL driver has left: {error}") from None
         raise DeviceError(str(error)) from None
 
 
 class _Events:
+    """A driver that lacks the memory to answer has not lost the work. Only the work's own status says that."""
+
     def __init__(self, first: Any, last: Any) -> None:
         self._first, self._last = first, last
 
     def done(self) -> bool:
+        with suppress(DeviceFullError):
+            return self._has_ended()
+        return False
+
+    def _has_ended(self) -> bool:
         with translated():
-            return bool(self._last.command_execution_status <= cl.command_execution_status.COMPLETE)
+            status = self._last.command_execution_status
+        if status < 0:
+            raise DeviceError(f"queued work failed with OpenCL's error {status}")
+        return bool(status == cl.command_execution_status.COMPLETE)
 
     def wait(self) -> int:
-        with translated():
-            self._last.wait()
+        try:
+            with translated():
+                self._last.wait()
+        except DeviceFullError:
+            self._poll()
+        with suppress(DeviceFullError), translated():
             return max(1, system_clock().ticks((self._last.profile.end - self._first.profile.start) / 1e9))
+        return 1
+
+    def _poll(self) -> None:
+        answered_at = time.monotonic()
+        while True:
+            try:
+                if self._has_ended():
+                    return
+                answered_at = time.monotonic()
+            except DeviceFullError as error:
+                if time.monotonic() > answered_at + _LONGEST_SHORTAGE_SECONDS:
+                    raise DeviceError(f"its work cannot be waited for: it {error}") from None
+            time.sleep(_POLL_SECONDS)
 
 
 class Within(NamedTuple):
@@ -153,15 +183,17 @@ class OpenclDriver(Driver):
             event = cl.enqueue_copy(self.queue, target, source, is_blocking=True)
             return _Events(event, event)
 
+    def recipe_of(self, spec: KernelSpec) -> Sequence[str]:
+        return render(OPENCL, spec.source, spec.constants), *self._options
+
     def build(self, spec: KernelSpec, cache: KernelCache) -> Any:
-        text = render(OPENCL, spec.source, spec.constants)
-        recipe = text, *self._options
+        recipe = self.recipe_of(spec)
         with translated(), warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             if binary := cache.load(recipe):
                 with suppress(cl.Error):
                     program = cl.Program(self._context, self._devices, [binary]).build(self._options)
                     return cl.Kernel(program, "run"), spec.group_size
-            program = self._compile(text)
+            program = self._compile(recipe[0])
             with suppress(cl.Error):
                 cache.store(recipe, lambda: _binary(program))
             return cl.Kernel(program, "run"), spec.group_size
@@ -186,5 +218,6 @@ class OpenclDriver(Driver):
         return _Events(events[0], events[-1])
 
     def synchronize(self) -> None:
-        with translated():
+        # Not waiting does no harm: OpenCL keeps a released buffer until the work on it is done.
+        with suppress(DeviceFullError), translated():
             self.queue.finish()

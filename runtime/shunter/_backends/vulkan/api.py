@@ -9,11 +9,19 @@ from shunter._backends.interface import DeviceError
 
 ffi, lib, NULL = vk.ffi, vk.lib, vk.ffi.NULL
 
+_FULL = (
+    vk.VK_ERROR_OUT_OF_DEVICE_MEMORY,
+    vk.VK_ERROR_OUT_OF_HOST_MEMORY,
+    vk.VK_ERROR_TOO_MANY_OBJECTS,
+    vk.VK_ERROR_OUT_OF_POOL_MEMORY,
+    vk.VK_ERROR_FRAGMENTED_POOL,
+)
+
 
 class VulkanError(DeviceError):
     def __init__(self, result: int) -> None:
         super().__init__(f"Vulkan failed with {ffi.string(ffi.cast('VkResult', result))}")
-        self.result = result
+        self.is_full = result in _FULL  # such a call has changed nothing, and the device is sound
 
 
 def check(result: int) -> int:

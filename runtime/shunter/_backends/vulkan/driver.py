@@ -10,6 +10,7 @@ from typing import Any
 from shunter._backends.gpu.device import Dispatch, Driver
 from shunter._backends.gpu.kernel_cache import KernelCache
 from shunter._backends.interface import Completion, DeviceError, DeviceFullError, Unavailable
+from shunter._backends.vulkan.api import VulkanError
 from shunter._backends.vulkan.instance import Instance
 from shunter._backends.vulkan.memory import Buffer, Memory
 from shunter._backends.vulkan.physical import PhysicalDevice
@@ -47,7 +48,10 @@ def _open(instance: Instance, handle: Any) -> Driver | Unavailable:
 
 
 class _Gate:
-    """Keeps daemon threads out of the driver once the process is exiting, when its libraries are torn down."""
+    """Keeps daemon threads out of the driver once the process is exiting, when its libraries are torn down.
+
+    On the way out, it tells a lack of memory from a failure.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -59,8 +63,10 @@ class _Gate:
             self._lock.release()
             raise DeviceError("the process is exiting")
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._lock.release()
+        if isinstance(error, VulkanError) and error.is_full:
+            raise DeviceFullError(f"needs more memory than the driver has left: {error}") from None
 
     def close_to_others(self) -> None:
         self._only_thread = threading.get_ident()
@@ -91,6 +97,10 @@ class VulkanDriver(Driver):
         with self._gate:
             return self._staging.read(buffer, target.cast("B"))
 
+    def recipe_of(self, spec: KernelSpec) -> Sequence[str]:
+        with self._gate:
+            return self._pipelines.recipe_of(spec)
+
     def build(self, spec: KernelSpec, cache: KernelCache) -> Any:
         with self._gate:
             return self._pipelines.build(spec, cache)
@@ -98,7 +108,11 @@ class VulkanDriver(Driver):
     def submit(self, dispatches: Sequence[Dispatch]) -> Completion:
         with self._gate:
             batch = self._queue.begin()
-            self._pipelines.record(batch, dispatches)
+            try:
+                self._pipelines.record(batch, dispatches)
+            except VulkanError:
+                self._queue.abandon(batch)
+                raise
             return self._queue.submit(batch)
 
     def synchronize(self) -> None:
@@ -109,5 +123,5 @@ class VulkanDriver(Driver):
         """A driver's own threads crash if they are still at work when the process ends."""
         if os.getpid() == owner:  # a forked child has none of them, and would wait for ever
             self._gate.close_to_others()
-            with suppress(DeviceError):
+            with suppress(DeviceError, DeviceFullError):
                 self.synchronize()

@@ -7,7 +7,7 @@ from typing import Any
 import vulkan as vk
 
 from shunter._backends.gpu.device import BUFFERS, MORE_BUFFERS, MORE_WORDS, WORDS, Window
-from shunter._backends.vulkan.api import NULL, check, create, ffi, lib, structure
+from shunter._backends.vulkan.api import NULL, VulkanError, check, create, ffi, lib, structure
 from shunter._backends.vulkan.memory import Buffer
 from shunter._backends.vulkan.queue import Batch, barrier
 
@@ -80,5 +80,9 @@ class Layout:
             pSetLayouts=ffi.new("VkDescriptorSetLayout[]", [self._set_layout] * count),
         )
         sets = ffi.new("VkDescriptorSet[]", count)
-        check(lib.vkAllocateDescriptorSets(self._device, info, sets))
+        try:
+            check(lib.vkAllocateDescriptorSets(self._device, info, sets))
+        except VulkanError:
+            lib.vkDestroyDescriptorPool(self._device, pool, NULL)
+            raise
         return [ffi.new("VkDescriptorSet *", each) for each in sets]

@@ -13,7 +13,6 @@ from shunter._backends.vulkan.physical import PhysicalDevice
 
 _SHARED_BYTES = 64 << 20
 _LARGEST_SHARING = _SHARED_BYTES // 4
-_FULL = (vk.VK_ERROR_OUT_OF_DEVICE_MEMORY, vk.VK_ERROR_OUT_OF_HOST_MEMORY, vk.VK_ERROR_TOO_MANY_OBJECTS)
 _COPIES = vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
 _LOCAL, _CACHED = vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
 _MAPPABLE = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
@@ -89,11 +88,16 @@ class Memory:
             allocation, start = self._place(needs, flags, may_share)
         except (VulkanError, DeviceFullError) as error:
             lib.vkDestroyBuffer(self._device, handle, NULL)
-            if isinstance(error, VulkanError) and error.result in _FULL:
+            if isinstance(error, VulkanError) and error.is_full:
                 raise DeviceFullError(f"needs {size} bytes more than {self._physical.name} has left") from None
             raise
-        check(lib.vkBindBufferMemory(self._device, handle, allocation.handle, start))
-        return Buffer(handle, int(ffi.cast("uint64_t", handle)), allocation, start, start + needs.size)
+        buffer = Buffer(handle, int(ffi.cast("uint64_t", handle)), allocation, start, start + needs.size)
+        try:
+            check(lib.vkBindBufferMemory(self._device, handle, allocation.handle, start))
+        except VulkanError:
+            self.free(buffer)
+            raise
+        return buffer
 
     def _place(self, needs: Any, flags: int, may_share: bool) -> tuple[_Allocation, int]:
         # Buffers of one usage all get the same memory type, so any of them may share.
@@ -105,7 +109,7 @@ class Memory:
         try:
             allocation = self._allocation(_SHARED_BYTES if shares else needs.size, memory_type)
         except VulkanError as error:
-            if not shares or error.result not in _FULL:
+            if not shares or not error.is_full:
                 raise
             allocation = self._allocation(needs.size, memory_type)
         if shares:

@@ -28,10 +28,12 @@ class Pipelines:
         self._modules: dict[Source, _Module] = {}
         self._plain, self._fused = Layout(device), Layout(device, memory.allocate_uniform(MORE.size))
 
+    def recipe_of(self, spec: KernelSpec) -> Sequence[str]:
+        return self._cache_id, self._module(spec.source).digest, repr(spec.constants)
+
     def build(self, spec: KernelSpec, cache: KernelCache) -> tuple[Any, Layout]:
         """Each pipeline has a VkPipelineCache to itself, so that each is one file."""
-        layout, module = self._fused if spec.source.fused else self._plain, self._module(spec.source)
-        recipe = self._cache_id, module.digest, repr(spec.constants)
+        layout, recipe = self._fused if spec.source.fused else self._plain, self.recipe_of(spec)
         if kept := cache.load(recipe):
             with suppress(VulkanError):
                 return self._pipeline(spec, layout, kept)[0], layout

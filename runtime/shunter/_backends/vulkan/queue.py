@@ -3,12 +3,13 @@
 import threading
 import time
 from collections import deque
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
 import vulkan as vk
 
-from shunter._backends.vulkan.api import NULL, check, create, ffi, lib, structure
+from shunter._backends.vulkan.api import NULL, VulkanError, check, create, ffi, lib, structure
 from shunter._backends.vulkan.physical import PhysicalDevice
 from shunter._profiling.clock import system_clock
 
@@ -45,6 +46,16 @@ class Batch:
     descriptor_sets: dict[object, list[Any]] = field(default_factory=dict)  # by their layout, each as a pointer
 
 
+def _has_no_answer(result: int) -> bool:
+    """Whether the driver is not ready to answer, or lacks the memory to. Neither harms the work."""
+    try:
+        return bool(check(result))
+    except VulkanError as error:
+        if not error.is_full:
+            raise
+        return True
+
+
 class Submission:
     """Once it knows its ticks it leaves the batch alone, so any thread may ask while the batch is reused."""
 
@@ -72,7 +83,7 @@ class Submission:
 
     def _collect(self, nanoseconds: int) -> None:
         queue, batch = self._queue, self.batch
-        if not self._ticks and not check(lib.vkWaitForFences(queue.device, 1, batch.fence, True, nanoseconds)):
+        if not self._ticks and not _has_no_answer(lib.vkWaitForFences(queue.device, 1, batch.fence, True, nanoseconds)):
             seconds = queue.timed_seconds(batch)
             self._ticks = max(1, queue.clock.ticks(time.perf_counter() - self._started if seconds is None else seconds))
 
@@ -92,18 +103,18 @@ class Queue:
             queueFamilyIndex=physical.queue_family,
         )
         self._pending: deque[Submission] = deque()  # oldest first; those that are done wait here to be reused
+        # There is always one, since a full device is emptied by submissions.
+        self._unused = [self._new_batch()]
 
     def begin(self) -> Batch:
         """A batch to record into, whose work comes after all that was submitted."""
-        pending = self._pending
-        if len(pending) >= _MOST_PENDING:
-            pending[0].wait()
-        if pending and pending[0].done():
-            batch = pending.popleft().batch
+        batch = self._free_batch()
+        try:
             check(lib.vkResetFences(self.device, 1, batch.fence))
-        else:
-            batch = self._new_batch()
-        check(lib.vkBeginCommandBuffer(batch.commands, _ONCE))
+            check(lib.vkBeginCommandBuffer(batch.commands, _ONCE))
+        except VulkanError:
+            self.abandon(batch)
+            raise
         barrier(batch.commands)
         if batch.timestamps is not None:
             lib.vkCmdResetQueryPool(batch.commands, batch.timestamps, 0, 2)
@@ -113,13 +124,22 @@ class Queue:
     def submit(self, batch: Batch) -> Submission:
         if batch.timestamps is not None:
             lib.vkCmdWriteTimestamp(batch.commands, _LAST_STAGE, batch.timestamps, 1)
-        check(lib.vkEndCommandBuffer(batch.commands))
-        submission = Submission(self, batch)
-        check(lib.vkQueueSubmit(self._handle, 1, batch.submit_info, batch.fence[0]))
+        try:
+            check(lib.vkEndCommandBuffer(batch.commands))
+            submission = Submission(self, batch)
+            check(lib.vkQueueSubmit(self._handle, 1, batch.submit_info, batch.fence[0]))
+        except VulkanError:
+            self.abandon(batch)
+            raise
         self._pending.append(submission)
         if batch.timestamps is None:
             submission.wait()  # the wall clock tells the time only to one who sees the work end
         return submission
+
+    def abandon(self, batch: Batch) -> None:
+        """Takes back one that will not be submitted."""
+        lib.vkResetCommandBuffer(batch.commands, 0)
+        self._unused.append(batch)
 
     def synchronize(self) -> None:
         for submission in self._pending:
@@ -130,15 +150,33 @@ class Queue:
         if batch.timestamps is None:
             return None
         stamps = ffi.new("uint64_t[2]")
-        if check(lib.vkGetQueryPoolResults(self.device, batch.timestamps, 0, 2, 16, stamps, 8, _AS_UINT64)):
+        if _has_no_answer(lib.vkGetQueryPoolResults(self.device, batch.timestamps, 0, 2, 16, stamps, 8, _AS_UINT64)):
             return None
         return int(stamps[1] - stamps[0]) % self._timestamp_range * self._timestamp_seconds
+
+    def _free_batch(self) -> Batch:
+        pending = self._pending
+        if self._unused:
+            return self._unused.pop()
+        if len(pending) < _MOST_PENDING and not (pending and pending[0].done()):
+            try:
+                return self._new_batch()
+            except VulkanError as error:
+                if not (error.is_full and pending):
+                    raise
+        pending[0].wait()
+        return pending.popleft().batch
 
     def _new_batch(self) -> Batch:
         commands, timestamps = ffi.new("VkCommandBuffer *"), None
         info = structure("VkCommandBufferAllocateInfo", commandPool=self._pool, commandBufferCount=1)
-        check(lib.vkAllocateCommandBuffers(self.device, info, commands))
-        if self._timestamp_seconds:
-            timestamps = create("QueryPool", self.device, queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=2)
+        with ExitStack() as on_error:
+            check(lib.vkAllocateCommandBuffers(self.device, info, commands))
+            on_error.callback(lib.vkFreeCommandBuffers, self.device, self._pool, 1, commands)
+            if self._timestamp_seconds:
+                timestamps = create("QueryPool", self.device, queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=2)
+                on_error.callback(lib.vkDestroyQueryPool, self.device, timestamps, NULL)
+            fence = create("Fence", self.device)
+            on_error.pop_all()
         submit_info = structure("VkSubmitInfo", commandBufferCount=1, pCommandBuffers=commands)
-        return Batch(commands[0], submit_info, ffi.new("VkFence *", create("Fence", self.device)), timestamps)
+        return Batch(commands[0], submit_info, ffi.new("VkFence *", fence), timestamps)

@@ -1,0 +1,216 @@
+"""On each GPU API: a kernel that is wrong is caught before its first answer, and one that is right is not."""
+
+import os
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+
+import shunter
+from shunter._backends.gpu import plan
+from tests.backends.faulty import real_device, runtime_over, set_aside
+from tests.conformance.test_groups import whole
+from tests.cuda import shim
+from tests.cuda.shim.machine import Machine
+
+
+@pytest.fixture(scope="module", params=["cuda", "vulkan", "opencl"])
+def real(request):
+    return real_device(request.param)
+
+
+@pytest.fixture(scope="module")
+def shim_device():
+    return real_device("cuda")
+
+
+def eager(function):
+    return lambda rt, x: function(x)
+
+
+def fused(function):
+    return lambda rt, x: rt.compile(function)(x)
+
+
+# By the kernel that is spoiled. Some are launched only by a later pass.
+CALLS = {
+    "map": eager(lambda x: x + x),
+    "fold": eager(lambda x: x.sum(1)),
+    "softmax": eager(shunter.softmax),
+    "norm": eager(shunter.layer_norm),
+    "take": eager(lambda x: shunter.take(x, [2, 0])),
+    "sort": eager(lambda x: shunter.topk(x, 3)[0]),
+    "merge": eager(lambda x: shunter.topk(x.reshape(-1), 3)[1]),
+    "pick": eager(lambda x: x.argmax(1)),
+    "attention": eager(lambda x: shunter.attention(x[:3], x, x)),
+    "attention_finish": eager(lambda x: shunter.attention(x[:3], x, x)),
+    "product": eager(lambda x: x @ x.T),
+    "chain-fused": fused(lambda x: shunter.relu(x * 2 + 1)),
+    "fold-fused": fused(lambda x: (x * x).sum(1)),
+    "product-fused": fused(lambda x: shunter.relu(x[:2] @ x.T + 1)),
+}
+
+
+def name_of(spec):
+    kernel = spec.source.kernel
+    return ("product" if kernel in ("matmul", "matvec", "sgemm") else kernel) + "-fused" * spec.source.fused
+
+
+def writes_nothing(dispatch):
+    return None
+
+
+def drops_its_last_group(dispatch):
+    return dispatch._replace(groups=dispatch.groups - 1) if dispatch.groups > 1 else dispatch
+
+
+def check_it_is_caught(real, kernel, fault, is_spoiled=lambda spec: True):
+    rt, driver = runtime_over(real)
+    with rt:
+        x = rt.tensor(whole((30, 20)))
+        with rt.use("cpu"):
+            expected = CALLS[kernel](rt, x).numpy()
+        driver.spoil = lambda spec, launch: fault(launch) if name_of(spec) == kernel and is_spoiled(spec) else launch
+        for _ in range(2):
+            np.testing.assert_allclose(CALLS[kernel](rt, x).numpy(), expected, atol=1e-5)
+        assert set_aside(rt)
+        assert all("wrong answer" in reason for reason in set_aside(rt).values())
+        other = CALLS["fold" if kernel == "map" else "map"](rt, x)
+        assert other.backend == f"{real.id}/tiled"
+
+
+@pytest.mark.parametrize("kernel", ["map", "product", "chain-fused"])
+def test_a_kernel_that_writes_nothing_is_caught_on_each_api(real, kernel):
+    check_it_is_caught(real, kernel, writes_nothing)
+
+
+@pytest.mark.parametrize("kernel", CALLS)
+def test_each_kind_of_kernel_is_checked(shim_device, kernel):
+    check_it_is_caught(shim_device, kernel, writes_nothing)
+
+
+@pytest.mark.parametrize("kernel", ["map", "fold", "softmax", "norm", "sort", "attention", "product", "fold-fused"])
+def test_a_kernel_that_is_right_in_its_first_group_is_caught(shim_device, kernel):
+    check_it_is_caught(shim_device, kernel, drops_its_last_group)
+
+
+@pytest.mark.parametrize("kernel", [name for name in CALLS if name not in ("fold-fused", "product-fused")])
+def test_the_build_for_large_calls_is_the_one_that_is_checked(kernel):
+    def is_for_large_calls(spec):
+        return dict(spec.constants).get("ITEMS") == 4 if spec.source.fused else "KNOWN_DTYPES" in dict(spec.constants)
+
+    with patch.object(plan, "_SPECIALIZED_FROM", 1):
+        check_it_is_caught(real_device("vulkan"), kernel, writes_nothing, is_for_large_calls)
+
+
+def test_a_truly_large_call_does_not_lean_on_a_small_one(shim_device):
+    rt, driver = runtime_over(shim_device)
+    driver.spoil = lambda spec, launch: None if "KNOWN_DTYPES" in dict(spec.constants) else launch
+    small, large = rt.ones(9) + 1, rt.ones(2**20) + 1
+    assert (small.backend, large.backend[:3], np.unique(large.numpy()).tolist()) == ("cuda:0/tiled", "cpu", [2])
+    assert list(set_aside(rt)) == ["map add (float32, for large calls)"]
+
+
+def test_zeros_or_the_right_answer_in_a_pooled_buffer_hide_nothing(real):
+    rt, driver = runtime_over(real, backend=real.id)
+    x = rt.zeros(1061)
+    for _ in range(3):
+        (x + x).numpy()
+    driver.spoil = lambda spec, launch: None
+    with pytest.raises(shunter.BackendUnavailableError, match=r"map multiply .* wrote nothing"):
+        x * x
+
+
+def test_a_later_process_launches_only_the_call(shim_device, tmp_path):
+    def launches():
+        rt, driver = runtime_over(shim_device, cache_dir=tmp_path)
+        for size in (5, 6, 7):
+            rt.ones(size) + 1
+        return len(driver.launched)
+
+    assert (launches() > 3, launches()) == (True, 3)
+    for path in (tmp_path / "kernels-v1-verdicts").iterdir():
+        path.write_bytes(path.read_bytes()[:-1])
+    assert (launches() > 3, launches()) == (True, 3)
+
+
+@pytest.mark.parametrize(
+    ("function", "right", "wrong"),
+    [
+        (lambda x: shunter.exp(x), "return exp(a);", "return exp(a) * K(1.001);"),
+        (lambda x: shunter.exp(x * 0), "return exact_product(a, b);", "return ZERO;"),
+        (lambda x: x * 2 == x, "truth(a == b)", "ZERO"),
+    ],
+    ids=["slightly off", "right for the caller's number", "never equal"],
+)
+def test_a_fault_in_the_source_is_caught_although_the_old_source_was_right(function, right, wrong, tmp_path):
+    def run(change):
+        machine = Machine()
+        opened, compiler = shim.open_shim(machine), machine.modules["compiler"]
+        with (
+            patch.object(compiler, "render", lambda *given, render=compiler.render: change(render(*given))),
+            shim.runtime_on(opened, tuning="off", gpu_threshold=1, cache_dir=tmp_path) as rt,
+        ):
+            return rt.compile(function)(whole(9)).backend[:3]
+
+    assert (run(str), run(lambda text: text.replace(right, wrong))) == ("cud", "cpu")
+
+
+def test_a_vendors_library_is_checked_and_our_own_kernel_takes_over():
+    opened = shim.open_shim(Machine())
+    with shim.runtime_on(opened, backend="cuda:0", cache_dir=os.devnull) as rt:
+        opened.found["cuda"].devices[0].driver.cublas.queue = lambda *arguments: None
+        a = rt.ones((130, 130))
+        assert rt.explain("matmul", a, a).backend == "cuda:0/cublas"
+        product = a @ a
+        assert (product.backend, np.unique(product.numpy()).tolist()) == ("cuda:0/tiled", [130])
+        assert list(set_aside(rt)) == ["cublas (float32)"]
+        with rt.use("cuda:0/cublas"), pytest.raises(shunter.BackendUnavailableError, match="wrote nothing"):
+            a @ a
+
+
+def test_kernels_in_a_foreign_opencl_context_are_checked():
+    real = real_device("opencl")
+    import pyopencl as cl
+
+    from shunter.interop import opencl
+
+    context = cl.Context([real.driver.queue.device])
+    buffer = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=np.ones(5, np.float32))
+    with (
+        shunter.Runtime(backend=real.id, tuning="frozen", cache_dir=os.devnull) as rt,
+        patch.object(real, "_set_aside", {}),
+        patch.object(cl, "enqueue_nd_range_kernel", lambda queue, *rest: cl.enqueue_marker(queue)),
+    ):
+        x = opencl.wrap(rt, buffer, (5,), "float32")
+        with pytest.raises(shunter.BackendUnavailableError, match="wrote nothing"):
+            x + x
+        assert [entry["kernel"] for entry in real.describe()["set_aside"]] == ["map add (float32)"]
+
+
+def chaotic(x):
+    for _ in range(9):
+        x = shunter.tanh(x * x * 40 - 3) * 2
+    return x > 0
+
+
+TOUCHY = {
+    "a round trip that is compared": lambda x: shunter.exp(shunter.log(x)) == x,
+    "noise that is divided by": lambda x: 1 / (shunter.sigmoid(x) + shunter.sigmoid(-x) - 1),
+    "a cast at a step": lambda x: (shunter.sqrt(x) * shunter.sqrt(x) * 4).astype("int8"),
+    "an overflow": lambda x: shunter.exp(shunter.exp(x * x * x * x)).astype("int32"),
+    "only NaN": lambda x: shunter.log(-1 - shunter.exp(x)).sum(1),
+    "float16": lambda x: shunter.gelu(shunter.exp(x).astype("float16") * 3 - 4).max(1),
+    "chaos": chaotic,
+    "powers of integers": lambda x: (x.astype("int64") + 1) ** shunter.abs(x).astype("int64"),
+    "a product that is compared": lambda x: shunter.where(x[:2] @ x.T > 0, x[:2, :1], 0.5),
+}
+
+
+@pytest.mark.parametrize("program", TOUCHY)
+def test_a_right_kernel_is_not_rejected_for_its_rounding(program):
+    """On Vulkan, whose functions are not the CPU's."""
+    real = real_device("vulkan")
+    rt, _ = runtime_over(real, backend=real.id)
+    rt.compile(TOUCHY[program])(whole((5, 7))).numpy()
+    assert not set_aside(rt)
