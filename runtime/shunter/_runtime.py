@@ -17,7 +17,7 @@ from shunter._dtypes import FLOAT32, FLOAT64, Array, DType, parse_dtype, to_supp
 from shunter._errors import ArgumentError, DTypeError
 from shunter._execution.operands import copy_in, from_lender, new_tensor, share, shared_with, to_operands
 from shunter._execution.python_data import is_lender, to_array
-from shunter._execution.recording import recorder
+from shunter._execution.recording import recorder, register
 from shunter._layout import Layout
 from shunter._ops import OPS, find_op
 from shunter._ops.views import View
@@ -81,6 +81,7 @@ class Runtime:
         from shunter._execution.engine import Engine
 
         self._engine = Engine(Tensor, options)
+        register(self._engine)
 
     def tensor(self, data: Any, dtype: Any = None, copy: bool = True) -> Tensor:
         """Python floats become float32, and arrays keep their dtype. With `copy=False`, an array is shared."""

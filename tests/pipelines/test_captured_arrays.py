@@ -87,3 +87,20 @@ def test_a_mask_that_is_set_later_is_refused(rt):
     m[0] = np.ma.masked
     with pytest.raises(shunter.ArgumentError, match="filled"):
         f(X)
+
+
+def test_a_later_write_to_a_pandas_column_is_seen(rt):
+    column = pytest.importorskip("pandas").Series([1.0, 1.0, 1.0])
+    f = rt.compile(lambda x: shunter.multiply(x, column))
+    for column[1] in (1.0, 5.0):
+        assert f(X).tolist() == (X * column).tolist()
+
+
+def test_an_op_on_another_runtimes_tensors_is_a_step_even_when_it_is_warm(rt):
+    with shunter.Runtime(tuning="off") as other:
+        w = other.ones(3)
+        for _ in range(3):
+            w * w
+        f = rt.compile(lambda x: x + w * w)
+        for w[0] in (1, 5):
+            assert f(X).tolist() == (X + w.numpy() ** 2).tolist()

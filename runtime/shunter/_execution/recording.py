@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+import weakref
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -28,6 +30,28 @@ class Recorder(Protocol):
 
 
 recorder: ContextVar[Recorder | None] = ContextVar("shunter_recorder", default=None)
+_engines: set[weakref.ref[Engine]] = set()
+
+
+class _Tracing(str):
+    """As the selector, it equals the user's but is not the same object, so no op takes the launcher's short cut."""
+
+    __slots__ = ()
+
+
+@contextmanager
+def recording(trace: Recorder) -> Iterator[None]:
+    # Every engine's selector, since the function may use the tensors of any runtime.
+    selectors = [engine.selector for reference in tuple(_engines) if (engine := reference())]
+    with ExitStack() as undo:
+        undo.callback(recorder.reset, recorder.set(trace))
+        for selector in selectors:
+            undo.callback(selector.reset, selector.set(_Tracing(selector.get())))
+        yield
+
+
+def register(engine: Engine) -> None:
+    _engines.add(weakref.ref(engine, _engines.discard))
 
 
 def refuse_while_tracing(doing: str) -> None:

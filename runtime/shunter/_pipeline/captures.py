@@ -11,7 +11,7 @@ import numpy as np
 from shunter._dtypes import Array
 from shunter._errors import ArgumentError
 from shunter._execution.operands import adopted, copy_in, from_lender, share
-from shunter._execution.python_data import is_lender, is_masked_array, to_array
+from shunter._execution.python_data import PYTHON_DATA, is_lender, is_masked_array, to_array
 from shunter._native import Handle
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class Captures:
         self._tensors[id(x)] = x, tensor
         if tensor._storage.shared and self._guarded and not _is_read_only_file(x):
             self._shared[id(tensor)] = tensor, digest_of(self._engine.memory.read(tensor))
-        elif not tensor._storage.shared and (isinstance(x, np.ndarray) or is_lender(x)):
+        elif not tensor._storage.shared and not isinstance(x, (Handle, np.generic, *PYTHON_DATA)):
             self.follow(x, tensor)
         return tensor
 

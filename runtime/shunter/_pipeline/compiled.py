@@ -15,7 +15,7 @@ from shunter._dtypes import FLOAT64
 from shunter._errors import ArgumentError
 from shunter._execution.plans import Recent
 from shunter._execution.python_data import is_python_data, to_array
-from shunter._execution.recording import recorder
+from shunter._execution.recording import recorder, recording
 from shunter._graph.builder import is_name
 from shunter._native import Handle
 from shunter._pipeline import Linked, Pipeline
@@ -211,7 +211,7 @@ class CompiledPipeline(Pipeline):
         names = positional_names(self._function)
         args = tuple(traced(names[at] if at < len(names) else f"x{at}", x) for at, x in enumerate(args))
         keywords = {name: traced(name, x) for name, x in keywords.items()}
-        with trace.recording():
+        with recording(trace):
             version = self._finish(trace, self._function(*args, **keywords), state)
         state.end_trace(call)
         return version
@@ -219,7 +219,7 @@ class CompiledPipeline(Pipeline):
     def _trace_declared(self, inputs: Mapping[str, Any]) -> _Version:
         trace = Trace(self._engine)
         traced = {name: trace.add_input(name, fields) for name, fields in inputs.items()}
-        with trace.recording():
+        with recording(trace):
             return self._finish(trace, self._call_declared(traced), None)
 
     def _call_declared(self, inputs: Mapping[str, Any]) -> Any:

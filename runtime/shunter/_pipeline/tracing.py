@@ -17,13 +17,11 @@ from shunter._execution.indexing import as_element
 from shunter._execution.plans import Plans
 from shunter._execution.python_data import (
     PYTHON_DATA,
-    is_lender,
     is_python_data,
     is_python_floats,
     to_array,
     with_lists_read,
 )
-from shunter._execution.recording import recorder
 from shunter._graph import Argument, Graph, Literal, Ref, Step
 from shunter._graph.builder import GraphBuilder
 from shunter._graph.renaming import renamed
@@ -44,12 +42,6 @@ if TYPE_CHECKING:
     from shunter._execution.engine import Engine
 
 
-class _Tracing(str):
-    """As the selector, it equals the user's but is not the same object, so no op takes the launcher's short cut."""
-
-    __slots__ = ()
-
-
 class Trace:
     """A chain's arrays may be written between its steps; those of a function may not."""
 
@@ -61,16 +53,6 @@ class Trace:
         self._builder = GraphBuilder(lambda name: type_of(self._tensors[name]))
         self._float64_inputs: dict[str, str] = {}
         self._selector: str | None = None
-
-    @contextmanager
-    def recording(self) -> Iterator[None]:
-        selector = self.engine.selector
-        tokens = recorder.set(self), selector.set(_Tracing(selector.get()))
-        try:
-            yield
-        finally:
-            recorder.reset(tokens[0])
-            selector.reset(tokens[1])
 
     @contextmanager
     def pinning(self, selector: str) -> Iterator[None]:
@@ -245,9 +227,7 @@ class Trace:
             raise ArgumentError(
                 f"the size {sizes[0]} changes from call to call, and is no operand; sum full(({sizes[0]},), 1) for it"
             )
-        if isinstance(x, Handle | np.ndarray) or is_lender(x):
-            return self._captures.tensor_for(x)
-        return x if isinstance(x, PYTHON_DATA) else to_array(x)
+        return x if isinstance(x, (*PYTHON_DATA, np.generic)) else self._captures.tensor_for(x)
 
     def _argument(self, x: Any) -> Argument:
         if isinstance(x, Traced):
