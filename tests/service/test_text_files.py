@@ -42,3 +42,28 @@ def test_an_input_named_index_on_the_command_line(shunter, tmp_path):
     (tmp_path / "lookup.json").write_text(json.dumps(LOOKUP))
     (tmp_path / "rows.json").write_text("[1]")
     assert shunter("run", "lookup.json", "x=-", "index=rows.json", input=TABLE).stdout == "8.0,2.0,-2.5\n"
+
+
+def test_an_input_named_index_wins_over_the_option(service):
+    service.put("/pipelines/lookup", json=LOOKUP).raise_for_status()
+    service.put("/tensors/second", json={"dtype": "int64", "shape": [1], "data": [1]}).raise_for_status()
+    for request in (
+        {"params": {"index": "second"}, "content": TABLE},
+        {"data": {"index": "[1]"}, "files": {"x": ("x.csv", TABLE)}},
+        {"json": {"inputs": {"x": [[7, 1, -1.5], [8, 2, -2.5]], "index": [1]}}},
+    ):
+        assert service.post("/pipelines/lookup/run", **request).json()["outputs"] == {"y": [[8, 2, -2.5]]}
+
+
+@pytest.mark.parametrize(("method", "path"), [("POST", "/tensor/abs"), ("PUT", "/tensors/joined")])
+@pytest.mark.parametrize("text", ["1,2\n3,4\n", "1.5,2.5\n3.5,4.5\n", "a,b\n1,2\n"])
+def test_lines_that_curl_joined_name_the_flag_that_keeps_them(service, method, path, text):
+    assert "--data-binary" in service.request(method, path, content=text.replace("\n", ""), headers=CURL_TYPE).text
+    whole = service.request(method, path, content=text, headers=CURL_TYPE)
+    assert whole.is_success
+    assert "--data-binary" not in whole.text
+
+
+@pytest.mark.parametrize("text", ['{"x": [1, 2]}', " [1, 2]", '{"x": [1, 2'])
+def test_json_needs_no_line_ends(service, text):
+    assert "--data-binary" not in service.post("/tensor/abs", content=text, headers=CURL_TYPE).text

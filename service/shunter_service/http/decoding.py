@@ -21,10 +21,10 @@ from shunter_service.admission.control import BULKY_BYTES
 from shunter_service.calls import Operand, ResidentRef, named_arrays, operand_names
 from shunter_service.http.body import Body
 from shunter_service.http.exchange import Exchange
-from shunter_service.http.forms import Upload, split_body
+from shunter_service.http.forms import JOINED_LINES, Upload, split_body
 from shunter_service.http.large_json import Skeleton, read_skeleton
 from shunter_service.http.npz_in_place import read_in_place, zip_members
-from shunter_service.http.options import CallOptions, ReadingOptions, by_name, unknown_field, validate
+from shunter_service.http.options import CallOptions, ReadingOptions, by_name, run_option_names, unknown_field, validate
 from shunter_service.pipelines import named_inputs
 
 # A string is the value of a query parameter or form field.
@@ -63,8 +63,11 @@ class Decoder:
             else:
                 document = read(data, max_bytes=self._memory_limit, hint=upload.hint, csv=csv)
         except ShunterError as error:
-            raise type(error)(f"{label}{error}") from None
+            hint = f"; {JOINED_LINES}" if upload.may_have_lost_lines() else ""
+            raise type(error)(f"{label}{error}{hint}") from None
         self.notes += [label + note for note in document.notes]
+        if document.format == "csv" and upload.may_have_lost_lines():
+            self.notes.append(JOINED_LINES)
         return document
 
     def _read_npz(self, data: memoryview) -> Document:
@@ -80,7 +83,7 @@ class Decoder:
 
     def contents(self, tensor_names: Collection[str]) -> Iterator[tuple[str | None, Content]]:
         """Each file by its name, read with the reading options among the fields."""
-        reading = by_name(pair for pair in self.fields if pair[0] in _READING)
+        reading = by_name(pair for pair in self.fields if pair[0] in _READING and pair[0] not in tensor_names)
         csv = validate(ReadingOptions, reading).csv() if reading else None
         whole = self.uploads[0] if self.uploads and self.uploads[0].name is None else None
         if whole and len(whole.data) > BULKY_BYTES and format_named(whole.hint) in (None, "json"):
@@ -205,13 +208,14 @@ def _named_values(decoder: Decoder, op: Op) -> Iterator[tuple[str, Value | Conte
 
 def decode_run(decoder: Decoder, graph: Graph) -> DecodedCall:
     """An input may have an option's name. It is then given in `inputs` or as a file."""
+    option_names = run_option_names(graph.inputs)
     inputs: list[tuple[str, Value | Content]] = []
     options: list[tuple[str, Value | Content]] = []
     for name, field in decoder.fields:
-        if name not in _CALL and name not in graph.inputs:
-            raise unknown_field(name, (*graph.inputs, *_CALL))
-        (options if name in _CALL else inputs).append((name, field))
-    for file_name, content in decoder.contents(graph.inputs.keys() - {"inputs", "ref", *_CALL}):
+        if name not in option_names and name not in graph.inputs:
+            raise unknown_field(name, (*graph.inputs, *option_names))
+        (options if name in option_names else inputs).append((name, field))
+    for file_name, content in decoder.contents(graph.inputs.keys() - {"inputs", "ref", *option_names}):
         if file_name is not None:
             inputs.append((file_name, content))
         elif isinstance(content, dict):
@@ -219,10 +223,10 @@ def decode_run(decoder: Decoder, graph: Graph) -> DecodedCall:
         elif isinstance(content, JsonValue) and content.kind == "object":
             members = content.fields()
             inputs += members.pop("inputs").fields().items() if "inputs" in members else ()
-            for name in (name for name in members if name not in _CALL):
+            for name in (name for name in members if name not in option_names):
                 if name in graph.inputs:
                     raise ArgumentError(f'{name!r} is an input, so it goes inside: {{"inputs": {{"{name}": ...}}}}')
-                raise unknown_field(name, ("inputs", *_CALL))
+                raise unknown_field(name, ("inputs", *option_names))
             options += [(name, value) for name, value in members.items() if value.kind != "null"]
         elif graph.inputs:
             inputs.append((next(iter(graph.inputs)), content))
