@@ -45,7 +45,9 @@ CASES = [
     ("less", {"a": typed([1700000001], "int32"), "b": 1700000001.5}, typed([True], bool)),
     ("less", {"a": typed([1700000001], "int64"), "b": [1700000001.5]}, typed([True], bool)),
     ("less", {"a": typed([1], "int8"), "b": [1.00000001]}, typed([True], bool)),
+    ("less", {"a": 1700000000, "b": 1700000000.5}, typed(True, bool)),
     ("less", {"a": [1700000000], "b": [1700000000.5]}, typed([True], bool)),
+    ("where", {"condition": [1e-50], "a": [1], "b": [2]}, typed([1], "float32")),
     ("add", {"a": typed([BIG], "int64"), "b": 2}, typed([BIG + 2], "int64")),
     ("add", {"a": typed([1], "int32"), "b": [BIG]}, typed([BIG + 1], "int64")),
     ("add", {"a": typed([0], "int32"), "b": [0.1]}, typed([0.1], "float64")),
@@ -87,6 +89,23 @@ def test_in_a_form(service, npy, op, arguments, expected):
             files.append((name, ("x.npy", npy(x)) if isinstance(x, np.ndarray) else ("x.json", json.dumps(x))))
     answer = service.post(f"/tensor/{op}", files=files, data=fields, headers=NPY)
     assert_array_equal(result_of(answer), expected, strict=True)
+
+
+@each_case
+def test_as_a_pipelines_constants(module_service, op, arguments, expected):
+    pipeline = {"version": 1, "steps": [{"op": op, **arguments, "out": "y"}], "outputs": ["y"]}
+    module_service.put("/pipelines/constants", content=as_json(pipeline)).raise_for_status()
+    answer = module_service.post("/pipelines/constants/run", headers=NPY)
+    assert_array_equal(result_of(answer), expected, strict=True)
+
+
+def test_on_the_command_line(shunter, tmp_path):
+    np.save(tmp_path / "ids.npy", typed([BIG, BIG - 1], "int64"))
+    (tmp_path / "number.json").write_text(str(BIG - 1))
+    shunter("run", "equal", "ids.npy", "number.json", "-o", "same.npy")
+    assert np.load(tmp_path / "same.npy").tolist() == [False, True]
+    (tmp_path / "tenth.json").write_text("[0.1]")
+    assert shunter("run", "astype", "tenth.json", "--dtype", "float64").stdout.strip() == "0.1"
 
 
 def test_beside_a_resident_tensor(module_service, npy):

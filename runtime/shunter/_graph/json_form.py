@@ -6,16 +6,18 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from shunter._dtypes import Array, DType
 from shunter._errors import ArgumentError, ContentError, LimitError, suggest
-from shunter._formats import JsonValue, TextTensor, write
-from shunter._formats.operand_text import SELECTING, float_met, parse_operand
+from shunter._formats import JsonValue, write
 from shunter._graph import MOST_STEPS, Graph, Literal, Ref, Step
 from shunter._graph.builder import NON_FINITE, GraphBuilder, naming
 from shunter._graph.migration import from_version_1
 from shunter._graph.sizes import TensorType, Unnamed, sizes_in
 from shunter._ops import find_op
 from shunter._ops.base import Op
+from shunter._ops.text_operands import parse_text_operands
 
 VERSION = 2
 READABLE_VERSIONS = (1, VERSION)
@@ -92,24 +94,19 @@ def _read_keywords(
 ) -> tuple[dict[str, Any], int]:
     names = op.operands + op.optional_operands
     keywords = {name: value.to_python() for name, value in fields.items() if name not in names or value.kind == "null"}
-    given = {
-        name: [_read_argument(item) for item in (value.items() if op.variadic else [value])]
-        for name, value in fields.items()
-        if name not in keywords
-    }
+    given = [name for name in fields if name not in keywords]
+    for name in given:
+        value = fields[name]
+        keywords[name] = [_read_argument(item) for item in value.items()] if op.variadic else _read_argument(value)
 
-    def own_dtype(x: Any) -> DType | None:
-        if isinstance(x, TextTensor):
-            return x.declared_dtype
+    def dtype_of(x: Any) -> DType | None:
         return builder.type_of(x).dtype if isinstance(x, str | Ref) else None
 
-    met = float_met(own_dtype(x) for name, items in given.items() if name not in SELECTING for x in items)
-    size = 0
-    for name, items in given.items():
-        for position, x in enumerate(items):
-            if isinstance(x, TextTensor):
-                items[position] = Literal(parse_operand(name, x, met, None, max_bytes - size))
-                size += items[position].array.nbytes
+    keywords, size = parse_text_operands(op, keywords, dtype_of, None, max_bytes), 0
+    for name in given:
+        items = keywords[name] if op.variadic else [keywords[name]]
+        size += sum(x.nbytes for x in items if isinstance(x, np.ndarray))
+        items = [Literal(x) if isinstance(x, np.ndarray) else x for x in items]
         keywords[name] = items if op.variadic else items[0]
     return keywords, size
 

@@ -27,8 +27,7 @@ def parse_text_operands(
         elif isinstance(x, TextTensor):
             untyped.append(x)
     for_integers, for_reals = _dtypes_for_text(op, dtypes, untyped, _dtype_option(keywords))
-    # Beside nothing but lists, a number is read as they are, which refuses an integer that would be rounded.
-    numbers_are_weak = input_dtype is None and (bool(dtypes) or all(text.is_number for text in untyped))
+    numbers_are_weak = input_dtype is None and _numbers_are_weak(op, dtypes, untyped)
 
     parsed = dict(keywords)
     for name, items in operands.items():
@@ -42,6 +41,13 @@ def parse_text_operands(
             values.append(x)
         parsed[name] = values if op.variadic else values[0]
     return parsed
+
+
+def _numbers_are_weak(op: Op, beside: Sequence[DType], texts: Sequence[TextTensor]) -> bool:
+    """Beside nothing but lists, a number is read as they are, which refuses an integer that would be rounded."""
+    if beside:
+        return True
+    return all(text.is_number for text in texts) and not isinstance(op, Comparison)
 
 
 def _own_dtype(text: TextTensor) -> DType | None:
