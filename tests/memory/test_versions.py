@@ -1,7 +1,9 @@
 """A run reads one version of each tensor, whenever another thread's write comes."""
 
+import sys
 import threading
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -85,7 +87,9 @@ def test_a_warm_search_is_one_native_call(rt, monkeypatch):
     assert found.tolist() == [search.answers[1]]
 
 
-def test_searches_beside_a_writer(rt):
+def test_searches_beside_a_writer(rt, request):
+    request.addfinalizer(partial(sys.setswitchinterval, sys.getswitchinterval()))
+    sys.setswitchinterval(1e-5)
     search, found, end = Search(rt), [], time.monotonic() + 1.5
 
     def keep_searching():

@@ -132,6 +132,7 @@ def test_version_1_in_a_data_folder(tmp_path, refused):
             pass
         check_one_match(service.post("/pipelines/guarded1/run", json=body(1)), 1)
         refused(service.post("/pipelines/unguarded1/run", json=body(1)), 422, "shape", "step 4", "fill")
+        assert {each["steps"] for each in service.get("/pipelines").json()["pipelines"]} == {7}
 
 
 def test_the_command_line(shunter, tmp_path):
