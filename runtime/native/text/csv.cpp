@@ -122,7 +122,8 @@ class Reader {
     line = next_line_, begin_ = at_, column = 0;
     skip_blanks();
     marked = peek() == '#' || peek() == '%';
-    if (marked) {
+    // A bad first cell must not turn its row into a comment. None has a space after its #.
+    if (peek() == '#' && at_ + 1 < text_.size() && static_cast<unsigned char>(text_[at_ + 1]) > ' ') {
       const Row row = line_alone();
       const string_view first = row.cells[0];
       const bool too_narrow_to_show = first.size() > 3 && first.find_first_not_of('#') == first.npos;
@@ -171,7 +172,8 @@ class Reader {
 
   // The row as it would be if it ended with its first line.
   Row line_alone() const {
-    Reader alone(text_.substr(begin_, text_.find_first_of("\r\n", begin_) - begin_), layout_);
+    const string_view rest = text_.substr(begin_);
+    Reader alone({rest.begin(), std::ranges::find_if(rest, is_newline)}, layout_);
     alone.in_row_ = true;
     return alone.describe(layout_.first_column + 24);
   }
@@ -181,6 +183,7 @@ class Reader {
     size_t at = at_;
     while (at < text_.size() && (is_blank(text_[at]) || text_[at] == delimiter_ || text_[at] == '"')) ++at;
     if (at < text_.size() && !is_newline(text_[at])) return false;
+    if (text_.substr(at_, at - at_).find('"') == text_.npos) return true;
     const Row row = line_alone();
     return !row.width && !(row.quoted && row.fields == 1);
   }
@@ -224,8 +227,9 @@ class Reader {
 };
 
 // A line that begins with # or % is a row if that could be its label, and values follow.
-bool is_comment(const Row& row, const Layout& layout) {
+bool is_comment(const Reader& reader, const Layout& layout) {
   if (!layout.first_column || layout.blank_columns) return true;
+  const Row row = reader.line_alone();
   if (layout.hash_comments && row.cells[0].starts_with("# ")) return true;
   const bool has_number = row.kinds.find('n', layout.first_column) != row.kinds.npos, fits = row.fields == layout.width;
   if (row.kinds.find('w', layout.first_column) == row.kinds.npos) return !has_number && !fits;
@@ -242,13 +246,13 @@ void walk(string_view text, const Layout& layout, Table& table, Visit visit) {
   const bool joins_words = layout.delimiter == ' ' && layout.first_column == 1 && layout.width > 2;
   while (reader.next_row()) {
     const bool is_above = reader.line < layout.first_line;
-    if (reader.marked && (is_above || is_comment(reader.line_alone(), layout))) {
+    if (reader.marked && (is_above || is_comment(reader, layout))) {
       ++table.comment_lines;
       continue;
     }
     if (reader.row_is_empty()) {
-      const Row row = reader.line_alone();
-      table.empty_rows += row.kinds.size() > 1 || (layout.width == 1 && table.rows);
+      const Row row = reader.describe(0);
+      table.empty_rows += reader.column > 1 || (layout.width == 1 && table.rows);
       if (!is_above && !missing_row && layout.width > 1 && row.fields == layout.width) missing_row = reader.line;
       continue;
     }

@@ -10,7 +10,7 @@ from shunter._text import Row
 _HEAD_ROWS, _HEAD_CELLS = 100, 24
 
 # One number with a sign, a unit or a slip beside it, such as $5, 12 kg or 1O. A date has several.
-_NEARLY_A_NUMBER = re.compile(r"[^\w#]{0,3}(?!\d+\.\d\d?\.\d\d)\d([\dO.,'\s]*\d)?([^\d.]{0,4}|[a-zA-Z/]+)")
+_NEARLY_A_NUMBER = re.compile(r"[^\w#]{0,3}(?!\d+\.\d\d?\.\d\d)\d([\dO.,'\s\uff0e]*\d)?([^\d.]{0,4}|[a-zA-Z/]+)")
 
 
 class Head:

@@ -12,7 +12,9 @@ from shunter._formats.csv_options import CsvOptions
 from shunter._text import Row
 
 # These could name a column, but below a header they stand for values.
-_FAILED_VALUE = re.compile(r"(?i)n\.d\.?|err(or)?|missing|unknown|invalid|nil|tbd|[ilo][.,]?\d+")
+_FAILED_VALUE = re.compile(
+    r"(?i)n\.d\.?|err(or)?|missing|unknown|invalid|nil|tbd|[ilo][.,]?\d+|(?-i:[a-z.]+) -?[\d.,]+"
+)
 
 
 class NoNumbersError(ContentError):
@@ -188,6 +190,7 @@ class Grid:
     def _lacks_a_name(self) -> bool:
         """Whether there are names for all columns but the first, whose cells could number the rows."""
         short = [row for row in self.above if row.width == self.width - 1]
+        short = [row for row in short if self.head.spaced or row.fields < self.body[0].fields]
         firsts = [row.cells[0] for row in self.body if short]
         if not short or not all(re.fullmatch(r"-?\d+", cell) for cell in firsts):
             return False

@@ -10,7 +10,7 @@ from shunter._dtypes import DTYPES, FLOAT64, Array, shape_text
 from shunter._errors import ContentError, FormatError
 from shunter._formats.arrays import element_runs
 from shunter._formats.csv_head import read_head
-from shunter._formats.csv_layout import Grid
+from shunter._formats.csv_layout import Grid, NoNumbersError
 from shunter._formats.csv_options import CsvOptions, is_delimiter
 from shunter._formats.text_tensor import TextTensor
 
@@ -41,6 +41,8 @@ def read_csv(text: memoryview, options: CsvOptions, *, tab_separated: bool) -> t
     if grid.first >= grid.width:
         raise ContentError(f"index leaves none of the {grid.width} columns for numbers")
     layout, table = _measure(text, grid, options)
+    if not table.rows:
+        raise NoNumbersError("the CSV text has only comments below its header")
     if grid.counted_rows not in (None, table.rows):
         problem = f"row 1 counts {grid.counted_rows} rows, but the file has {table.rows}"
         raise ContentError(f"{problem}; if it was cut on purpose, set header to true")
