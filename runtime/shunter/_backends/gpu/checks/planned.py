@@ -6,7 +6,7 @@ A small call would not do: large calls have builds of their own, and their later
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -273,7 +273,9 @@ def _specimen(call: Call, extents: Shape) -> Call:
 def _lines(call: Call, kernel: str, group_size: int) -> Iterator[_Case]:
     for lines, length in ((3, 4 * group_size + 7), (37, 19)):
         if kernel == "norm":
+            # The call's eps, since a tiny one has an opcode of its own; but not one that would drown the data.
             small = _specimen(call, (lines, length))
+            small = replace(small, details={**small.details, "eps": min(call.details["eps"], 1.0)})
             yield samples.of_call(small), partial(norm.plan_norm, call=small)
         else:
             small = _specimen(call, (lines, length, 1) if lines < length else (1, length, lines))

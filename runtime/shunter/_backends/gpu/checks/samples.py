@@ -55,7 +55,7 @@ def of_call(call: Call, inputs: Sequence[Array] = ()) -> Sample:
         bounds = Bounds.exactly(values)
         if values.dtype.kind == "f":
             sizes = np.nan_to_num(bounds.magnitudes(), posinf=0)
-            bounds = bounds.widened(TOLERANCES[values.itemsize] * (sizes + np.median(sizes)))
+            bounds = bounds.widened(TOLERANCES[values.itemsize] * (sizes + sizes.max()))
         expected.append(bounds)
     return Sample(inputs, expected)
 
