@@ -169,6 +169,7 @@ class Runtime:
         header: bool | None = None,
         delimiter: str | None = None,
         decimal: str | None = None,
+        index: bool | int | None = None,
         input_dtype: Any = None,
     ) -> Any:
         """A tensor from npy, csv, tsv or json; a dict of them from npz or safetensors. What is skipped is logged."""
@@ -181,6 +182,7 @@ class Runtime:
             header=header,
             delimiter=delimiter,
             decimal=decimal,
+            index=index,
             input_dtype=input_dtype,
         )
         for note in loaded.notes:

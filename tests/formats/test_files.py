@@ -4,6 +4,7 @@ import os
 import numpy as np
 import pytest
 
+from shunter import Runtime
 from shunter._errors import ArgumentError, FormatError, LimitError, ShunterError
 from shunter._formats import load_path, save_path
 
@@ -93,4 +94,5 @@ def test_saving_keeps_links_and_permissions(tmp_path):
 
 def test_load_takes_an_index(tmp_path):
     (tmp_path / "a.csv").write_text("id,a\n7,1.5\n8,2.5\n")
-    assert load_path(tmp_path / "a.csv", max_bytes=1000, index=True).value.tolist() == [[1.5], [2.5]]
+    with Runtime(backend="cpu", tuning="off") as rt:
+        assert rt.load(tmp_path / "a.csv", index=True).tolist() == [[1.5], [2.5]]

@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 from shunter._dtypes import DTYPES
-from shunter._graph.json_form import VERSION
+from shunter._graph.json_form import READABLE_VERSIONS
 from shunter._ops import OPS
 from shunter_service.store import NAME
 
@@ -59,7 +59,7 @@ SCHEMAS: dict[str, Schema] = {
     },
     "Pipeline": object_of(
         {
-            "version": {"const": VERSION},
+            "version": {"enum": list(READABLE_VERSIONS)},
             "inputs": by_name(
                 object_of(
                     {"dtype": DTYPE, "shape": {"type": "array", "items": {"type": ["integer", "string"]}}}, ["shape"]
