@@ -85,6 +85,7 @@ eventually() {
 }
 
 start() {
+    : >"$work/log" # or the last start's lines could be read
     set -m # The service gets a process group of its own.
     inside "${command[@]}" >"$work/log" 2>&1 &
     server=$!
