@@ -197,7 +197,12 @@ T accurate_pow(T x, T y) {
 
 // |x|, or the limit if that is less.
 T size_up_to(T x, T limit) { return size_bits(x) < raw_bits(limit) ? of_raw_bits(size_bits(x)) : limit; }
-T odd_function(T x, T of_size) { return is_nan(x) ? x : of_raw_bits(size_bits(of_size) | sign_bit(x)); }
+
+// By a choice, and not by joining x's sign to the other's bits, which lavapipe 22 gets wrong in some programs.
+T odd_function(T x, T of_size) {
+  Bits size = size_bits(of_size);
+  return is_nan(x) ? x : of_raw_bits(sign_bit(x) != 0 ? size | ~UNSIGNED_BITS : size);
+}
 
 T accurate_tanh(T x) {
   int n;

@@ -1,5 +1,6 @@
 """On each GPU API: a kernel that is wrong is caught before its first answer, and one that is right is not."""
 
+import math
 import os
 from unittest.mock import patch
 
@@ -214,3 +215,12 @@ def test_a_right_kernel_is_not_rejected_for_its_rounding(program):
     rt, _ = runtime_over(real, backend=real.id)
     rt.compile(TOUCHY[program])(whole((5, 7))).numpy()
     assert not set_aside(rt)
+
+
+@pytest.mark.parametrize("op", ["erf", "tanh"])
+def test_an_odd_function_of_a_scaled_value_is_right_on_vulkan(op):
+    """lavapipe 22 miscompiles one way of giving the result its sign, in just such a program."""
+    real, x = real_device("vulkan"), np.float32([0.3, -0.9, 1.5, -2.5])
+    rt, _ = runtime_over(real, backend=real.id)
+    result = rt.compile(lambda x: getattr(shunter, op)(x * 1.25))(x)
+    np.testing.assert_allclose(result.numpy(), [getattr(math, op)(value * 1.25) for value in x], rtol=1e-5)
