@@ -144,7 +144,8 @@ def _rounding_error(instruction: Instruction, inputs: list[Bounds], result: Boun
     if cost_of((instruction,)) > 1:
         # The last term is for gelu and silu, which turn between the ends of an interval.
         width = x.high.astype(FLOAT64) - x.low if len(inputs) == 1 else 0
-        return TOLERANCES[dtype.itemsize] * (magnitudes + 0.1) + width**2
+        error = TOLERANCES[dtype.itemsize] * (magnitudes + 0.1) + width**2
+        return np.where((magnitudes == 0) & (x.magnitudes() == 0), 0, error)  # such as sqrt(0), which is exact
     rounds: Array | bool = instruction.kernel in _ARITHMETIC
     if instruction.kernel == CONVERT and dtype.itemsize > 2:  # float16 is rounded by our own code
         rounds = (result.low.astype(x.dtype) != x.low) | (result.high.astype(x.dtype) != x.high)
