@@ -27,7 +27,7 @@ class Layout:
         blank_columns: int,
         first_column: int,
         width: int,
-        hash_comments: bool,
+        hash_lines: str,
         /,
     ) -> None: ...
 
@@ -37,10 +37,6 @@ class Table:
     comment_lines: int
     empty_rows: int
     empty_last_column: bool
-    hash_row: int
-    last_label: str
-    doubtful_place: list[int]
-    doubtful_cell: str
 
 def json_members(text: memoryview, limit: int, /) -> list[list[int]]: ...
 def json_measure(text: memoryview, max_rank: int, /) -> tuple[list[int], int]: ...

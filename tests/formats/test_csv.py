@@ -268,12 +268,14 @@ def test_a_header_costs_no_row_of_decimal_commas():
         parse("Weight (kg)\n1,5\n2,75", header=True)
 
 
-@pytest.mark.parametrize(
-    ("text", "shape", "note"), [("1,5\n2,75", (2, 2), "decimal"), ("k,v\na,1\nb,2\nTotal,3", (3, 1), "'Total'")]
-)
-def test_data_that_may_mean_something_else_has_a_note(text, shape, note):
-    assert parse(text).shape == shape
-    assert note in document(text).notes[-1]
+def test_a_row_of_totals_is_data_with_a_note():
+    assert parse("k,v\na,1\nb,2\nGrand Total,3\n").shape == (3, 1)
+    assert "total" in document("k,v\na,1\nb,2\nGrand Total,3\n").notes[-1]
+
+
+def test_pairs_of_integers_have_a_note():
+    assert parse("1,5\n2,75").shape == (2, 2)
+    assert "decimal" in document("1,5\n2,75").notes[-1]
 
 
 def test_a_code_page_keeps_its_thousands():

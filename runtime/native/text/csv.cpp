@@ -1,13 +1,13 @@
 #include "csv.hpp"
 
 #include <algorithm>
+#include <optional>
 
 namespace shunter::text {
 namespace {
 
 using std::string_view;
 
-constexpr size_t kMostLabelWords = 16;
 constexpr string_view kMinusSign = "\u2212";
 constexpr const char *kNoBreakSpace = "\u00a0", *kLatinNoBreakSpace = "\xa0", *kNarrowSpace = "\u202f";
 
@@ -28,9 +28,7 @@ Kind plain_kind(string_view token) {
     at = skip_range(token, at, '0', '9');
     return at - begin;
   };
-  const auto take = [&](char a, char b) {
-    return at < token.size() && (token[at] == a || token[at] == b) && ++at;
-  };
+  const auto take = [&](char a, char b) { return at < token.size() && (token[at] == a || token[at] == b) && ++at; };
   size_t count = digits();
   if (count && at == token.size()) return Integer;
   if (take('.', '.')) count += digits();
@@ -103,12 +101,6 @@ char kind_letter(string_view cell) {
   return is_error_value(cell) || cell.find_first_not_of("-?.") == cell.npos ? 'm' : 'w';
 }
 
-// Whether the labels are followed by cells, and none of those is a word.
-bool has_values(const Row& row, size_t labels) {
-  labels = std::max<size_t>(labels, 1);
-  return row.kinds.size() > labels && row.kinds.find('w', labels) == row.kinds.npos;
-}
-
 class Reader {
  public:
   size_t line = 0, column = 0;
@@ -117,19 +109,18 @@ class Reader {
   Reader(string_view text, const Layout& layout) : text_(text), layout_(layout), delimiter_(layout.delimiter) {}
 
   bool next_row() {
-    for (string_view unread; next_cell(unread);) {
-    }
+    for (string_view unread; next_cell(unread);) continue;
     line = next_line_, begin_ = at_, column = 0;
     skip_blanks();
     marked = peek() == '#' || peek() == '%';
-    // A bad first cell must not turn its row into a comment. None has a space after its #.
-    if (peek() == '#' && at_ + 1 < text_.size() && static_cast<unsigned char>(text_[at_ + 1]) > ' ') {
-      const Row row = line_alone();
-      const string_view first = row.cells[0];
-      const bool too_narrow_to_show = first.size() > 3 && first.find_first_not_of('#') == first.npos;
-      marked = !is_error_value(first) && !(too_narrow_to_show && row.kinds.starts_with("wn"));
+    in_row_ = begin_ < text_.size();
+    // A bad first cell must not turn its row into a comment. None has a space or a small letter after its #.
+    if (const string_view start = text_.substr(at_, 2); peek() == '#' && start != "# " && (start < "#a" || start > "#z")) {
+      const Row row = Reader(*this).describe(2);
+      const bool too_narrow_to_show = row.cells[0].starts_with("####") && row.cells[0].ends_with('#');
+      marked = !is_error_value(row.cells[0]) && !(too_narrow_to_show && row.kinds == "wn");
     }
-    return in_row_ = begin_ < text_.size();
+    return in_row_;
   }
 
   bool next_cell(string_view& cell) {
@@ -170,22 +161,11 @@ class Reader {
     return row;
   }
 
-  // The row as it would be if it ended with its first line.
-  Row line_alone() const {
-    const string_view rest = text_.substr(begin_);
-    Reader alone({rest.begin(), std::ranges::find_if(rest, is_newline)}, layout_);
-    alone.in_row_ = true;
-    return alone.describe(layout_.first_column + 24);
-  }
-
   // A lone "" is not empty: it is how a missing value is written in a file of one column.
   bool row_is_empty() const {
     size_t at = at_;
     while (at < text_.size() && (is_blank(text_[at]) || text_[at] == delimiter_ || text_[at] == '"')) ++at;
-    if (at < text_.size() && !is_newline(text_[at])) return false;
-    if (text_.substr(at_, at - at_).find('"') == text_.npos) return true;
-    const Row row = line_alone();
-    return !row.width && !(row.quoted && row.fields == 1);
+    return (at == text_.size() || is_newline(text_[at])) && text_.substr(at_, at - at_) != "\"\"";
   }
 
   [[noreturn]] void fail(const char* problem, string_view cell) const {
@@ -206,12 +186,13 @@ class Reader {
     while (close != text_.npos && text_.substr(close).starts_with("\"\"")) close = text_.find('"', close + 2);
     if (close == text_.npos) return false;
     const string_view inside = text_.substr(at_, close - at_);
-    if (std::ranges::any_of(inside, is_newline)) {
+    if (const size_t end = inside.find_first_of("\r\n"); end != inside.npos) {
       if (marked || (close + 1 < text_.size() && !ends_cell(text_[close + 1]))) return false;
-      // A line that is a whole row by itself must not vanish into a label.
-      if (const Row row = next_line_ == line ? line_alone() : Row{}; has_values(row, layout_.first_column)) {
+      // A line that ends with a number may be a whole row, which must not vanish into a label.
+      const string_view first = trim(inside.substr(0, end));
+      if (const size_t cut = first.rfind(delimiter_); cut != first.npos && kind_letter(first.substr(cut + 1)) == 'n') {
         if (is_blank(delimiter_)) return false;
-        if (line >= layout_.first_line && row.fields == layout_.width) fail("quote", row.text);
+        if (layout_.width && line >= layout_.first_line) fail("quote", first);
       }
       next_line_ += std::max<size_t>(1, std::ranges::count(inside, '\n'));
     }
@@ -220,20 +201,22 @@ class Reader {
   }
 
   string_view text_;
-  Layout layout_;
+  const Layout& layout_;
   char delimiter_;
   size_t at_ = 0, begin_ = 0, next_line_ = 1;
   bool in_row_ = false, quoted_ = false;
 };
 
 // A line that begins with # or % is a row if that could be its label, and values follow.
-bool is_comment(const Reader& reader, const Layout& layout) {
-  if (!layout.first_column || layout.blank_columns) return true;
-  const Row row = reader.line_alone();
-  if (layout.hash_comments && row.cells[0].starts_with("# ")) return true;
-  const bool has_number = row.kinds.find('n', layout.first_column) != row.kinds.npos, fits = row.fields == layout.width;
-  if (row.kinds.find('w', layout.first_column) == row.kinds.npos) return !has_number && !fits;
-  return layout.delimiter == ' ' || !has_number || !fits;
+bool is_comment(Reader reader, const Layout& layout) {
+  if (reader.line < layout.first_line || layout.first_column == layout.blank_columns) return true;
+  const Row row = reader.describe(layout.first_column + 24);
+  const bool has_word = row.kinds.find('w', layout.first_column) != row.kinds.npos;
+  const bool has_number = row.kinds.find('n', layout.first_column) != row.kinds.npos && layout.delimiter != ' ';
+  if ((row.width != layout.width && row.fields != layout.width) || (has_word && !has_number)) return true;
+  if (!row.cells[0].starts_with("# ") || layout.hash_lines == "row") return false;
+  if (layout.hash_lines == "doubt") throw Fault{"hash", {row.line, 1}, row.cells[0]};
+  return true;
 }
 
 // Calls `visit(reader, cell, token, kind)` for each number, checking the table's form on the way.
@@ -246,7 +229,7 @@ void walk(string_view text, const Layout& layout, Table& table, Visit visit) {
   const bool joins_words = layout.delimiter == ' ' && layout.first_column == 1 && layout.width > 2;
   while (reader.next_row()) {
     const bool is_above = reader.line < layout.first_line;
-    if (reader.marked && (is_above || is_comment(reader, layout))) {
+    if (reader.marked && is_comment(reader, layout)) {
       ++table.comment_lines;
       continue;
     }
@@ -258,7 +241,7 @@ void walk(string_view text, const Layout& layout, Table& table, Visit visit) {
     }
     if (is_above) continue;
     if (missing_row) throw Fault{"empty", {missing_row, layout.first_column + 1}, ""};
-    size_t label_words = 0;
+    string_view joined;
     for (string_view cell; reader.next_cell(cell);) {
       if (reader.column > layout.width || reader.column <= layout.blank_columns) {
         if (!cell.empty()) reader.fail("long", cell);
@@ -267,17 +250,14 @@ void walk(string_view text, const Layout& layout, Table& table, Visit visit) {
         string_view token = cell;
         if (const Kind kind = respell(token, layout.decimal, layout.grouped, scratch)) {
           visit(reader, cell, token, kind);
-        } else if (joins_words && reader.column == 2 && label_words++ < kMostLabelWords && kind_letter(cell) != 'n' &&
-                   reader.line_alone().width >= layout.width + label_words) {
-          --reader.column;
+        } else if (joins_words && reader.column == 2 && kind_letter(cell) != 'n') {
+          --reader.column, joined = cell;
         } else {
           reader.fail(cell.empty() ? "empty" : "element", cell);
         }
-      } else if (reader.column == layout.blank_columns + 1) {
-        table.last_label = cell.substr(0, 80);
-        if (reader.marked && cell.starts_with("# ")) table.hash_row = reader.line;
       }
     }
+    if (reader.column < layout.width && !joined.empty()) throw Fault{"element", {reader.line, 2}, excerpt(joined)};
     if (reader.column++ < layout.width) reader.fail("short", "");
     ++table.rows;
   }
@@ -286,37 +266,37 @@ void walk(string_view text, const Layout& layout, Table& table, Visit visit) {
 }  // namespace
 
 std::vector<Row> csv_head(string_view text, char delimiter, size_t first_line, size_t max_rows, size_t max_cells) {
-  Reader reader(text, Layout{delimiter});
+  const Layout layout{delimiter};
+  Reader reader(text, layout);
   std::vector<Row> rows;
-  size_t plain = 0, marked_rows = 0, comments = 0;
-  while (plain < max_rows && reader.next_row()) {
+  std::optional<Reader> last_comment;  // Of a long run of them only that matters, since it may be the header.
+  for (size_t plain = 0; plain < max_rows && reader.next_row();) {
     if (reader.line < first_line || reader.row_is_empty()) continue;
-    Row row = reader.describe(max_cells);
-    // Past its share, a marked line replaces the one before it, since the last may be the header.
-    if (++(!row.marked ? plain : has_values(row, 1) ? marked_rows : comments) > max_rows) {
-      if (!rows.back().marked) continue;
-      rows.pop_back();
+    if (reader.marked && rows.size() > 2 * max_rows) {
+      last_comment.emplace(reader);
+      continue;
     }
-    rows.push_back(std::move(row));
+    if (last_comment) rows.push_back(last_comment->describe(max_cells)), last_comment.reset();
+    plain += !reader.marked;
+    rows.push_back(reader.describe(max_cells));
   }
   return rows;
 }
 
 Table csv_measure(string_view text, const Layout& layout) {
   Table table;
-  bool mark_is_certain = layout.grouped;
+  // With a mark that is unusual for the delimiter, 1.234 is in doubt until some number cannot be thousands.
+  bool mark_is_certain = layout.grouped || layout.decimal == (layout.delimiter == ';' ? ',' : '.');
+  std::optional<Fault> doubt;
   walk(text, layout, table, [&](const Reader& reader, string_view cell, string_view token, Kind kind) {
     table.kinds |= kind;
     if (table.kinds & Boolean && table.kinds != Boolean) reader.fail("mixed", cell);
     if (mark_is_certain || kind != Real || token.find('.') == token.npos) return;
     std::string digits(token);
     mark_is_certain = !ungroup(digits, ".") || plain_kind(digits) != Integer;
-    if (table.doubtful_place.empty()) {
-      table.doubtful_cell = excerpt(cell);
-      table.doubtful_place = {reader.line, reader.column};
-    }
+    if (!doubt) doubt = Fault{"mark", {reader.line, reader.column}, excerpt(cell)};
   });
-  if (mark_is_certain) table.doubtful_place.clear();
+  if (doubt && !mark_is_certain) throw *doubt;
   return table;
 }
 

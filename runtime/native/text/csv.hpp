@@ -28,7 +28,7 @@ struct Layout {
   size_t blank_columns = 0;  // Leading columns that must be empty.
   size_t first_column = 0;
   size_t width = 0;
-  bool hash_comments = false;  // A line that begins with "# " is a comment, even if it fits the table.
+  std::string hash_lines = "row";  // What a row is whose label begins with "# ": a "row", "comment" or "doubt".
 };
 
 struct Table {
@@ -37,14 +37,9 @@ struct Table {
   size_t comment_lines = 0;
   size_t empty_rows = 0;
   bool empty_last_column = false;
-  size_t hash_row = 0;  // The line of a row whose label begins with "# ".
-  std::string last_label;
-  // A cell such as 1.234 and its place, if every decimal mark could as well be a thousands separator.
-  std::string doubtful_cell;
-  std::vector<size_t> doubtful_place;
 };
 
-// Faults: "element", "empty", "short", "long", "quote" and "mixed", each with the line and column, counted from 1.
+// A fault has the line and column, counted from 1. csv_text.py lists the problems.
 Table csv_measure(std::string_view text, const Layout& layout);
 
 // Parses a table that has been measured.

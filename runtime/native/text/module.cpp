@@ -86,17 +86,13 @@ NB_MODULE(_text, m) {
         for (const std::string& cell : row.cells) cells.append(to_str(cell));
         return cells;
       });
-  nb::class_<Layout>(m, "Layout").def(nb::init<char, char, bool, size_t, size_t, size_t, size_t, bool>());
+  nb::class_<Layout>(m, "Layout").def(nb::init<char, char, bool, size_t, size_t, size_t, size_t, std::string>());
   nb::class_<Table>(m, "Table")
       .def_ro("rows", &Table::rows)
       .def_ro("kinds", &Table::kinds)
       .def_ro("comment_lines", &Table::comment_lines)
       .def_ro("empty_rows", &Table::empty_rows)
-      .def_ro("empty_last_column", &Table::empty_last_column)
-      .def_ro("hash_row", &Table::hash_row)
-      .def_prop_ro("last_label", [](const Table& table) { return to_str(table.last_label); })
-      .def_ro("doubtful_place", &Table::doubtful_place)
-      .def_prop_ro("doubtful_cell", [](const Table& table) { return to_str(table.doubtful_cell); });
+      .def_ro("empty_last_column", &Table::empty_last_column);
 
   m.def("json_members", [](nb::handle text, size_t limit) { return without_gil(json_members, text, limit); });
   m.def("json_measure",

@@ -15,7 +15,7 @@ from shunter._formats import MEDIA_TYPES, write
 from shunter._formats.arrays import Bytes
 from shunter._ops.numbers import NUMBERS
 
-SERVICE_OPTIONS = ("backend", "explain", "store", "input_dtype", "header", "delimiter", "decimal")
+SERVICE_OPTIONS = ("backend", "explain", "store", "input_dtype", "header", "index", "delimiter", "decimal")
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
 
 

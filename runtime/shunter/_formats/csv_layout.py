@@ -1,20 +1,22 @@
 """Where the numbers are in a CSV file.
 
-Every line and column is data unless it provably is not. Where two readings remain, the error names the option that
-settles them. The first rows propose a layout, and the native reader holds every other line to it.
+Every line and column is data unless it provably is not, and the proof is a word where a number would have to be. Where
+two readings remain, the error names the option that settles them. The native reader holds later lines to the layout.
 """
 
 import re
+from collections import Counter
 
+from shunter import _text
 from shunter._errors import ContentError
-from shunter._formats.csv_head import Head, is_word
 from shunter._formats.csv_options import CsvOptions
 from shunter._text import Row
 
-# These could name a column, but below a header they stand for values.
-_FAILED_VALUE = re.compile(
-    r"(?i)n\.d\.?|err(or)?|missing|unknown|invalid|nil|tbd|[ilo][.,]?\d+|(?-i:[a-z.]+) -?[\d.,]+"
-)
+_HEAD_ROWS, _HEAD_CELLS = 100, 24
+# These prove nothing: one number with a sign, a unit or a slip, such as $5, 12 kg or 1O. A date has several numbers.
+_NEARLY_A_NUMBER = re.compile(r"[^\w#]{0,3}(?!\d+\.\d\d?\.\d\d)\d([\dO.,'\s\uff0e]*\d)?([^\d.]{0,4}|[a-zA-Z/]+)")
+# Nor do these, once the columns have their names.
+_FAILED_VALUE = re.compile(r"(?i)n\.d\.?|err(or)?|missing|unknown|invalid|nil|tbd|[ilo][.,]?\d+|(?-i:[a-z.]+) [\d.,]+")
 
 
 class NoNumbersError(ContentError):
@@ -22,135 +24,130 @@ class NoNumbersError(ContentError):
 
 
 class Grid:
-    """The numbers are in the columns from `first` up to `width`. `body` is their first rows; `above` is skipped."""
+    """The numbers fill the columns from `blank + labels` up to `width`. `body` is their first rows."""
 
-    def __init__(self, head: Head, options: CsvOptions) -> None:
-        self.head, self.options = head, options
-        self.width, self.blank, self.body = head.width, head.blank, list(head.rows)
-        self.labels = options.index or 0
-        self.above: list[Row] = []
+    def __init__(self, text: memoryview, first_line: int, delimiters: str, options: CsvOptions) -> None:
+        self.delimiter, self.lines = _split(text, first_line, delimiters, options.index or 0)
+        self.body = [row for row in self.lines if not row.marked]
+        numeric = [row for row in self.body if "n" in row.kinds] or self.lines
+        widths = Counter(row.width for row in reversed(numeric) for _ in range(1 + row.kinds.count("n")))
+        self.width = max(widths, key=widths.__getitem__, default=1)
+        indent = min((len(row.kinds) - len(row.kinds.lstrip()) for row in numeric), default=0)
+        self.blank = indent if self.body[1:] and not options.index and indent < min(self.width, _HEAD_CELLS) else 0
         self.header: Row | None = None
-        self.counted_rows: int | None = None
-        if self._read_counts():
+        self.above: list[Row] = []
+        self.counted_rows = self._counted_rows() if options.index in (None, 1) else None
+        if self.counted_rows is not None:
+            self.labels, self.header, self.above, self.body = 1, self.lines[0], self.lines[:1], self.lines[1:]
             return
-        if options.index is None:
-            self.labels = self._has_words_as_labels(head.lines)
-        self._skip_headings()
+        self.labels = self._has_words_as_labels() if options.index is None else options.index
+        while self.body and options.header is not False and self._is_heading(self.body[0], options.header):
+            self.above.append(self.body.pop(0))
+        below = self.lines[self.lines.index(self.above[-1]) + 1 :] if self.above else self.lines
+        self.body = [row for row in below if not row.marked or self._is_labelled_row(row)]
         if not self.body:
-            found = f"; it begins {head.lines[0].text!r}" if head.lines else ""
-            raise NoNumbersError(f"the CSV text has no rows of numbers{found}")
-        if self.header and self.header.width >= self.width and not (self.header.marked and head.spaced):
-            # A column that has a name is data, even if it has no values.
-            self.width, self.blank = self.header.width, min(self.blank, _count_unnamed(self.header))
-        if options.index is None and not self.labels and self.first < self.width - 1:
-            self.labels = self._has_numbers_as_labels()
+            raise NoNumbersError("the CSV text has no rows of numbers" + (f": {below[0].text!r}" if below else ""))
+        if options.header is not False:
+            comments = [] if any(map(self._is_names, self.above)) else below[: below.index(self.body[0])]
+            self._find_header(self.above + comments, options.header)
+        if options.index is None and not self.labels and self.blank + 1 < self.width:
+            self.labels = self._has_numbers_as_labels(options.header)
 
     @property
-    def first(self) -> int:
-        return self.blank + self.labels
+    def has_pairs(self) -> bool:
+        """Whether each row is two integers without names, which could be one number with a decimal comma."""
+        unnamed = self.width == 2 and self.delimiter == "," and not (self.header and self.header.width == 2)
+        return unnamed and all(re.fullmatch(r"(.*[^,] )?-?\d+,\d+", row.text) for row in self.body)
 
-    def is_pairs(self) -> bool:
-        """Whether each row is two integers that could be one number with a decimal comma."""
-        two_columns = self.head.delimiter == "," and self.width == 2 and not self.options.index
-        return two_columns and all(re.fullmatch(r"(.*[^,] )?-?\d+(,\d+)?", row.text) for row in self.body)
+    @property
+    def has_one_name(self) -> bool:
+        """A line such as Run 7 is a title."""
+        lone = (row for row in self.above if row.fields == 1 and row.line + 1 == self.body[0].line)
+        return any(not re.search(r" \d+$", row.text) for row in lone)
 
-    def refuse_if_pairs(self) -> None:
-        if self.is_pairs() and not (self.options.delimiter or self.options.decimal):
-            problem = f"row {self.body[0].line} ({self.body[0].text!r}) could be two integers or one number"
-            raise ContentError(f"{problem}; set delimiter to ',' or decimal to ','")
-
-    def _read_counts(self) -> bool:
+    def _counted_rows(self) -> int | None:
         """word2vec's first line counts the rows and the columns, and a token of any text begins each row."""
-        rows = [row for row in self.head.lines[1:] if "n" in row.kinds[1:]]
-        counts = rows and re.fullmatch(r"([0-9]{1,18}) ([0-9]+) *", self.head.lines[0].text)
-        if not counts or self.options.index not in (None, 1) or min(row.width for row in rows) != int(counts[2]) + 1:
-            return False
-        if counts[2] == "1" and (self.options.header is False or not self._has_words_as_labels(rows)):
-            return False
-        self.labels, self.width, self.above, self.body = 1, int(counts[2]) + 1, self.head.lines[:1], rows
-        self.header, self.counted_rows = self.above[0], None if self.options.header else int(counts[1])
-        return True
+        counts = self.lines[1:] and re.fullmatch(r"([0-9]{1,18}) ([0-9]+) *", self.lines[0].text)
+        if not counts or min(row.width for row in self.lines[1:]) != int(counts[2]) + 1:
+            return None
+        self.width = int(counts[2]) + 1
+        return int(counts[1]) if self.width > 2 or self._has_words_as_labels() else None
 
-    def _has_words_as_labels(self, lines: list[Row]) -> bool:
+    def _has_words_as_labels(self) -> bool:
         """Whether the first column is words, and not numbers of which some are bad or missing."""
         column = self.blank
-        rows = [row for row in lines if self.head.fits(row) and "n" in row.kinds[column + 1 :]]
-        words = [row for row in rows if is_word(row, column)]
-        if any(row.kinds[column] != "w" for row in rows):
-            words = [row for row in words if not (row.marked or _FAILED_VALUE.fullmatch(row.cells[column]))]
-        if numbers := sum(row.kinds[column] == "n" and row.cells[column][-1].isdigit() for row in rows):
-            return len({row.cells[column] for row in words}) >= max(2, numbers if self.head.spaced else 2 * numbers)
-        # The word of a lone row may be a slip, as in x1,2,3.
-        return bool(words) and sum(row.fields >= self.width and row.kinds[-1] != "w" for row in lines) > 1
+        rows = [row for row in self.lines if row.width == self.width and "n" in row.kinds[column + 1 :]]
+        words = {row.cells[column] for row in rows if _is_word(row, column) and row.cells[0][:2] != "# "}
+        numbers = sum(row.kinds[column] == "n" for row in rows)
+        if numbers:
+            words = {word for word in words if word[0] not in "#%" and not _FAILED_VALUE.fullmatch(word)}
+        return len(rows) > 1 and len(words) > (numbers if self.delimiter == " " else max(numbers, 2 * numbers - 1))
 
-    def _skip_headings(self) -> None:
-        while self.body and self.options.header is not False and self._is_heading(self.body[0]):
-            self.above.append(self.body.pop(0))
-        last = self.above[-1] if self.above else None
-        below = [row for row in self.head.lines if not last or row.line > last.line]
-        if self.labels:
-            self.body = [row for row in below if not row.marked or self.head.could_be_labelled(row, self.labels)]
-        if not self.body or self.options.header is False:
-            return
-        # One name speaks for one column, but a line such as Run 7 is a title.
-        if last and last.fields == 1 and last.line + 1 == self.body[0].line and not re.search(r" \d+$", last.text):
-            self.refuse_if_pairs()
-        self.header = self._find_header(comments=below[: below.index(self.body[0])])
-        if self.header is self.body[0]:
-            self.above.append(self.body.pop(0))
-
-    def _is_heading(self, row: Row) -> bool:
-        """Whether it has words, and could not be a row of the table with values bad or missing."""
-        named = any(map(self.head.is_names, self.above))
-        names_follow = not named and any(self.head.is_names(each) or _count_unnamed(each) for each in self.body[1:2])
-        if "n" in row.kinds[self.first :]:
-            if named or not is_word(row, self.blank) or (self.labels and self.head.fits(row)):
-                return False
-            return names_follow or (row.width != self.width and (not self.labels or self.head.is_title(row)))
-        if 0 < row.width <= self.first or (named and row.width == 1 < self.width):
-            has_empty_values = row.fields >= self.width and not row.text.startswith(" ")
-            return names_follow or not (has_empty_values and (self.labels or named))
-        words = [cell for column, cell in enumerate(row.cells) if column >= self.first and is_word(row, column)]
+    def _is_heading(self, row: Row, asked: bool | None) -> bool:
+        first, named = self.blank + self.labels, any(map(self._is_names, self.above))
+        if "n" in row.kinds[first:]:
+            is_odd = row.width != self.width and (not self.labels or self.is_prose(row))
+            return not named and _is_word(row, self.blank) and is_odd
+        if 0 < row.width <= first:  # a title, unless it is a label whose values are missing
+            names_follow = any(self._is_names(each) or _unnamed(each) for each in self.body[1:2])
+            names_follow |= bool(asked) and all(map(self.is_prose, self.above))
+            return row.fields < self.width or row.text[0] == " " or (not named and (names_follow or not self.labels))
+        words = [cell for column, cell in enumerate(row.cells) if column >= first and _is_word(row, column)]
         return any(not (named and _FAILED_VALUE.fullmatch(word)) for word in words)
 
-    def _find_header(self, comments: list[Row]) -> Row | None:
-        """The row that names the columns: one of words, a comment, or the first of numbers."""
-        head, row, asked = self.head, self.body[0], self.options.header
-        corner = _count_unnamed(row) > self.blank
-        names = row.cells[max(self.first, self.blank + corner) : row.width]
-        doubtful = self._could_be_names(names, expected=bool(self.labels))
-        for each in reversed(self.above):
-            is_far = each.line + 1 < row.line and head.is_title(each)
-            if is_far and (each is not self.above[-1] or ((doubtful or corner) and " " in each.text)):
-                continue
-            lines_up = each.fields == row.fields or not (head.spaced or head.is_title(each))
-            if each.width == self.width or (each.width > self.width and lines_up):
-                return each
-        # pandas and R leave the corner empty, above the labels.
-        ascending = all(map(str.isdecimal, names)) and names == sorted(set(names), key=int)
-        above_labels = self.labels and (doubtful or (ascending and not row.quoted and self.options.index is None))
-        if corner and (above_labels or row.quoted == len(row.cells) or _count_from(0, names)):
-            return row
-        if self.above and (self.labels or asked) and self.above[-1].width >= self.width - (self.first or 1):
-            short = self.above[-1]  # Or they leave it out.
-            is_enough = self.labels or short.width > 1 or self._lacks_a_name()
-            if (is_enough and not head.is_title(short)) or (asked and short.width > 1 and not doubtful):
-                return short
-        for each in reversed(comments):  # np.savetxt writes its header as a comment.
-            cells = each.width - (head.spaced and each.cells[0] in ("#", "%"))
-            other_counts = (len(each.text.split()) - 1, each.width, each.width + self.first * (each.width > 1))
-            if cells == (self.width if head.spaced else row.fields):
-                if not (doubtful and (self.labels or head.is_title(each) or "." in self.body[1].text)):
-                    return each
-            elif asked and self.width in other_counts and not self._could_be_names(names, expected=True):
-                return each
-        if asked or (row.marked and doubtful and not head.spaced):
-            return row
-        # Between blanks, # is a token like any other, but the words of a title could be one label.
-        odd_label = (row.width > self.width and head.is_title(row)) if head.spaced else (corner or row.marked)
-        if doubtful or (self.labels and odd_label):
+    def _is_labelled_row(self, row: Row) -> bool:
+        """For a line that begins with # or %."""
+        fits = row.width == self.width and "w" not in row.kinds[self.labels :]
+        return bool(self.labels) and fits and not (row.cells[0].startswith("# ") and ", " in row.text)
+
+    def _is_names(self, row: Row) -> bool:
+        fits = max(self.width - self.labels, min(self.width, 2)) <= row.width <= self.width
+        return fits and "n" not in row.kinds and not self.is_prose(row)
+
+    def is_prose(self, row: Row) -> bool:
+        """Whether it is written as a title is, or set apart from the rows."""
+        if row.quoted and (row.width > 1 or row.fields == 1):
+            return False
+        if not any(each.line == row.line + 1 for each in self.lines):
+            return True
+        if self.delimiter == " " or row.width == 1:
+            return re.match(r'([#%] *[a-z]{4}|([#%] *|")?[A-Z][a-z]).* [a-z\d]', row.text) is not None
+        return f"{self.delimiter} " in row.text and f"{self.delimiter} " not in self.body[-1].text
+
+    def _count_names(self, row: Row) -> int:
+        if row.marked and row.width == 1:  # np.savetxt writes its header as a comment, in any form
+            return len(row.text.lstrip("#% ").split()) or 1
+        return row.width - (row.marked and self.delimiter == " " and row.cells[0] in ("#", "%"))
+
+    def _find_header(self, above: list[Row], asked: bool | None) -> None:
+        """It is the last line with a name for each column, unless that may be a title and the first row the names."""
+        row, spaced = self.body[0], self.delimiter == " "
+        least = max(1, self.width - max(self.blank + self.labels, self.width > 2 or bool(asked)))
+        for each in above:
+            count = self._count_names(each)
+            lines_up = count == row.fields and not (spaced and each.marked)
+            if count >= least and (count <= self.width or lines_up or (asked and each.line + 1 == row.line)):
+                self.header = each
+        if not self.header or self.is_prose(self.header) or self._count_names(self.header) < min(self.width, 2):
+            self._weigh_first_row(row, asked)
+        # A column that has a name is data, even if it has no values.
+        has_names = self.header and not self.is_prose(self.header)
+        if has_names and self.header and self.width <= self._count_names(self.header) == self.body[0].fields:
+            self.width, self.blank = self.body[0].fields, min(self.blank, _unnamed(self.header))
+
+    def _weigh_first_row(self, row: Row, asked: bool | None) -> None:
+        """Numbers can be names too."""
+        is_marked = row.marked and self.delimiter != " "  # between blanks, # is a token like any other
+        corner = _unnamed(row) > self.blank  # pandas and R leave it empty, above the labels
+        names = row.cells[self.blank + max(self.labels, corner) : row.width]
+        doubtful = self._could_be_names(names, expected=bool(self.labels or asked))
+        are_keys = self.labels and not row.quoted and all(map(str.isdecimal, names)) and names == sorted(names, key=int)
+        under_corner = corner and (doubtful or are_keys or row.quoted > 1 or _counts_from(0, names))
+        if under_corner or (asked and not self.header) or (doubtful and (asked or is_marked)):
+            self.header = self.body.pop(0) if self.body[1:] else row
+            self.above.append(row)
+        elif doubtful or (self.labels and (is_marked or (corner and not row.quoted))):
             raise ContentError(f"row {row.line} ({row.text!r}) could be a header or data; set header to true or false")
-        return None
 
     def _could_be_names(self, names: list[str], *, expected: bool) -> bool:
         """Whether the first row's numbers count the columns or, where names are expected, differ from those below."""
@@ -159,27 +156,33 @@ class Grid:
             return False
         if whole and self.body[0].quoted == len(self.body[0].cells) > self.body[1].quoted:
             return True
-        if not (expected or _count_from(0, names)):
+        if not (expected or names[0] == "0"):
             return False
-        below = [cell.lstrip("+-") for row in self.body[1:] for cell in row.cells[self.first : row.width]]
-        if _count_from(0, names):
+        below = [cell.lstrip("+-") for row in self.body[1:] for cell in row.cells[self.blank + self.labels : row.width]]
+        if _counts_from(0, names):
             return len(names) > 1 or not any(map(str.isdecimal, below))
         are_years = whole and all(1900 <= value <= 2100 for value in values)
         lack_fractions = whole and len(self.body) > 2 and 2 * sum(map(str.isdecimal, below)) < len(below)
         are_far_larger = values == sorted(values) and values[0] >= 4 * max([25, *_magnitudes(below)])
-        return are_years or (len(names) > 1) + lack_fractions + are_far_larger >= 2
+        return expected and (are_years or (len(names) > 1) + lack_fractions + are_far_larger >= 2)
 
-    def _has_numbers_as_labels(self) -> bool:
+    def _has_numbers_as_labels(self, asked: bool | None) -> bool:
         """pandas and R leave a column of numbers unnamed if it labels the rows, and R quotes its cells alone."""
+        firsts = [row.cells[0] for row in self.body]
+        last = self.above[-1] if self.above and not (self.header and self.header.marked) else None
         quoted = all(row.quoted == 1 and re.match(r'"[0-9]+"', row.text) for row in self.body)
-        if self.header in self.above and self.header.width == self.width:
-            unnamed = min(_count_unnamed(row) for row in self.above if row is self.header or self.head.is_names(row))
-            if unnamed <= self.blank + 1:
-                return unnamed == self.blank + 1
-        elif self._lacks_a_name():
-            from_zero = not self.head.spaced and self.width > 2 and _count_from(0, [row.cells[0] for row in self.body])
-            if self.options.header or quoted or from_zero:
+        if last and last.width == self.width:
+            unnamed = min(_unnamed(row) for row in self.above if row is last or self._is_names(row)) - self.blank
+            if unnamed < 2:
+                return unnamed == 1
+        elif last and last.width == self.width - 1 and all(re.fullmatch(r"-?\d+", cell) for cell in firsts):
+            from_zero = self.delimiter != " " and self.width > 2 and _counts_from(0, firsts)
+            is_title = self.is_prose(last) or (self.delimiter != " " and last.fields >= self.width)
+            counted = len(firsts) > 1 and not self.has_pairs and (_counts_from(0, firsts) or _counts_from(1, firsts))
+            if quoted or (from_zero and last.fields < self.width) or (asked and not is_title):
                 return True
+            if is_title or not (counted or self.width > 2):
+                return False
         elif not quoted:
             return False
         raise ContentError(
@@ -187,23 +190,36 @@ class Grid:
             "set index to true, false or the number of such columns, or header to true if only the others are named"
         )
 
-    def _lacks_a_name(self) -> bool:
-        """Whether there are names for all columns but the first, whose cells could number the rows."""
-        short = [row for row in self.above if row.width == self.width - 1]
-        short = [row for row in short if self.head.spaced or row.fields < self.body[0].fields]
-        firsts = [row.cells[0] for row in self.body if short]
-        if not short or not all(re.fullmatch(r"-?\d+", cell) for cell in firsts):
-            return False
-        counted = len(firsts) > 1 and not self.is_pairs() and (_count_from(0, firsts) or _count_from(1, firsts))
-        is_header = short[-1] is self.header or not self.head.is_title(short[-1])
-        return bool(short[-1].quoted and self.body[0].quoted) or (is_header and (counted or self.width > 2))
+
+def _split(text: memoryview, first_line: int, delimiters: str, labels: int) -> tuple[str, list[Row]]:
+    """The delimiter that splits the most of the lower rows, where no titles are, into labels and numbers."""
+    tried = []
+    for delimiter in delimiters:
+        lines = _text.csv_head(text, delimiter, first_line, _HEAD_ROWS, _HEAD_CELLS + labels)
+        if not any("w" in row.kinds for row in lines):
+            return delimiter, lines
+        rows = [row for row in lines if not row.marked] or lines
+        lower = rows[len(rows) * 2 // 3 :]
+        split = [row for row in lower if "n" in row.kinds]
+        if not delimiter == delimiters[0] == "\t":  # which asks for decimal commas, even in a single column
+            split = [row for row in split if row.width > 1 or delimiter in row.text.lstrip(" ")]
+        whole = sum("w" not in row.kinds.lstrip()[labels or 1 :] for row in split)
+        # Labels often hold commas and spaces, so those lose a tie.
+        score = (whole / len(lower), delimiter not in ", ") if whole else (0, sum(r.kinds.count("n") for r in split))
+        tried.append((score, delimiter, lines))
+    return max(tried, key=lambda each: each[0])[1:]
 
 
-def _count_unnamed(row: Row) -> int:
+def _is_word(row: Row, column: int) -> bool:
+    return row.kinds[column : column + 1] == "w" and not _NEARLY_A_NUMBER.fullmatch(row.cells[column])
+
+
+def _unnamed(row: Row) -> int:
+    """How many cells at its start are empty, or were before pandas read them."""
     return next((column for column, cell in enumerate(row.cells) if cell not in ("", "Unnamed: 0")), 0)
 
 
-def _count_from(start: int, cells: list[str]) -> bool:
+def _counts_from(start: int, cells: list[str]) -> bool:
     return bool(cells) and cells == [str(start + offset) for offset in range(len(cells))]
 
 

@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 from shunter import _text
 from shunter._dtypes import DTYPES, FLOAT64, Array, shape_text
 from shunter._errors import ContentError, FormatError
 from shunter._formats.arrays import element_runs
-from shunter._formats.csv_head import read_head
 from shunter._formats.csv_layout import Grid, NoNumbersError
 from shunter._formats.csv_options import CsvOptions, is_delimiter
 from shunter._formats.text_tensor import TextTensor
@@ -20,9 +18,12 @@ _PROBLEMS = {
     "short": "the row ends here, but other rows have {width} columns",
     "long": "{cell!r} lies outside the {width} columns of other rows",
     "quote": "{cell!r} could be a row, or begin a label of several lines; remove the quote or the line break",
+    "hash": "{cell!r} could begin a comment or label a row; delete the line, or set index to true",
+    "mark": "{cell!r} could have a decimal mark or a thousands separator; set decimal to '.' or ','",
     "mixed": "{cell!r} mixes booleans and numbers",
 }
 _SEP_LINE = re.compile(rb'(?i)"?sep=([^\r\n])"?[,;\t]*[\r\n]')
+_TOTAL = re.compile(rb"(?i)[\" a-z]*total")
 _PADDED_FRACTION = re.compile(rb",(0\d|(?<=-0,))")
 _MARKED_NUMBER = re.compile(r"[-+]?\d+([.,'\s]\d+)+([eE][-+]?\d+)?")
 
@@ -31,87 +32,71 @@ def read_csv(text: memoryview, options: CsvOptions, *, tab_separated: bool) -> t
     """The matrix, and notes on what was skipped."""
     if re.match(rb"(?i)\s*%+ *MatrixMarket", text):
         raise ContentError("this is a MatrixMarket file, not CSV; read it with scipy.io.mmread and save it as npy")
-    notes = []
-    sep_line = _SEP_LINE.match(text)
-    if sep_line and is_delimiter(named := sep_line[1].decode("latin-1")):
-        options = replace(options, delimiter=options.delimiter or named)
-        notes.append("skipped the sep= line")
-    head = read_head(text, 2 if notes else 1, options, decimal_commas=tab_separated or options.decimal == ",")
-    grid = Grid(head, options)
-    if grid.first >= grid.width:
+    delimiters, notes = "\t;| ," if tab_separated or options.decimal == "," else ",\t;| ", []
+    if (sep_line := _SEP_LINE.match(text)) and is_delimiter(named := sep_line[1].decode("latin-1")):
+        delimiters, notes = named, ["skipped the sep= line"]
+    grid = Grid(text, 2 if notes else 1, options.delimiter or delimiters, options)
+    columns = grid.width - grid.blank - grid.labels
+    if columns < 1:
         raise ContentError(f"index leaves none of the {grid.width} columns for numbers")
     layout, table = _measure(text, grid, options)
     if not table.rows:
-        raise NoNumbersError("the CSV text has only comments below its header")
-    if grid.counted_rows not in (None, table.rows):
+        raise NoNumbersError("the CSV text has no rows of numbers below its header")
+    if grid.counted_rows not in (None, table.rows) and not options.header:
         problem = f"row 1 counts {grid.counted_rows} rows, but the file has {table.rows}"
         raise ContentError(f"{problem}; if it was cut on purpose, set header to true")
-    if table.hash_row and options.index is None:
-        raise ContentError(f"row {table.hash_row} could be a comment or data; delete it, or set index to true")
     notes += _notes(grid, table)
-    fill = partial(_text.csv_fill, text, layout)
-    tensor = TextTensor((table.rows, grid.width - grid.first), None, FLOAT64, table.kinds, fill, _name_place)
-    is_settled = options.delimiter or options.decimal or (grid.header and grid.header.width == 2)
-    if tensor.all_integers and not is_settled and grid.is_pairs():
-        if _PADDED_FRACTION.search(text):
-            grid.refuse_if_pairs()
+    if grid.has_pairs and not (options.delimiter or options.decimal or options.index or sep_line):
+        if grid.has_one_name or _PADDED_FRACTION.search(text):
+            problem = f"row {grid.body[0].line} ({grid.body[0].text!r}) could be two integers or one number"
+            raise ContentError(f"{problem}; set delimiter to ',' or decimal to ','")
         notes.append("read rows such as 1,5 as two integers; if each is one number, set decimal to ','")
-    return tensor, tuple(notes)
+    if grid.labels and _TOTAL.match(bytes(text[-65536:]).rstrip(b"\r\n\t ,;").rpartition(b"\n")[2]):
+        notes.append("read the last row as data; delete it if it is a total")
+    fill = partial(_text.csv_fill, text, layout)
+    return TextTensor((table.rows, columns), None, FLOAT64, table.kinds, fill, _name_place), tuple(notes)
 
 
 def _measure(text: memoryview, grid: Grid, options: CsvOptions) -> tuple[_text.Layout, _text.Table]:
     """Checks every cell, with whichever decimal mark reads them all."""
     # Thousands separators are never guessed: they are read only once the decimal mark is given.
-    delimiter, grouped = grid.head.delimiter, options.decimal is not None
-    customary = "," if delimiter == ";" else "."
+    grouped, first = options.decimal is not None, grid.blank + grid.labels
     first_line = max(row.line for row in (grid.header, *grid.above)) + 1 if grid.header else grid.body[0].line
-    commented = bool(grid.header and grid.header.marked)  # The file has shown what it means by #.
+    commented = grid.header and grid.header.marked and grid.header.width >= grid.width  # so # marks comments here
+    hash_lines = "comment" if commented else "doubt" if options.index is None else "row"
     faults = []
     for decimal in options.decimal or ".,":
-        layout = _text.Layout(delimiter, decimal, grouped, first_line, grid.blank, grid.first, grid.width, commented)
+        layout = _text.Layout(grid.delimiter, decimal, grouped, first_line, grid.blank, first, grid.width, hash_lines)
         try:
-            table = _text.csv_measure(text, layout)
+            return layout, _text.csv_measure(text, layout)
         except _text.Fault as fault:
             faults.append(fault.args)
-            continue
-        if table.doubtful_place and decimal != customary:
-            raise ContentError(
-                f"{_name_place(table.doubtful_place)}: {table.doubtful_cell!r} could have a decimal mark "
-                "or a thousands separator; set decimal to '.' or ','"
-            )
-        return layout, table
-
-    # The mark that read further is the file's own.
-    problem, place, cell = max(faults, key=lambda fault: fault[1])
+    problem, place, cell = max(faults, key=lambda fault: fault[1])  # The mark that read further is the file's own.
     message = f"{_name_place(place)}: {_PROBLEMS[problem].format(cell=cell, width=grid.width)}"
     if problem == "element" and _MARKED_NUMBER.fullmatch(cell):
         message += "; if the file has thousands separators or another decimal mark, set decimal to '.' or ','"
-    elif problem in ("short", "long") and delimiter == "," and grid.width <= 2 and not grouped:
+    elif problem in ("short", "long") and grid.delimiter == "," and grid.width <= 2 and not grouped:
         message += "; if the commas are decimal marks, set decimal to ','"
     if place[0] == first_line and not grid.header:
         message += "; if this row is a header, set header to true"
-    if problem == "element" and place[1] == grid.first + 1 < grid.width:
+    if problem == "element" and place[1] == first + 1 < grid.width:
         message += f"; if this column labels the rows, set index to {place[1]}"
     raise ContentError(message)
 
 
 def _notes(grid: Grid, table: _text.Table) -> Iterator[str]:
     for row in grid.above:
-        if not row.marked:
-            role = "header" if row is grid.header or grid.width - grid.first <= row.width <= grid.width else "title"
-            yield f"skipped the {role} in row {row.line}: {row.text[:60]!r}"
+        is_title = grid.is_prose(row) or row.width < grid.width - 1
+        yield f"skipped the {'title' if is_title else 'header'} in row {row.line}: {row.text[:60]!r}"
     for count, what in ((table.comment_lines, "comment line"), (table.empty_rows, "empty row")):
         if count:
             yield f"skipped {count} {what}{'s' * (count > 1)}"
     if grid.blank:
         yield f"skipped the empty columns before column {grid.blank + 1}"
     if grid.labels:
-        columns = f"column {grid.first}" if grid.labels == 1 else f"columns 1 to {grid.first}"
-        yield f"skipped the index in {columns}"
+        yield f"skipped the index in column{'s 1 to' * (grid.labels > 1)} {grid.blank + grid.labels}"
     if table.empty_last_column:
         yield f"skipped the empty columns after column {grid.width}"
-    if "total" in table.last_label.lower():
-        yield f"read the last row, {table.last_label!r}, as data; delete it if it is a total"
 
 
 def _name_place(place: list[int]) -> str:
