@@ -123,3 +123,10 @@ def test_wrong_inputs_are_named(rt):
     for inputs, words in (({}, "q must be given"), ({"p": DOCS}, "'p'"), ({"q": whole(1, 3)}, "'q'.*1x3|'q'.*1, 3")):
         with pytest.raises(shunter.ShunterError, match=words):
             pipeline(**inputs)
+
+
+@pytest.mark.parametrize(("version", "dtype"), [(1, "float64"), (2, "int64")])
+def test_a_list_of_integers_keeps_the_result_dtype_of_its_version(rt, version, dtype):
+    inputs, step = {"x": {"dtype": "int32", "shape": [2]}}, {"op": "add", "a": "x", "b": [1, 2], "out": "y"}
+    y = rt.load_pipeline({"version": version, "inputs": inputs, "steps": [step], "outputs": ["y"]})(x=[5, 5])["y"]
+    assert (y.tolist(), y.dtype) == ([6, 7], dtype)

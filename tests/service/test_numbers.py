@@ -93,7 +93,7 @@ def test_in_a_form(service, npy, op, arguments, expected):
 
 @each_case
 def test_as_a_pipelines_constants(module_service, op, arguments, expected):
-    pipeline = {"version": 1, "steps": [{"op": op, **arguments, "out": "y"}], "outputs": ["y"]}
+    pipeline = {"version": 2, "steps": [{"op": op, **arguments, "out": "y"}], "outputs": ["y"]}
     module_service.put("/pipelines/constants", content=as_json(pipeline)).raise_for_status()
     answer = module_service.post("/pipelines/constants/run", headers=NPY)
     assert_array_equal(result_of(answer), expected, strict=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shunter._dtypes import Array, DType
+from shunter._dtypes import FLOAT64, INT64, Array, DType
 from shunter._errors import ArgumentError, ContentError, LimitError, suggest
 from shunter._formats import JsonValue, write
 from shunter._graph import MOST_STEPS, Graph, Literal, Ref, Step
@@ -49,8 +49,10 @@ def read_graph(document: JsonValue, ref_type: Callable[[str], TensorType], max_b
     builder = GraphBuilder(ref_type)
     for name, declared in fields["inputs"].fields().items() if "inputs" in fields else ():
         builder.add_input(name, declared.to_python())
+    # In version 1, a list of integers made a float64 result of an integer tensor.
+    integer_lists = FLOAT64 if version == 1 else INT64
     for step in steps:
-        max_bytes -= _read_step(builder, step, max_bytes)
+        max_bytes -= _read_step(builder, step, max_bytes, integer_lists)
     with naming("assumes"):
         for assumption in fields["assumes"].items() if "assumes" in fields else ():
             _read_assumption(builder, assumption.to_python())
@@ -73,7 +75,7 @@ def _read_assumption(builder: GraphBuilder, fields: object) -> None:
             raise ContentError(f'each is like {{"tensor": "y", "axis": 0, "size": "length"}}, not {fields!r:.80}')
 
 
-def _read_step(builder: GraphBuilder, step: JsonValue, max_bytes: int) -> int:
+def _read_step(builder: GraphBuilder, step: JsonValue, max_bytes: int, integer_lists: DType) -> int:
     """Gives the bytes that its constants take."""
     with naming(f"step {len(builder.steps)}"):
         fields = step.fields()
@@ -84,13 +86,13 @@ def _read_step(builder: GraphBuilder, step: JsonValue, max_bytes: int) -> int:
         backend = fields.pop("backend").to_python() if "backend" in fields else None
         if backend is not None and not (isinstance(backend, str) and _SELECTOR.fullmatch(backend)):
             raise ArgumentError(f"backend must be a selector such as cpu or gpu, not {backend!r:.80}")
-        keywords, size = _read_keywords(builder, op, fields, max_bytes)
+        keywords, size = _read_keywords(builder, op, fields, max_bytes, integer_lists)
         builder.add_step(op, keywords, out, backend)
     return size
 
 
 def _read_keywords(
-    builder: GraphBuilder, op: Op, fields: Mapping[str, JsonValue], max_bytes: int
+    builder: GraphBuilder, op: Op, fields: Mapping[str, JsonValue], max_bytes: int, integer_lists: DType
 ) -> tuple[dict[str, Any], int]:
     names = op.operands + op.optional_operands
     keywords = {name: value.to_python() for name, value in fields.items() if name not in names or value.kind == "null"}
@@ -102,7 +104,7 @@ def _read_keywords(
     def dtype_of(x: Any) -> DType | None:
         return builder.type_of(x).dtype if isinstance(x, str | Ref) else None
 
-    keywords, size = parse_text_operands(op, keywords, dtype_of, None, max_bytes), 0
+    keywords, size = parse_text_operands(op, keywords, dtype_of, None, max_bytes, integer_lists), 0
     for name in given:
         items = keywords[name] if op.variadic else [keywords[name]]
         size += sum(x.nbytes for x in items if isinstance(x, np.ndarray))

@@ -15,9 +15,17 @@ from shunter._ops.elementwise import Astype, Comparison
 
 
 def parse_text_operands(
-    op: Op, keywords: Mapping[str, Any], dtype_of: Callable[[Any], DType | None], input_dtype: object, max_bytes: int
+    op: Op,
+    keywords: Mapping[str, Any],
+    dtype_of: Callable[[Any], DType | None],
+    input_dtype: object,
+    max_bytes: int,
+    integer_lists: DType = INT64,
 ) -> dict[str, Any]:
-    """The op's arguments, with arrays or Python numbers in place of text. `dtype_of` is asked about the others."""
+    """The op's arguments, with arrays or Python numbers in place of text. `dtype_of` is asked about the others.
+
+    `integer_lists` is what a list of integers becomes in arithmetic with an int32 or int64 tensor.
+    """
     names = [name for name in op.operands + op.optional_operands if keywords.get(name) is not None]
     operands = {name: keywords[name] if op.variadic else [keywords[name]] for name in names}
     dtypes, untyped = [], []
@@ -26,7 +34,7 @@ def parse_text_operands(
             dtypes.append(dtype)
         elif isinstance(x, TextTensor):
             untyped.append(x)
-    for_integers, for_reals = _dtypes_for_text(op, dtypes, untyped, _dtype_option(keywords))
+    for_integers, for_reals = _dtypes_for_text(op, dtypes, untyped, _dtype_option(keywords), integer_lists)
     numbers_are_weak = input_dtype is None and _numbers_are_weak(op, dtypes, untyped)
 
     parsed = dict(keywords)
@@ -62,7 +70,7 @@ def _dtype_option(keywords: Mapping[str, Any]) -> DType | None:
 
 
 def _dtypes_for_text(
-    op: Op, beside: Sequence[DType], texts: Sequence[TextTensor], result: DType | None
+    op: Op, beside: Sequence[DType], texts: Sequence[TextTensor], result: DType | None, integer_lists: DType
 ) -> tuple[DType | None, DType | None]:
     """For text of only integers, and for other text. None leaves it to the text's format."""
     has_wide_integers = any(dtype.kind == "i" and dtype.itemsize >= 4 for dtype in beside)
@@ -72,8 +80,10 @@ def _dtypes_for_text(
         elif result is not None and result.kind == "f":
             floats = np.promote_types(floats, result)
         return floats, floats
-    if has_wide_integers or isinstance(op, Comparison) or (result is not None and result.kind == "i"):
+    if isinstance(op, Comparison) or (result is not None and result.kind == "i"):
         return INT64, FLOAT64
+    if has_wide_integers:
+        return integer_lists, FLOAT64
     is_converted = result is not None and (result == FLOAT64 or (isinstance(op, Astype) and result != FLOAT32))
     if is_converted or any(text.default_dtype == FLOAT64 for text in texts):  # as CSV's is
         return FLOAT64, FLOAT64
