@@ -152,6 +152,7 @@ UNGUARDED = {
         [step("multiply", "same", a=1, b="index"), step("subtract", "places", a="same", b=1)],
         [13, 10, 11],
     ),
+    "counted back from a row": ([step("subtract", "places", a=2, b="index")], [12, 11, 10]),
     "an upper bound": ([step("minimum", "places", a="index", b=1)], [10, 11, 11]),
     "min": ([step("min", "places", x="index", axis=1)], [10]),
 }
@@ -178,6 +179,8 @@ GUARDED = {
         [1, 2, -1],
     ),
     "a first row for padding": ([step("add", "places", a="index", b=1)], [2, 3, 0]),
+    "a later row for padding": ([step("maximum", "places", a="index", b=2)], [2, 2, 2]),
+    "the largest": ([step("max", "places", x="index", axis=1)], [2]),
     "sliced off": ([step("slice", "places", x="index", axis=1, stop=2)], [1, 2]),
     "not taken": ([step("take", "places", x="index", indices=[1], axis=1)], [2]),
     "beside a -1 of its own": (

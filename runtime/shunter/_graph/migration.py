@@ -1,8 +1,11 @@
 """Version 1 of a pipeline, as a graph that does the same today.
 
 There, a place that a masked topk could not fill had the index -1, which take read as the last row. So every use of
-such indices is given -1 in place of NO_INDEX, and a take is given NO_INDEX again wherever an unfilled place reaches it
-and is still negative. To know where that is, a bool tensor of *marks* goes through the same steps as the indices.
+such indices is given -1 in place of NO_INDEX, and a take is given NO_INDEX again wherever an unfilled place reaches it.
+To know where that is, a bool tensor of *marks* goes through the same steps as the indices.
+
+A pipeline that guards itself gives what it gave: `where` and `maximum` can replace such a place, and `index + 1` moves
+it to a first row of padding.
 """
 
 from collections.abc import Iterator, Sequence
@@ -47,6 +50,9 @@ class _Migration:
             step = _with(step, indices=self._with_no_index(step, step.keywords["indices"]))
         self._steps.append((step, True))
         if any(x in self._marks for x in step.arguments) and (marks := self._marks_after(step)):
+            if step.op.name in ("maximum", "max"):
+                negative = self._emit(step, "less", {"a": step.out[0], "b": 0})
+                marks = self._emit(step, "minimum", {"a": marks, "b": negative})
             self._marks[step.out[0]] = marks
 
     def finish(self) -> Iterator[Step]:
@@ -69,8 +75,8 @@ class _Migration:
         if indices in self._as_found:
             return self._as_found[indices]
         wide = self._emit(step, "astype", {"x": indices, "dtype": "int64"})
-        negative = self._emit(step, "less", {"a": wide, "b": 0})
-        unfilled = self._emit(step, "minimum", {"a": self._marks[indices], "b": negative})
+        not_first = self._emit(step, "not_equal", {"a": wide, "b": 0})
+        unfilled = self._emit(step, "minimum", {"a": self._marks[indices], "b": not_first})
         return self._emit(step, "where", {"condition": unfilled, "a": NO_INDEX, "b": wide})
 
     def _marks_after(self, step: Step) -> str | None:
