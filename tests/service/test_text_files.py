@@ -57,9 +57,10 @@ def test_an_input_named_index_wins_over_the_option(service):
 
 @pytest.mark.parametrize(("method", "path"), [("POST", "/tensor/abs"), ("PUT", "/tensors/joined")])
 @pytest.mark.parametrize("text", ["1,2\n3,4\n", "1.5,2.5\n3.5,4.5\n", "a,b\n1,2\n"])
-def test_lines_that_curl_joined_name_the_flag_that_keeps_them(service, method, path, text):
-    assert "--data-binary" in service.request(method, path, content=text.replace("\n", ""), headers=CURL_TYPE).text
-    whole = service.request(method, path, content=text, headers=CURL_TYPE)
+@pytest.mark.parametrize("headers", [CURL_TYPE, {"Content-Type": "text/csv", "User-Agent": "curl/8.5.0"}])
+def test_lines_that_curl_joined_name_the_flag_that_keeps_them(service, method, path, text, headers):
+    assert "--data-binary" in service.request(method, path, content=text.replace("\n", ""), headers=headers).text
+    whole = service.request(method, path, content=text, headers=headers)
     assert whole.is_success
     assert "--data-binary" not in whole.text
 

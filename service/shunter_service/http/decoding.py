@@ -41,7 +41,7 @@ class Decoder:
 
     def __init__(self, exchange: Exchange, body: Body) -> None:
         service = exchange.service
-        self._exchange = exchange
+        self._exchange, self._user_agent = exchange, exchange.header(b"user-agent")
         self._skeleton: Skeleton | None = None
         data = without_encoding(exchange, body.data, service.max_body)
         fields, self.uploads = split_body(exchange.header(b"content-type"), data)
@@ -63,10 +63,10 @@ class Decoder:
             else:
                 document = read(data, max_bytes=self._memory_limit, hint=upload.hint, csv=csv)
         except ShunterError as error:
-            hint = f"; {JOINED_LINES}" if upload.may_have_lost_lines() else ""
+            hint = f"; {JOINED_LINES}" if upload.may_have_lost_lines(self._user_agent) else ""
             raise type(error)(f"{label}{error}{hint}") from None
         self.notes += [label + note for note in document.notes]
-        if document.format == "csv" and upload.may_have_lost_lines():
+        if document.format == "csv" and upload.may_have_lost_lines(self._user_agent):
             self.notes.append(JOINED_LINES)
         return document
 

@@ -36,9 +36,10 @@ class Upload:
     data: memoryview
     hint: str | None
 
-    def may_have_lost_lines(self) -> bool:
-        """Whether it is what `curl -d @file` makes of a file."""
-        return self.hint == _FORM_TYPE and _ONE_LINE.fullmatch(self.data) is not None
+    def may_have_lost_lines(self, user_agent: str) -> bool:
+        """Whether it is what `curl -d @file` makes of a file, with its own Content-Type or with another."""
+        by_curl = self.hint == _FORM_TYPE or (self.name is None and user_agent.startswith("curl/"))
+        return by_curl and _ONE_LINE.fullmatch(self.data) is not None
 
 
 def split_body(content_type: str, data: memoryview) -> tuple[list[tuple[str, str]], list[Upload]]:

@@ -79,4 +79,6 @@ def validate(model: type[Model], values: Mapping[str, Any]) -> Model:
         return model.model_validate(values)
     except ValidationError as error:
         first = error.errors()[0]
-        raise ArgumentError(f"{first['loc'][0]}: {first['msg']}, not {first['input']!r:.80}") from None
+        # A union has an error for each of its members.
+        wanted = "; or ".join(each["msg"] for each in error.errors() if each["loc"][0] == first["loc"][0])
+        raise ArgumentError(f"{first['loc'][0]}: {wanted}, not {first['input']!r:.80}") from None
