@@ -1,5 +1,6 @@
 """On each GPU API: a kernel that is wrong is caught before its first answer, and one that is right is not."""
 
+import contextlib
 import math
 import os
 from unittest.mock import patch
@@ -155,6 +156,48 @@ def test_a_fault_in_the_source_is_caught_although_the_old_source_was_right(funct
             return rt.compile(function)(whole(9)).backend[:3]
 
     assert (run(str), run(lambda text: text.replace(right, wrong))) == ("cud", "cpu")
+
+
+FLOATS, LARGE = whole((12, 20)), np.arange(20).reshape(4, 5) * 2**35 + 1
+NEGATED_PRODUCT = "+= from_a * from_b[j];", "-= from_a * from_b[j];"
+NO_BOOLS = "= CAST(i8, results[item].narrow);", "= 0;"
+NARROW_STORE = "AT(b3, i64, i) = i64_of(x);", "AT(b3, i64, i) = (int)i64_of(x);"
+SCALED_STORE = "AT(b3, f32, i) = CAST(f32, x);", "AT(b3, f32, i) = CAST(f32, x) * 1.0001f;"
+SHORT_SUMS = "+= from_a * from_b[j];", "= (short)(sums[i * THREAD_N + j] + from_a * from_b[j]);"
+SUBTLE = {
+    "a clamp": (lambda x: shunter.minimum(shunter.maximum(x @ x.T + 1, 0), 6), FLOATS.astype(float), NEGATED_PRODUCT),
+    "a threshold": (lambda x: shunter.sigmoid(x + x) > 0.5, FLOATS, NO_BOOLS),
+    "topk's upper bits": (lambda x: shunter.topk(x, 2)[0], LARGE, NARROW_STORE),
+    "take's upper bits": (lambda x: shunter.take(x, [1]), LARGE, NARROW_STORE),
+    "a product's upper bits": (lambda x: shunter.matmul(x, x.T, dtype="int32"), np.ones((12, 20), "i1"), SHORT_SUMS),
+    "take's last digits": (lambda x: shunter.take(x, [1]), FLOATS, SCALED_STORE),
+    "softmax's last digits": (shunter.softmax, FLOATS, SCALED_STORE),
+    "a norm's eps": (shunter.rms_norm, FLOATS, ("sqrt(average + eps)", "sqrt(average)")),
+    "softmax's maximum": (
+        shunter.softmax,
+        FLOATS,
+        ("largest = larger(largest, LOAD_0(start + i * STRIDE(0, 3)));", "{} largest = ZERO;"),
+    ),
+    "attention's last tile": (
+        lambda x: shunter.attention(x[:4, :16], x[:, :16], x),
+        whole((40, 128)),
+        ("(tile) % VALUE_TILES * TILE", "(tile) % 2 * TILE"),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SUBTLE)
+def test_a_fault_that_tame_samples_would_hide_is_caught(name):
+    function, x, (right, wrong) = SUBTLE[name]
+    machine = Machine()
+    opened, compiler = shim.open_shim(machine), machine.modules["compiler"]
+    with (
+        patch.object(compiler, "render", lambda *given, render=compiler.render: render(*given).replace(right, wrong)),
+        shim.runtime_on(opened, backend="cuda:0/tiled", tuning="off", cache_dir=os.devnull) as rt,
+        contextlib.suppress(shunter.BackendUnavailableError),
+    ):
+        rt.compile(function)(x)
+    assert ["wrong answer" in reason for reason in set_aside(rt).values()][:1] == [True]
 
 
 def test_a_vendors_library_is_checked_and_our_own_kernel_takes_over():

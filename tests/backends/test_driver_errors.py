@@ -203,6 +203,14 @@ def test_a_launch_that_lacks_memory_evicts_until_it_has_some():
     check_nothing_is_lost(rt, precious)
 
 
+def test_a_download_that_lacks_memory_evicts_what_exists_elsewhere():
+    rt, precious = with_a_tensor_only_there(real_device("opencl"))
+    spare = rt.ones(9).to("gpu")
+    with opencl_failing("enqueue_copy", CL_OUT_OF_RESOURCES, 2):
+        assert np.unique(precious.numpy()).tolist() == [2]
+    assert spare.location == {"cpu"}
+
+
 def test_a_device_that_is_lost_during_a_check_has_failed():
     machine = Machine()
     with shim.runtime_on(shim.open_shim(machine), tuning="off", gpu_threshold=1, cache_dir=os.devnull) as rt:

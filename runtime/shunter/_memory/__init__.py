@@ -156,7 +156,7 @@ class Memory:
                     raise BackendUnavailableError(f"this tensor's values are lost: they were only on {lost}")
             copy, buffer = copies[0], self.host.allocate(storage.size)
             with suppress(DeviceError), setting_aside(copy.device):
-                ticks = copy.device.download(copy.buffer, buffer).wait()
+                ticks = self._download(copy, buffer)
                 self._profiler.add_transfer(
                     copy.device.id, HOST, storage.size, max(0, self._profiler.clock.now() - ticks), ticks
                 )
@@ -166,6 +166,18 @@ class Memory:
                 with _changes:
                     if storage.version == version and not storage.host and not storage.shared:
                         storage.host = buffer
+
+    def _download(self, copy: DeviceCopy, buffer: HostBuffer) -> int:
+        """If the driver lacks memory for it, copies that exist elsewhere go. The others would need downloads too."""
+        with suppress(DeviceFullError):
+            return copy.device.download(copy.buffer, buffer).wait()
+        with _changes:
+            for storage, holder in victims(copy.device.card, next(moments)):
+                if not is_only_copy(storage):
+                    self.evict(storage, holder)
+        for device in copy.device.card.devices:
+            device.trim()
+        return copy.device.download(copy.buffer, buffer).wait()
 
     def read(self, tensor: Handle) -> Array:
         """A read-only array over the host copy. Only the owner of shared memory can change it."""

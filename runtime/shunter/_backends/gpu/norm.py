@@ -31,7 +31,7 @@ def plan_norm(plan: Plan, call: Call) -> None:
     def words(value: float) -> tuple[int, int]:
         return two_words(computed_bits(scalar_array(call.op.name, value, call.computed_in).flat[0]))
 
-    tiny_eps = _tiny_eps(call)
+    tiny_eps = scaled_tiny_eps(call)
     flags = (call.details["centred"], "weight" in vectors, "bias" in vectors, tiny_eps is not None)
     plan.add(
         Task(
@@ -47,7 +47,7 @@ def plan_norm(plan: Plan, call: Call) -> None:
     )
 
 
-def _tiny_eps(call: Call) -> float | None:
+def scaled_tiny_eps(call: Call) -> float | None:
     """eps for a tiny line once that is scaled; None if no line needs to be."""
     tiny, unit = _TINY[call.computed_in]
     return call.details["eps"] * unit * unit if call.details["eps"] < tiny * tiny else None
@@ -78,7 +78,7 @@ def _normalize_in_passes(plan: Plan, call: Call, vectors: dict[str, Operand]) ->
     huge_eps = max(eps * huge_unit * huge_unit, min(eps, float(np.finfo(dtype).tiny)))
     unit = apply("where", is_huge, constant(huge_unit), constant(1))
     scaled_eps = apply("where", is_huge, constant(huge_eps), constant(eps))
-    if (tiny_eps := _tiny_eps(call)) is not None:
+    if (tiny_eps := scaled_tiny_eps(call)) is not None:
         tiny, tiny_unit = _TINY[dtype]
         is_tiny = apply("less", magnitude, constant(tiny))
         unit = apply("where", is_tiny, constant(tiny_unit), unit)

@@ -25,7 +25,7 @@ from shunter._backends.gpu.plan import COUNTED, Plan, Task, Use
 from shunter._backends.interface import Kernel, KernelError, Variant
 from shunter._backends.planning import MatmulOperands, Operand
 from shunter._codegen import OPCODES
-from shunter._dtypes import BOOL, INT64, DType, Shape
+from shunter._dtypes import BOOL, FLOAT64, INT64, DType, Shape
 from shunter._layout import Layout, dense
 from shunter._ops.along_axis import TopK
 from shunter._ops.base import Call
@@ -197,7 +197,8 @@ def _maps(task: Task) -> Iterator[_Case]:
 
 def _chain_like(task: Task) -> Chain:
     assert task.fusion
-    return Chain(tuple(task.fusion.operands), samples.with_made_up_numbers(task.fusion.program))
+    chain = Chain(tuple(task.fusion.operands), task.fusion.program)
+    return Chain(chain.operands, samples.with_made_up_numbers(chain.program, samples.kinds_of(chain)))
 
 
 def _over(chain: Chain, stored: Sequence[Operand], shape: Shape) -> Chain:
@@ -235,7 +236,8 @@ def _folds(task: Task, group_size: int) -> Iterator[_Case]:
 
     program, kinds = (chain.program, samples.kinds_of(chain)) if chain else ((), [_dtype_of(task, 0)])
     # A whole group on each line; and a few threads on each of many lines that lie side by side.
-    for shape, by_columns in (((3, 2 * group_size + 7), False), ((37, 19), True)):
+    # Lines of two, since the largest of many truth values or clamped numbers is always the same.
+    for shape, by_columns in (((3, 2 * group_size + 7), False), ((37, 19), True), ((67, 2), False)):
         arrays, terms = samples.through_program(program, kinds, shape)
         if name == "norm of parts":  # a part is a sum of squares, or a norm with a minus sign
             arrays = [np.where(values < 0, values, values**2) for values in arrays]
@@ -273,42 +275,45 @@ def _specimen(call: Call, extents: Shape) -> Call:
 def _lines(call: Call, kernel: str, group_size: int) -> Iterator[_Case]:
     for lines, length in ((3, 4 * group_size + 7), (37, 19)):
         if kernel == "norm":
-            # The call's eps, since a tiny one has an opcode of its own; but not one that would drown the data.
+            # One that shows in the result, unless it is tiny: that has an opcode of its own.
+            eps = 0.5 if norm.scaled_tiny_eps(call) is None else call.details["eps"]
             small = _specimen(call, (lines, length))
-            small = replace(small, details={**small.details, "eps": min(call.details["eps"], 1.0)})
+            small = replace(small, details={**small.details, "eps": eps})
             yield samples.of_call(small), partial(norm.plan_norm, call=small)
         else:
             small = _specimen(call, (lines, length, 1) if lines < length else (1, length, lines))
-            yield samples.of_call(small), partial(along_axis.plan_softmax, call=small)
+            x = samples.made_up(small.inputs[0].dtype, small.inputs[0].shape, 0)
+            if x.dtype.kind == "f":  # one line whose exp would overflow, but for subtracting its maximum
+                x[0, :, 0] += 800 if x.dtype == FLOAT64 else 100
+            yield samples.of_call(small, [x]), partial(along_axis.plan_softmax, call=small)
 
 
 def _takes(call: Call) -> Iterator[_Case]:
-    table, fills = samples.made_up(call.inputs[0].dtype, (3, 7, 5), 0), call.details["fill"] is not None
+    table, fills = dense(call.inputs[0].dtype, (3, 7, 5)), call.details["fill"] is not None
     indices = np.arange(19, dtype=INT64) * 5 % 14 - 7
     if fills:
         indices[::4] = NO_INDEX
-    small = call.op.describe((dense(table.dtype, table.shape), dense(INT64, (19,))), (1, 1 if fills else None))
-    yield samples.of_call(small, [table, indices]), partial(take.plan_take, call=small)
+    small = call.op.describe((table, dense(INT64, (19,))), (1, 1 if fills else None))
+    yield samples.of_picking(small, indices), partial(take.plan_take, call=small)
 
 
 def _selections(call: Call, group_size: int, merges: bool) -> Iterator[_Case]:
-    """Selecting rounds nothing, and ties go to the lower index, so the CPU's answer is the only right one."""
     call = call.details.get("topk", call)
     chunk = 2 * group_size
     for shape in ((2, 3 * chunk + 37 if merges else chunk - 3), (37, 19)):
         inputs = tuple(dense(x.dtype, shape) for x in call.inputs)
         if isinstance(call.op, TopK):
             small = call.op.describe(inputs, (min(7, shape[1]), 1, call.details["largest"]))
-            yield samples.of_call(small), partial(selection.plan_topk, call=small)
+            yield samples.of_picking(small), partial(selection.plan_topk, call=small)
         else:
             small = call.op.describe(inputs, (1, False))
-            yield samples.of_call(small), partial(selection.plan_arg_reduction, call=small)
+            yield samples.of_picking(small), partial(selection.plan_arg_reduction, call=small)
 
 
 def _attentions(call: Call, variant: Variant, task: Task) -> Iterator[_Case]:
     constants = task.constants or {}
     m, n = constants["TILE_M"], constants["TILE_N"]
-    value_width = n - 3 if constants["VALUE_TILES"] == 1 else n + 5
+    value_width = constants["VALUE_TILES"] * n - 3
     for batch, queries, keys, causal in ((1, m + 3, n + 7, True), (2, 3, n + 7, False)):
         shapes = (queries, 19), (keys, 19), (keys, value_width), (queries, keys)
         inputs = tuple(dense(x.dtype, (batch, *shape)) for x, shape in zip(call.inputs, shapes, strict=False))

@@ -17,7 +17,8 @@ from shunter._ops.matmul import MATMUL
 from shunter._ops.movement import LARGEST_SPECIMEN_INTEGER
 
 FIRST_COUNT = -3
-_FLOAT_NUMBERS, _INTEGER_NUMBERS = (0.75, 2.0, 1.25, 0.5, 1.5), (2, 3, 1)
+_FLOAT_NUMBERS, _INTEGER_NUMBERS = (0.125, 0.25, 0.5, 0.75, 1.25, 1.5, 2.0), (1, 2, 3)
+_DRAWS_OF_NUMBERS, _ENOUGH_VARIETY = 16, 0.3
 _LARGE_INTEGERS = {1: 2**7, 4: 2**30, 8: 2**40}  # by item size
 _LARGEST_USEFUL = 1e4  # a larger float would hide its neighbours' errors in a sum
 _REDRAWS = 2
@@ -47,6 +48,15 @@ def made_up(dtype: DType, shape: Shape, seed: int) -> Array:
     return np.where(generator.random(shape) < 0.5, np.round(4 * values) / 4, values).astype(dtype)
 
 
+def with_large_integers(values: Array, where: Array, seed: int) -> Array:
+    """Small integers alone would not show a kernel that loses their upper bits."""
+    if values.dtype.kind != "i":
+        return values
+    limit = _LARGE_INTEGERS[values.itemsize]
+    large = np.random.default_rng([seed, 1]).integers(-limit, limit, values.shape)
+    return np.where(where, large, values).astype(values.dtype)
+
+
 def of_call(call: Call, inputs: Sequence[Array] = ()) -> Sample:
     """For an op that does not amplify rounding. The call is small, and its inputs are dense."""
     inputs = inputs or [made_up(x.dtype, x.shape, seed) for seed, x in enumerate(call.inputs)]
@@ -55,15 +65,26 @@ def of_call(call: Call, inputs: Sequence[Array] = ()) -> Sample:
         bounds = Bounds.exactly(values)
         if values.dtype.kind == "f":
             sizes = np.nan_to_num(bounds.magnitudes(), posinf=0)
-            bounds = bounds.widened(TOLERANCES[values.itemsize] * (sizes + sizes.max()))
+            bounds = bounds.widened(TOLERANCES[values.itemsize] * (sizes + sizes.max() / 5))
         expected.append(bounds)
     return Sample(inputs, expected)
+
+
+def of_picking(call: Call, indices: Array | None = None) -> Sample:
+    """For an op that only picks values of its first input, so that the CPU's answer is the only right one."""
+    x, *others = (made_up(x.dtype, x.shape, seed) for seed, x in enumerate(call.inputs))
+    is_odd_line = np.indices(x.shape)[0] % 2 == 1  # the others keep their ties
+    inputs = [with_large_integers(x, is_odd_line, 0), *(others if indices is None else [indices])]
+    return Sample(inputs, [Bounds.exactly(values) for values in run_on_cpu(call, inputs)])
 
 
 def product(dtypes: Sequence[DType], computed_in: DType, sizes: Shape, by_columns: bool) -> tuple[list[Array], Bounds]:
     """a and b, and a @ b. `sizes` are those of the batch, if any, and m, n and k."""
     *batch, m, n, k = sizes
     a, b = made_up(dtypes[0], (*batch, m, k), 100), made_up(dtypes[1], (*batch, k, n), 101)
+    # In every other row and column, which leaves some products small.
+    a = with_large_integers(a, np.arange(m)[:, None] % 2 == 1, 100)
+    b = with_large_integers(b, np.arange(n) % 2 == 1, 101)
     if b.dtype.kind == "f":
         b /= 4  # or most products would saturate an activation
 
@@ -76,14 +97,34 @@ def product(dtypes: Sequence[DType], computed_in: DType, sizes: Shape, by_column
     return [np.ascontiguousarray(x.mT).mT if by_columns else x for x in (a, b)], bounds
 
 
-def with_made_up_numbers(program: Program) -> Program:
-    """A kernel serves any numbers, and the caller's own, such as a factor of 0, could hide a fault. Signs are kept."""
+def with_made_up_numbers(program: Program, kinds: Sequence[DType | None]) -> Program:
+    """A kernel serves any numbers, and the caller's own, such as a factor of 0, could hide a fault.
+
+    So could ours, as the bounds of a clamp in the wrong order do. They are drawn until the result varies.
+    """
+    if not any(each.kernel == CONSTANT for each in program):
+        return program
+    best, best_variety = program, -1.0
+    for seed in range(_DRAWS_OF_NUMBERS):
+        drawn = _with_numbers(program, np.random.default_rng(seed))
+        _, result = through_program(drawn, kinds, (128,))
+        _, counts = np.unique(result.low[result.known], return_counts=True)
+        variety = (counts.sum() - counts.max(initial=0)) / result.known.size  # the share unlike the commonest value
+        if variety > best_variety:
+            best, best_variety = drawn, variety
+        if variety >= _ENOUGH_VARIETY:
+            break
+    return best
+
+
+def _with_numbers(program: Program, generator: np.random.Generator) -> Program:
+    """Signs are kept."""
     instructions = list(program)
     for n, each in enumerate(program):
         if each.kernel == CONSTANT:
-            numbers = _FLOAT_NUMBERS if each.dtype.kind == "f" else _INTEGER_NUMBERS
+            number = generator.choice(_FLOAT_NUMBERS if each.dtype.kind == "f" else _INTEGER_NUMBERS)
             sign = -1 if value_of(each.given[0], each.dtype).item() < 0 else 1
-            instructions[n] = each._replace(given=(bits_of(each.dtype.type(sign * numbers[n % len(numbers)])),))
+            instructions[n] = each._replace(given=(bits_of(each.dtype.type(sign * number)),))
     return tuple(instructions)
 
 
@@ -125,9 +166,8 @@ def through_program(
 
 
 def _operand(dtype: DType, positive: Array, seed: int) -> Array:
-    values, generator = made_up(dtype, positive.shape, seed), np.random.default_rng([seed, 1])
-    values = np.where(positive, np.abs(values), values)
-    if dtype.kind == "i":
-        large = generator.integers(-_LARGE_INTEGERS[dtype.itemsize], _LARGE_INTEGERS[dtype.itemsize], values.shape)
-        values = np.where(generator.random(values.shape) < 0.1, large, values).astype(dtype)
-    return values
+    values, is_large = (
+        made_up(dtype, positive.shape, seed),
+        np.random.default_rng([seed, 2]).random(positive.shape) < 0.1,
+    )
+    return with_large_integers(np.where(positive, np.abs(values), values), is_large, seed)

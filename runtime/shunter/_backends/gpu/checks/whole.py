@@ -14,7 +14,7 @@ from shunter._backends.planning import Slots
 from shunter._dtypes import Array, DType, Shape
 from shunter._layout import dense
 from shunter._ops.base import Call
-from shunter._ops.fused import COUNT, MAP, MAP_FOLD, MATMUL_MAP, MATMUL_TOPK, Fused, Program
+from shunter._ops.fused import CONSTANT, COUNT, MAP, MAP_FOLD, MATMUL_MAP, MATMUL_TOPK, Fused, Program
 from shunter._ops.matmul import MATMUL
 
 _SHAPE, _DEPTH, _BEST = (19, 37), 23, 5
@@ -56,11 +56,15 @@ def _run(
 ) -> tuple[Program, list[Array], Bounds]:
     """The group's program for this shape, its stored operands, and its result."""
     counts = FIRST_COUNT, *samples.count_steps(shape)
-    program = samples.with_made_up_numbers(call.details["program"])
-    program = tuple(each._replace(given=counts) if each.kernel == COUNT else each for each in program)
+    program = tuple(each._replace(given=counts) if each.kernel == COUNT else each for each in call.details["program"])
     layouts = tuple(dense(dtype, shape) for dtype in dtypes)
     chain = Chain.of(MAP.describe(layouts, (call.label, shape, program)), Slots(layouts).operands)
-    return program, *samples.through_program(chain.program, samples.kinds_of(chain), shape, first)
+    kinds = samples.kinds_of(chain)
+    drawn = samples.with_made_up_numbers(chain.program, kinds)
+    # The chain has the same numbers in the same order, but operands in place of counts.
+    numbers = (each for each in drawn if each.kernel == CONSTANT)
+    program = tuple(next(numbers) if each.kernel == CONSTANT else each for each in program)
+    return program, *samples.through_program(drawn, kinds, shape, first)
 
 
 def _program(call: Call) -> tuple[Call, Sample]:
