@@ -29,7 +29,10 @@ class Grid:
     def __init__(self, text: memoryview, first_line: int, delimiters: str, options: CsvOptions) -> None:
         self.delimiter, self.lines = _split(text, first_line, delimiters, options.index or 0)
         self.body = [row for row in self.lines if not row.marked]
-        numeric = [row for row in self.body if "n" in row.kinds] or self.lines
+        numeric = [row for row in self.body if "n" in row.kinds]
+        if len(numeric) < 2:  # The labels may all begin as comments do, such as #ff0000.
+            tagged = [row for row in self.lines if re.match(r"[#%]\S", row.cells[0]) and re.fullmatch("wn+", row.kinds)]
+            numeric = tagged if tagged[1:] else numeric or self.lines
         widths = Counter(row.width for row in reversed(numeric) for _ in range(1 + row.kinds.count("n")))
         self.width = max(widths, key=widths.__getitem__, default=1)
         indent = min((len(row.kinds) - len(row.kinds.lstrip()) for row in numeric), default=0)
@@ -50,8 +53,8 @@ class Grid:
         if options.header is not False:
             comments = [] if any(map(self._is_names, self.above)) else below[: below.index(self.body[0])]
             self._find_header(self.above + comments, options.header)
-        if options.index is None and not self.labels and self.blank + 1 < self.width:
-            self.labels = self._has_numbers_as_labels(options.header)
+        if options.index is None and self.blank + 1 < self.width:
+            self.labels = self._has_unnamed_labels(options.header) or self.labels
 
     @property
     def has_pairs(self) -> bool:
@@ -92,6 +95,8 @@ class Grid:
             names_follow = any(self._is_names(each) or _unnamed(each) for each in self.body[1:2])
             names_follow |= bool(asked) and all(map(self.is_prose, self.above))
             return row.fields < self.width or row.text[0] == " " or (not named and (names_follow or not self.labels))
+        if self.labels and not named and re.fullmatch("ww+", row.kinds) and row.cells[-1][-1].isalpha():
+            return True  # names such as 1st or 3M, after the name of the labels
         words = [cell for column, cell in enumerate(row.cells) if column >= first and _is_word(row, column)]
         return any(not (named and _FAILED_VALUE.fullmatch(word)) for word in words)
 
@@ -141,7 +146,17 @@ class Grid:
         corner = _unnamed(row) > self.blank  # pandas and R leave it empty, above the labels
         names = row.cells[self.blank + max(self.labels, corner) : row.width]
         doubtful = self._could_be_names(names, expected=bool(self.labels or asked))
-        are_keys = self.labels and not row.quoted and all(map(str.isdecimal, names)) and names == sorted(names, key=int)
+        values = _magnitudes(names)
+        are_keys = (
+            self.labels
+            and not row.quoted
+            and (
+                "w" in row.kinds
+                or (
+                    values == sorted(values) and len(values) == len(names) and (names[1:] or "".join(names).isdecimal())
+                )
+            )
+        )
         under_corner = corner and (doubtful or are_keys or row.quoted > 1 or _counts_from(0, names))
         if under_corner or (asked and not self.header) or (doubtful and (asked or is_marked)):
             self.header = self.body.pop(0) if self.body[1:] else row
@@ -166,7 +181,7 @@ class Grid:
         are_far_larger = values == sorted(values) and values[0] >= 4 * max([25, *_magnitudes(below)])
         return expected and (are_years or (len(names) > 1) + lack_fractions + are_far_larger >= 2)
 
-    def _has_numbers_as_labels(self, asked: bool | None) -> bool:
+    def _has_unnamed_labels(self, asked: bool | None) -> bool:
         """pandas and R leave a column of numbers unnamed if it labels the rows, and R quotes its cells alone."""
         firsts = [row.cells[0] for row in self.body]
         last = self.above[-1] if self.above and not (self.header and self.header.marked) else None
@@ -175,6 +190,8 @@ class Grid:
             unnamed = min(_unnamed(row) for row in self.above if row is last or self._is_names(row)) - self.blank
             if unnamed < 2:
                 return unnamed == 1
+        elif self.labels:
+            return False
         elif last and last.width == self.width - 1 and all(re.fullmatch(r"-?\d+", cell) for cell in firsts):
             from_zero = self.delimiter != " " and self.width > 2 and _counts_from(0, firsts)
             is_title = self.is_prose(last) or (self.delimiter != " " and last.fields >= self.width)
@@ -186,7 +203,7 @@ class Grid:
         elif not quoted:
             return False
         raise ContentError(
-            f"column {self.blank + 1} has no name, so it could label the rows or be data; "
+            f"column {self.blank + self.labels + 1} has no name, so it could label the rows or be data; "
             "set index to true, false or the number of such columns, or header to true if only the others are named"
         )
 
