@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
+import numpy as np
+
 from shunter._execution.apply import apply_on, engine_of, write_out
+from shunter._execution.python_data import refuse_a_shape_as_weight
 from shunter._native import replay
 from shunter._ops import OPS
 from shunter._ops.base import Op
@@ -146,8 +149,15 @@ def log_softmax(x: Any, axis: int = -1, *, out: Any = None) -> Tensor:
     return _apply(OPS["log_softmax"], (x,), (axis,), out)
 
 
+def _refuse_the_width_as_weight(x: Any, weight: int) -> None:
+    if type(width := (np.shape(x) or [None])[-1]) is int:
+        refuse_a_shape_as_weight((width,), (weight,))
+
+
 @_documented
 def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, *, out: Any = None) -> Tensor:
+    if type(weight) is int:
+        _refuse_the_width_as_weight(x, weight)
     # As `bind` would give them, in a fraction of its time.
     if bias is None:
         operands, present = ((x,), ()) if weight is None else ((x, weight), ("weight",))
@@ -159,6 +169,8 @@ def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, 
 
 @_documented
 def rms_norm(x: Any, weight: Any = None, eps: float = 1e-5, *, out: Any = None) -> Tensor:
+    if type(weight) is int:
+        _refuse_the_width_as_weight(x, weight)
     return _apply(RMS_NORM, (x,) if weight is None else (x, weight), (eps,), out)
 
 

@@ -24,6 +24,8 @@ WIDE = [
     (lambda x: s.less(1700000001, x), [1700000001.5], [True]),
     (lambda x: s.less(1700000001, x), 1700000001.5, True),
     (lambda x: s.subtract(x, TIMES), [1700000001.5], [0.5]),
+    (lambda x: s.add(TIMES * 0, x[0]), [1700000001.5], [1700000001.5]),
+    (lambda x: s.add(np.zeros(1), x[0][1:]), [[7.0, 0.1]], [0.1]),
     (lambda x: s.add(x, [1]), (0.1,), [1.1]),
     (lambda x: s.add(x, np.uint8([1])), [0.1], [1.1]),
     (lambda x: s.add(x, np.array([1], ">f8")), [0.1], [1.1]),
@@ -101,12 +103,12 @@ def test_an_array_in_which_nothing_is_masked_is_an_array():
 
 
 @pytest.mark.parametrize("norm", [s.layer_norm, s.rms_norm])
-@pytest.mark.parametrize("shape", [(2,), [2], torch.Size([2]), (2, 2), (np.int64(2),)])
+@pytest.mark.parametrize("shape", [2, (2,), [2], torch.Size([2]), (2, 2), (np.int64(2),)])
 def test_pytorchs_normalized_shape_is_no_weight(rt, norm, shape):
     for function in (lambda x: norm(x, shape), rt.compile(lambda x: norm(x, shape))):
         with pytest.raises(s.ArgumentError, match="normalized_shape"):
             function(ROWS)
-    for weight in (2, (2.0,), [2, 3]):
+    for weight in (2.0, 3, (2.0,), [2, 3]):
         assert_allclose(norm(ROWS, weight).numpy(), norm(ROWS).numpy() * weight, rtol=1e-6)
 
 

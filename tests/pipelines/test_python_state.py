@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import shunter
+from shunter._pipeline.state_search import places_read
 
 X = np.array([1, 2, 4], np.float32)
 GAIN = 1.0
@@ -180,7 +181,7 @@ def test_a_method_is_compiled_for_each_instance(rt):
     traces = []
 
     @dataclass
-    class Layer:
+    class Dense:
         w: shunter.Tensor
         scale: float = 1.0
 
@@ -196,7 +197,7 @@ def test_a_method_is_compiled_for_each_instance(rt):
             traces.append(1)
             return self.finish(x @ self.transposed)
 
-    layer = Layer(rt.tensor(np.eye(3, dtype="f4")))
+    layer = Dense(rt.tensor(np.eye(3, dtype="f4")))
     same(layer.forward(X), X)
     twin = copy.copy(layer)
     twin.scale = 3.0
@@ -214,7 +215,7 @@ def test_a_method_is_compiled_for_each_instance(rt):
     del layer
     gc.collect()
     assert [each() is None for each in alive] == [True, True]
-    same(Layer.forward(twin, X), 3 * X)
+    same(Dense.forward(twin, X), 3 * X)
 
 
 def test_an_object_that_is_called_and_a_function_that_a_class_holds(rt):
@@ -271,6 +272,90 @@ def test_objects_that_answer_for_any_attribute(rt):
     f = rt.compile(lambda x: endless(x) * options.t)
     for options["t"] in (1.0, 2.0):
         same(f(X), X * options.t)
+
+
+class Layer:
+    def __init__(self):
+        self._k = 1.0
+
+    @property
+    def k(self):
+        return self._k
+
+    def __call__(self, x):
+        return x * self.k
+
+
+def without_wraps(function):
+    return lambda *args: function(*args)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, layer, layers: times_k(x, layer),
+        without_wraps(lambda x, layer, layers: x * layer.k),
+        lambda *args: args[0] * args[1].k,
+        lambda x, layer, layers: x * layers[0].k,
+        lambda x, layer, layers: functools.reduce(lambda x, each: each(x), layers, x),
+        lambda x, layer, layers: x * getattr(layer, "k", 1),
+    ],
+)
+@pytest.mark.parametrize("as_arguments", [False, True])
+def test_objects_that_are_passed_around(rt, function, as_arguments):
+    layer = Layer()
+    layers = [layer, Layer()]
+    f = rt.compile(function) if as_arguments else rt.compile(lambda x, *_: function(x, layer, layers))
+    for layer._k in (1.0, 3.0):
+        same(f(X, *[layer, layers] * as_arguments), X * layer.k)
+
+
+def times_k(x, given):
+    return x * given.k
+
+
+def test_a_pytorch_module_is_followed_without_a_search_of_pytorch(rt):
+    torch = pytest.importorskip("torch")
+
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.w = torch.nn.Parameter(torch.ones(3))
+
+        def forward(self, x):
+            return x * self.w * (1 if self.training else 5)
+
+    model = Model()
+    for f in (rt.compile(model.train()), rt.compile(lambda x: model(x))):
+        model.train().w.data = torch.ones(3)
+        same(f(X), X)
+        model.eval()
+        same(f(X), X * 5)
+        model.w.data = torch.full((3,), 2.0)
+        same(f(X), X * 10)
+    for module in (model, torch.nn.Sequential(model)):
+        assert len(places_read((module, (X,), {}))) < 20
+
+
+def test_what_is_made_afresh_or_left_behind_is_no_change(rt):
+    frame, state, traces = pytest.importorskip("pandas").DataFrame({"a": X}), Plain(None), []
+
+    def function(x):
+        traces.append(1)
+        state.t = x * frame.a.to_numpy() + frame.T.to_numpy()[0]
+        return state.t + 1
+
+    f = rt.compile(function)
+    for _ in range(4):
+        same(f(X), X * X + X + 1)
+    assert len(traces) == 2
+
+
+def test_a_list_or_an_option_that_an_op_is_given_counts_by_value(rt):
+    value, factors = np.array(2, np.float32), [1.0, 1.0, 1.0]
+    f = rt.compile(lambda x: x * shunter.full((3,), value) * factors)
+    for value[...], factors[0] in ((2, 1.0), (3, 1.0), (3, 5.0)):
+        same(f(X), X * value * np.float32(factors))
 
 
 def test_a_function_that_changes_its_own_state_does_so_at_every_call(rt):

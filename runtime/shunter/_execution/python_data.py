@@ -16,14 +16,14 @@ from shunter._ops.layers import Norm
 from shunter._ops.numbers import NUMBERS
 
 PYTHON_DATA = (*NUMBERS, list, tuple, range)
-_OURS = (Handle, np.ndarray, np.generic, int, float, list, tuple)
+_NO_LENDERS = (Handle, np.ndarray, np.generic, int, float, list, tuple, dict)
 # These operands pick values, so their dtype does not reach the result.
 _SELECTING = ("indices", "mask", "condition")
 
 
 def is_lender(data: object) -> bool:
     """Whether it is another library's array, such as PyTorch's or CuPy's."""
-    if isinstance(data, _OURS):
+    if isinstance(data, _NO_LENDERS):
         return False
     return hasattr(data, "__dlpack__") or hasattr(data, "__cuda_array_interface__")
 
@@ -117,7 +117,7 @@ def with_lists_read(op: Op, operands: Sequence[Any], options: tuple[Any, ...], o
             if read[position].dtype == FLOAT64 and is_python_data(x):
                 floats.append(position)
     if isinstance(op, Norm) and "weight" in op.operand_names(len(read), options):
-        _refuse_a_shape_as_weight(getattr(read[0], "shape", ()), operands[1])
+        refuse_a_shape_as_weight(getattr(read[0], "shape", ()), operands[1])
     dtypes = [None if type(x) in NUMBERS or at in floats else widened_dtype(x.dtype) for at, x in enumerate(read)]
     if not keeps_digits(op, dtypes, options, out):
         names = op.operand_names(len(read), options)
@@ -129,7 +129,7 @@ def with_lists_read(op: Op, operands: Sequence[Any], options: tuple[Any, ...], o
     return read
 
 
-def _refuse_a_shape_as_weight(shape: tuple[Any, ...], weight: Any) -> None:
+def refuse_a_shape_as_weight(shape: tuple[Any, ...], weight: Any) -> None:
     """PyTorch's norms take the last sizes of x where ours take the weight."""
     if not isinstance(weight, list | tuple) or not all(isinstance(n, int | np.integer) for n in weight):
         return

@@ -21,7 +21,8 @@ from shunter._native import Handle
 from shunter._pipeline import Linked, Pipeline
 from shunter._pipeline.inlining import inline
 from shunter._pipeline.inputs import as_tensor, declared_inputs
-from shunter._pipeline.python_state import Call, PythonState
+from shunter._pipeline.places import Call
+from shunter._pipeline.python_state import PythonState
 from shunter._pipeline.signatures import accepts, is_a_method, positional_names, signature_of
 from shunter._pipeline.tracing import Trace
 from shunter._pipeline.trees import TENSORS, is_tensor, mapped, tensors_in
@@ -213,7 +214,7 @@ class CompiledPipeline(Pipeline):
         keywords = {name: traced(name, x) for name, x in keywords.items()}
         with recording(trace):
             version = self._finish(trace, self._function(*args, **keywords), state)
-        state.end_trace(call)
+        state.end_trace(call, trace.read_once)
         return version
 
     def _trace_declared(self, inputs: Mapping[str, Any]) -> _Version:

@@ -53,6 +53,7 @@ class Trace:
         self._builder = GraphBuilder(lambda name: type_of(self._tensors[name]))
         self._float64_inputs: dict[str, str] = {}
         self._selector: str | None = None
+        self.read_once: list[Any] = []  # lists, and arrays such as full's value, which the graph holds as numbers
 
     @contextmanager
     def pinning(self, selector: str) -> Iterator[None]:
@@ -93,6 +94,8 @@ class Trace:
             keywords: dict[str, Any] = {names[0]: operands} if op.variadic else dict(zip(names, operands, strict=True))
             keywords |= zip((option.name for option in op.options), map(_named, options), strict=False)
             builder.add_step(op, keywords, results, self._selector)
+        self.read_once += (x for x in (*arguments, *options) if isinstance(x, list))
+        self.read_once += (option for option in options if isinstance(option, np.ndarray))
         if isinstance(op, Reshape):
             self._keep_derived_sizes(results[0], options[0])
         family = _family_of(arguments[0]) if isinstance(op, View) and not is_element(arguments[0]) else None
@@ -100,6 +103,12 @@ class Trace:
         return traced if len(traced) > 1 else traced[0]
 
     def index(self, x: Any, index: Any) -> Any:
+        if isinstance(x, Traced) and (wide := x._float64):  # the items of a list of floats keep their digits too
+            digits = self.copy_of(wide.array) if isinstance(wide, Literal) else self._traced(str(wide), Family())
+            picked = self.index(digits, index)
+            item = self._traced(picked.astype(FLOAT32)._name, x._family)
+            item._float64 = picked._name
+            return as_element(item) if is_element(picked) else item
         if is_element(x):
             x = self.copy_of(x)
         result, kind = index_steps(lambda name, operands, *options: self.apply(OPS[name], operands, options), x, index)

@@ -1,0 +1,178 @@
+"""Finds the places that a function reads, in its own code and in the user's code that it calls."""
+
+from __future__ import annotations
+
+import inspect
+import sysconfig
+from collections import deque
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from operator import itemgetter, methodcaller
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+from shunter._pipeline import places
+from shunter._pipeline.names_read import names_read
+from shunter._pipeline.places import BY_VALUE, MISSING, Call, Place, is_same
+
+# The nearest come first, so these cut only the far end of a huge program, or a proxy that has attributes without end.
+_MOST_STEPS, _MOST_ATTRIBUTES, _MOST_ITEMS = 20_000, 24, 1000
+_LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
+
+
+def places_read(call: Call) -> list[tuple[Place, Any]]:
+    """Each with the value that it has."""
+    return list(_Search(call).found.values())
+
+
+class _Search:
+    def __init__(self, call: Call) -> None:
+        self.found: dict[Hashable, tuple[Place, Any]] = {}
+        self._call, (self._function, args, keywords) = call, call
+        self._own_modules = _modules_of(self._function)
+        self._followed: set[Hashable] = set()
+        # After `c = self.config` or `helper(config)`, `c.scale` may be that of any object that is passed around.
+        self._passed_around: dict[int, tuple[Place, Any, set[str]]] = {}
+        self._loose_attributes: dict[tuple[str, ...], None] = {}
+        self._queue: deque[tuple[Place, tuple[str, ...]]] = deque()
+
+        positional, named = list(map(places.argument, range(len(args)))), {x: places.argument(x) for x in keywords}
+        self._follow(places.THE_FUNCTION, positional, named)
+        self._queue.extend((place, ()) for place in (*positional, *named.values()))
+        for _ in range(_MOST_STEPS):
+            if not self._queue:
+                break
+            self._walk(*self._queue.popleft())
+
+    def _read(self, place: Place) -> Any:
+        return place.reader()(self._call)
+
+    def _is_users(self, namespace: dict[str, Any]) -> bool:
+        """Whether a module is the function's own, or else neither installed nor part of Python."""
+        name, file = str(namespace.get("__name__")), str(namespace.get("__file__"))
+        is_installed = file.startswith(_LIBRARY_FOLDERS) or "-packages" in file
+        return name.partition(".")[0] != "shunter" and (name in self._own_modules or not is_installed)
+
+    def _is_users_code(self, function: Any) -> bool:
+        return isinstance(function, FunctionType) and self._is_users(function.__globals__)
+
+    def _follow(self, place: Place, args: list[Place], named: dict[str, Place]) -> None:
+        """Looks at what a call of the value in this place would read."""
+        value = self._read(place)
+        if not callable(value) or len(place.attributes) > _MOST_ATTRIBUTES:
+            return
+        if isinstance(value, MethodType):
+            self._follow(place.dot("__func__"), [place.dot("__self__"), *args], named)
+            return
+        if isinstance(value, partial):
+            given = {name: places.fixed(x, name) for name, x in value.keywords.items()}
+            self._follow(place.dot("func"), [*(places.fixed(x, "") for x in value.args), *args], given | named)
+        elif isinstance(value, FunctionType):
+            self._read_code(value, args, named)
+        else:
+            for name in ("__call__", "forward"):  # a library's __call__ may call the user's forward
+                self._read_code(inspect.getattr_static(type(value), name, None), [place, *args], named)
+        if "__wrapped__" in getattr(value, "__dict__", ()):  # decorators leave this, and so does `compile`
+            self._follow(place.dot("__wrapped__"), args, named)
+
+    def _read_code(self, function: Any, args: list[Place], named: dict[str, Place]) -> None:
+        identity = id(function), *(id(self._read(place)) for place in args[:1])
+        if identity in self._followed or not self._is_users_code(function):
+            return
+        self._followed.add(identity)
+        local, code = places.variables_of(function, args, named), function.__code__
+        for variable, is_global, attributes in names_read(code):
+            if variable is None or not (is_global or variable in local):
+                self._add_loose(attributes)
+            elif not is_global:
+                self._queue.append((replace(local[variable], text=variable), attributes))
+            elif variable in function.__globals__:
+                self._queue.append((places.global_variable(function.__globals__, variable), attributes))
+        for text in code.co_consts if "getattr" in code.co_names else ():
+            self._add_loose((text,) if isinstance(text, str) else ())
+        if "__class__" in local and args:  # it calls super()
+            for base in self._read(local["__class__"]).__mro__[1:]:
+                for name in vars(base).keys() & code.co_names:
+                    self._follow(places.fixed(vars(base)[name], name), args[:1], {})
+
+    def _walk(self, place: Place, attributes: tuple[str, ...]) -> None:
+        """Goes to the end of a dotted name, or to the first tensor or number on the way: `w` for `w.T`."""
+        value = self._read(place)
+        for attribute in attributes:
+            if value is MISSING or isinstance(value, BY_VALUE) or _is_tensor(value):
+                break
+            owner, inner = value, place.dot(attribute)
+            if place.is_argument and attribute in getattr(type(owner), "_fields", ()):  # a named tuple's item
+                inner = replace(inner, is_argument=True)
+            value = self._read(inner)
+            if not isinstance(value, (*BY_VALUE, MethodType)) and not is_same(value, self._read(inner)):
+                # It is made afresh, as by `return self.w.T`, so only its owner and what makes it can be watched.
+                getter = getattr(inspect.getattr_static(type(owner), attribute, None), "fget", None)
+                self._read_code(getter or getattr(type(owner), "__getattr__", None), [place], {})
+                self._follow(inner, [], {})
+                self._watch(place, owner)
+                return
+            place = inner
+        self._watch(place, value)
+        if not (isinstance(value, BY_VALUE) or _is_tensor(value) or len(place.attributes) > _MOST_ATTRIBUTES):
+            self._follow(place, [], {})
+            self._pass_around(place, value)
+
+    def _watch(self, place: Place, value: Any) -> None:
+        if isinstance(value, MethodType) and not place.is_argument:  # which is a new object each time
+            self._watch(place.dot("__func__"), value.__func__)
+            self._watch(place.dot("__self__"), value.__self__)
+        elif not place.is_argument and value is not getattr(self._function, "__self__", MISSING):
+            self.found[place.key, place.attributes] = place, value
+            if hasattr(type(value), "data_ptr"):  # PyTorch's `parameter.data = x` gives it other memory
+                address = place.then(methodcaller("data_ptr"), ".data")
+                self.found[address.key, ()] = address, self._read(address)
+
+    def _pass_around(self, place: Place, value: Any) -> None:
+        if id(value) in self._passed_around or isinstance(value, FunctionType | MethodType):
+            return
+        names = self._names_in(value)
+        self._passed_around[id(value)] = place, value, names
+        self._queue.extend((place, attributes) for attributes in self._loose_attributes if attributes[0] in names)
+        if isinstance(value, list | tuple | dict):  # such as a model's layers
+            items = dict.items(value) if isinstance(value, dict) else enumerate(value)
+            for key, item in list(islice(items, _MOST_ITEMS)):
+                if isinstance(item, (*BY_VALUE, list, tuple, dict, ModuleType)) or _is_tensor(item):
+                    continue
+                inner = place.then(itemgetter(key), f"[{key!r}]")
+                if callable(item):
+                    self._queue.append((inner, ()))
+                else:  # A long list of records costs nothing, unless their attributes are read.
+                    self._pass_around(inner, item)
+
+    def _add_loose(self, attributes: tuple[str, ...]) -> None:
+        if attributes and attributes not in self._loose_attributes:
+            self._loose_attributes[attributes] = None
+            holders = (place for place, _, names in self._passed_around.values() if attributes[0] in names)
+            self._queue.extend((place, attributes) for place in holders)
+
+    def _names_in(self, value: Any) -> set[str]:
+        """The attributes that it stores, and the user's methods and properties. No library's code runs on a guess."""
+        if isinstance(value, ModuleType):
+            return set(vars(value)) if self._is_users(vars(value)) else set()
+        names = set(getattr(value, "__dict__", ())) if type(value).__dictoffset__ else set()
+        for base in value.__mro__ if isinstance(value, type) else type(value).__mro__:
+            module = inspect.getmodule(base)
+            is_users = base.__module__ != "builtins" and (module is None or self._is_users(vars(module)))
+            names.update(name for name, x in vars(base).items() if is_users or isinstance(x, MemberDescriptorType))
+        return names
+
+
+def _is_tensor(x: Any) -> bool:
+    # Asked of the type, since an object's own __getattr__ may answer or raise anything.
+    return hasattr(type(x), "__dlpack__") or hasattr(type(x), "__cuda_array_interface__")
+
+
+def _modules_of(function: Callable[..., Any]) -> set[str]:
+    """Where it is written, and for a method where its object's class is. These count even if they are installed."""
+    while isinstance(function, partial):
+        function = function.func
+    owner = function.__self__ if isinstance(function, MethodType) else function
+    return {str(getattr(each, "__module__", None)) for each in (function, owner)}
