@@ -265,7 +265,7 @@ class Tensor(Handle):
         return self._apply("abs")
 
     def __invert__(self) -> Tensor:
-        return _mask("~", self) == False  # noqa: E712
+        return cast(Tensor, _mask("~", self) == False)  # noqa: E712
 
     __and__, __rand__, __iand__ = _mask_operators("&", "multiply")
     __or__, __ror__, __ior__ = _mask_operators("|", "add")
@@ -304,8 +304,8 @@ def _snapshot(value: Any) -> Any:
     return value.numpy() if isinstance(value, Tensor) else value
 
 
-def _mask(symbol: str, value: Any) -> Tensor:
-    dtype = value.dtype if isinstance(value, Tensor) else to_array(value).dtype
+def _mask(symbol: str, value: Any) -> Any:
+    dtype = value._layout.dtype if isinstance(value, Tensor) else to_array(value).dtype
     if dtype.kind != "b":
         raise DTypeError(f"{symbol} combines bool masks, not {dtype}; compare first")
-    return cast(Tensor, value)
+    return value

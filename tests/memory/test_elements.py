@@ -74,3 +74,9 @@ def test_a_mask_is_updated_only_by_masks_that_fit(rt):
     with pytest.raises(shunter.ShapeError):
         keep &= rt.zeros((2, 2), "bool")
     assert keep.tolist() == [True, True]
+
+
+def test_an_element_can_be_read_after_its_runtime_is_closed():
+    with shunter.Runtime() as runtime:
+        t = runtime.tensor([[1, 2], [3, 4]])[::-1].T
+    assert [x.item() for x in t[0]] == [3, 1]

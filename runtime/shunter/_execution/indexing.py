@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from shunter._execution.apply import dense_copy, is_element, refuse_writing_elem
 from shunter._execution.operands import copy_in
 from shunter._execution.python_data import is_lender, refuse_masked, to_array
 from shunter._layout import Layout, strided
+from shunter._memory import storage_on
 from shunter._memory.foreign import foreign_copy
 from shunter._native import Handle
 from shunter._ops.movement import NO_INDEX, refuse_no_index
@@ -31,11 +32,16 @@ def get_item(engine: Engine, x: Handle, index: Any) -> Handle:
         return _picked(engine, x, parts)
     if not x._layout.shape and is_element(x):
         x = dense_copy(engine, x)
-    view = view_of(x, *_basic_view(x._layout, parts))
-    if view._layout.shape or Ellipsis in parts:
-        return view
-    # One element is copied, as NumPy does, so that `t[0], t[1] = t[1], t[0]` swaps.
-    element = copy_in(engine, engine.memory.read(view))
+    layout, offset = _basic_view(x._layout, parts)
+    return view_of(x, layout, offset) if layout.shape or Ellipsis in parts else _element(engine, x, layout, offset)
+
+
+def _element(engine: Engine, x: Handle, layout: Layout, offset: int) -> Handle:
+    """It is copied, as NumPy does, so that `t[0], t[1] = t[1], t[0]` swaps."""
+    host, start, size = engine.hardware.host, x._offset + offset, layout.nbytes
+    buffer = host.allocate(size)
+    memoryview(buffer)[:size] = memoryview(engine.memory.current(x._storage, host))[start : start + size]
+    element = engine.wrap(storage_on(host, buffer, size), layout, 0)
     element._backend = x._backend
     return as_element(element)
 
@@ -52,7 +58,7 @@ def _picked(engine: Engine, x: Handle, parts: tuple[Any, ...]) -> Handle:
 
 def as_element(x: Any) -> Handle:
     x._is_element = True
-    return cast(Handle, x)
+    return x  # type: ignore[no-any-return]
 
 
 def set_item(engine: Engine, x: Handle, index: Any, value: Any) -> None:

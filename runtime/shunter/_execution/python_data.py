@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shunter._dtypes import FLOAT32, FLOAT64, INT64, Array, DType, parse_dtype, widened_dtype
+from shunter._dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, DType, parse_dtype, widened_dtype
 from shunter._errors import ArgumentError, DTypeError, ShapeError
 from shunter._native import Handle
 from shunter._ops.base import Op
@@ -94,6 +94,8 @@ def to_array(data: Any, dtype: DType | None = None, floats: DType = FLOAT32) -> 
     if dtype is None and (array.dtype.kind in "biu" or not is_python_data(data)):
         return array
     dtype = dtype or (floats if array.dtype.kind == "f" else INT64)
+    if array.dtype == dtype:
+        return array
     return _converted(array if dtype.kind == "f" else data, dtype, data)
 
 
@@ -150,7 +152,7 @@ def keeps_digits(op: Op, dtypes: Sequence[DType | None], options: tuple[Any, ...
     known = [dtype for dtype in dtypes if dtype is not None]
     if isinstance(op, Comparison):
         return FLOAT32 not in known
-    if FLOAT64 in known or any(np.promote_types(dtype, FLOAT32) == FLOAT64 for dtype in _giving(op, dtypes, options)):
+    if FLOAT64 in known or not {INT32, INT64}.isdisjoint(_giving(op, dtypes, options)):
         return True
     for option, value in zip(op.options, options, strict=False):
         with suppress(DTypeError):  # which the op itself reports
