@@ -146,17 +146,7 @@ class Grid:
         corner = _unnamed(row) > self.blank  # pandas and R leave it empty, above the labels
         names = row.cells[self.blank + max(self.labels, corner) : row.width]
         doubtful = self._could_be_names(names, expected=bool(self.labels or asked))
-        values = _magnitudes(names)
-        are_keys = (
-            self.labels
-            and not row.quoted
-            and (
-                "w" in row.kinds
-                or (
-                    values == sorted(values) and len(values) == len(names) and (names[1:] or "".join(names).isdecimal())
-                )
-            )
-        )
+        are_keys = self.labels and corner and not row.quoted and ("w" in row.kinds or _ascend(names))
         under_corner = corner and (doubtful or are_keys or row.quoted > 1 or _counts_from(0, names))
         if under_corner or (asked and not self.header) or (doubtful and (asked or is_marked)):
             self.header = self.body.pop(0) if self.body[1:] else row
@@ -166,9 +156,9 @@ class Grid:
 
     def _could_be_names(self, names: list[str], *, expected: bool) -> bool:
         """Whether the first row's numbers count the columns or, where names are expected, differ from those below."""
-        values, whole = _magnitudes(names), all(map(str.isdecimal, names))
-        if len(self.body) < 2 or not 0 < len(set(values)) == len(names):
+        if len(self.body) < 2 or not 0 < len(set(values := _magnitudes(names))) == len(names):
             return False
+        whole = all(map(str.isdecimal, names))
         if whole and self.body[0].quoted == len(self.body[0].cells) > self.body[1].quoted:
             return True
         if not (expected or names[0] == "0"):
@@ -238,6 +228,12 @@ def _unnamed(row: Row) -> int:
 
 def _counts_from(start: int, cells: list[str]) -> bool:
     return bool(cells) and cells == [str(start + offset) for offset in range(len(cells))]
+
+
+def _ascend(cells: list[str]) -> bool:
+    """As the keys of columns do. One number alone must be whole."""
+    values = _magnitudes(cells)
+    return len(values) == len(cells) and values == sorted(values) and (len(cells) > 1 or "".join(cells).isdecimal())
 
 
 def _magnitudes(cells: list[str]) -> list[float]:
