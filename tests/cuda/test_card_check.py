@@ -20,7 +20,7 @@ from tests.cuda.shim.machine import Machine
 
 _WITHOUT_THE_SERVICE = """
 import sys, pytest
-absent = "fastapi pydantic starlette uvicorn platformdirs charset_normalizer cpuinfo vulkan pyopencl"
+absent = "fastapi pydantic starlette uvicorn platformdirs xxhash cpuinfo vulkan pyopencl"
 sys.modules.update(dict.fromkeys(absent.split()))
 import benchmarks.gpu
 sys.exit(pytest.main(sys.argv[1:]))
