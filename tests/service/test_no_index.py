@@ -85,12 +85,13 @@ def test_a_search_with_too_few_matches(request, refused, kind, version):
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_in_a_batch_only_the_request_with_too_few_matches_fails(single, refused, version):
-    path = f"/pipelines/unguarded{version}/run"
+    run = "run?backend=cpu/scalar"  # a quicker search might not be worth batching
+    path = f"/pipelines/unguarded{version}/{run}"
     answers = all_at_once(single, [(path, json.dumps(body(visible))) for visible in (5, 6, 2, 7, 8, 9)])
     refused(answers.pop(2), 422, "shape", "step 4", "fill")
     assert [answer.json()["outputs"]["index"][0][0] for answer in answers] == [COUNT - 1] * 5
     for name, visible in ((f"unguarded{version}", 5), (f"guarded{version}", 1)):
-        answers = all_at_once(single, [(f"/pipelines/{name}/run", json.dumps(body(visible)))] * 12)
+        answers = all_at_once(single, [(f"/pipelines/{name}/{run}", json.dumps(body(visible)))] * 12)
         assert max(int(answer.headers.get("shunter-batch", 1)) for answer in answers) > 1
     for answer in answers:
         check_one_match(answer, version)
