@@ -120,3 +120,8 @@ def test_a_float32_norm_on_a_gpu_without_float64(backend, monkeypatch):
                 with rt.use(backend.name):
                     assert not expected.fault_in(shunter.norm(rt.tensor(array), 1).numpy())
                     assert not expected.fault_in(rt.compile(lambda x: shunter.norm(-x, 1))(array).numpy())
+
+
+@pytest.mark.parametrize("dtype", SCALES)
+def test_a_constant_row_gives_zeros_however_small_eps_is(backend, dtype):
+    backend.check("layer_norm", np.full((2, 37), np.finfo(dtype).max / 64, dtype), eps=1e-300)

@@ -76,7 +76,8 @@ template <class T, bool kCentred>
   }
   const double variance = moments.mean_square - moments.mean * moments.mean;
   const double deviation = __builtin_hypot(__builtin_sqrt(variance < 0 ? 0 : variance), __builtin_sqrt(eps) * unit);
-  return {unit, pivot, moments.mean, static_cast<T>(1 / deviation)};
+  // However small eps is, a constant row gives zeros, and not 0 times infinity.
+  return {unit, pivot, moments.mean, eps > 0 && 1 / deviation > kLargest ? kLargest : static_cast<T>(1 / deviation)};
 }
 
 template <class T, bool kCentred>

@@ -39,12 +39,18 @@ def plan_norm(plan: Plan, call: Call) -> None:
             call.computed_in,
             [x, vectors.get("weight"), vectors.get("bias"), out],
             groups=lambda shape: divide_up(math.prod(shape[:3]) * lanes, plan.group_size),
-            arguments=lambda starts: (lanes, 1, *words(call.details["eps"]), *words(tiny_eps or 0)),
+            arguments=lambda starts: (lanes, 1, *words(_eps_of(call)), *words(tiny_eps or 0)),
             opcode=sum(flag << bit for bit, flag in enumerate(flags)),
             own_axes=1,
             uncut_axes=1,
         )
     )
+
+
+def _eps_of(call: Call) -> float:
+    """One that is too small for the dtype must not become 0, or a constant line would give NaN."""
+    eps: float = call.details["eps"]
+    return max(eps, float(np.finfo(call.computed_in).smallest_subnormal)) if eps else eps
 
 
 def scaled_tiny_eps(call: Call) -> float | None:
@@ -56,7 +62,7 @@ def scaled_tiny_eps(call: Call) -> float | None:
 def _normalize_in_passes(plan: Plan, call: Call, vectors: dict[str, Operand]) -> None:
     """A line too long for one group is shared among many."""
     x, *_, out = plan.operands
-    dtype, eps = call.computed_in, call.details["eps"]
+    dtype, eps = call.computed_in, _eps_of(call)
 
     def constant(value: float) -> Operand:
         operand = plan.temporary(dtype, ())
