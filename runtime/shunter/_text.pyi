@@ -36,7 +36,6 @@ class Table:
     kinds: int
     comment_lines: int
     empty_rows: int
-    empty_last_column: bool
 
 def json_members(text: memoryview, limit: int, /) -> list[list[int]]: ...
 def json_measure(text: memoryview, max_rank: int, /) -> tuple[list[int], int]: ...

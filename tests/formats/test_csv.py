@@ -108,8 +108,11 @@ def test_what_is_skipped_is_reported(case):
         ("a,b,\n0,5,6\n1,7,8\n", [[0.0, 5, 6], [1, 7, 8]]),
         ("0\n2\n1\n", [[0.0], [2], [1]]),
         ("# a,b,c\n0,1,2\n3,4,5\n", [[0.0, 1, 2], [3, 4, 5]]),
+        ("a,b\r\r\n0,1\r\r\n2,3\r\r\n", [[0.0, 1], [2, 3]]),
         ("a, b\n0, 1\n2, 3\n", [[0.0, 1], [2, 3]]),
         ("a,b\n,kg\n1,2\n", [[1.0, 2]]),
+        ("a,b,c\nkg,-,-\n1,2,3\n", [[1.0, 2, 3]]),
+        ("year,NA\n1990,2\n", [[1990.0, 2]]),
         ("2 1\n3 4\n5 6\n", [[2.0, 1], [3, 4], [5, 6]]),
         ("sales,100,200\ncost,50,60\n", [[100.0, 200], [50, 60]]),
         ("id,x\n0,5\n1,6\n", [[0.0, 5], [1, 6]]),
@@ -162,6 +165,19 @@ def test_data_is_never_taken_for_decoration(text, expected):
         pytest.param("1;2\n" * 500 + ";\n3;4", "row 501, column 1: the cell is empty", id="late empty row"),
         pytest.param("a,1\n" * 500 + "% b,NA\n", "row 501, column 2: 'NA'", id="late marked row"),
         ('the,1,2\n"we,3,4\nit",7,8', "row 2, column 1: '\"we,3,4' could be a row"),
+        ('"""",,\nand,1,2\nof,3,4', "row 1, column 2: the cell is empty"),
+        ('Results\n,c0\n"""""",\nUS,\ntrue,', "the cell is empty"),
+        ("a;b\nUS;;\nnan;1;2", "column 1 has no name"),
+        ("k,a\nUS,1\n#N/A\nDE,2", "row 3, column 2: the row ends"),
+        ('",",,\nand,1,2\nof,3,4', "row 1, column 2: the cell is empty"),
+        ("k\ta\nand\t1\nof\t2\n% growth\t#N/A", "row 4, column 2: '#N/A'"),
+        ("k\ta\nand\t1\nRun 7\t\nof\t2", "row 3, column 2: the cell is empty"),
+        ("k,a\n5\nUS,1\nDE,2", "row 2, column 2: the row ends"),
+        ("k,a,b\nUS,NA,NA\n1990,1,2", "row 2, column 1: 'US'"),
+        (",1,2\n3.5,4.5,5.5\n6.5,7.5,8.5", "row 1, column 1: the cell is empty"),
+        ("2 2\n1 2 3 4\n5 6 7 8", "row 1, column 3: the row ends"),
+        ("US,NA,NA\n1990,1,2", "row 1, column 1: 'US'"),
+        ("# a,b\n,1.5\n,2.0", "row 2, column 1: the cell is empty"),
         ("3 2\nthe 1 2\nof 3 4", "counts 3 rows, but the file has 2"),
         ("%%MatrixMarket matrix coordinate real general\n3 2 2\n1 1 1.5\n3 2 5", "MatrixMarket"),
     ],
@@ -198,6 +214,7 @@ def test_a_bad_cell_names_its_place(text, message):
         ("nm;400,5;410,5\ns1;11;12\ns2;21;22", "header", {True: [[11, 12], [21, 22]]}),
         ('"400","410"\n1,2\n', "header", {True: [[1, 2]]}),
         ("#tag,1,2\nfoo,3,4\nbar,5,6", "header", {True: [[3, 4], [5, 6]], False: [[1, 2], [3, 4], [5, 6]]}),
+        ("% up, 3\nsales, 1\ncost, 7", "header", {False: [[3], [1], [7]]}),
         ("a b\n3 0.5 1\n7 0.7 2", "index", {True: [[0.5, 1], [0.7, 2]], False: [[3, 0.5, 1], [7, 0.7, 2]]}),
         ('"1" 0.5\n"2" 0.7', "index", {"true": [[0.5], [0.7]], "false": [[1, 0.5], [2, 0.7]]}),
         ("x\n1 0.5\n2 0.7", "header", {True: [[0.5], [0.7]]}),
@@ -251,6 +268,9 @@ def test_labels_that_look_like_comments_keep_their_rows(delimiter):
         ("day,a\n19-Sep-03,1\n20-Sep-03,3", [[1], [3]]),
         ("metric,a\nsales,1\n% growth,3\ncost,7", [[1], [3], [7]]),
         ("tag,a\n#love,1\n#art,3", [[1], [3]]),
+        ("tag;a\n#love;1\n#art;3", [[1], [3]]),
+        (",a\n#ff0000,1", [[1]]),
+        (",a\nthe,26\n;,87", [[26], [87]]),
         ('"a" "b"\n"3" 0.5 1\n"7" 0.7 2', [[0.5, 1], [0.7, 2]]),
         ('"";"x"\n"a";1,5\n"b";2,5', [[1.5], [2.5]]),
         ("k,1st,2nd\nUS,81,93\nDE,25,31", [[81, 93], [25, 31]]),
@@ -267,6 +287,26 @@ def test_labels_of_any_text_keep_their_rows(text, expected):
 @pytest.mark.parametrize("text", ["# a,b\n1,2\n3,4", "# a b\n1 2\n3 4", "# a b\n1,2\n3,4", "# note\n0,1\n1,2\n3,4"])
 def test_a_comment_may_be_the_header(text):
     assert parse(text, header=True).tolist() == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'Results\n"Sales, 2024";;\nname;400;410\na;1;2\nb;3;4',
+        '"Sales, 2024";;\n;400;410\n7;1;2\n9;3;4',
+        "Results of run 3\n\t400\t410\n1\t1\t2\n2\t3\t4",
+        "# made by a script\n400,410\n1,2\n3,4",
+    ],
+)
+def test_a_title_is_not_taken_for_a_header_of_numbers(text):
+    assert parse(text, header=True).tolist() == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("text", ["# made by a script\n0\n6\n24", "Results of run 3\nname;400\nUS;30\nDE;85"])
+def test_a_title_and_a_lone_number_could_each_be_the_header(text):
+    with pytest.raises(ContentError, match=r"row 2 .* delete the line above it"):
+        parse(text, header=True)
+    assert len(parse(text.partition("\n")[2], header=True)) == 2
 
 
 def test_a_header_costs_no_row_of_decimal_commas():

@@ -46,22 +46,23 @@ def is_an_ordinary_matrix(sample):
     return labels is None and (empty_rows[-1] or (is_nameless and empty_rows[0]) or (columns == 1 and missing.any()))
 
 
+@pytest.mark.parametrize("states_header", [False, True])
 @pytest.mark.parametrize("writer", TABLE_WRITERS)
-def test_a_table_is_read_right_or_refused(writer):
+def test_a_table_is_read_right_or_refused(writer, states_header):
     chance = np.random.default_rng(0)
     complete = read = 0
-    for _ in range(500):
+    for _ in range(1000):
         sample = writers.with_title_and_footer(chance, writer(chance))
         if is_an_ordinary_matrix(sample):
             continue
         complete += not np.isnan(sample.matrix).any()
         try:
-            found = parse(sample.text)
+            found = parse(sample.text, header=(states_header and sample.names is not None) or None)
         except ContentError:
             continue
         np.testing.assert_array_equal(found, sample.matrix.astype(float), err_msg=sample.text, strict=True)
         read += 1
-    assert read > 0.65 * complete > 150
+    assert read > 0.65 * complete > 300
 
 
 @pytest.mark.parametrize("writer", TABLE_WRITERS)

@@ -2,14 +2,12 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 namespace shunter::text {
 namespace {
 
 using std::string_view;
-
-constexpr string_view kMinusSign = "\u2212";
-constexpr const char *kNoBreakSpace = "\u00a0", *kLatinNoBreakSpace = "\xa0", *kNarrowSpace = "\u202f";
 
 bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\x1a'; }  // DOS ends files with 0x1a.
 bool is_newline(char c) { return c == '\n' || c == '\r'; }
@@ -22,51 +20,33 @@ string_view trim(string_view cell) {
 
 // The kind of a token that std::from_chars reads whole.
 Kind plain_kind(string_view token) {
-  size_t at = !token.empty() && token[0] == '-';
-  const auto digits = [&] {
-    const size_t begin = at;
-    at = skip_range(token, at, '0', '9');
-    return at - begin;
-  };
-  const auto take = [&](char a, char b) { return at < token.size() && (token[at] == a || token[at] == b) && ++at; };
-  size_t count = digits();
-  if (count && at == token.size()) return Integer;
-  if (take('.', '.')) count += digits();
-  if (take('e', 'E')) {
-    take('+', '-');
-    if (!digits()) return NoNumber;
-  }
-  return count && at == token.size() ? Real : NoNumber;
+  const size_t begin = token.starts_with('-'), point = skip_range(token, begin, '0', '9');
+  if (point == token.size()) return point > begin ? Integer : NoNumber;
+  const size_t end = token[point] == '.' ? skip_range(token, point + 1, '0', '9') : point;
+  if (point == begin && end <= point + 1) return NoNumber;
+  if (end == token.size()) return Real;
+  const size_t exponent = end + 1 + (token.substr(end + 1, 1) == "+" || token.substr(end + 1, 1) == "-");
+  const bool has_exponent = (token[end] == 'e' || token[end] == 'E') && exponent < token.size();
+  return has_exponent && skip_range(token, exponent, '0', '9') == token.size() ? Real : NoNumber;
 }
 
 // Removes `mark` from a token such as -1,234,567.8, if it stands between thousands.
 bool ungroup(std::string& token, string_view mark) {
-  const size_t begin = token.starts_with('-');
+  const size_t size = token.size(), begin = token.starts_with('-');
   size_t at = skip_range(token, begin, '0', '9');
-  const auto at_mark = [&] { return string_view(token).substr(at).starts_with(mark); };
-  if (at == begin || at > begin + 3 || token[begin] == '0' || !at_mark()) return false;
-  std::string joined = token.substr(0, at);
-  for (; at_mark(); at += 3) {
-    at += mark.size();
-    if (skip_range(token, at, '0', '9') != at + 3) return false;
-    joined.append(token, at, 3);
-  }
-  token = joined.append(token, at);
-  return true;
+  if (at == begin || at > begin + 3 || token[begin] == '0' || size > 1000) return false;  // No float is that long.
+  const auto digits_after_mark = [&] { return skip_range(token, at + mark.size(), '0', '9') - at - mark.size(); };
+  for (; token.compare(at, mark.size(), mark) == 0 && digits_after_mark() == 3; at += 3) token.erase(at, mark.size());
+  return token.size() < size;
 }
 
 // Gives the cell's kind, and points `cell` at a spelling that `store` takes.
 Kind respell(string_view& cell, char decimal, bool grouped, std::string& scratch) {
   if (const Kind kind = plain_kind(cell); kind == Integer || (kind && decimal == '.')) return kind;
-  if (cell.starts_with(kMinusSign)) {
-    scratch.assign(cell.substr(kMinusSign.size() - 1)).front() = '-';
-  } else {
-    scratch.assign(cell.substr(cell.starts_with('+') && !cell.starts_with("+-")));
-  }
-  if (grouped) {
-    for (string_view mark : {decimal == '.' ? "," : ".", " ", "'", kNoBreakSpace, kLatinNoBreakSpace, kNarrowSpace}) {
-      if (ungroup(scratch, mark)) break;
-    }
+  scratch.assign(cell.substr(cell.starts_with('+') && !cell.starts_with("+-")));
+  if (cell.starts_with("\u2212")) scratch.erase(0, 2).front() = '-';  // The minus sign, of three bytes.
+  for (string_view mark : {decimal == '.' ? "," : ".", " ", "'", "\u00a0", "\xa0", "\u202f"}) {  // No-break spaces too.
+    if (!grouped || ungroup(scratch, mark)) break;
   }
   for (char& c : scratch) {
     if (c >= 'A' && c <= 'Z') c += 'a' - 'A';
@@ -82,8 +62,7 @@ Kind respell(string_view& cell, char decimal, bool grouped, std::string& scratch
 
 // A spreadsheet's #N/A or #VALUE!, in any language.
 bool is_error_value(string_view cell) {
-  const bool is_prose = std::ranges::any_of(cell, [](char c) { return is_blank(c) || (c >= 'a' && c <= 'z'); });
-  if (cell.size() < 3 || cell[0] != '#' || is_prose) return false;
+  if (cell.size() < 3 || cell[0] != '#' || cell.find_first_of(" abcdefghijklmnopqrstuvwxyz") != cell.npos) return false;
   return cell.ends_with('!') || cell.ends_with('?') || cell == "#NV" || (cell.size() <= 6 && cell[2] == '/');
 }
 
@@ -106,21 +85,14 @@ class Reader {
   size_t line = 0, column = 0;
   bool marked = false;
 
-  Reader(string_view text, const Layout& layout) : text_(text), layout_(layout), delimiter_(layout.delimiter) {}
+  Reader(string_view text, const Layout& layout) : text_(text), layout_(layout) {}
 
   bool next_row() {
     for (string_view unread; next_cell(unread);) continue;
     line = next_line_, begin_ = at_, column = 0;
     skip_blanks();
     marked = peek() == '#' || peek() == '%';
-    in_row_ = begin_ < text_.size();
-    // A bad first cell must not turn its row into a comment. None has a space or a small letter after its #.
-    if (const string_view start = text_.substr(at_, 2); peek() == '#' && start != "# " && (start < "#a" || start > "#z")) {
-      const Row row = Reader(*this).describe(2);
-      const bool too_narrow_to_show = row.cells[0].starts_with("####") && row.cells[0].ends_with('#');
-      marked = !is_error_value(row.cells[0]) && !(too_narrow_to_show && row.kinds == "wn");
-    }
-    return in_row_;
+    return in_row_ = begin_ < text_.size();
   }
 
   bool next_cell(string_view& cell) {
@@ -146,8 +118,7 @@ class Reader {
 
   // Reads the row, and describes its first cells.
   Row describe(size_t max_cells) {
-    Row row;
-    row.line = line, row.marked = marked;
+    Row row{line, marked};
     for (string_view cell; next_cell(cell);) {
       if (!cell.empty()) row.width = column;
       if (column > max_cells) continue;
@@ -163,14 +134,12 @@ class Reader {
 
   // A lone "" is not empty: it is how a missing value is written in a file of one column.
   bool row_is_empty() const {
-    size_t at = at_;
-    while (at < text_.size() && (is_blank(text_[at]) || text_[at] == delimiter_ || text_[at] == '"')) ++at;
-    return (at == text_.size() || is_newline(text_[at])) && text_.substr(at_, at - at_) != "\"\"";
+    const size_t end = text_.find_first_not_of(std::string{' ', '\t', '\x1a', '"', delimiter_}, at_);
+    if (end != text_.npos && !is_newline(text_[end])) return false;
+    return text_.substr(at_, end - at_) != "\"\"" && !Reader(*this).describe(0).width;
   }
 
-  [[noreturn]] void fail(const char* problem, string_view cell) const {
-    throw Fault{problem, {line, column}, excerpt(cell)};
-  }
+  [[noreturn]] void fail(const char* why, string_view cell) const { throw Fault{why, {line, column}, excerpt(cell)}; }
 
  private:
   char peek() const { return at_ < text_.size() ? text_[at_] : '\n'; }
@@ -201,22 +170,24 @@ class Reader {
   }
 
   string_view text_;
-  const Layout& layout_;
-  char delimiter_;
+  Layout layout_;
+  char delimiter_ = layout_.delimiter;
   size_t at_ = 0, begin_ = 0, next_line_ = 1;
   bool in_row_ = false, quoted_ = false;
 };
 
 // A line that begins with # or % is a row if that could be its label, and values follow.
 bool is_comment(Reader reader, const Layout& layout) {
-  if (reader.line < layout.first_line || layout.first_column == layout.blank_columns) return true;
+  if (reader.line < layout.first_line) return true;
   const Row row = reader.describe(layout.first_column + 24);
+  // A spreadsheet shows a bad cell as #N/A or ########.
+  if (row.kinds[0] == 'm' || (row.cells[0].ends_with("####") && row.kinds.starts_with("wn"))) return false;
   const bool has_word = row.kinds.find('w', layout.first_column) != row.kinds.npos;
   const bool has_number = row.kinds.find('n', layout.first_column) != row.kinds.npos && layout.delimiter != ' ';
-  if ((row.width != layout.width && row.fields != layout.width) || (has_word && !has_number)) return true;
-  if (!row.cells[0].starts_with("# ") || layout.hash_lines == "row") return false;
-  if (layout.hash_lines == "doubt") throw Fault{"hash", {row.line, 1}, row.cells[0]};
-  return true;
+  const bool fits = (row.width == layout.width || row.fields == layout.width) && (has_number || !has_word);
+  if (!fits || layout.first_column == layout.blank_columns) return true;
+  if (row.cells[0].starts_with("# ") && layout.hash_lines == "doubt") throw Fault{"hash", {row.line, 1}, row.cells[0]};
+  return row.cells[0].starts_with("# ") && layout.hash_lines == "comment";
 }
 
 // Calls `visit(reader, cell, token, kind)` for each number, checking the table's form on the way.
@@ -228,7 +199,6 @@ void walk(string_view text, const Layout& layout, Table& table, Visit visit) {
   // Between blanks a label may have several words, as the token ". . ." does, if enough numbers follow to tell.
   const bool joins_words = layout.delimiter == ' ' && layout.first_column == 1 && layout.width > 2;
   while (reader.next_row()) {
-    const bool is_above = reader.line < layout.first_line;
     if (reader.marked && is_comment(reader, layout)) {
       ++table.comment_lines;
       continue;
@@ -236,16 +206,15 @@ void walk(string_view text, const Layout& layout, Table& table, Visit visit) {
     if (reader.row_is_empty()) {
       const Row row = reader.describe(0);
       table.empty_rows += reader.column > 1 || (layout.width == 1 && table.rows);
-      if (!is_above && !missing_row && layout.width > 1 && row.fields == layout.width) missing_row = reader.line;
+      if (missing_row < layout.first_line && layout.width > 1 && row.fields == layout.width) missing_row = row.line;
       continue;
     }
-    if (is_above) continue;
-    if (missing_row) throw Fault{"empty", {missing_row, layout.first_column + 1}, ""};
+    if (reader.line < layout.first_line) continue;
+    if (missing_row >= layout.first_line) throw Fault{"empty", {missing_row, layout.first_column + 1}, ""};
     string_view joined;
     for (string_view cell; reader.next_cell(cell);) {
       if (reader.column > layout.width || reader.column <= layout.blank_columns) {
         if (!cell.empty()) reader.fail("long", cell);
-        table.empty_last_column |= reader.column > layout.width;
       } else if (reader.column > layout.first_column) {
         string_view token = cell;
         if (const Kind kind = respell(token, layout.decimal, layout.grouped, scratch)) {
@@ -266,17 +235,13 @@ void walk(string_view text, const Layout& layout, Table& table, Visit visit) {
 }  // namespace
 
 std::vector<Row> csv_head(string_view text, char delimiter, size_t first_line, size_t max_rows, size_t max_cells) {
-  const Layout layout{delimiter};
-  Reader reader(text, layout);
+  Reader reader(text, Layout{delimiter});
   std::vector<Row> rows;
-  std::optional<Reader> last_comment;  // Of a long run of them only that matters, since it may be the header.
+  std::optional<Reader> comment;  // Of a long run of them only the last matters, since it may be the header.
   for (size_t plain = 0; plain < max_rows && reader.next_row();) {
     if (reader.line < first_line || reader.row_is_empty()) continue;
-    if (reader.marked && rows.size() > 2 * max_rows) {
-      last_comment.emplace(reader);
-      continue;
-    }
-    if (last_comment) rows.push_back(last_comment->describe(max_cells)), last_comment.reset();
+    if (reader.marked && rows.size() > 2 * max_rows && (comment = reader)) continue;
+    if (comment) rows.push_back(std::exchange(comment, {})->describe(max_cells));
     plain += !reader.marked;
     rows.push_back(reader.describe(max_cells));
   }

@@ -7,13 +7,13 @@ namespace shunter::text {
 
 struct Row {
   size_t line = 0;
-  size_t width = 0;                // Up to the last cell that holds anything.
-  size_t fields = 0;               // With the empty ones, which between spaces are one to a space.
-  bool marked = false;             // It begins with # or %, as a comment does.
-  std::string text;                // Cut short.
-  std::vector<std::string> cells;  // The first few, cut short.
-  std::string kinds;               // Each is a number with either decimal mark (n), missing (m), a word (w) or ' '.
-  size_t quoted = 0;               // How many of them are in quotes.
+  bool marked = false;               // It begins with # or %, as a comment does.
+  size_t width = 0;                  // Up to the last cell that holds anything.
+  size_t fields = 0;                 // With the empty ones, which between spaces are one to a space.
+  std::string text{};                // Cut short.
+  std::vector<std::string> cells{};  // The first few, cut short.
+  std::string kinds{};               // Each is a number with either decimal mark (n), missing (m), a word (w) or ' '.
+  size_t quoted = 0;                 // How many of them are in quotes.
 };
 
 // The first rows that hold anything. A space as delimiter stands for any run of blanks.
@@ -36,7 +36,6 @@ struct Table {
   unsigned kinds = 0;
   size_t comment_lines = 0;
   size_t empty_rows = 0;
-  bool empty_last_column = false;
 };
 
 // A fault has the line and column, counted from 1. csv_text.py lists the problems.

@@ -91,8 +91,7 @@ NB_MODULE(_text, m) {
       .def_ro("rows", &Table::rows)
       .def_ro("kinds", &Table::kinds)
       .def_ro("comment_lines", &Table::comment_lines)
-      .def_ro("empty_rows", &Table::empty_rows)
-      .def_ro("empty_last_column", &Table::empty_last_column);
+      .def_ro("empty_rows", &Table::empty_rows);
 
   m.def("json_members", [](nb::handle text, size_t limit) { return without_gil(json_members, text, limit); });
   m.def("json_measure",

@@ -7,16 +7,16 @@ two readings remain, the error names the option that settles them. The native re
 import re
 from collections import Counter
 
-from shunter import _text
 from shunter._errors import ContentError
 from shunter._formats.csv_options import CsvOptions
-from shunter._text import Row
+from shunter._text import Row, csv_head
 
 _HEAD_ROWS, _HEAD_CELLS = 100, 24
 # These prove nothing: one number with a sign, a unit or a slip, such as $5, 12 kg or 1O. A date has several numbers.
 _NEARLY_A_NUMBER = re.compile(r"[^\w#]{0,3}(?!\d+\.\d\d?\.\d\d)\d([\dO.,'\s\uff0e]*\d)?([^\d.]{0,4}|[a-zA-Z/]+)")
 # Nor do these, once the columns have their names.
 _FAILED_VALUE = re.compile(r"(?i)n\.d\.?|err(or)?|missing|unknown|invalid|nil|tbd|[ilo][.,]?\d+|(?-i:[a-z.]+) [\d.,]+")
+_SENTENCE = re.compile(r"([#%] *[a-z]{4}|([#%] *)?[A-Z][a-z]).* [a-z\d]")
 
 
 class NoNumbersError(ContentError):
@@ -24,197 +24,162 @@ class NoNumbersError(ContentError):
 
 
 class Grid:
-    """The numbers fill the columns from `blank + labels` up to `width`. `body` is their first rows."""
+    """The numbers fill the columns from `first` up to `width`. `body` is their first rows, and `above` is skipped."""
 
     def __init__(self, text: memoryview, first_line: int, delimiters: str, options: CsvOptions) -> None:
-        self.delimiter, self.lines = _split(text, first_line, delimiters, options.index or 0)
-        self.body = [row for row in self.lines if not row.marked]
-        numeric = [row for row in self.body if "n" in row.kinds]
-        if len(numeric) < 2:  # The labels may all begin as comments do, such as #ff0000.
-            tagged = [row for row in self.lines if re.match(r"[#%]\S", row.cells[0]) and re.fullmatch("wn+", row.kinds)]
-            numeric = tagged if tagged[1:] else numeric or self.lines
-        widths = Counter(row.width for row in reversed(numeric) for _ in range(1 + row.kinds.count("n")))
-        self.width = max(widths, key=widths.__getitem__, default=1)
-        indent = min((len(row.kinds) - len(row.kinds.lstrip()) for row in numeric), default=0)
-        self.blank = indent if self.body[1:] and not options.index and indent < min(self.width, _HEAD_CELLS) else 0
-        self.header: Row | None = None
-        self.above: list[Row] = []
-        self.counted_rows = self._counted_rows() if options.index in (None, 1) else None
-        if self.counted_rows is not None:
-            self.labels, self.header, self.above, self.body = 1, self.lines[0], self.lines[:1], self.lines[1:]
-            return
-        self.labels = self._has_words_as_labels() if options.index is None else options.index
-        while self.body and options.header is not False and self._is_heading(self.body[0], options.header):
-            self.above.append(self.body.pop(0))
-        below = self.lines[self.lines.index(self.above[-1]) + 1 :] if self.above else self.lines
-        self.body = [row for row in below if not row.marked or self._is_labelled_row(row)]
-        if not self.body:
-            raise NoNumbersError("the CSV text has no rows of numbers" + (f": {below[0].text!r}" if below else ""))
-        if options.header is not False:
-            comments = [] if any(map(self._is_names, self.above)) else below[: below.index(self.body[0])]
-            self._find_header(self.above + comments, options.header)
-        if options.index is None and self.blank + 1 < self.width:
-            self.labels = self._has_unnamed_labels(options.header) or self.labels
+        self.delimiter, self.lines, rows = _split(text, first_line, delimiters, options.index or 0)
+        numeric = [row for row in rows if "n" in row.kinds] or self.lines
+        # Each number votes for its row's width, and so does a row that is no phrase. The last row breaks a tie.
+        votes = Counter(r.width for r in reversed(numeric) for _ in range(r.kinds.count("n") + (r.kinds[1:2] in "n")))
+        self.width = max(votes, key=votes.__getitem__, default=1)
+        full = [row for row in self.lines if row.width == self.width] if rows[1:] and not options.index else []
+        self.blank = min(map(_unnamed, full), default=0)
+        self.labels = self._has_words_as_labels(numeric) if options.index is None else options.index
+        self.first = self.blank + self.labels
+        self._find_rows(options.header)
+        if options.index is None and self.blank + 1 < self.width and self._has_unnamed_labels(options.header):
+            self.labels, self.first = 1, self.blank + 1
 
-    @property
-    def has_pairs(self) -> bool:
-        """Whether each row is two integers without names, which could be one number with a decimal comma."""
-        unnamed = self.width == 2 and self.delimiter == "," and not (self.header and self.header.width == 2)
-        return unnamed and all(re.fullmatch(r"(.*[^,] )?-?\d+,\d+", row.text) for row in self.body)
-
-    @property
-    def has_one_name(self) -> bool:
-        """A line such as Run 7 is a title."""
-        lone = (row for row in self.above if row.fields == 1 and row.line + 1 == self.body[0].line)
-        return any(not re.search(r" \d+$", row.text) for row in lone)
-
-    def _counted_rows(self) -> int | None:
-        """word2vec's first line counts the rows and the columns, and a token of any text begins each row."""
-        counts = self.lines[1:] and re.fullmatch(r"([0-9]{1,18}) ([0-9]+) *", self.lines[0].text)
-        if not counts or min(row.width for row in self.lines[1:]) != int(counts[2]) + 1:
-            return None
-        self.width = int(counts[2]) + 1
-        return int(counts[1]) if self.width > 2 or self._has_words_as_labels() else None
-
-    def _has_words_as_labels(self) -> bool:
+    def _has_words_as_labels(self, numeric: list[Row]) -> bool:
         """Whether the first column is words, and not numbers of which some are bad or missing."""
-        column = self.blank
-        rows = [row for row in self.lines if row.width == self.width and "n" in row.kinds[column + 1 :]]
-        words = {row.cells[column] for row in rows if _is_word(row, column) and row.cells[0][:2] != "# "}
-        numbers = sum(row.kinds[column] == "n" for row in rows)
-        if numbers:
+        rows = [row for row in numeric if row.width == self.width and "n" in row.kinds[self.blank + 1 :]]
+        words = {row.cells[self.blank] for row in rows if _is_word(row, self.blank)}
+        if numbers := sum(row.kinds[self.blank] == "n" for row in rows):
             words = {word for word in words if word[0] not in "#%" and not _FAILED_VALUE.fullmatch(word)}
         return len(rows) > 1 and len(words) > (numbers if self.delimiter == " " else max(numbers, 2 * numbers - 1))
 
-    def _is_heading(self, row: Row, asked: bool | None) -> bool:
-        first, named = self.blank + self.labels, any(map(self._is_names, self.above))
-        if "n" in row.kinds[first:]:
-            is_odd = row.width != self.width and (not self.labels or self.is_prose(row))
-            return not named and _is_word(row, self.blank) and is_odd
-        if 0 < row.width <= first:  # a title, unless it is a label whose values are missing
-            names_follow = any(self._is_names(each) or _unnamed(each) for each in self.body[1:2])
-            names_follow |= bool(asked) and all(map(self.is_prose, self.above))
-            return row.fields < self.width or row.text[0] == " " or (not named and (names_follow or not self.labels))
-        if self.labels and not named and re.fullmatch("ww+", row.kinds) and row.cells[-1][-1].isalpha():
-            return True  # names such as 1st or 3M, after the name of the labels
+    def _find_rows(self, asked: bool | None) -> None:
+        """They begin below the last line that provably is no row."""
+        self.header: Row | None = None
+        start, labels = 0, self.labels
+        for count, row in enumerate(self.lines if asked is not False else [], 1):
+            if not row.marked and self._is_heading(row):
+                start, self.header = count, row if self.is_names(row) else self.header
+            elif not row.marked and (self.header or "n" in row.kinds[self.first :]):
+                break
+        self.above, below = [row for row in self.lines[:start] if not row.marked], self.lines[start:]
+        if not below:
+            raise NoNumbersError("the CSV text has no rows of numbers")
+        rows = [row for row in below if not (row.text[:2] == "# " and self._is_prose(row))] or below
+        labelled = [row for row in rows if labels and row.width == self.width and "w" not in row.kinds[labels:]]
+        self.body = [row for row in rows if not row.marked or row in labelled] or rows
+        # An empty row is padding below a title, and missing values below a header.
+        is_wide = self.above and self.above[-1].width >= self.width - labels
+        self.first_line = self.above[-1].line + 1 if is_wide else rows[0].line
+        comments = below[: below.index(self.body[0])]
+        self.header = self.header or next(filter(self.is_names, reversed(comments)), None)
+        if asked is not False and not self.header:
+            self._weigh_first_row(asked, title=next(reversed(self.above + comments), None))
+        for row in self.above + comments:  # A column that has a name is data, even if it has no values.
+            if self.width < self._count_names(row) == self.body[0].fields and not self._is_prose(row):
+                self.width = self.body[0].fields
+
+    def _is_heading(self, row: Row) -> bool:
+        if "n" in row.kinds[0 if self.header else self.first :]:  # A title may hold numbers.
+            is_odd = row.width != self.width and (not self.labels or self._is_prose(row))
+            return is_odd and not self.header and _is_word(row, self.blank)
+        if row.width <= self.first:  # A lone word is a label if the row has empty cells for its values.
+            return row.fields < self.width or (self.delimiter == " " and row.text[-1] != " ")
+        if self.labels and not self.header and re.fullmatch("ww+", row.kinds) and row.cells[-1][-1].isalpha():
+            return True  # Names such as 1st or 3M, after the name of the labels.
+        first = max(self.first, _unnamed(self.header), self.width - self.header.width) if self.header else self.first
+        if re.fullmatch("wmm+", row.kinds) and row.cells[-1] != "-":
+            return False  # It could be a label and missing values. Among units, a dash means none.
         words = [cell for column, cell in enumerate(row.cells) if column >= first and _is_word(row, column)]
-        return any(not (named and _FAILED_VALUE.fullmatch(word)) for word in words)
+        return any(not (self.header and _FAILED_VALUE.fullmatch(word)) for word in words)
 
-    def _is_labelled_row(self, row: Row) -> bool:
-        """For a line that begins with # or %."""
-        fits = row.width == self.width and "w" not in row.kinds[self.labels :]
-        return bool(self.labels) and fits and not (row.cells[0].startswith("# ") and ", " in row.text)
-
-    def _is_names(self, row: Row) -> bool:
-        fits = max(self.width - self.labels, min(self.width, 2)) <= row.width <= self.width
-        return fits and "n" not in row.kinds and not self.is_prose(row)
-
-    def is_prose(self, row: Row) -> bool:
-        """Whether it is written as a title is, or set apart from the rows."""
-        if row.quoted and (row.width > 1 or row.fields == 1):
-            return False
-        if not any(each.line == row.line + 1 for each in self.lines):
-            return True
-        if self.delimiter == " " or row.width == 1:
-            return re.match(r'([#%] *[a-z]{4}|([#%] *|")?[A-Z][a-z]).* [a-z\d]', row.text) is not None
-        return f"{self.delimiter} " in row.text and f"{self.delimiter} " not in self.body[-1].text
+    def is_names(self, row: Row) -> bool:
+        """The labels may lack a name. One word above several columns could as well be a title."""
+        fewest = max(self.width - max(self.first, 1), min(self.width, 2))
+        return fewest <= self._count_names(row) <= self.width and not self._is_prose(row)
 
     def _count_names(self, row: Row) -> int:
-        if row.marked and row.width == 1:  # np.savetxt writes its header as a comment, in any form
+        if row.marked and row.width == 1:  # np.savetxt writes its header as a comment, in any form.
             return len(row.text.lstrip("#% ").split()) or 1
-        return row.width - (row.marked and self.delimiter == " " and row.cells[0] in ("#", "%"))
+        return row.width - (self.delimiter == " " and row.text[:2] in ("# ", "% "))
 
-    def _find_header(self, above: list[Row], asked: bool | None) -> None:
-        """It is the last line with a name for each column, unless that may be a title and the first row the names."""
-        row, spaced = self.body[0], self.delimiter == " "
-        least = max(1, self.width - max(self.blank + self.labels, self.width > 2 or bool(asked)))
-        for each in above:
-            count = self._count_names(each)
-            lines_up = count == row.fields and not (spaced and each.marked)
-            if count >= least and (count <= self.width or lines_up or (asked and each.line + 1 == row.line)):
-                self.header = each
-        if not self.header or self.is_prose(self.header) or self._count_names(self.header) < min(self.width, 2):
-            self._weigh_first_row(row, asked)
-        # A column that has a name is data, even if it has no values.
-        has_names = self.header and not self.is_prose(self.header)
-        if has_names and self.header and self.width <= self._count_names(self.header) == self.body[0].fields:
-            self.width, self.blank = self.body[0].fields, min(self.blank, _unnamed(self.header))
-
-    def _weigh_first_row(self, row: Row, asked: bool | None) -> None:
-        """Numbers can be names too."""
-        is_marked = row.marked and self.delimiter != " "  # between blanks, # is a token like any other
-        corner = _unnamed(row) > self.blank  # pandas and R leave it empty, above the labels
-        names = row.cells[self.blank + max(self.labels, corner) : row.width]
-        doubtful = self._could_be_names(names, expected=bool(self.labels or asked))
-        are_keys = self.labels and corner and not row.quoted and ("w" in row.kinds or _ascend(names))
-        under_corner = corner and (doubtful or are_keys or row.quoted > 1 or _counts_from(0, names))
-        if under_corner or (asked and not self.header) or (doubtful and (asked or is_marked)):
-            self.header = self.body.pop(0) if self.body[1:] else row
-            self.above.append(row)
-        elif doubtful or (self.labels and (is_marked or (corner and not row.quoted))):
-            raise ContentError(f"row {row.line} ({row.text!r}) could be a header or data; set header to true or false")
-
-    def _could_be_names(self, names: list[str], *, expected: bool) -> bool:
-        """Whether the first row's numbers count the columns or, where names are expected, differ from those below."""
-        if len(self.body) < 2 or not 0 < len(set(values := _magnitudes(names))) == len(names):
-            return False
-        whole = all(map(str.isdecimal, names))
-        if whole and self.body[0].quoted == len(self.body[0].cells) > self.body[1].quoted:
+    def _is_prose(self, row: Row) -> bool:
+        """Whether it is written as a title is, or set apart from rows that are not."""
+        filled = {each.line for each in self.lines}
+        if row.line + 1 not in filled and max(filled) - 1 in filled and not row.quoted:
             return True
-        if not (expected or names[0] == "0"):
-            return False
-        below = [cell.lstrip("+-") for row in self.body[1:] for cell in row.cells[self.blank + self.labels : row.width]]
-        if _counts_from(0, names):
-            return len(names) > 1 or not any(map(str.isdecimal, below))
-        are_years = whole and all(1900 <= value <= 2100 for value in values)
-        lack_fractions = whole and len(self.body) > 2 and 2 * sum(map(str.isdecimal, below)) < len(below)
-        are_far_larger = values == sorted(values) and values[0] >= 4 * max([25, *_magnitudes(below)])
-        return expected and (are_years or (len(names) > 1) + lack_fractions + are_far_larger >= 2)
+        if self.delimiter == " " or row.width == 1:
+            return bool(_SENTENCE.match(row.text))
+        return not row.quoted and f"{self.delimiter} " in row.text and f"{self.delimiter} " not in self.lines[-1].text
+
+    def _weigh_first_row(self, asked: bool | None, title: Row | None) -> None:
+        """Numbers can be names too. They are taken for names only if something else says that there is a header."""
+        at = next((at for at, row in enumerate(self.body) if row.width > self.first), 0)
+        row, below = self.body[at], self.body[at + 1 :]
+        corner = _unnamed(row) > self.blank and row.quoted != 1  # pandas and R leave it empty, above the labels.
+        is_marked = row.marked and self.delimiter != " "  # Between blanks, # is a token like any other.
+        signs = _signs_of_names(row, below, max(self.first, self.blank + corner), corner)
+        likely = signs + (1 + corner if self.labels or asked else 0) > 2  # Where a header is expected, fewer will do.
+        rival = title if asked and title and self._count_names(title) >= self.width - 1 else None
+        is_tied = rival and (rival.marked or self.labels) and row.width == self.first + 1 and self._is_prose(rival)
+        if (likely and (asked or corner or is_marked)) or (asked and (corner or not rival)):
+            self.header, self.first_line = row, row.line + 1
+            self.above, self.body = self.above + self.body[: at + 1], below or [row]
+        elif likely or (signs and is_tied) or (self.labels and (is_marked or corner)):
+            way_out = "delete the line above it, and " * bool(asked) + "set header to true or false"
+            raise ContentError(f"row {row.line} ({row.text!r}) could be a header or data; {way_out}")
 
     def _has_unnamed_labels(self, asked: bool | None) -> bool:
         """pandas and R leave a column of numbers unnamed if it labels the rows, and R quotes its cells alone."""
-        firsts = [row.cells[0] for row in self.body]
-        last = self.above[-1] if self.above and not (self.header and self.header.marked) else None
-        quoted = all(row.quoted == 1 and re.match(r'"[0-9]+"', row.text) for row in self.body)
-        if last and last.width == self.width:
-            unnamed = min(_unnamed(row) for row in self.above if row is last or self._is_names(row)) - self.blank
-            if unnamed < 2:
+        firsts, last = [row.cells[0] for row in self.body], self.header or next(reversed(self.above), None)
+        doubt = quoted = not self.labels and all(row.quoted == 1 and re.match(r'"\d+"', row.text) for row in self.body)
+        if last in self.above and last.width == self.width:
+            unnamed = min(_unnamed(row) for row in self.above if row is last or self.is_names(row)) - self.blank
+            if not (doubt := unnamed > 1):
                 return unnamed == 1
-        elif self.labels:
-            return False
-        elif last and last.width == self.width - 1 and all(re.fullmatch(r"-?\d+", cell) for cell in firsts):
-            from_zero = self.delimiter != " " and self.width > 2 and _counts_from(0, firsts)
-            is_title = self.is_prose(last) or (self.delimiter != " " and last.fields >= self.width)
-            counted = len(firsts) > 1 and not self.has_pairs and (_counts_from(0, firsts) or _counts_from(1, firsts))
-            if quoted or (from_zero and last.fields < self.width) or (asked and not is_title):
+        elif last in self.above and last.width == self.width - 1 and not (self.labels or "." in "".join(firsts)):
+            split = self.delimiter != " " and last.fields == last.width  # Blanks cut any title into cells.
+            is_title = self._is_prose(last) or not (split or self.delimiter == " ")
+            if quoted or (asked and not is_title) or (split and self.width > 2 and _counts_from(0, firsts)):
                 return True
-            if is_title or not (counted or self.width > 2):
-                return False
-        elif not quoted:
-            return False
-        raise ContentError(
-            f"column {self.blank + self.labels + 1} has no name, so it could label the rows or be data; "
-            "set index to true, false or the number of such columns, or header to true if only the others are named"
-        )
+            counted = len(firsts) > 1 and (_counts_from(0, firsts) or _counts_from(1, firsts))
+            doubt = not is_title and (self.width > 2 or (counted and not re.fullmatch(r"\d,\d+", self.body[0].text)))
+        if doubt:
+            way_out = "set index to true, false or a number of columns, or header to true if only the rest are named"
+            raise ContentError(f"column {self.first + 1} has no name, so it could label the rows or be data; {way_out}")
+        return False
 
 
-def _split(text: memoryview, first_line: int, delimiters: str, labels: int) -> tuple[str, list[Row]]:
-    """The delimiter that splits the most of the lower rows, where no titles are, into labels and numbers."""
+def _split(text: memoryview, first_line: int, delimiters: str, labels: int) -> tuple[str, list[Row], list[Row]]:
+    """The delimiter that splits the most of the lower rows, where no titles are; its lines; and those but comments."""
     tried = []
     for delimiter in delimiters:
-        lines = _text.csv_head(text, delimiter, first_line, _HEAD_ROWS, _HEAD_CELLS + labels)
+        lines = csv_head(text, delimiter, first_line, _HEAD_ROWS, _HEAD_CELLS + labels)
+        rows = [row for row in lines if not row.marked or (row.text[:2] != "# " and re.fullmatch(".[nm]+", row.kinds))]
         if not any("w" in row.kinds for row in lines):
-            return delimiter, lines
-        rows = [row for row in lines if not row.marked] or lines
-        lower = rows[len(rows) * 2 // 3 :]
-        split = [row for row in lower if "n" in row.kinds]
+            return delimiter, lines, rows
+        lower = rows[len(rows) * 2 // 3 :] or lines
+        split = [row for row in lower if re.search("[nm]| $", row.kinds)]  # Values may be missing.
         if not delimiter == delimiters[0] == "\t":  # which asks for decimal commas, even in a single column
             split = [row for row in split if row.width > 1 or delimiter in row.text.lstrip(" ")]
         whole = sum("w" not in row.kinds.lstrip()[labels or 1 :] for row in split)
-        # Labels often hold commas and spaces, so those lose a tie.
-        score = (whole / len(lower), delimiter not in ", ") if whole else (0, sum(r.kinds.count("n") for r in split))
-        tried.append((score, delimiter, lines))
+        # Labels often hold commas and spaces, so those lose a tie, except where a mark is itself the label.
+        wins_tie = delimiter not in ", " and not lower[-1].text.startswith(f"{delimiter},")
+        score = (whole / len(lower), wins_tie) if whole else (0, sum(row.kinds.count("n") for row in split))
+        tried.append((score, delimiter, lines, rows))
     return max(tried, key=lambda each: each[0])[1:]
+
+
+def _signs_of_names(row: Row, below: list[Row], first: int, corner: bool) -> int:
+    """How strongly a row's numbers look like the names of the columns, from 0 to 3."""
+    names = row.cells[first : row.width]
+    values = [cell.lstrip("+-") for each in below for cell in each.cells[first : each.width]]
+    keys, integers, whole = _magnitudes(names), sum(map(str.isdecimal, values)), all(map(str.isdecimal, names))
+    if below and row.quoted == len(row.cells) > below[0].quoted:
+        return 3
+    if not values or not 0 < len(set(keys)) == len(names):
+        return 2 * any(_is_word(row, column) for column in range(first, len(row.cells)))
+    if _counts_from(0, names):
+        return 3 if names[1:] or corner or not integers else 1
+    are_years = whole and 1900 <= min(keys) <= max(keys) <= 2100
+    are_ordered = keys == sorted(keys) and (len(keys) > 1 or (whole and corner))
+    lack_fractions = whole and len(below) > 1 and 2 * integers < len(values)
+    return min(2, 2 * are_years + are_ordered + lack_fractions + (min(keys) >= 4 * max([25, *_magnitudes(values)])))
 
 
 def _is_word(row: Row, column: int) -> bool:
@@ -228,12 +193,6 @@ def _unnamed(row: Row) -> int:
 
 def _counts_from(start: int, cells: list[str]) -> bool:
     return bool(cells) and cells == [str(start + offset) for offset in range(len(cells))]
-
-
-def _ascend(cells: list[str]) -> bool:
-    """As the keys of columns do. One number alone must be whole."""
-    values = _magnitudes(cells)
-    return len(values) == len(cells) and values == sorted(values) and (len(cells) > 1 or "".join(cells).isdecimal())
 
 
 def _magnitudes(cells: list[str]) -> list[float]:

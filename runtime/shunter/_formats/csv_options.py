@@ -1,17 +1,19 @@
 """The options that settle what a CSV file leaves open."""
 
-import re
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from shunter._errors import ArgumentError
 
-_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+DELIMITERS = {mark: mark for mark in map(chr, range(1, 128)) if not mark.isalnum() and mark not in '\r\n"./+-#%'}
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
-
-
-def is_delimiter(text: str) -> bool:
-    return len(text) == 1 and text.isascii() and not text.isalnum() and text not in '\0\r\n"./+-#%'
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_CHOICES: dict[str, tuple[dict[str, Any], str]] = {
+    "header": (_BOOLEANS, "true or false"),
+    "delimiter": (DELIMITERS | _DELIMITER_NAMES, "'tab', 'space' or one character such as ',' or ';'"),
+    "decimal": ({".": ".", ",": ","}, "'.' or ','"),
+    "index": (_BOOLEANS | {str(n): n for n in range(1000)}, "true, false or a number of columns up to 999"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,25 +26,11 @@ class CsvOptions:
     index: int | None = None  # How many columns label the rows.
 
     @classmethod
-    def parse(
-        cls, header: object = None, delimiter: object = None, decimal: object = None, index: object = None
-    ) -> Self:
+    def parse(cls, **given: object) -> Self:
         """Checks what a user gave, as Python values or as the strings of a query or command line."""
-        if isinstance(header, str):
-            header = _BOOLEANS.get(header.lower(), header)
-        if not (header is None or isinstance(header, bool)):
-            raise ArgumentError(f"header must be true or false, not {header!r:.40}")
-        if isinstance(delimiter, str):
-            delimiter = _DELIMITER_NAMES.get(delimiter, delimiter)
-        if not (delimiter is None or (isinstance(delimiter, str) and is_delimiter(delimiter))):
-            raise ArgumentError(
-                f"delimiter must be 'tab', 'space' or one character such as ',' or ';', not {delimiter!r:.40}"
-            )
-        if not (decimal is None or (isinstance(decimal, str) and decimal in (".", ","))):
-            raise ArgumentError(f"decimal must be '.' or ',', not {decimal!r:.40}")
-        columns = str(index).lower()
-        if columns in _BOOLEANS:
-            columns = "1" if _BOOLEANS[columns] else "0"
-        if not (index is None or re.fullmatch("[0-9]{1,3}", columns)):
-            raise ArgumentError(f"index must be true, false or a number of columns up to 999, not {index!r:.40}")
-        return cls(header, delimiter, decimal, None if index is None else int(columns))
+        for name, value in given.items():
+            choices, wanted = _CHOICES[name]
+            is_row_number = name == "header" and not isinstance(value, bool | str)  # To pandas, 0 means the first row.
+            if value is not None and (is_row_number or str(value).lower() not in choices):
+                raise ArgumentError(f"{name} must be {wanted}, not {value!r:.40}")
+        return cls(**{name: _CHOICES[name][0].get(str(value).lower()) for name, value in given.items()})

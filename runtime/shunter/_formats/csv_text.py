@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from shunter import _text
@@ -9,7 +10,7 @@ from shunter._dtypes import DTYPES, FLOAT64, Array, shape_text
 from shunter._errors import ContentError, FormatError
 from shunter._formats.arrays import element_runs
 from shunter._formats.csv_layout import Grid, NoNumbersError
-from shunter._formats.csv_options import CsvOptions, is_delimiter
+from shunter._formats.csv_options import DELIMITERS, CsvOptions
 from shunter._formats.text_tensor import TextTensor
 
 _PROBLEMS = {
@@ -23,45 +24,51 @@ _PROBLEMS = {
     "mixed": "{cell!r} mixes booleans and numbers",
 }
 _SEP_LINE = re.compile(rb'(?i)"?sep=([^\r\n])"?[,;\t]*[\r\n]')
-_TOTAL = re.compile(rb"(?i)[\" a-z]*total")
-_PADDED_FRACTION = re.compile(rb",(0\d|(?<=-0,))")
-_MARKED_NUMBER = re.compile(r"[-+]?\d+([.,'\s]\d+)+([eE][-+]?\d+)?")
+_COUNTS_LINE = re.compile(rb"(\d{1,18}) (\d{1,5}) *[\r\n]+(([-\d.]?)[^\r\n]{0,999999})")
 
 
 def read_csv(text: memoryview, options: CsvOptions, *, tab_separated: bool) -> tuple[TextTensor, tuple[str, ...]]:
     """The matrix, and notes on what was skipped."""
     if re.match(rb"(?i)\s*%+ *MatrixMarket", text):
         raise ContentError("this is a MatrixMarket file, not CSV; read it with scipy.io.mmread and save it as npy")
-    delimiters, notes = "\t;| ," if tab_separated or options.decimal == "," else ",\t;| ", []
-    if (sep_line := _SEP_LINE.match(text)) and is_delimiter(named := sep_line[1].decode("latin-1")):
-        delimiters, notes = named, ["skipped the sep= line"]
+    delimiters, notes, rows = "\t;| ," if tab_separated or options.decimal == "," else ",\t;| ", [], None
+    counts = _COUNTS_LINE.match(text) if options.index in (None, 1) else None
+    if (sep_line := _SEP_LINE.match(text)) and (named := DELIMITERS.get(sep_line[1].decode("latin-1"))):
+        options, notes = replace(options, delimiter=options.delimiter or named), ["skipped the sep= line"]
+    elif counts and len(counts[3].split()) - 1 == int(counts[2]) > len(counts[4]):
+        # word2vec counts the rows and columns. A token of any text begins each row; before one number, it is a word.
+        rows, notes = None if options.header else int(counts[1]), ["skipped the counts in row 1"]
+        options = replace(options, header=False, delimiter=" ", index=1)
     grid = Grid(text, 2 if notes else 1, options.delimiter or delimiters, options)
-    columns = grid.width - grid.blank - grid.labels
-    if columns < 1:
+    if grid.width <= grid.first:
         raise ContentError(f"index leaves none of the {grid.width} columns for numbers")
     layout, table = _measure(text, grid, options)
     if not table.rows:
         raise NoNumbersError("the CSV text has no rows of numbers below its header")
-    if grid.counted_rows not in (None, table.rows) and not options.header:
-        problem = f"row 1 counts {grid.counted_rows} rows, but the file has {table.rows}"
-        raise ContentError(f"{problem}; if it was cut on purpose, set header to true")
-    notes += _notes(grid, table)
-    if grid.has_pairs and not (options.delimiter or options.decimal or options.index or sep_line):
-        if grid.has_one_name or _PADDED_FRACTION.search(text):
-            problem = f"row {grid.body[0].line} ({grid.body[0].text!r}) could be two integers or one number"
-            raise ContentError(f"{problem}; set delimiter to ',' or decimal to ','")
-        notes.append("read rows such as 1,5 as two integers; if each is one number, set decimal to ','")
-    if grid.labels and _TOTAL.match(bytes(text[-65536:]).rstrip(b"\r\n\t ,;").rpartition(b"\n")[2]):
+    if rows not in (None, table.rows):
+        raise ContentError(f"row 1 counts {rows} rows, but the file has {table.rows}; set header to true to read those")
+    if grid.delimiter == "," and not (options.delimiter or options.decimal or options.index):
+        notes += _check_pairs(text, grid)
+    if grid.labels and re.match(rb'(?i)[" a-z]*total', bytes(text[-65536:]).rstrip(b"\r\n\t ,;").split(b"\n")[-1]):
         notes.append("read the last row as data; delete it if it is a total")
-    fill = partial(_text.csv_fill, text, layout)
-    return TextTensor((table.rows, columns), None, FLOAT64, table.kinds, fill, _name_place), tuple(notes)
+    shape, fill = (table.rows, grid.width - grid.first), partial(_text.csv_fill, text, layout)
+    return TextTensor(shape, None, FLOAT64, table.kinds, fill, _name_place), (*_skipped(grid, table), *notes)
+
+
+def _check_pairs(text: memoryview, grid: Grid) -> Iterator[str]:
+    """Two integers without two names could be one number with a decimal comma. A line such as Run 7 is no name."""
+    first, are_named = grid.body[0], grid.header and grid.header.width > 1
+    if not are_named and all(re.fullmatch(r"([^,]* )?-?\d+,\d+", row.text) for row in grid.body):
+        lone = [row for row in grid.above if row.fields == 1 and row.line + 1 == first.line]
+        if (lone and not re.search(r" \d+$", lone[0].text)) or re.search(rb",(0\d|(?<=-0,))", text):
+            raise ContentError(f"row {first.line} could be two integers or one number; set delimiter or decimal to ','")
+        yield "read rows such as 1,5 as two integers; if each is one number, set decimal to ','"
 
 
 def _measure(text: memoryview, grid: Grid, options: CsvOptions) -> tuple[_text.Layout, _text.Table]:
     """Checks every cell, with whichever decimal mark reads them all."""
     # Thousands separators are never guessed: they are read only once the decimal mark is given.
-    grouped, first = options.decimal is not None, grid.blank + grid.labels
-    first_line = max(row.line for row in (grid.header, *grid.above)) + 1 if grid.header else grid.body[0].line
+    grouped, first, first_line = options.decimal is not None, grid.first, grid.first_line
     commented = grid.header and grid.header.marked and grid.header.width >= grid.width  # so # marks comments here
     hash_lines = "comment" if commented else "doubt" if options.index is None else "row"
     faults = []
@@ -73,29 +80,29 @@ def _measure(text: memoryview, grid: Grid, options: CsvOptions) -> tuple[_text.L
             faults.append(fault.args)
     problem, place, cell = max(faults, key=lambda fault: fault[1])  # The mark that read further is the file's own.
     message = f"{_name_place(place)}: {_PROBLEMS[problem].format(cell=cell, width=grid.width)}"
-    if problem == "element" and _MARKED_NUMBER.fullmatch(cell):
+    if problem == "element" and re.fullmatch(r"[-+]?\d+([.,'\s]\d+)+([eE][-+]?\d+)?", cell):
         message += "; if the file has thousands separators or another decimal mark, set decimal to '.' or ','"
     elif problem in ("short", "long") and grid.delimiter == "," and grid.width <= 2 and not grouped:
         message += "; if the commas are decimal marks, set decimal to ','"
-    if place[0] == first_line and not grid.header:
+    if place[0] == grid.body[0].line and not grid.header:
         message += "; if this row is a header, set header to true"
     if problem == "element" and place[1] == first + 1 < grid.width:
         message += f"; if this column labels the rows, set index to {place[1]}"
     raise ContentError(message)
 
 
-def _notes(grid: Grid, table: _text.Table) -> Iterator[str]:
+def _skipped(grid: Grid, table: _text.Table) -> Iterator[str]:
     for row in grid.above:
-        is_title = grid.is_prose(row) or row.width < grid.width - 1
-        yield f"skipped the {'title' if is_title else 'header'} in row {row.line}: {row.text[:60]!r}"
+        kind = "header" if row is grid.header or grid.is_names(row) else "title"
+        yield f"skipped the {kind} in row {row.line}: {row.text[:60]!r}"
     for count, what in ((table.comment_lines, "comment line"), (table.empty_rows, "empty row")):
         if count:
             yield f"skipped {count} {what}{'s' * (count > 1)}"
     if grid.blank:
         yield f"skipped the empty columns before column {grid.blank + 1}"
     if grid.labels:
-        yield f"skipped the index in column{'s 1 to' * (grid.labels > 1)} {grid.blank + grid.labels}"
-    if table.empty_last_column:
+        yield f"skipped the index in column{'s 1 to' * (grid.labels > 1)} {grid.first}"
+    if grid.body[0].fields > grid.width and grid.delimiter != " ":
         yield f"skipped the empty columns after column {grid.width}"
 
 

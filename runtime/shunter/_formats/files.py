@@ -55,7 +55,7 @@ def load_path(
     input_dtype: object = None,
 ) -> Loaded:
     """Reads a file of any format into writable arrays. The reading options apply to text only."""
-    options = CsvOptions.parse(header, delimiter, decimal, index)
+    options = CsvOptions.parse(header=header, delimiter=delimiter, decimal=decimal, index=index)
     dtype = parse_input_dtype(input_dtype)
     try:
         with _checked_path(path).open("rb") as file:

@@ -22,7 +22,7 @@ class ReadingOptions(BaseModel):
     input_dtype: Annotated[str | None, Field(description="The dtype that text is read as.")] = None
 
     def csv(self) -> CsvOptions:
-        return CsvOptions.parse(self.header, self.delimiter, self.decimal, self.index)
+        return CsvOptions.parse(header=self.header, delimiter=self.delimiter, decimal=self.decimal, index=self.index)
 
 
 class CallOptions(ReadingOptions):
