@@ -135,6 +135,7 @@ def test_data_is_never_taken_for_decoration(text, expected):
         ("1,2,x3\n4,5,6\n", "row 1, column 3: 'x3'"),
         ("x1,2,3\n4,5,6\n", "row 1, column 1: 'x1'"),
         ("1,2,3\nx4,5,6\n", "row 2, column 1: 'x4'"),
+        ("NA,NA\n1.5e-3,2\n2.5e-3,4", "row 1, column 1: 'NA'"),
         ("1O\n2\n", "row 1, column 1: '1O'"),
         ("NA,NA\n1,2\n", "row 1, column 1: 'NA'"),
         ("5%,1\n6%,2\n", "row 1, column 1: '5%'"),
@@ -167,16 +168,13 @@ def test_data_is_never_taken_for_decoration(text, expected):
         ('the,1,2\n"we,3,4\nit",7,8', "row 2, column 1: '\"we,3,4' could be a row"),
         ('"""",,\nand,1,2\nof,3,4', "row 1, column 2: the cell is empty"),
         ('Results\n,c0\n"""""",\nUS,\ntrue,', "the cell is empty"),
-        ("a;b\nUS;;\nnan;1;2", "column 1 has no name"),
         ("k,a\nUS,1\n#N/A\nDE,2", "row 3, column 2: the row ends"),
         ('",",,\nand,1,2\nof,3,4', "row 1, column 2: the cell is empty"),
         ("k\ta\nand\t1\nof\t2\n% growth\t#N/A", "row 4, column 2: '#N/A'"),
         ("k\ta\nand\t1\nRun 7\t\nof\t2", "row 3, column 2: the cell is empty"),
         ("k,a\n5\nUS,1\nDE,2", "row 2, column 2: the row ends"),
-        ("k,a,b\nUS,NA,NA\n1990,1,2", "row 2, column 1: 'US'"),
         (",1,2\n3.5,4.5,5.5\n6.5,7.5,8.5", "row 1, column 1: the cell is empty"),
         ("2 2\n1 2 3 4\n5 6 7 8", "row 1, column 3: the row ends"),
-        ("US,NA,NA\n1990,1,2", "row 1, column 1: 'US'"),
         ("# a,b\n,1.5\n,2.0", "row 2, column 1: the cell is empty"),
         ("3 2\nthe 1 2\nof 3 4", "counts 3 rows, but the file has 2"),
         ("%%MatrixMarket matrix coordinate real general\n3 2 2\n1 1 1.5\n3 2 5", "MatrixMarket"),
@@ -307,6 +305,48 @@ def test_a_title_and_a_lone_number_could_each_be_the_header(text):
     with pytest.raises(ContentError, match=r"row 2 .* delete the line above it"):
         parse(text, header=True)
     assert len(parse(text.partition("\n")[2], header=True)) == 2
+
+
+DAYS = "2024-01-01,1.5,2.5\n2024-01-02,3.5,4.5\n"
+CITIES = "Oslo,1.5,2.5\nRome,3.5,4.5\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "header"),
+    [
+        ("# GDP per capita\ncountry,2021,2022\n" + CITIES, True),
+        ("# GDP per capita\n,0,1\n" + CITIES, None),
+        ("# Source: NOAA\n0,1\n1.5,2.5\n3.5,4.5", True),
+        ("# Source: NOAA\n450 550\n1.5 2.5\n3.5 4.5", True),
+        ("Prices,,\n" + DAYS, None),
+        ("Prices,,\n,,\n" + DAYS, None),
+        ("Prices,,\n" + CITIES, True),
+        ('"",0,1\n"a",1.5,2.5\n"b",3.5,4.5', None),
+        ("#gain,2,1\n#rate,100,1\n" + DAYS, None),
+        (",p,p\nyear,2020,2021\n" + CITIES, True),
+        ('"Source","WDI"\n\ncountry,2021,2022\n' + CITIES, True),
+        (",x,x\n,mean,max\ncity,,\n" + CITIES, None),
+        (",x,y\n,mean,max\ncity,,\n" + CITIES, None),
+        ("Price,Close,High\nTicker,AAPL,AAPL\nDate,,\n" + DAYS, None),
+        ("Device,X1\nRate,1000\nday,x,y\n" + DAYS, None),
+        (",2020,2021\n,a,b\n" + CITIES, None),
+        (",a,b\n,s,1\n" + CITIES, None),
+        ("Item,10%,50%\n" + CITIES, None),
+        (",-10,10\n" + CITIES, None),
+    ],
+)
+def test_lines_above_the_names_or_rows_are_skipped(text, header):
+    assert parse(text, header=header).tolist() == [[1.5, 2.5], [3.5, 4.5]]
+
+
+@pytest.mark.parametrize("row", ["2023-12-31,closed,closed\n" + DAYS, "Bern,ND,<LOD\n" + CITIES])
+def test_a_row_of_failed_values_is_no_second_header(row):
+    with pytest.raises(ContentError, match="row 2, column 2"):
+        parse("k,a,b\n" + row)
+
+
+def test_a_token_in_brackets_is_no_json():
+    assert parse("[PAD] 0.1 0.2\nthe 0.3 0.4").tolist() == [[0.1, 0.2], [0.3, 0.4]]
 
 
 def test_a_header_costs_no_row_of_decimal_commas():

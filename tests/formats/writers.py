@@ -163,7 +163,7 @@ def by_embedding_tools(chance):
     """GloVe; word2vec and fastText also count the rows and columns, and may end each line with a space."""
     matrix = (chance.standard_normal((pick(chance, [4, 9, 150]), pick(chance, [2, 3, 50]))) / 2).round(5)
     counted = chance.random() < 0.5
-    tokens = [f"word{n}" if n % 3 < 2 else pick(chance, [*TOKENS, ". . ."]) for n in range(len(matrix))]
+    tokens = [f"word{n}" if n % 3 < 2 else pick(chance, TOKENS + [". . ."] * (not counted)) for n in range(len(matrix))]
     tokens = some(chance, pick(chance, [tokens, TOKENS, range(500)]) if counted else tokens, len(matrix))
     end = pick(chance, ["\n", " \n"])
     lines = [

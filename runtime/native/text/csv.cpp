@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <utility>
 
 namespace shunter::text {
 namespace {
@@ -108,8 +107,7 @@ class Reader {
     if (delimiter_ == ' ') skip_blanks();
     if (is_newline(peek())) {
       if (at_ < text_.size()) at_ += text_.substr(at_).starts_with("\r\n") ? 2 : 1;
-      ++next_line_;
-      in_row_ = false;
+      ++next_line_, in_row_ = false;
     } else if (delimiter_ != ' ') {
       ++at_;
     }
@@ -237,11 +235,9 @@ void walk(string_view text, const Layout& layout, Table& table, Visit visit) {
 std::vector<Row> csv_head(string_view text, char delimiter, size_t first_line, size_t max_rows, size_t max_cells) {
   Reader reader(text, Layout{delimiter});
   std::vector<Row> rows;
-  std::optional<Reader> comment;  // Of a long run of them only the last matters, since it may be the header.
   for (size_t plain = 0; plain < max_rows && reader.next_row();) {
     if (reader.line < first_line || reader.row_is_empty()) continue;
-    if (reader.marked && rows.size() > 2 * max_rows && (comment = reader)) continue;
-    if (comment) rows.push_back(std::exchange(comment, {})->describe(max_cells));
+    if (rows.size() > 2 * max_rows && rows.back().marked && reader.marked) rows.pop_back();  // Keeps the last comment.
     plain += !reader.marked;
     rows.push_back(reader.describe(max_cells));
   }

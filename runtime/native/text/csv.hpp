@@ -34,8 +34,7 @@ struct Layout {
 struct Table {
   size_t rows = 0;
   unsigned kinds = 0;
-  size_t comment_lines = 0;
-  size_t empty_rows = 0;
+  size_t comment_lines = 0, empty_rows = 0;  // Those that were skipped.
 };
 
 // A fault has the line and column, counted from 1. csv_text.py lists the problems.

@@ -6,11 +6,11 @@ from typing import Any, Self
 from shunter._errors import ArgumentError
 
 DELIMITERS = {mark: mark for mark in map(chr, range(1, 128)) if not mark.isalnum() and mark not in '\r\n"./+-#%'}
-_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+DELIMITERS |= {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _CHOICES: dict[str, tuple[dict[str, Any], str]] = {
     "header": (_BOOLEANS, "true or false"),
-    "delimiter": (DELIMITERS | _DELIMITER_NAMES, "'tab', 'space' or one character such as ',' or ';'"),
+    "delimiter": (DELIMITERS, "'tab', 'space' or one character such as ',' or ';'"),
     "decimal": ({".": ".", ",": ","}, "'.' or ','"),
     "index": (_BOOLEANS | {str(n): n for n in range(1000)}, "true, false or a number of columns up to 999"),
 }

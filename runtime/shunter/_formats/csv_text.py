@@ -23,8 +23,7 @@ _PROBLEMS = {
     "mark": "{cell!r} could have a decimal mark or a thousands separator; set decimal to '.' or ','",
     "mixed": "{cell!r} mixes booleans and numbers",
 }
-_SEP_LINE = re.compile(rb'(?i)"?sep=([^\r\n])"?[,;\t]*[\r\n]')
-_COUNTS_LINE = re.compile(rb"(\d{1,18}) (\d{1,5}) *[\r\n]+(([-\d.]?)[^\r\n]{0,999999})")
+_name_place = "row {0[0]}, column {0[1]}".format
 
 
 def read_csv(text: memoryview, options: CsvOptions, *, tab_separated: bool) -> tuple[TextTensor, tuple[str, ...]]:
@@ -32,10 +31,10 @@ def read_csv(text: memoryview, options: CsvOptions, *, tab_separated: bool) -> t
     if re.match(rb"(?i)\s*%+ *MatrixMarket", text):
         raise ContentError("this is a MatrixMarket file, not CSV; read it with scipy.io.mmread and save it as npy")
     delimiters, notes, rows = "\t;| ," if tab_separated or options.decimal == "," else ",\t;| ", [], None
-    counts = _COUNTS_LINE.match(text) if options.index in (None, 1) else None
-    if (sep_line := _SEP_LINE.match(text)) and (named := DELIMITERS.get(sep_line[1].decode("latin-1"))):
+    counts = re.match(rb"(\d{1,18}) (\d{1,5}) *[\r\n]+(([-\d.]?)[^\r\n]{0,999999})", text)
+    if (sep := re.match(rb'(?i)"?sep=([^\r\n])"?[,;\t]*[\r\n]', text)) and (named := DELIMITERS.get(chr(sep[1][0]))):
         options, notes = replace(options, delimiter=options.delimiter or named), ["skipped the sep= line"]
-    elif counts and len(counts[3].split()) - 1 == int(counts[2]) > len(counts[4]):
+    elif counts and options.index in (None, 1) and len(counts[3].split()) - 1 == int(counts[2]) > len(counts[4]):
         # word2vec counts the rows and columns. A token of any text begins each row; before one number, it is a word.
         rows, notes = None if options.header else int(counts[1]), ["skipped the counts in row 1"]
         options = replace(options, header=False, delimiter=" ", index=1)
@@ -86,15 +85,14 @@ def _measure(text: memoryview, grid: Grid, options: CsvOptions) -> tuple[_text.L
         message += "; if the commas are decimal marks, set decimal to ','"
     if place[0] == grid.body[0].line and not grid.header:
         message += "; if this row is a header, set header to true"
-    if problem == "element" and place[1] == first + 1 < grid.width:
+    if problem == "element" and place[1] < min(first + 3, grid.width):
         message += f"; if this column labels the rows, set index to {place[1]}"
     raise ContentError(message)
 
 
 def _skipped(grid: Grid, table: _text.Table) -> Iterator[str]:
     for row in grid.above:
-        kind = "header" if row is grid.header or grid.is_names(row) else "title"
-        yield f"skipped the {kind} in row {row.line}: {row.text[:60]!r}"
+        yield f"skipped the {'header' if grid.is_names(row) else 'title'} in row {row.line}: {row.text[:60]!r}"
     for count, what in ((table.comment_lines, "comment line"), (table.empty_rows, "empty row")):
         if count:
             yield f"skipped {count} {what}{'s' * (count > 1)}"
@@ -104,10 +102,6 @@ def _skipped(grid: Grid, table: _text.Table) -> Iterator[str]:
         yield f"skipped the index in column{'s 1 to' * (grid.labels > 1)} {grid.first}"
     if grid.body[0].fields > grid.width and grid.delimiter != " ":
         yield f"skipped the empty columns after column {grid.width}"
-
-
-def _name_place(place: list[int]) -> str:
-    return f"row {place[0]}, column {place[1]}"
 
 
 def write_csv(array: Array, delimiter: str) -> Iterator[bytes]:

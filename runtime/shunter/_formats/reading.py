@@ -17,6 +17,7 @@ from shunter._formats.safetensors import is_safetensors, read_safetensors
 from shunter._formats.text_tensor import TextTensor
 
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
+_WORD_VECTOR = re.compile(rb'[^\s"\d]+([ \t]-?\d[\d.e-]*){2}')  # Such as [PAD] 0.1 0.2, which is no JSON.
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x19]")
 
 
@@ -68,7 +69,8 @@ def read(data: Bytes, *, max_bytes: int, hint: str | None = None, csv: CsvOption
 
 
 def _read_text(text: memoryview, named: Format | None, options: CsvOptions) -> Document:
-    if named == "json" or (named is None and bytes(skip_space(text)[:1]) in (b"[", b"{")):
+    is_bracketed = bytes(skip_space(text)[:1]) in (b"[", b"{") and not _WORD_VECTOR.match(text)
+    if named == "json" or (named is None and is_bracketed):
         return Document("json", JsonValue.parse(text))
     if _CONTROL_CHARACTER.search(text[:4096]):
         raise FormatError("the bytes are not npy, npz, safetensors, JSON or CSV")
