@@ -10,8 +10,8 @@ import numpy as np
 from shunter._backends.interface import HOST
 from shunter._dtypes import Array, DType, Shape, parse_dtype, shape_text
 from shunter._errors import ArgumentError, DTypeError, ShapeError
-from shunter._execution.apply import apply_on, is_element, write_out
-from shunter._execution.indexing import as_element, get_item, set_item
+from shunter._execution.apply import Role, apply_on, is_scalar, write_out
+from shunter._execution.indexing import get_item, set_item
 from shunter._execution.operands import copy_in
 from shunter._execution.python_data import is_lender, to_array
 from shunter._execution.recording import recorder, refuse_while_tracing
@@ -46,10 +46,8 @@ def _operator(name: str, reflected: bool = False, in_place: bool = False) -> Cal
 
 
 def _updated(op: Op, x: Tensor, result: Tensor) -> Any:
-    """What `x += y` and its kind leave in x. An element does not change, so its name passes to the result."""
-    if not is_element(x):
-        return write_out(op, result, x)
-    return result if result.ndim else as_element(result)
+    """What `x += y` and its kind leave in x. A scalar does not change, so its name passes to the result."""
+    return result if is_scalar(x) else write_out(op, result, x)
 
 
 def _mask_operators(symbol: str, name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
@@ -83,8 +81,9 @@ def _reduction(name: str) -> Callable[..., Tensor]:
 class Tensor(Handle):
     """An array whose values may be on any device. A runtime makes them, and ops return them."""
 
-    __slots__ = ("_is_element",)  # set only on what `t[i]` gives for one element
+    __slots__ = ("_role",)
     _engine: Engine
+    _role: Role  # may be unset; see role_of
 
     def __init__(self, *args: object, **keywords: object) -> None:
         raise ArgumentError("make a tensor with a runtime: shunter.default_runtime().tensor(data)")

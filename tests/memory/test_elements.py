@@ -80,3 +80,44 @@ def test_an_element_can_be_read_after_its_runtime_is_closed():
     with shunter.Runtime() as runtime:
         t = runtime.tensor([[1, 2], [3, 4]])[::-1].T
     assert [x.item() for x in t[0]] == [3, 1]
+
+
+def _running_totals(v):
+    total, totals = 0, []
+    for element in v:
+        total += element
+        totals.append(total)
+    return totals
+
+
+def _bounds(v):
+    low = high = v.sum()
+    low -= 1
+    high /= 2
+    view = (kept := v.max()).reshape(1)
+    view += 1
+    return low, high, kept, view
+
+
+@pytest.mark.parametrize("function", [_running_totals, _bounds])
+@pytest.mark.parametrize("how", ["eager", "compiled"])
+def test_a_result_without_axes_does_not_change(rt, function, how):
+    values = np.array([1, 2, 3])
+    results = (function if how == "eager" else rt.compile(function))(rt.tensor(values))
+    assert [x.tolist() for x in results] == [x.tolist() for x in function(values)]
+
+
+def test_a_compiled_function_gives_such_results_too(rt):
+    first = second = rt.compile(lambda x: x[0])(rt.tensor([1.0, 2.0]))
+    first += 1
+    assert (first.item(), second.item()) == (2, 1)
+
+
+def test_a_tensor_that_was_made_without_axes_is_written_in_place(rt):
+    computed = rt.tensor([1.0, 2.0]) * 0
+    for total in (rt.tensor(0.0), rt.zeros(()), computed[0, ...]):
+        alias = total
+        total += 1
+        total += 1
+        assert alias.item() == 2
+    assert computed.tolist() == [2, 0]

@@ -21,6 +21,7 @@ STATEMENTS = {
     "{new} = {a} > {b}": 2,
     "{new} = {a} if config.on else {a} + {a}": 1,
     "{new} = {a}.sum(0, keepdims=True)": 1,
+    "{new} = {a}.sum()": 2,
     "{new} = {a}[{index}]": 6,
     "{new} = {a}.T": 1,
     "{new} = {a}.reshape(-1)": 1,
@@ -100,8 +101,9 @@ def random_program(rng):
             continue
         if ("&=" in form or "^=" in form) and values[names.index(a)].dtype != bool:
             continue
-        # An op's result without axes is a scalar in NumPy, but a tensor for us.
-        if "{new}" not in form or np.ndim(values[-1]) or "[" in form:
+        if "reshape" in form and any(".T" in each for each in body[:-1]):
+            continue  # NumPy's results keep a transposed order, which decides whether it gives a view
+        if "keepdims" not in form or np.ndim(values[-1]):  # NumPy alone lets a scalar have an axis 0
             body, variables = [*body, line], names
     return body, rng.sample(variables, min(3, len(variables)))
 

@@ -419,3 +419,113 @@ def test_noise_that_would_be_frozen_is_refused(rt, seed):
     with pytest.raises(shunter.ArgumentError, match=r"same values at every call.*pass them in"):
         rt.compile(lambda x: x + rt.randn((3,), seed))(X)
     same(rt.compile(lambda x: x + rt.randn((3,), seed=4))(X), X + rt.randn((3,), seed=4))
+
+
+class Gain:
+    def __init__(self, gain):
+        self.gain = gain
+
+    def __call__(self, x):
+        return x * self.gain
+
+
+def _leaves(tree):
+    if not isinstance(tree, list | tuple | dict):
+        return [tree]
+    return [leaf for item in (tree.values() if isinstance(tree, dict) else tree) for leaf in _leaves(item)]
+
+
+@pytest.mark.parametrize("nest", [lambda x: [{"attention": x}], lambda x: [(x, x)], lambda x: {"a": [[x]]}])
+def test_layers_are_followed_at_any_depth(rt, nest):
+    layers = nest(layer := Gain(1.0))
+
+    def function(x):
+        for each in _leaves(layers):
+            x = each(x) + each.gain
+        return x
+
+    compiled = rt.compile(function)
+    compiled(X)
+    layer.gain = 5.0
+    same(compiled(X), function(rt.tensor(X)))
+
+
+@pytest.mark.parametrize("layers", [[], [Gain(2.0)]])
+def test_one_more_layer_is_a_change_but_a_log_is_not(rt, layers):
+    log = []
+
+    def function(x):
+        log.append(1)
+        for layer in layers:
+            x = layer(x)
+        return x + 1
+
+    compiled = rt.compile(function)
+    compiled(X), compiled(X)
+    layers.append(Gain(3.0))
+    compiled(X)
+    result = compiled(X)
+    assert len(log) == 2
+    same(result, function(rt.tensor(X)))
+
+
+class Scale:
+    def __getitem__(self, at):
+        return self.gain
+
+    def __bool__(self):
+        return self.gain > 2
+
+    def __rmul__(self, x):
+        return x * self.gain
+
+
+def _times(x, gain, extra=1):
+    return x * gain * extra
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, scale: x * scale[0],
+        lambda x, scale: x * 2 if scale else x + 1,
+        lambda x, scale: x * scale,
+        lambda x, scale: _times(x, **vars(scale)),
+        lambda x, scale: x * getattr(scale, "extra", 1.0),
+        lambda x, scale: x * 2 if hasattr(scale, "extra") else x + 1,
+    ],
+)
+def test_attributes_are_followed_where_the_code_does_not_name_them(rt, use):
+    scale, compiled = Scale(), rt.compile(use)
+    scale.gain = 1.0
+    compiled(X, scale)
+    scale.gain, scale.extra = 3.0, 7.0
+    same(compiled(X, scale), use(rt.tensor(X), scale))
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "first", "second"),
+    [
+        (lambda t, w: t > w[0] + 60, [1700000030], [1699999990.0, 1.0], [1699999960.0, 1.0]),
+        (lambda d, w: d * (1 - w[-1]), np.ones(1), [0.9, 0.999], [0.9, 0.1]),
+        (lambda d, w: d * sum(w), np.ones(1), [0.1, 2.0], [0.1, 3.0]),
+        (lambda d, w: d * (w[1][0] / 3) + w[0], np.ones(1), [[0.1], [0.7]], [[0.2], [0.3]]),
+        (lambda d, w: d * max(w[1:]), np.ones(1), [9.0, 0.1, 0.2], [9.0, 0.4, 0.2]),
+        (lambda x, w: x * w[0], X, [2], [3]),
+    ],
+)
+@pytest.mark.parametrize("is_inner", [False, True])
+def test_the_items_of_a_list_argument_are_python_numbers(rt, function, x, first, second, is_inner):
+    inner = rt.compile(function)
+    compiled, x = rt.compile(lambda x, w: inner(x, w)) if is_inner else inner, rt.tensor(x)
+    for numbers in (first, second):
+        same(compiled(x, numbers), function(x, numbers))
+        same(rt.compile(lambda x, w=numbers: inner(x, w))(x), function(x, numbers))
+
+
+def test_a_list_that_only_ops_read_is_traced_once(rt):
+    log = []
+    compiled = rt.compile(lambda x, w: log.append(1) or x * w[1:])
+    for numbers in ([0.0, 1.0, 2.0, 3.0], [0.0, 4.0, 5.0, 6.0]):
+        same(compiled(X, numbers), X * np.float32(numbers[1:]))
+    assert len(log) == 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from shunter._ops.views import View
 
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
+
+# An "element" was picked by an index, and a "result" without axes was given by an op. All else is an "array".
+Role: TypeAlias = Literal["array", "element", "result"]
 
 
 def engine_of(arguments: tuple[Any, ...], otherwise: Callable[[], Engine]) -> Engine:
@@ -42,7 +45,7 @@ def apply_on(engine: Engine, op: Op, arguments: tuple[Any, ...], options: tuple[
 
 def view_of(x: Handle, layout: Layout, offset: int) -> Handle:
     view = x._engine.wrap(x._storage, layout, x._offset + offset)
-    view._backend = x._backend
+    view._backend, view._role = x._backend, "array"  # type: ignore[attr-defined]
     return view
 
 
@@ -57,8 +60,10 @@ def dense_copy(engine: Engine, x: Handle) -> Any:
 
 
 def _view(engine: Engine, op: View, x: Handle, options: tuple[Any, ...]) -> Handle:
-    if not x._layout.shape and is_element(x):
-        x = dense_copy(engine, x)
+    if not x._layout.shape and is_scalar(x):
+        x = cast(Handle, dense_copy(engine, x))
+        if (seen := op.view(x._layout, options)) and not seen[0].shape:
+            return x
     while (seen := op.view(x._layout, options)) is None:
         x = dense_copy(engine, x)
     return view_of(x, *seen)
@@ -86,13 +91,19 @@ def write_out(op: Op, result: Any, out: Any) -> Any:
     return out
 
 
-def is_element(x: Any) -> bool:
-    """Whether it is one element that was picked from a tensor. Like a NumPy scalar, that never changes."""
-    return getattr(x, "_is_element", False)
+def role_of(x: Any) -> Role:
+    """What a tensor is to NumPy. Ops do not stop to note it on their results, so those are known by their backend."""
+    is_result = isinstance(x, Handle) and not x._layout.shape and x._backend is not None
+    return getattr(x, "_role", "result" if is_result else "array")
+
+
+def is_scalar(x: Any) -> bool:
+    """Like a NumPy scalar, `+=` does not change it, and nor does a write to its view."""
+    return role_of(x) != "array"
 
 
 def refuse_writing_element(doing: str, target: Any) -> None:
-    if is_element(target):
+    if role_of(target) == "element":
         raise ArgumentError(
             f"{doing}: t[i] is a value of its own, so a write to it would not reach t; use the view t[i:i+1]"
         )
@@ -122,4 +133,6 @@ def _write(result: Handle, out: Any) -> None:
             values = memory.read(result)
             with cast("Engine", out._engine).memory.writing(out) as target:
                 np.copyto(target, values)
+    if not layout.shape:
+        cast(Any, out)._role = role_of(out)  # before it gets a backend, as a result has
     out._backend = result._backend

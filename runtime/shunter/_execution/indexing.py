@@ -12,7 +12,7 @@ import numpy as np
 
 from shunter._dtypes import Array, shape_text, widened_dtype
 from shunter._errors import DTypeError, LimitError, OutOfRangeError, ShapeError, ShunterError
-from shunter._execution.apply import dense_copy, is_element, refuse_writing_element, view_of
+from shunter._execution.apply import dense_copy, is_scalar, refuse_writing_element, view_of
 from shunter._execution.operands import copy_in
 from shunter._execution.python_data import is_lender, refuse_masked, to_array
 from shunter._layout import Layout, strided
@@ -30,7 +30,7 @@ def get_item(engine: Engine, x: Handle, index: Any) -> Handle:
     parts = _parts(index)
     if not _is_basic(parts):
         return _picked(engine, x, parts)
-    if not x._layout.shape and is_element(x):
+    if not x._layout.shape and is_scalar(x):
         x = dense_copy(engine, x)
     layout, offset = _basic_view(x._layout, parts)
     return view_of(x, layout, offset) if layout.shape or Ellipsis in parts else _element(engine, x, layout, offset)
@@ -57,7 +57,7 @@ def _picked(engine: Engine, x: Handle, parts: tuple[Any, ...]) -> Handle:
 
 
 def as_element(x: Any) -> Handle:
-    x._is_element = True
+    x._role = "element"
     return x  # type: ignore[no-any-return]
 
 

@@ -7,7 +7,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -44,6 +44,14 @@ class _Version:
     linked: Linked
     result: Any
     state: PythonState | None
+    items: tuple[tuple[int, str, str], ...] = ()  # the place, name and text of each list whose items were read
+
+    def change(self, call: Call, lists: Mapping[int, Any]) -> tuple[str, object] | None:
+        """The name and the old value of something that the trace depends on, and that is not as it was."""
+        for at, name, text in self.items:
+            if repr(lists[at]) != text:
+                return name, text
+        return self.state.change(call) if self.state else None
 
     def filled(self, results: Sequence[Any]) -> Any:
         if self.result is _Hole:
@@ -124,7 +132,9 @@ class CompiledPipeline(Pipeline):
         if version := self._declared:
             return version.filled(inline(trace, version.linked.refreshed(), args, keywords))
         args, keywords = mapped((args, keywords), lambda x: trace.as_input(x) if is_tensor(x) else x, is_tensor)
-        return mapped(self._function(*args, **keywords), lambda x: trace.copy_of(x) if isinstance(x, TENSORS) else x)
+        return mapped(
+            self._function(*args, **keywords), lambda x: trace.result_from(x) if isinstance(x, TENSORS) else x
+        )
 
     def _prepare(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Linked, list[Handle]]:
         version, tensors = self._version_for(args, keywords)
@@ -140,21 +150,22 @@ class CompiledPipeline(Pipeline):
             return version, declared_inputs(self._engine, version.linked.refreshed().plans.graph.inputs, args, keywords)
         traces, call = self._traces, (self._function, args, keywords)
         tensors: list[Any] = []
-        floats: list[int] = []
-        key = self._key((*args, *keywords.items()) if keywords else args, tensors, floats), len(args)
+        lists: dict[int, Any] = {}
+        key = self._key((*args, *keywords.items()) if keywords else args, tensors, lists), len(args)
         version = traces.versions.get(key)
-        if version and version.state and (change := version.state.change(call)):
+        if version and (change := version.change(call, lists)):
             self._note_change(*change)
             version = None
         if not version:
-            version = self._trace_call(call, tensors, floats)
+            version = self._trace_call(call, tensors, lists)
             traces.versions.put(key, version)
         elif version.linked.copies:
             version.linked.refreshed()
         traces.last = version
-        for at in floats:
-            dtype = list(version.linked.plans.graph.inputs.values())[at].dtype
-            tensors[at] = as_tensor(self._engine, tensors[at][0], dtype)
+        for at, floats in lists.items():
+            if not isinstance(tensors[at], Handle):
+                dtype = list(version.linked.plans.graph.inputs.values())[at].dtype
+                tensors[at] = as_tensor(self._engine, floats, dtype)
         return version, tensors
 
     def _note_change(self, name: str, old_value: object) -> None:
@@ -170,28 +181,30 @@ class CompiledPipeline(Pipeline):
                 stacklevel=4,
             )
 
-    def _key(self, values: Sequence[Any], tensors: list[Any], floats: list[int]) -> Hashable:
+    def _key(self, values: Sequence[Any], tensors: list[Any], lists: dict[int, Any]) -> Hashable:
         """What a trace depends on among the arguments. It adds the tensors among them to `tensors`.
 
-        The trace decides the dtype of a list of floats, so that is added with its shape, and its place to `floats`.
+        Those that are lists also go to `lists`, by their place. The trace decides the dtype of a list of floats, so
+        only its shape is added to `tensors`.
         """
         key: list[Hashable] = []
         for x in values:
             if is_tensor(x):
+                if type(x) is list:
+                    lists[len(tensors)] = x
                 if type(x) is list and is_python_data(x) and (array := to_array(x, floats=FLOAT64)).dtype == FLOAT64:
-                    floats.append(len(tensors))
-                    tensors.append((x, array.shape))
+                    tensors.append(array.shape)
                     key.append((float, array.shape, None))
                 else:
                     tensors.append(tensor := as_tensor(self._engine, x))
-                    key.append((tensor._layout.dtype, tensor._layout.shape))
+                    key.append((tensor._layout.dtype, tensor._layout.shape, type(x) is list))
             elif isinstance(x, list | tuple | dict):
-                key.append((type(x), self._key(list(x.items()) if isinstance(x, dict) else x, tensors, floats)))
+                key.append((type(x), self._key(list(x.items()) if isinstance(x, dict) else x, tensors, lists)))
             else:
                 key.append(_plain_key(x))
         return tuple(key)
 
-    def _trace_call(self, call: Call, tensors: list[Any], floats: list[int]) -> _Version:
+    def _trace_call(self, call: Call, tensors: list[Any], lists: dict[int, Any]) -> _Version:
         _, args, keywords = call
         trace, state = Trace(self._engine), PythonState(call)
 
@@ -201,11 +214,12 @@ class CompiledPipeline(Pipeline):
                     return x
                 at, stem = len(trace.input_names), name if is_name(name) else "x"
                 own_name = trace.unused_name(stem if x is value else f"{stem:.100}.{at}")
-                if at in floats:
-                    return trace.add_python_floats(own_name, tensors[at][1])
-                return trace.add_input(
-                    own_name, {"dtype": tensors[at]._layout.dtype, "shape": tensors[at]._layout.shape}
-                )
+                if isinstance(given := tensors[at], Handle):
+                    own = trace.add_input(own_name, {"dtype": given._layout.dtype, "shape": given._layout.shape})
+                else:
+                    own = trace.add_python_floats(own_name, given)
+                own._list = (x, x) if at in lists else None
+                return own
 
             return mapped(value, leaf, is_tensor)
 
@@ -215,7 +229,8 @@ class CompiledPipeline(Pipeline):
         with recording(trace):
             version = self._finish(trace, self._function(*args, **keywords), state)
         state.end_trace(call, trace.read_once)
-        return version
+        indexed = (at for at, x in lists.items() if any(x is each for each in trace.lists_indexed))
+        return replace(version, items=tuple((at, trace.input_names[at], repr(lists[at])) for at in indexed))
 
     def _trace_declared(self, inputs: Mapping[str, Any]) -> _Version:
         trace = Trace(self._engine)

@@ -38,7 +38,7 @@ def inline(trace: Trace, linked: Linked, args: tuple[Any, ...], keywords: Mappin
     for tensor, axis, size in graph.assumptions:
         if not _has_size(trace, values[tensor], axis, size, sizes):
             raise ShapeError(f"axis {axis} of {tensor!r} in the inner pipeline is not {size}, as it was when traced")
-    return [trace.copy_of(values[name]) for name in graph.outputs]
+    return [trace.result_from(values[name]) for name in graph.outputs]
 
 
 def _inputs(trace: Trace, graph: Graph, given: tuple[Any, ...], sizes: dict[Size, Any]) -> dict[Argument, Any]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from shunter._pipeline.captures import digest_of
 from shunter._pipeline.places import Call, fixed, is_same
-from shunter._pipeline.state_search import places_read
+from shunter._pipeline.state_search import LENGTH, places_read
 
 
 class PythonState:
@@ -27,6 +27,10 @@ class PythonState:
 
     def end_trace(self, call: Call, read_once: Iterable[object]) -> None:
         """A function that changes what it reads has to run at every call, to change it again."""
+        # A list that it adds to is a log, and not a list of layers.
+        self._watched = [
+            (read, x, text) for read, x, text in self._watched if not text.endswith(LENGTH) or read(call) == x
+        ]
         written = ((text, None) for text, array, digest in self._arrays if digest_of(array) != digest)
         self._changed_by_the_function = self.change(call) or next(written, None)
         self._arrays = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 import sysconfig
 from collections import deque
 from collections.abc import Callable, Hashable
@@ -18,7 +19,13 @@ from shunter._pipeline.names_read import names_read
 from shunter._pipeline.places import BY_VALUE, MISSING, Call, Place, is_same
 
 # The nearest come first, so these cut only the far end of a huge program, or a proxy that has attributes without end.
-_MOST_STEPS, _MOST_ATTRIBUTES, _MOST_ITEMS = 20_000, 24, 1000
+_MOST_STEPS, _MOST_ATTRIBUTES, _MOST_ITEMS, _MOST_DEPTH = 20_000, 24, 1000, 8
+# Operators and built-ins call these without naming them.
+_OPERATOR = re.compile(
+    r"__([ri]?(add|sub|mul|matmul|truediv|floordiv|mod|pow|and|or|xor)|neg|pos|abs|invert"
+    r"|getitem|contains|iter|next|len|bool|int|float|index|array|enter)__"
+)
+LENGTH = "'s length"  # ends the text of such a place
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
 
 
@@ -36,6 +43,9 @@ class _Search:
         # After `c = self.config` or `helper(config)`, `c.scale` may be that of any object that is passed around.
         self._passed_around: dict[int, tuple[Place, Any, set[str]]] = {}
         self._loose_attributes: dict[tuple[str, ...], None] = {}
+        self._optional_attributes: set[str] = set()  # which an object may gain later
+        self._reads_all_attributes = False
+        self._inner_items_left = _MOST_STEPS
         self._queue: deque[tuple[Place, tuple[str, ...]]] = deque()
 
         positional, named = list(map(places.argument, range(len(args)))), {x: places.argument(x) for x in keywords}
@@ -45,15 +55,24 @@ class _Search:
             if not self._queue:
                 break
             self._walk(*self._queue.popleft())
+        self._watch_unnamed_attributes()
+
+    def _watch_unnamed_attributes(self) -> None:
+        """Those that `getattr` and `hasattr` may find later, and all that `vars` gives."""
+        for place, value, names in list(self._passed_around.values()):
+            stored = getattr(value, "__dict__", None) if type(value).__dictoffset__ else None
+            if isinstance(stored, dict) and not isinstance(value, ModuleType):
+                for name in (self._optional_attributes - names).union(stored if self._reads_all_attributes else ()):
+                    entry = place.dot("__dict__").then(methodcaller("get", name, MISSING), f".{name}")
+                    self._watch(entry, self._read(entry))
 
     def _read(self, place: Place) -> Any:
         return place.reader()(self._call)
 
     def _is_users(self, namespace: dict[str, Any]) -> bool:
         """Whether a module is the function's own, or else neither installed nor part of Python."""
-        name, file = str(namespace.get("__name__")), str(namespace.get("__file__"))
-        is_installed = file.startswith(_LIBRARY_FOLDERS) or "-packages" in file
-        return name.partition(".")[0] != "shunter" and (name in self._own_modules or not is_installed)
+        name = str(namespace.get("__name__"))
+        return name.partition(".")[0] != "shunter" and (name in self._own_modules or not _is_installed(namespace))
 
     def _is_users_code(self, function: Any) -> bool:
         return isinstance(function, FunctionType) and self._is_users(function.__globals__)
@@ -90,8 +109,11 @@ class _Search:
                 self._queue.append((replace(local[variable], text=variable), attributes))
             elif variable in function.__globals__:
                 self._queue.append((places.global_variable(function.__globals__, variable), attributes))
-        for text in code.co_consts if "getattr" in code.co_names else ():
-            self._add_loose((text,) if isinstance(text, str) else ())
+        if not {"getattr", "hasattr"}.isdisjoint(code.co_names):
+            self._optional_attributes.update(x for x in code.co_consts if isinstance(x, str) and x.isidentifier())
+            for text in code.co_consts:
+                self._add_loose((text,) if isinstance(text, str) else ())
+        self._reads_all_attributes |= not {"vars", "__dict__", "asdict", "astuple"}.isdisjoint(code.co_names)
         if "__class__" in local and args:  # it calls super()
             for base in self._read(local["__class__"]).__mro__[1:]:
                 for name in vars(base).keys() & code.co_names:
@@ -130,22 +152,34 @@ class _Search:
                 address = place.then(methodcaller("data_ptr"), ".data")
                 self.found[address.key, ()] = address, self._read(address)
 
-    def _pass_around(self, place: Place, value: Any) -> None:
+    def _pass_around(self, place: Place, value: Any, depth: int = 0) -> None:
         if id(value) in self._passed_around or isinstance(value, FunctionType | MethodType):
             return
         names = self._names_in(value)
         self._passed_around[id(value)] = place, value, names
         self._queue.extend((place, attributes) for attributes in self._loose_attributes if attributes[0] in names)
-        if isinstance(value, list | tuple | dict):  # such as a model's layers
-            items = dict.items(value) if isinstance(value, dict) else enumerate(value)
-            for key, item in list(islice(items, _MOST_ITEMS)):
-                if isinstance(item, (*BY_VALUE, list, tuple, dict, ModuleType)) or _is_tensor(item):
-                    continue
-                inner = place.then(itemgetter(key), f"[{key!r}]")
-                if callable(item):
-                    self._queue.append((inner, ()))
-                else:  # A long list of records costs nothing, unless their attributes are read.
-                    self._pass_around(inner, item)
+        for name in filter(_OPERATOR.fullmatch, map(str, names)):
+            method = inspect.getattr_static(type(value), name, None)
+            if not _is_installed(getattr(method, "__globals__", {})):
+                self._read_code(method, [place], {})
+        if isinstance(value, list | tuple | dict) and depth < _MOST_DEPTH:
+            self._pass_items_around(place, value, depth)
+
+    def _pass_items_around(self, place: Place, container: Any, depth: int) -> None:
+        """Such as a model's layers, of which one more is a change too."""
+        every = dict.items(container) if isinstance(container, dict) else enumerate(container)
+        items = list(islice(every, min(_MOST_ITEMS, self._inner_items_left) if depth else _MOST_ITEMS))
+        self._inner_items_left -= len(items) if depth else 0
+        if not isinstance(container, tuple) and (not depth or any(callable(item) for _, item in items)):
+            self._watch(length := place.then(len, LENGTH), self._read(length))
+        for key, item in items:
+            if isinstance(item, (*BY_VALUE, ModuleType)) or _is_tensor(item):
+                continue
+            inner = place.then(itemgetter(key), f"[{key!r}]")
+            if callable(item):
+                self._queue.append((inner, ()))
+            else:  # A long list of records costs nothing, unless their attributes are read.
+                self._pass_around(inner, item, depth + 1)
 
     def _add_loose(self, attributes: tuple[str, ...]) -> None:
         if attributes and attributes not in self._loose_attributes:
@@ -155,6 +189,8 @@ class _Search:
 
     def _names_in(self, value: Any) -> set[str]:
         """The attributes that it stores, and the user's methods and properties. No library's code runs on a guess."""
+        if type(value) in (list, tuple, dict):
+            return set()
         if isinstance(value, ModuleType):
             return set(vars(value)) if self._is_users(vars(value)) else set()
         names = set(getattr(value, "__dict__", ())) if type(value).__dictoffset__ else set()
@@ -163,6 +199,11 @@ class _Search:
             is_users = base.__module__ != "builtins" and (module is None or self._is_users(vars(module)))
             names.update(name for name, x in vars(base).items() if is_users or isinstance(x, MemberDescriptorType))
         return names
+
+
+def _is_installed(namespace: dict[str, Any]) -> bool:
+    file = str(namespace.get("__file__"))
+    return file.startswith(_LIBRARY_FOLDERS) or "-packages" in file
 
 
 def _is_tensor(x: Any) -> bool:

@@ -26,9 +26,10 @@ class Family:
 class Traced(Tensor):
     """Stands for a tensor that a later run will have."""
 
-    __slots__ = ("_family", "_float64", "_name", "_trace", "_type", "_writes_seen")
+    __slots__ = ("_family", "_float64", "_list", "_name", "_trace", "_type", "_writes_seen")
     _family: Family
     _float64: Argument | None  # for a list of Python floats, the same with all their digits
+    _list: tuple[list[Any], list[Any]] | None  # the argument that it came from, and the part of that which it is
     _name: str
     _trace: Trace
     _type: TensorType

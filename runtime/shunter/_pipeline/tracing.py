@@ -12,7 +12,7 @@ import numpy as np
 
 from shunter._dtypes import FLOAT32, FLOAT64, Shape, to_supported, widened_dtype
 from shunter._errors import ArgumentError, ShapeError
-from shunter._execution.apply import is_element
+from shunter._execution.apply import is_scalar, role_of
 from shunter._execution.indexing import as_element
 from shunter._execution.plans import Plans
 from shunter._execution.python_data import (
@@ -54,6 +54,7 @@ class Trace:
         self._float64_inputs: dict[str, str] = {}
         self._selector: str | None = None
         self.read_once: list[Any] = []  # lists, and arrays such as full's value, which the graph holds as numbers
+        self.lists_indexed: list[Any] = []  # the arguments whose items the function has read
 
     @contextmanager
     def pinning(self, selector: str) -> Iterator[None]:
@@ -98,18 +99,32 @@ class Trace:
         self.read_once += (option for option in options if isinstance(option, np.ndarray))
         if isinstance(op, Reshape):
             self._keep_derived_sizes(results[0], options[0])
-        family = _family_of(arguments[0]) if isinstance(op, View) and not is_element(arguments[0]) else None
+        family = _family_of(arguments[0]) if isinstance(op, View) and not is_scalar(arguments[0]) else None
         traced = tuple(self._traced(name, family or Family()) for name in results)
+        for x in traced if operands and not family else ():
+            x._role = "array" if x.ndim else "result"
         return traced if len(traced) > 1 else traced[0]
 
     def index(self, x: Any, index: Any) -> Any:
-        if isinstance(x, Traced) and (wide := x._float64):  # the items of a list of floats keep their digits too
+        """An item of a list of numbers is the Python number itself, as it is eagerly, so the trace depends on it."""
+        if not (isinstance(x, Traced) and x._list and isinstance(index, int | np.integer | slice)):
+            return self._index(x, index)
+        whole, part = x._list
+        picked = self._index(x, index)
+        if not isinstance(part[index], list):
+            self.lists_indexed.append(whole)
+            return part[index]
+        picked._list = whole, part[index]
+        return picked
+
+    def _index(self, x: Any, index: Any) -> Any:
+        if isinstance(x, Traced) and (wide := x._float64):  # the parts of a list of floats keep their digits too
             digits = self.copy_of(wide.array) if isinstance(wide, Literal) else self._traced(str(wide), Family())
-            picked = self.index(digits, index)
+            picked = self._index(digits, index)
             item = self._traced(picked.astype(FLOAT32)._name, x._family)
-            item._float64 = picked._name
-            return as_element(item) if is_element(picked) else item
-        if is_element(x):
+            item._float64, item._role = picked._name, role_of(picked)
+            return item
+        if is_scalar(x):
             x = self.copy_of(x)
         result, kind = index_steps(lambda name, operands, *options: self.apply(OPS[name], operands, options), x, index)
         # The steps may copy where the eager indexer gives a view, and the other way round.
@@ -123,17 +138,28 @@ class Trace:
         source = x if isinstance(x, Traced) else self.apply(OPS["astype"], (x,), (widened_dtype(x.dtype),))
         return self._traced(source._name, Family())
 
+    def result_from(self, x: Any) -> Traced:
+        """What a pipeline that is called from this one gives, which is never a view."""
+        result = self.copy_of(x)
+        result._role = "array" if result.ndim else "result"
+        return result
+
     def as_input(self, x: Any) -> Any:
         """What a compiled function that is called from this one gets for an argument. It may not write to it."""
         if isinstance(x, Traced):
             given = self._traced(self.copy_of(x)._name, Family(is_the_callers=True))
-            given._float64 = x._float64
+            given._float64, given._list = x._float64, x._list
         elif is_python_floats(x):
             digits = to_array(x, FLOAT64)
             given = self.as_input(self.apply(OPS["astype"], (digits,), (FLOAT32,)))
             given._float64 = Literal(digits)
+        elif isinstance(x, list):
+            given = self.as_input(self.copy_of(to_array(x)))
         else:
             return self._captures.tensor_for(x)
+        if isinstance(x, list):
+            given._list = x, x
+            self.read_once.append(x)
         return given
 
     def overwrite(self, op: Op, result: Any, out: Any) -> None:
@@ -206,7 +232,7 @@ class Trace:
     def _traced(self, name: str, family: Family) -> Traced:
         kind = self._builder.type_of(name)
         x: Traced = self.engine.placeholder(Traced, dense(kind.dtype, ()))
-        x._trace, x._name, x._type, x._float64 = self, name, kind, None
+        x._trace, x._name, x._type, x._float64, x._list = self, name, kind, None, None
         x._family, x._writes_seen = family, family.writes
         return x
 
