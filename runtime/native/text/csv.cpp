@@ -1,7 +1,6 @@
 #include "csv.hpp"
 
 #include <algorithm>
-#include <optional>
 
 namespace shunter::text {
 namespace {
@@ -248,16 +247,16 @@ Table csv_measure(string_view text, const Layout& layout) {
   Table table;
   // With a mark that is unusual for the delimiter, 1.234 is in doubt until some number cannot be thousands.
   bool mark_is_certain = layout.grouped || layout.decimal == (layout.delimiter == ';' ? ',' : '.');
-  std::optional<Fault> doubt;
+  Fault doubt;
   walk(text, layout, table, [&](const Reader& reader, string_view cell, string_view token, Kind kind) {
     table.kinds |= kind;
     if (table.kinds & Boolean && table.kinds != Boolean) reader.fail("mixed", cell);
     if (mark_is_certain || kind != Real || token.find('.') == token.npos) return;
     std::string digits(token);
     mark_is_certain = !ungroup(digits, ".") || plain_kind(digits) != Integer;
-    if (!doubt) doubt = Fault{"mark", {reader.line, reader.column}, excerpt(cell)};
+    if (doubt.place.empty()) doubt = Fault{"mark", {reader.line, reader.column}, excerpt(cell)};
   });
-  if (doubt && !mark_is_certain) throw *doubt;
+  if (!mark_is_certain && !doubt.place.empty()) throw doubt;
   return table;
 }
 
