@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 import numpy as np
 
-from shunter._execution.apply import apply_on, engine_of, write_out
+from shunter._execution.apply import apply_on, engine_of, with_role, write_out
 from shunter._execution.python_data import refuse_a_shape_as_weight
 from shunter._native import replay
 from shunter._ops import OPS
@@ -136,7 +136,8 @@ def where(condition: Any, a: Any, b: Any, *, out: Any = None) -> Tensor:
 
 @_documented
 def astype(x: Any, dtype: Any, *, out: Any = None) -> Tensor:
-    return _apply(OPS["astype"], (x,), (dtype,), out)
+    result = _apply(OPS["astype"], (x,), (dtype,), out)
+    return with_role(OPS["astype"], (x,), result) if out is None else result
 
 
 @_documented
@@ -223,4 +224,4 @@ def arange(stop: int, dtype: Any = None) -> Tensor:
 
 @_documented
 def full(shape: Any, value: Any, dtype: Any = None) -> Tensor:
-    return _apply(OPS["full"], (), (shape, value, dtype))
+    return with_role(OPS["full"], (), _apply(OPS["full"], (), (shape, value, dtype)))

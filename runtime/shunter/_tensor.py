@@ -10,7 +10,7 @@ import numpy as np
 from shunter._backends.interface import HOST
 from shunter._dtypes import Array, DType, Shape, parse_dtype, shape_text
 from shunter._errors import ArgumentError, DTypeError, ShapeError
-from shunter._execution.apply import Role, apply_on, is_scalar, write_out
+from shunter._execution.apply import Role, apply_on, is_scalar, with_role, write_out
 from shunter._execution.indexing import get_item, set_item
 from shunter._execution.operands import copy_in
 from shunter._execution.python_data import is_lender, to_array
@@ -188,7 +188,9 @@ class Tensor(Handle):
         return _unpickled, (self.numpy(),)
 
     def __copy__(self) -> Tensor:
-        return cast(Tensor, copy_in(self._engine, self.numpy()))
+        copy = cast(Tensor, copy_in(self._engine, self.numpy()))
+        copy._role = "result" if is_scalar(self) else "array"
+        return copy
 
     def __deepcopy__(self, memo: object) -> Tensor:
         return self.__copy__()
@@ -252,13 +254,15 @@ class Tensor(Handle):
         return self._apply("reshape", shape[0] if len(shape) == 1 else shape)
 
     def astype(self, dtype: Any) -> Tensor:
-        return self._apply("astype", dtype)
+        return with_role(OPS["astype"], (self,), self._apply("astype", dtype))
 
     def __neg__(self) -> Tensor:
         return self._apply("negative")
 
     def __pos__(self) -> Tensor:
-        return self.astype(self.dtype)
+        result = self._apply("astype", self.dtype)
+        result._role = "array" if self.ndim else "result"
+        return result
 
     def __abs__(self) -> Tensor:
         return self._apply("abs")

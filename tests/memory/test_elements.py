@@ -1,5 +1,6 @@
 """Swaps and updates in place do what they do to NumPy's arrays."""
 
+import copy
 import random
 
 import numpy as np
@@ -108,14 +109,20 @@ def test_a_result_without_axes_does_not_change(rt, function, how):
 
 
 def test_a_compiled_function_gives_such_results_too(rt):
-    first = second = rt.compile(lambda x: x[0])(rt.tensor([1.0, 2.0]))
+    first = second = copy.copy(rt.compile(lambda x: x[0])(rt.tensor([1.0, 2.0])))
     first += 1
     assert (first.item(), second.item()) == (2, 1)
 
 
 def test_a_tensor_that_was_made_without_axes_is_written_in_place(rt):
     computed = rt.tensor([1.0, 2.0]) * 0
-    for total in (rt.tensor(0.0), rt.zeros(()), computed[0, ...]):
+    for total in (
+        rt.tensor(0.0),
+        rt.zeros(()),
+        shunter.full((), 0.0),
+        rt.tensor(0).astype("float32"),
+        computed[0, ...],
+    ):
         alias = total
         total += 1
         total += 1

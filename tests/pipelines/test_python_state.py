@@ -529,3 +529,79 @@ def test_a_list_that_only_ops_read_is_traced_once(rt):
     for numbers in ([0.0, 1.0, 2.0, 3.0], [0.0, 4.0, 5.0, 6.0]):
         same(compiled(X, numbers), X * np.float32(numbers[1:]))
     assert len(log) == 1
+
+
+def test_a_graph_that_holds_a_lists_items_is_not_saved(rt, tmp_path):
+    compiled = rt.compile(lambda x, w: x * w[0])
+    compiled(X, [2.0, 1.0])
+    with pytest.raises(shunter.ArgumentError, match="items of the list w"):
+        compiled.save(tmp_path / "scaled.safetensors")
+    compiled(X, rt.tensor([2.0, 1.0]))
+    compiled.save(tmp_path / "scaled.safetensors")
+    same(rt.load_pipeline(tmp_path / "scaled.safetensors")(X, [7.0, 1.0])["output"], X * 7)
+
+
+def test_a_constant_may_be_made_on_the_first_call_and_kept(rt):
+    model = types.SimpleNamespace(w=None, total=None)
+
+    def scaled(x):
+        if model.w is None:
+            model.w = rt.ones((3,)) * 2
+        return x * model.w + model.w[0]
+
+    def summed(x):
+        if model.total is None:
+            model.total = rt.zeros((3,))
+        model.total += x
+        return model.total
+
+    compiled = rt.compile(scaled)
+    for x in (X, X, X, np.stack([X, X])):
+        same(compiled(x), x * 2 + 2)
+    same((running := rt.compile(summed))(X), X)
+    with pytest.raises(shunter.ArgumentError, match="left over"):
+        running(X)
+
+
+def test_layers_that_are_added_in_a_dict_or_by_the_function_are_followed(rt):
+    hooks, layers = {"before": []}, []
+
+    def function(x):
+        if not layers:
+            layers.append(Gain(2.0))
+        for layer in hooks["before"] + layers:
+            x = layer(x)
+        return x
+
+    compiled = rt.compile(function)
+    compiled(X), compiled(X)
+    layers[0].gain = 3.0
+    same(compiled(X), X * 3)
+    hooks["before"].append(Gain(5.0))
+    same(compiled(X), X * 15)
+
+
+def test_what_the_function_does_not_use_is_no_change(rt):
+    class Model:
+        def __len__(self):
+            return len(self.history)
+
+    model, tensors, log = Model(), {"w": rt.tensor(X)}, []
+    model.history, model.calls, model.config = [], 0, types.SimpleNamespace(gain=2.0)
+
+    def function(x, w):
+        log.append(id(model))
+        model.calls += 1
+        return _times(x * tensors["w"], **vars(model.config)) * w[0]
+
+    compiled = rt.compile(function)
+    for call in range(8):
+        tensors[call] = compiled(X, [call % 2])
+        model.history.append(call)
+    assert len(log) == 2
+
+
+def test_a_function_that_changes_a_list_and_uses_it_runs_at_each_call(rt):
+    queue, log = [1, 2, 3], []
+    popping, counting = rt.compile(lambda x: x * queue.pop()), rt.compile(lambda x: log.append(1) or x * len(log))
+    assert [(popping(X).tolist()[0], counting(X).tolist()[0]) for _ in range(3)] == [(3, 1), (2, 2), (1, 3)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from shunter._layout import Layout
 from shunter._native import Handle, replay
 from shunter._ops import OPS
 from shunter._ops.base import Op
+from shunter._ops.elementwise import Astype
 from shunter._ops.views import View
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 # An "element" was picked by an index, and a "result" without axes was given by an op. All else is an "array".
 Role: TypeAlias = Literal["array", "element", "result"]
+_Result = TypeVar("_Result", bound=Handle)
 
 
 def engine_of(arguments: tuple[Any, ...], otherwise: Callable[[], Engine]) -> Engine:
@@ -95,6 +97,17 @@ def role_of(x: Any) -> Role:
     """What a tensor is to NumPy. Ops do not stop to note it on their results, so those are known by their backend."""
     is_result = isinstance(x, Handle) and not x._layout.shape and x._backend is not None
     return getattr(x, "_role", "result" if is_result else "array")
+
+
+def keeps_array(op: Op, arguments: tuple[Any, ...]) -> bool:
+    """NumPy's `full` gives an array even without axes, and so does `astype` of one."""
+    return not arguments or (isinstance(op, Astype) and role_of(arguments[0]) == "array")
+
+
+def with_role(op: Op, arguments: tuple[Any, ...], result: _Result) -> _Result:
+    if not result._layout.shape and keeps_array(op, arguments):
+        cast(Any, result)._role = "array"
+    return result
 
 
 def is_scalar(x: Any) -> bool:

@@ -18,7 +18,7 @@ _NEARLY_A_NUMBER = re.compile(r"[^\w#]{0,3}(?!\d+\.\d\d?\.\d\d)\d([\dO.,'\s\uff0
 _FAILED_VALUE = re.compile(
     r"(?i)n\.?d\.?|err(or)?|missing|unknown|invalid|nil|nat|tbd|[<\\]\w+|\*+|(err:|[ilo][.,]?|(?-i:[a-z.]+) )[\d.,]+"
 )
-_DATE = re.compile(r'"?\d+[-/.:]\w+[-/.:]\d')
+_DATE = re.compile(r"([A-Z][a-z]{2} )?\d+([-/:Q]|\.\d\d?\.|, | [A-Z][a-z]{2} )")
 _SENTENCE = re.compile(r"([#%] *[a-z]{4}|([#%] *)?[A-Z][a-z]).* [a-z\d]")
 
 
@@ -39,8 +39,8 @@ class Grid:
         self.blank = min(map(_unnamed, self.full), default=0) if rows[1:] and not options.index else 0
         self.labels = self._has_words_as_labels(numeric) if options.index is None else options.index
         self.first = self.blank + self.labels
-        dates = [_DATE.match(row.text) for row in numeric if row in self.full and not row.marked]
-        self.dated = self.labels > 0 and len(dates) > 1 and all(dates)
+        dates = [bool(_DATE.match(row.cells[0])) for row in numeric if row in self.full and not row.marked]
+        self.date_at = dates.index(True) if self.labels and sum(dates) > 1 and dates == sorted(dates) else None
         self._find_rows(options.header)
         if options.index is None and self.blank + 1 < self.width and self._has_unnamed_labels(options.header):
             self.labels, self.first = 1, self.blank + 1
@@ -63,15 +63,15 @@ class Grid:
                 self.above, self.header = unmarked[:count], row if self.is_names(row) else self.header
             elif self.header in self.full or ("n" in row.kinds and (row in self.full or not _is_word(row, self.blank))):
                 break
-        if not (below := [row for row in self.lines if not self.above or row.line > self.above[-1].line]):
+        if not (rest := [row for row in self.lines if not self.above or row.line > self.above[-1].line]):
             raise NoNumbersError("the CSV text has no rows of numbers")
-        rows = [r for r in below if not (r.marked and (self.dated or (r.text[:2] == "# " and self._is_prose(r))))]
+        rows = [r for r in rest if not (r.marked and (self.date_at == 0 or (r.text[:2] == "# " and self._is_prose(r))))]
         labelled = [row for row in self.full if self.labels and "w" not in row.kinds[self.labels :]]
-        self.body = [row for row in rows if not row.marked or row in labelled] or below
+        self.body = [row for row in rows if not row.marked or row in labelled] or rest
         # An empty row is padding below a title, and missing values below a header.
         is_wide = self.above and self.above[-1].width >= max(2, self.width - self.labels)
-        self.first_line = self.above[-1].line + 1 if is_wide else (rows or below)[0].line
-        titles = self.above + below[: below.index(self.body[0])]
+        self.first_line = self.above[-1].line + 1 if is_wide else (rows or rest)[0].line
+        titles = self.above + rest[: rest.index(self.body[0])]
         if asked is not False and not self.header:
             self._weigh_first_row(asked, titles[-1] if titles else None)
         for row in self.above if self.spaced else titles + self.above:
@@ -90,12 +90,12 @@ class Grid:
             return bool((self.labels and words) or (are_names and not header))
         if "n" in row.kinds[0 if named else self.first :]:  # A title may hold numbers.
             return row not in self.full and _is_word(row, self.blank) and (not self.labels or self._is_prose(row))
-        if self.dated and row.fields >= self.width:  # Where dates label the rows, a date is the proof.
-            return not _DATE.match(row.text)
+        if self.date_at == 0 and (named or row.fields >= self.width):  # Where dates label the rows, they decide.
+            return not _DATE.match(row.cells[0])
         if row.width <= self.first:  # A lone word may be a label without values. Under two levels, it names the labels.
             is_short = row.fields < self.width or (self.spaced and row.text[-1] != " ")
             is_before_header = asked and not header and (self.width > 2 or not self.above)
-            return is_short or is_before_header or all(map(_unnamed, self.lines[:2]))
+            return is_short or is_before_header or (self.above == self.full[:2] and _unnamed(self.full[0]) > 0)
         are_odd_names = self.labels > 0 and not named and set(row.kinds) == {"w"}  # Such as 1st or 10%.
         return are_odd_names or any(not (named and _FAILED_VALUE.fullmatch(word)) for word in words)
 
@@ -118,7 +118,7 @@ class Grid:
         """Numbers can be names too. They are taken for names only if something else says that there is a header."""
         row, below = self.body[0], self.body[1:]
         is_marked = row.marked and (not self.spaced or self.width == 2)  # Word vectors have tokens such as #.
-        signs = _signs_of_names(row, below, self.first)
+        signs = 2 if self.date_at and not asked else _signs_of_names(row, below, self.first)
         likely = signs + bool(self.labels or asked) > 2  # Where a header is expected, fewer signs will do.
         # Between blanks any comment has cells, so it is the header only if the first row is like the others.
         is_alike = not self.labels and row.cells[-1].isdecimal() <= self.body[-1].cells[-1].isdecimal()

@@ -46,6 +46,9 @@ class _Version:
     state: PythonState | None
     items: tuple[tuple[int, str, str], ...] = ()  # the place, name and text of each list whose items were read
 
+    def texts_of(self, lists: Mapping[int, Any]) -> tuple[str, ...]:
+        return tuple(repr(lists[at]) for at, _, _ in self.items)
+
     def change(self, call: Call, lists: Mapping[int, Any]) -> tuple[str, object] | None:
         """The name and the old value of something that the trace depends on, and that is not as it was."""
         for at, name, text in self.items:
@@ -143,6 +146,11 @@ class CompiledPipeline(Pipeline):
     def _latest(self) -> Linked:
         if not self._traces.last:
             raise ArgumentError("the function has not been traced yet; call it once, or give compile its inputs")
+        if items := self._traces.last.items:
+            name = items[0][1]
+            raise ArgumentError(
+                f"the function read items of the list {name}, which are fixed in its graph; call it with a tensor first"
+            )
         return self._traces.last.linked.refreshed()
 
     def _version_for(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[_Version, list[Handle]]:
@@ -153,12 +161,16 @@ class CompiledPipeline(Pipeline):
         lists: dict[int, Any] = {}
         key = self._key((*args, *keywords.items()) if keywords else args, tensors, lists), len(args)
         version = traces.versions.get(key)
+        if version and version.items:
+            version = traces.versions.get((key, version.texts_of(lists))) or version
         if version and (change := version.change(call, lists)):
             self._note_change(*change)
             version = None
         if not version:
             version = self._trace_call(call, tensors, lists)
             traces.versions.put(key, version)
+            if version.items:
+                traces.versions.put((key, version.texts_of(lists)), version)
         elif version.linked.copies:
             version.linked.refreshed()
         traces.last = version

@@ -27,6 +27,7 @@ class Place:
     text: str
     attributes: tuple[str, ...] = ()
     is_argument: bool = False  # or an item of one; those have chosen the trace already
+    is_a_guess: bool = False  # no code names it, so the function may only count in it, or log to it
 
     def dot(self, attribute: str) -> Place:
         text = self.text if attribute.startswith("__") else f"{self.text}.{attribute}"

@@ -6,14 +6,16 @@ import numpy as np
 
 from shunter._pipeline.captures import digest_of
 from shunter._pipeline.places import Call, fixed, is_same
-from shunter._pipeline.state_search import LENGTH, places_read
+from shunter._pipeline.state_search import places_read
 
 
 class PythonState:
     """Made just before a function is traced."""
 
     def __init__(self, call: Call) -> None:
-        self._watched = [(place.reader(), value, place.text) for place, value in places_read(call)]
+        found = places_read(call)
+        self._watched = [(place.reader(), value, place.text) for place, value in found]
+        self._guesses = {at for at, (place, _) in enumerate(found) if place.is_a_guess}
         self._arrays = [(text, x, digest_of(x)) for _, x, text in self._watched if isinstance(x, np.ndarray)]
         self._changed_by_the_function: tuple[str, object] | None = None
 
@@ -27,10 +29,7 @@ class PythonState:
 
     def end_trace(self, call: Call, read_once: Iterable[object]) -> None:
         """A function that changes what it reads has to run at every call, to change it again."""
-        # A list that it adds to is a log, and not a list of layers.
-        self._watched = [
-            (read, x, text) for read, x, text in self._watched if not text.endswith(LENGTH) or read(call) == x
-        ]
+        self._forget_logs(call)
         written = ((text, None) for text, array, digest in self._arrays if digest_of(array) != digest)
         self._changed_by_the_function = self.change(call) or next(written, None)
         self._arrays = []
@@ -40,3 +39,10 @@ class PythonState:
             if id(value) in constants:
                 read = fixed(value, text).then(lambda x: digest_of(np.asarray(x)), "").reader()
                 self._watched.append((read, read(call), text))
+
+    def _forget_logs(self, call: Call) -> None:
+        """What grows in a trace is a log or a count, unless the function now has more to read, as with new layers."""
+        now = {at: (self._watched[at][0](call), self._watched[at][1]) for at in self._guesses}
+        grown = {at for at, (new, old) in now.items() if type(new) is type(old) is int and new > old}
+        if grown and len(places_read(call)) == len(self._watched):
+            self._watched = [each for at, each in enumerate(self._watched) if at not in grown]

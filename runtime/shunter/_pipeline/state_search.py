@@ -22,10 +22,9 @@ from shunter._pipeline.places import BY_VALUE, MISSING, Call, Place, is_same
 _MOST_STEPS, _MOST_ATTRIBUTES, _MOST_ITEMS, _MOST_DEPTH = 20_000, 24, 1000, 8
 # Operators and built-ins call these without naming them.
 _OPERATOR = re.compile(
-    r"__([ri]?(add|sub|mul|matmul|truediv|floordiv|mod|pow|and|or|xor)|neg|pos|abs|invert"
+    r"__([ri]?(add|sub|mul|matmul|truediv|floordiv|mod|pow|and|or|xor)|neg|pos|abs|invert|[lg][te]"
     r"|getitem|contains|iter|next|len|bool|int|float|index|array|enter)__"
 )
-LENGTH = "'s length"  # ends the text of such a place
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
 
 
@@ -44,8 +43,8 @@ class _Search:
         self._passed_around: dict[int, tuple[Place, Any, set[str]]] = {}
         self._loose_attributes: dict[tuple[str, ...], None] = {}
         self._optional_attributes: set[str] = set()  # which an object may gain later
-        self._reads_all_attributes = False
-        self._inner_items_left = _MOST_STEPS
+        self._inner_items_left, self._lengths_left = _MOST_STEPS, _MOST_ITEMS
+        self._names: set[str] = set()  # all that the code mentions
         self._queue: deque[tuple[Place, tuple[str, ...]]] = deque()
 
         positional, named = list(map(places.argument, range(len(args)))), {x: places.argument(x) for x in keywords}
@@ -59,11 +58,13 @@ class _Search:
 
     def _watch_unnamed_attributes(self) -> None:
         """Those that `getattr` and `hasattr` may find later, and all that `vars` gives."""
+        reads_all = not self._names.isdisjoint(("vars", "__dict__", "asdict", "astuple"))
         for place, value, names in list(self._passed_around.values()):
             stored = getattr(value, "__dict__", None) if type(value).__dictoffset__ else None
             if isinstance(stored, dict) and not isinstance(value, ModuleType):
-                for name in (self._optional_attributes - names).union(stored if self._reads_all_attributes else ()):
+                for name in (self._optional_attributes - names).union(stored if reads_all else ()):
                     entry = place.dot("__dict__").then(methodcaller("get", name, MISSING), f".{name}")
+                    entry = replace(entry, is_a_guess=name in names)
                     self._watch(entry, self._read(entry))
 
     def _read(self, place: Place) -> Any:
@@ -113,7 +114,7 @@ class _Search:
             self._optional_attributes.update(x for x in code.co_consts if isinstance(x, str) and x.isidentifier())
             for text in code.co_consts:
                 self._add_loose((text,) if isinstance(text, str) else ())
-        self._reads_all_attributes |= not {"vars", "__dict__", "asdict", "astuple"}.isdisjoint(code.co_names)
+        self._names.update(code.co_names)
         if "__class__" in local and args:  # it calls super()
             for base in self._read(local["__class__"]).__mro__[1:]:
                 for name in vars(base).keys() & code.co_names:
@@ -126,6 +127,8 @@ class _Search:
             if value is MISSING or isinstance(value, BY_VALUE) or _is_tensor(value):
                 break
             owner, inner = value, place.dot(attribute)
+            if isinstance(owner, list | dict | deque) and attribute.startswith("pop"):
+                self._watch_length(place, is_a_guess=False)
             if place.is_argument and attribute in getattr(type(owner), "_fields", ()):  # a named tuple's item
                 inner = replace(inner, is_argument=True)
             value = self._read(inner)
@@ -160,7 +163,7 @@ class _Search:
         self._queue.extend((place, attributes) for attributes in self._loose_attributes if attributes[0] in names)
         for name in filter(_OPERATOR.fullmatch, map(str, names)):
             method = inspect.getattr_static(type(value), name, None)
-            if not _is_installed(getattr(method, "__globals__", {})):
+            if not _is_installed(getattr(method, "__globals__", {})) and (name != "__len__" or "len" in self._names):
                 self._read_code(method, [place], {})
         if isinstance(value, list | tuple | dict) and depth < _MOST_DEPTH:
             self._pass_items_around(place, value, depth)
@@ -170,8 +173,12 @@ class _Search:
         every = dict.items(container) if isinstance(container, dict) else enumerate(container)
         items = list(islice(every, min(_MOST_ITEMS, self._inner_items_left) if depth else _MOST_ITEMS))
         self._inner_items_left -= len(items) if depth else 0
-        if not isinstance(container, tuple) and (not depth or any(callable(item) for _, item in items)):
-            self._watch(length := place.then(len, LENGTH), self._read(length))
+        # Most dicts are read by key, so more keys change nothing; nor do more numbers in a list that is kept in one.
+        holds_layers = not items or any(callable(item) for _, item in items)
+        is_in_use = isinstance(container, list) and not (depth and items and isinstance(items[0][1], BY_VALUE))
+        if (holds_layers or is_in_use) and not isinstance(container, tuple) and self._lengths_left:
+            self._lengths_left -= 1
+            self._watch_length(place, is_a_guess=depth > 0 or "len" not in self._names)
         for key, item in items:
             if isinstance(item, (*BY_VALUE, ModuleType)) or _is_tensor(item):
                 continue
@@ -180,6 +187,10 @@ class _Search:
                 self._queue.append((inner, ()))
             else:  # A long list of records costs nothing, unless their attributes are read.
                 self._pass_around(inner, item, depth + 1)
+
+    def _watch_length(self, place: Place, *, is_a_guess: bool) -> None:
+        length = replace(place.then(len, "'s length"), is_a_guess=is_a_guess)
+        self._watch(length, self._read(length))
 
     def _add_loose(self, attributes: tuple[str, ...]) -> None:
         if attributes and attributes not in self._loose_attributes:

@@ -12,6 +12,7 @@ from shunter._graph.sizes import TensorType
 from shunter._tensor import Tensor
 
 if TYPE_CHECKING:
+    from shunter._ops.base import Op
     from shunter._pipeline.tracing import Trace
 
 
@@ -26,11 +27,12 @@ class Family:
 class Traced(Tensor):
     """Stands for a tensor that a later run will have."""
 
-    __slots__ = ("_family", "_float64", "_list", "_name", "_trace", "_type", "_writes_seen")
+    __slots__ = ("_family", "_float64", "_list", "_name", "_recipe", "_trace", "_type", "_writes_seen")
     _family: Family
     _float64: Argument | None  # for a list of Python floats, the same with all their digits
     _list: tuple[list[Any], list[Any]] | None  # the argument that it came from, and the part of that which it is
     _name: str
+    _recipe: tuple[Op, tuple[Any, ...], tuple[Any, ...]] | None  # how it was made, if it depends on no input
     _trace: Trace
     _type: TensorType
     _writes_seen: int  # of its family's

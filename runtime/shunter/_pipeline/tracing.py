@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from shunter._dtypes import FLOAT32, FLOAT64, Shape, to_supported, widened_dtype
 from shunter._errors import ArgumentError, ShapeError
-from shunter._execution.apply import is_scalar, role_of
+from shunter._execution.apply import is_scalar, keeps_array, role_of
 from shunter._execution.indexing import as_element
 from shunter._execution.plans import Plans
 from shunter._execution.python_data import (
@@ -53,6 +53,7 @@ class Trace:
         self._builder = GraphBuilder(lambda name: type_of(self._tensors[name]))
         self._float64_inputs: dict[str, str] = {}
         self._selector: str | None = None
+        self._remade: dict[int, tuple[Traced, Traced]] = {}  # by the identity of the first, which an earlier trace left
         self.read_once: list[Any] = []  # lists, and arrays such as full's value, which the graph holds as numbers
         self.lists_indexed: list[Any] = []  # the arguments whose items the function has read
 
@@ -88,9 +89,9 @@ class Trace:
     def apply(self, op: Op, arguments: tuple[Any, ...], options: tuple[Any, ...], out: Any = None) -> Any:
         builder = self._builder
         stems = op.results if op.results[1:] else [op.name]
-        results = [builder.unused_name(f"{stem}.{len(builder.steps)}") for stem in stems]
         with builder.naming_the_next(op.name):
             operands = self._arguments(op, arguments, options, out)
+            results = [builder.unused_name(f"{stem}.{len(builder.steps)}") for stem in stems]
             names = op.operand_names(len(operands), options)
             keywords: dict[str, Any] = {names[0]: operands} if op.variadic else dict(zip(names, operands, strict=True))
             keywords |= zip((option.name for option in op.options), map(_named, options), strict=False)
@@ -99,10 +100,12 @@ class Trace:
         self.read_once += (option for option in options if isinstance(option, np.ndarray))
         if isinstance(op, Reshape):
             self._keep_derived_sizes(results[0], options[0])
-        family = _family_of(arguments[0]) if isinstance(op, View) and not is_scalar(arguments[0]) else None
+        family = self._family_of(arguments[0]) if isinstance(op, View) and not is_scalar(arguments[0]) else None
         traced = tuple(self._traced(name, family or Family()) for name in results)
-        for x in traced if operands and not family else ():
-            x._role = "array" if x.ndim else "result"
+        for x in traced:
+            x._role = "array" if x.ndim or family or keeps_array(op, arguments) else "result"
+        if len(traced) == 1 and all(not isinstance(x, Traced) or x._recipe for x in arguments):
+            traced[0]._recipe = op, arguments, options
         return traced if len(traced) > 1 else traced[0]
 
     def index(self, x: Any, index: Any) -> Any:
@@ -129,7 +132,7 @@ class Trace:
         result, kind = index_steps(lambda name, operands, *options: self.apply(OPS[name], operands, options), x, index)
         # The steps may copy where the eager indexer gives a view, and the other way round.
         if kind == "view":
-            return x if result is x else self._traced(result._name, _family_of(x))
+            return x if result is x else self._traced(result._name, self._family_of(x))
         return as_element(self.copy_of(result)) if kind == "element" else self.copy_of(result)
 
     def copy_of(self, x: Any) -> Traced:
@@ -164,7 +167,7 @@ class Trace:
 
     def overwrite(self, op: Op, result: Any, out: Any) -> None:
         """`h += bias` just makes `h` stand for the sum. Its views, and what it views, can no longer be used."""
-        if not isinstance(out, Traced) or out._family.is_the_callers:
+        if not isinstance(out, Traced) or out._family.is_the_callers or out._trace is not self:
             raise ArgumentError(
                 f"{op.name}: a traced function cannot write to an input, a captured tensor or a view of them; "
                 "give the result a new name, as in y = x + 1"
@@ -229,10 +232,14 @@ class Trace:
             if isinstance(size, TracedSize) and isinstance(size.name, Derived):
                 self._builder.assume(result, axis, size.name)
 
+    def _family_of(self, x: Any) -> Family:
+        is_own = isinstance(x, Traced) and x._trace is self
+        return cast(Family, x._family) if is_own else Family(is_the_callers=not is_python_data(x))
+
     def _traced(self, name: str, family: Family) -> Traced:
         kind = self._builder.type_of(name)
         x: Traced = self.engine.placeholder(Traced, dense(kind.dtype, ()))
-        x._trace, x._name, x._type, x._float64, x._list = self, name, kind, None, None
+        x._trace, x._name, x._type, x._float64, x._list, x._recipe = self, name, kind, None, None, None
         x._family, x._writes_seen = family, family.writes
         return x
 
@@ -251,7 +258,7 @@ class Trace:
     def _operand(self, x: Any) -> Any:
         if isinstance(x, Traced):
             if x._trace is not self:
-                raise ArgumentError("an operand was left over from tracing another function; pass it as an input")
+                return self._made_again(x)
             if x._writes_seen != x._family.writes:
                 raise ArgumentError(
                     "a traced function cannot use a tensor after a write to its view or to what it views; "
@@ -263,6 +270,14 @@ class Trace:
                 f"the size {sizes[0]} changes from call to call, and is no operand; sum full(({sizes[0]},), 1) for it"
             )
         return x if isinstance(x, (*PYTHON_DATA, np.generic)) else self._captures.tensor_for(x)
+
+    def _made_again(self, x: Traced) -> Any:
+        """A function may make a constant on its first call and keep it, as in `self.mask = ones(n)`."""
+        if not x._recipe or x._family.writes:
+            raise ArgumentError("an operand was left over from tracing another function; pass it as an input")
+        if id(x) not in self._remade:
+            self._remade[id(x)] = x, self.apply(*x._recipe)
+        return self._remade[id(x)][1]
 
     def _argument(self, x: Any) -> Argument:
         if isinstance(x, Traced):
@@ -276,10 +291,6 @@ class Trace:
             self._tensors[name := f"weight.{len(self._tensors)}"] = x
             self._refs[id(x)] = Ref(name)
         return self._refs[id(x)]
-
-
-def _family_of(x: Any) -> Family:
-    return x._family if isinstance(x, Traced) else Family(is_the_callers=not is_python_data(x))
 
 
 def _named(option: Any) -> Any:
