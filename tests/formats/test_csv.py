@@ -1,5 +1,6 @@
 import io
 import re
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -180,6 +181,8 @@ def test_data_is_never_taken_for_decoration(text, expected):
         ("Month,v\n2024Q1,trace\n2024Q2,1.5\n2024Q3,3", "row 2, column 2: 'trace'"),
         ("Date,a\n2024-01-01\n2024-01-02,1\n2024-01-03,3", "row 2, column 2: the row ends"),
         ("date,0.05,0.5\n2024-01-01,100.6,101\n2024-01-02,99,98", "could be a header or data"),
+        ("k a b\nOslo  7\nRome 1 2\nBern 3 4", "row 2, column 3: the row ends"),
+        ("####,5\n2024-01-02,1\n2024-01-03,3", "could be a header or data"),
         ("3 2\nthe 1 2\nof 3 4", "counts 3 rows, but the file has 2"),
         ("%%MatrixMarket matrix coordinate real general\n3 2 2\n1 1 1.5\n3 2 5", "MatrixMarket"),
     ],
@@ -354,6 +357,23 @@ def test_a_row_of_failed_values_is_no_second_header(row):
 
 def test_a_token_in_brackets_is_no_json():
     assert parse("[PAD] 0.1 0.2\nthe 0.3 0.4").tolist() == [[0.1, 0.2], [0.3, 0.4]]
+
+
+def test_a_missing_value_under_a_commented_header_is_no_corner():
+    with pytest.raises(ContentError, match="row 2, column 1: the cell is empty"):
+        parse("# a,b\n,37\n26,76", header=True)
+
+
+def test_any_jumble_of_cells_is_read_or_refused():
+    chance = np.random.default_rng(0)
+    pieces = [*'01a#%,,,;\t  \n\n\n"-', "1.5", "1,5", "Run x", "# ", "NA", "#N/A", "2 2\n", "2024-01", "\r\n"]
+    choices = [{}, {}, {"header": True}, {"header": False}, {"index": 1}, {"index": 2}, {"delimiter": "space"}]
+    read = 0
+    for _ in range(5000):
+        text = "".join(chance.choice(pieces, chance.integers(1, 14)))
+        with suppress(FormatError):
+            read += parse(text, **choices[chance.integers(len(choices))]).ndim == 2
+    assert read > 100
 
 
 def test_a_header_costs_no_row_of_decimal_commas():

@@ -39,7 +39,7 @@ class Grid:
         self.blank = min(map(_unnamed, self.full), default=0) if rows[1:] and not options.index else 0
         self.labels = self._has_words_as_labels(numeric) if options.index is None else options.index
         self.first = self.blank + self.labels
-        dates = [bool(_DATE.match(row.cells[0])) for row in numeric if row in self.full and not row.marked]
+        dates = [bool(_DATE.match(r.cells[0])) for r in numeric if r in self.full and not re.match(r"[#%]\w\w", r.text)]
         self.date_at = dates.index(True) if self.labels and sum(dates) > 1 and dates == sorted(dates) else None
         self._find_rows(options.header)
         if options.index is None and self.blank + 1 < self.width and self._has_unnamed_labels(options.header):
@@ -79,23 +79,23 @@ class Grid:
                 self.width, self.header = row.width, row  # A column that has a name is data, even if it has no values.
 
     def _is_heading(self, row: Row, asked: bool | None) -> bool:
-        header, named = self.header, self.header in self.full
+        header, named, commented = self.header, self.header in self.full, any(r.marked for r in self.full[:1])
         first = max(self.first, _unnamed(header), self.width - header.width) if header else self.first
         words = [cell for column, cell in enumerate(row.cells) if column >= first and _is_word(row, column)]
         if "n" in row.kinds and _unnamed(row) > self.blank:  # pandas and R leave this corner empty, above the labels.
             keys = _floats(names := row.cells[max(self.first, self.blank + 1) : row.width])
             rise = len(names) == len(keys) > 1 and keys == sorted(keys) and not row.quoted
-            are_keys = rise or ("".join(names).isdecimal() and (len(names) > 1 or row.quoted != 1))
-            are_names = _count_from_zero(names) or (are_keys and (self.labels or asked or row.quoted))
+            fit = rise or ("".join(names).isdecimal() and (len(names) > 1 or row.quoted != 1))
+            are_names = _count_from_zero(names) or (fit and (self.labels or row.quoted or (asked and not commented)))
             return bool((self.labels and words) or (are_names and not header))
-        if "n" in row.kinds[0 if named else self.first :]:  # A title may hold numbers.
-            return row not in self.full and _is_word(row, self.blank) and (not self.labels or self._is_prose(row))
+        if "n" in row.kinds[0 if named else self.first :]:  # A title may hold numbers; among labels it could be a row.
+            return not self.labels and row not in self.full and _is_word(row, self.blank)
         if self.date_at == 0 and (named or row.fields >= self.width):  # Where dates label the rows, they decide.
             return not _DATE.match(row.cells[0])
         if row.width <= self.first:  # A lone word may be a label without values. Under two levels, it names the labels.
             is_short = row.fields < self.width or (self.spaced and row.text[-1] != " ")
             is_before_header = asked and not header and (self.width > 2 or not self.above)
-            return is_short or is_before_header or (self.above == self.full[:2] and _unnamed(self.full[0]) > 0)
+            return is_short or is_before_header or (len(self.above) == 2 and _unnamed(self.lines[0]) > 0)
         are_odd_names = self.labels > 0 and not named and set(row.kinds) == {"w"}  # Such as 1st or 10%.
         return are_odd_names or any(not (named and _FAILED_VALUE.fullmatch(word)) for word in words)
 
@@ -126,7 +126,7 @@ class Grid:
         is_tied = rival and (rival.marked or self.labels) and row.width == self.first + 1 and self._is_prose(rival)
         if title and title.marked and self.is_names(title) and (is_alike or not self.spaced):
             self.header = title
-        elif (likely and (asked or is_marked)) or (asked and not rival):
+        elif (likely and (asked or (is_marked and not self.date_at))) or (asked and not rival):
             self.header, self.first_line, self.above, self.body = row, row.line + 1, [*self.above, row], below or [row]
         elif likely or (signs and is_tied) or (self.labels and (is_marked or _unnamed(row) > self.blank + row.quoted)):
             way_out = "delete the line above it, and " * bool(asked) + "set header to true or false"
