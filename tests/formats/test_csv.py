@@ -182,6 +182,11 @@ def test_data_is_never_taken_for_decoration(text, expected):
         ("Date,a\n2024-01-01\n2024-01-02,1\n2024-01-03,3", "row 2, column 2: the row ends"),
         ("date,0.05,0.5\n2024-01-01,100.6,101\n2024-01-02,99,98", "could be a header or data"),
         ("k a b\nOslo  7\nRome 1 2\nBern 3 4", "row 2, column 3: the row ends"),
+        ("age,a,b\nUnder 18,NA,NA\n18-24,1,2\n25-34,3,4", "row 2, column 2: 'NA'"),
+        ("age,a,b\nUnder 18,,\n18-24,1,2\n25-34,3,4", "row 2, column 2: the cell is empty"),
+        ("name;a;b\nOslo;36.01;\n1990;-46.3;-9.65", "row 2"),
+        ("Name;Stadt;Preis\nAnna;Bern;12,50\nBen;Rom;7,25\nEva;Oslo;3,99", "set index to 2"),
+        (",v,v\nyear,2021,2022\n0,1.5,2.5\n1,3.5,4.5\n2,1.5,2.5", "could be a header or data"),
         ("####,5\n2024-01-02,1\n2024-01-03,3", "could be a header or data"),
         ("3 2\nthe 1 2\nof 3 4", "counts 3 rows, but the file has 2"),
         ("%%MatrixMarket matrix coordinate real general\n3 2 2\n1 1 1.5\n3 2 5", "MatrixMarket"),
@@ -362,6 +367,34 @@ def test_a_token_in_brackets_is_no_json():
 def test_a_missing_value_under_a_commented_header_is_no_corner():
     with pytest.raises(ContentError, match="row 2, column 1: the cell is empty"):
         parse("# a,b\n,37\n26,76", header=True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name b c\nsales 67.0 \nUS 3.0 54.0",
+        " b c\nOslo  6\nUS 3 5",
+        "Run 3, March 2024\n\nname 400 410\nof 63 31\nto 1 12",
+    ],
+)
+def test_header_takes_no_line_that_is_too_short_or_too_long(text):
+    with pytest.raises(ContentError, match=r"row [12]"):
+        parse(text, header=True)
+
+
+def test_a_decimal_comma_after_words_is_no_delimiter():
+    text = "Anna Bern 12,50\nBen Rom 7,25\nEva Oslo 3,99"
+    with pytest.raises(ContentError):
+        parse(text, decimal=",")
+    assert parse(text, decimal=",", index=2).tolist() == [[12.5], [7.25], [3.99]]
+
+
+@pytest.mark.parametrize("names", [["x", "y"], [2021, 2022]])
+def test_a_pivot_tables_index_of_numbers_is_no_data(names):
+    rows = pd.DataFrame({"id": [7, 7, 9, 9], "k": names * 2, "v": [1.5, 2.5, 3.5, 4.5]})
+    text = rows.pivot_table(index="id", columns="k", values=["v"]).to_csv()
+    for table in (text, rows.groupby("id").agg({"v": ["min", "max"]}).to_csv()):
+        assert parse(table).tolist() == parse(table, header=True).tolist() == [[1.5, 2.5], [3.5, 4.5]]
 
 
 def test_any_jumble_of_cells_is_read_or_refused():

@@ -44,6 +44,8 @@ class Grid:
         self._find_rows(options.header)
         if options.index is None and self.blank + 1 < self.width and self._has_unnamed_labels(options.header):
             self.labels, self.first = 1, self.blank + 1
+            if self.header in self.full and not self.is_names(self.header):  # It groups the names in the next row.
+                self._find_rows(options.header)
 
     def _has_words_as_labels(self, numeric: list[Row]) -> bool:
         """Whether the first column is words, and not numbers of which some are bad or missing."""
@@ -82,6 +84,8 @@ class Grid:
         header, named, commented = self.header, self.header in self.full, any(r.marked for r in self.full[:1])
         first = max(self.first, _unnamed(header), self.width - header.width) if header else self.first
         words = [cell for column, cell in enumerate(row.cells) if column >= first and _is_word(row, column)]
+        if row in self.lines[:3] and _is_pivot_table(self.lines):
+            return True
         if "n" in row.kinds and _unnamed(row) > self.blank:  # pandas and R leave this corner empty, above the labels.
             keys = _floats(names := row.cells[max(self.first, self.blank + 1) : row.width])
             rise = len(names) == len(keys) > 1 and keys == sorted(keys) and not row.quoted
@@ -89,9 +93,11 @@ class Grid:
             are_names = _count_from_zero(names) or (fit and (self.labels or row.quoted or (asked and not commented)))
             return bool((self.labels and words) or (are_names and not header))
         if "n" in row.kinds[0 if named else self.first :]:  # A title may hold numbers; among labels it could be a row.
-            return not self.labels and row not in self.full and _is_word(row, self.blank)
+            has_cells = header and row.text.count(" ") > 1 if self.spaced else named and row.fields >= self.width
+            lacks_values = has_cells and "w" not in row.kinds[1:]
+            return not (self.labels or row in self.full or lacks_values) and _is_word(row, self.blank)
         if self.date_at == 0 and (named or row.fields >= self.width):  # Where dates label the rows, they decide.
-            return not _DATE.match(row.cells[0])
+            return not _DATE.match(row.cells[0]) and bool(not named or words or (self.above[1:] and row.width == 1))
         if row.width <= self.first:  # A lone word may be a label without values. Under two levels, it names the labels.
             is_short = row.fields < self.width or (self.spaced and row.text[-1] != " ")
             is_before_header = asked and not header and (self.width > 2 or not self.above)
@@ -126,6 +132,8 @@ class Grid:
         is_tied = rival and (rival.marked or self.labels) and row.width == self.first + 1 and self._is_prose(rival)
         if title and title.marked and self.is_names(title) and (is_alike or not self.spaced):
             self.header = title
+        elif asked and {*"nw"} <= {*row.kinds} and not (row in self.full or self.is_names(row)):
+            return  # It is neither names nor a row, so the native reader refuses it.
         elif (likely and (asked or (is_marked and not self.date_at))) or (asked and not rival):
             self.header, self.first_line, self.above, self.body = row, row.line + 1, [*self.above, row], below or [row]
         elif likely or (signs and is_tied) or (self.labels and (is_marked or _unnamed(row) > self.blank + row.quoted)):
@@ -141,6 +149,8 @@ class Grid:
         """pandas and R leave a column of numbers unnamed if it labels the rows, and R quotes its cells alone."""
         firsts, last = [row.cells[0] for row in self.body], self.header or next(reversed(self.above), None)
         doubt = quoted = not self.labels and all(row.quoted == 1 and re.match(r'"\d+"', row.text) for row in self.body)
+        if len(self.above) == 3 and self.above[2].width == 1 == _unnamed(self.above[0]):
+            return True  # Under two levels of names, pandas gives the name of the labels a row of its own.
         if last in self.above and last in self.full:
             unnamed = min(_unnamed(row) for row in self.above if row is last or self.is_names(row)) - self.blank
             if not (doubt := unnamed > 1):
@@ -170,7 +180,8 @@ def _split(text: memoryview, first_line: int, delimiters: str, labels: int) -> t
         split = [row for row in lower if re.search("[nm]| $", row.kinds)]  # Values may be missing.
         if not delimiter == delimiters[0] == "\t":  # which asks for decimal commas, even in a single column
             split = [row for row in split if row.width > 1 or delimiter in row.text.lstrip(" ")]
-        whole = sum("w" not in row.kinds.lstrip()[labels or 1 :] for row in split)
+        is_rare_in_text = delimiter not in (", " if delimiters[0] == "," else ",")  # so words before it are columns
+        whole = sum("w" not in row.kinds.lstrip()[-1 if is_rare_in_text else labels or 1 :] for row in split)
         # Labels often hold commas and spaces, so those lose a tie, except where a mark is itself the label.
         wins_tie = delimiter not in ", " and not lower[-1].text.startswith(f"{delimiter},")
         score = (whole / len(lower), wins_tie) if whole else (0, sum(row.kinds.count("n") for row in split))
@@ -192,6 +203,13 @@ def _signs_of_names(row: Row, below: list[Row], first: int) -> int:
     lack_fractions = whole and len(below) > 1 and 2 * integers < len(values)
     are_far_larger = min(keys) >= 4 * max([25, *_floats(values)])
     return min(2, 2 * are_years + are_ordered + lack_fractions + are_far_larger)
+
+
+def _is_pivot_table(lines: list[Row]) -> bool:
+    """pandas repeats a group's name above the names of its columns, and names the labels in a third row."""
+    top, name = lines[0], lines[:3][-1]
+    is_grouped = _unnamed(top) == 1 < top.width - 1 and top.cells[-1] == top.cells[-2] and _is_word(top, 1)
+    return is_grouped and name.width == 1 < name.fields and _is_word(name, 0) and not _DATE.match(name.text)
 
 
 def _is_word(row: Row, column: int) -> bool:
