@@ -89,6 +89,7 @@ class Handle:
     _offset: int
     _backend: str | None
     _ticks: int
+    def _assign(self, other: Handle, /) -> None: ...
 
 class Program:
     scratch_bytes: int

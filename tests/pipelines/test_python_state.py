@@ -6,7 +6,7 @@ import gc
 import types
 import warnings
 import weakref
-from collections import namedtuple
+from collections import defaultdict, deque, namedtuple
 from dataclasses import dataclass
 
 import numpy as np
@@ -523,6 +523,12 @@ def test_the_items_of_a_list_argument_are_python_numbers(rt, function, x, first,
         same(rt.compile(lambda x, w=numbers: inner(x, w))(x), function(x, numbers))
 
 
+@pytest.mark.parametrize("join", [lambda ids: [0] + ids, lambda ids: ids[1:] + [0]])  # noqa: RUF005
+def test_a_list_argument_is_not_added_to_a_list_that_python_would_join(rt, join):
+    with pytest.raises(shunter.ArgumentError, match="use concat or add"):
+        rt.compile(lambda x, ids: shunter.take(x, join(ids)))(X, [1, 2])
+
+
 def test_a_list_that_only_ops_read_is_traced_once(rt):
     log = []
     compiled = rt.compile(lambda x, w: log.append(1) or x * w[1:])
@@ -582,11 +588,7 @@ def test_layers_that_are_added_in_a_dict_or_by_the_function_are_followed(rt):
 
 
 def test_what_the_function_does_not_use_is_no_change(rt):
-    class Model:
-        def __len__(self):
-            return len(self.history)
-
-    model, tensors, log = Model(), {"w": rt.tensor(X)}, []
+    model, tensors, log = Plain(None), {"w": rt.tensor(X)}, []
     model.history, model.calls, model.config = [], 0, types.SimpleNamespace(gain=2.0)
 
     def function(x, w):
@@ -605,3 +607,86 @@ def test_a_function_that_changes_a_list_and_uses_it_runs_at_each_call(rt):
     queue, log = [1, 2, 3], []
     popping, counting = rt.compile(lambda x: x * queue.pop()), rt.compile(lambda x: log.append(1) or x * len(log))
     assert [(popping(X).tolist()[0], counting(X).tolist()[0]) for _ in range(3)] == [(3, 1), (2, 2), (1, 3)]
+
+
+class Counted:
+    n = 0
+
+    def __len__(self):
+        return self.n
+
+
+def _product(x, factors):
+    return functools.reduce(lambda x, factor: x * factor, factors, x)
+
+
+@pytest.mark.parametrize(
+    ("state", "function", "change"),
+    [
+        ({"a": 2.0}, lambda x, s: x * s["a"], lambda s: s.update(a=3.0)),
+        ({"a": 2.0}, lambda x, s: x * s.get("b", 1), lambda s: s.update(b=3.0)),
+        ({"a": 2.0}, lambda x, s: x * 2 if "b" in s else x + 1, lambda s: s.update(b=3.0)),
+        ({"a": X}, lambda x, s: x * s["a".lower()], lambda s: s.update(a=X + 1)),
+        ({"a": (X, X)}, lambda x, s: _product(x, (w for w, _ in s.values())), lambda s: s.update(b=(X, X))),
+        ({"a": Gain(2.0)}, lambda x, s: sum(g.__call__(x) for g in s.values()), lambda s: s.update(b=Gain(3.0))),
+        ({"a": [2, 3]}, lambda x, s: _product(x, s["a"]), lambda s: s["a"].append(5)),
+        ({"a": [2, 3]}, lambda x, s: _product(x, next(iter(s.values()))), lambda s: s["a"].insert(0, s["a"].pop() * 2)),
+        ([1.0, 2.0], lambda x, s: x * s[-1], lambda s: s.append(3.0)),
+        (deque([1, 2], maxlen=2), _product, lambda s: s.append(3)),
+        ({"a"}, lambda x, s: x * 2 if "b" in s else x + 1, lambda s: s.add("b")),
+        (defaultdict(float), lambda x, s: x * s["a"], lambda s: s.update(a=3.0)),
+        ([1] * 3000, lambda x, s: x * sum(s), lambda s: s.append(3)),
+        (Counted(), lambda x, s: x * getattr(s, "extra", 1), lambda s: setattr(s, "extra", 2)),
+        (Counted(), lambda x, s: x * 2 if s else x + 1, lambda s: setattr(s, "n", 1)),
+    ],
+)
+@pytest.mark.parametrize("is_named", [False, True])
+def test_what_containers_hold_is_followed(rt, state, function, change, is_named):
+    state = copy.deepcopy(state)
+    named = types.FunctionType(function.__code__, function.__globals__, argdefs=(state,))
+    compiled = rt.compile(named if is_named else lambda x: function(x, state))
+    compiled(X), compiled(X)
+    change(state)
+    same(compiled(X), function(rt.tensor(X), state))
+
+
+@pytest.mark.parametrize("use", [shunter.concat, sum, lambda keys: keys[0] + keys[-1]])
+def test_a_cache_that_grows_is_no_log(rt, use):
+    cache = {"keys": []}
+    compiled = rt.compile(lambda x: cache["keys"].append(x * 2) or use(cache["keys"]))
+    same(compiled(X), use([rt.tensor(X * 2)]))
+    with pytest.raises(shunter.ArgumentError, match="pass it as an input"):
+        compiled(X)
+
+
+def test_a_queue_in_a_dict_is_popped_at_each_call(rt):
+    queues = {"rates": [1, 2, 3]}
+    compiled = rt.compile(lambda x: x * queues["rates"].pop())
+    assert [compiled(X).tolist()[0] for _ in range(3)] == [3, 2, 1]
+
+
+def test_counts_and_logs_in_containers_are_no_change(rt):
+    counts, logs, last, key = {"calls": 0}, defaultdict(list, sizes=[]), {}, "h"
+
+    def function(x):
+        counts["calls"] += 1
+        logs["sizes"].append(x.shape)
+        last[key] = object()
+        return x + 1
+
+    compiled = rt.compile(function)
+    for _ in range(3):
+        same(compiled(X), X + 1)
+    assert len(logs["sizes"]) == 1
+
+
+def test_weights_that_were_replaced_are_not_saved(rt, tmp_path):
+    model = Plain(rt.ones((3,)))
+    compiled = rt.compile(lambda x: x * model.t)
+    compiled(X)
+    model.t = rt.tensor(X)
+    with pytest.raises(shunter.ArgumentError, match=r"model\.t has changed"):
+        compiled.save(tmp_path / "model.safetensors")
+    compiled(X)
+    compiled.save(tmp_path / "model.safetensors")
+    same(rt.load_pipeline(tmp_path / "model.safetensors")(X)["output"], X * X)

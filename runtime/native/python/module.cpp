@@ -123,7 +123,8 @@ void bind_memory(nb::module_& m) {
       .def_ro("_layout", &Handle::layout)
       .def_ro("_offset", &Handle::offset)
       .def_rw("_backend", &Handle::backend, nb::for_setter("value"_a.none()))
-      .def_rw("_ticks", &Handle::ticks);
+      .def_rw("_ticks", &Handle::ticks)
+      .def("_assign", [](Handle& self, const Handle& other) { self = other; });
 }
 
 void bind_execution(nb::module_& m) {

@@ -15,7 +15,7 @@ from shunter._dtypes import FLOAT64
 from shunter._errors import ArgumentError
 from shunter._execution.plans import Recent
 from shunter._execution.python_data import is_python_data, to_array
-from shunter._execution.recording import recorder, recording
+from shunter._execution.recording import recorder
 from shunter._graph.builder import is_name
 from shunter._native import Handle
 from shunter._pipeline import Linked, Pipeline
@@ -151,6 +151,8 @@ class CompiledPipeline(Pipeline):
             raise ArgumentError(
                 f"the function read items of the list {name}, which are fixed in its graph; call it with a tensor first"
             )
+        if (state := self._traces.last.state) and (changed := state.change_since_trace(self._function)):
+            raise ArgumentError(f"{changed} has changed since the function was traced; call the function again first")
         return self._traces.last.linked.refreshed()
 
     def _version_for(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[_Version, list[Handle]]:
@@ -182,7 +184,7 @@ class CompiledPipeline(Pipeline):
 
     def _note_change(self, name: str, old_value: object) -> None:
         traces = self._traces
-        if is_tensor(old_value):
+        if is_tensor(old_value) or isinstance(old_value, tuple):  # which may be a list's items
             traces.versions = Recent()  # or those of other shapes would keep it alive
         traces.retraces += 1
         if traces.retraces == _RETRACES_BEFORE_WARNING:
@@ -238,7 +240,7 @@ class CompiledPipeline(Pipeline):
         names = positional_names(self._function)
         args = tuple(traced(names[at] if at < len(names) else f"x{at}", x) for at, x in enumerate(args))
         keywords = {name: traced(name, x) for name, x in keywords.items()}
-        with recording(trace):
+        with trace.recording():
             version = self._finish(trace, self._function(*args, **keywords), state)
         state.end_trace(call, trace.read_once)
         indexed = (at for at, x in lists.items() if any(x is each for each in trace.lists_indexed))
@@ -247,7 +249,7 @@ class CompiledPipeline(Pipeline):
     def _trace_declared(self, inputs: Mapping[str, Any]) -> _Version:
         trace = Trace(self._engine)
         traced = {name: trace.add_input(name, fields) for name, fields in inputs.items()}
-        with recording(trace):
+        with trace.recording():
             return self._finish(trace, self._call_declared(traced), None)
 
     def _call_declared(self, inputs: Mapping[str, Any]) -> Any:

@@ -1,10 +1,10 @@
-"""The variables and dotted attributes that a function's code reads, found in its bytecode."""
+"""The variables, attributes and items that a function's code reads, found in its bytecode."""
 
 import dis
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 _ACTIONS = {
     "LOAD_GLOBAL": "global",
@@ -15,6 +15,8 @@ _ACTIONS = {
     "LOAD_CONST": "constant",
     "LOAD_SMALL_INT": "constant",
     "BINARY_OP": "operator",
+    "BINARY_SUBSCR": "item",
+    "STORE_SUBSCR": "store item",
     "COPY": "copy",
     "STORE_FAST": "store",
     "STORE_DEREF": "store",
@@ -22,44 +24,62 @@ _ACTIONS = {
 }
 
 
+class Key(NamedTuple):
+    value: int | str
+
+
+Path: TypeAlias = tuple[str | Key, ...]
+
+
 class Name(NamedTuple):
-    """`config.model.scale` has the variable `config` and two attributes. `(a or b).scale` has no variable."""
+    """`config.model["scale"]` has the variable `config`, an attribute and a key. `(a or b).scale` has no variable."""
 
     variable: str | None
     is_global: bool
-    attributes: tuple[str, ...]
+    path: Path
 
 
 class _Instruction(NamedTuple):
     action: str
-    name: str
+    name: Any
     is_jumped_to: bool = False
 
 
 @lru_cache(maxsize=1024)
 def names_read(code: CodeType) -> tuple[Name, ...]:
     """Those of its lambdas, inner functions and comprehensions too."""
-    names = []
+    names: list[Name] = []
     steps = list(_instructions(code))
     for at, step in enumerate(steps):
         if step.action in ("global", "local") and not _only_counts(steps[at : at + 4]):
-            names.append(Name(step.name, step.action == "global", _attributes(steps, at + 1)))
+            names += _name(step.name, step.action == "global", steps, at + 1)
         # After a copy comes `self.calls += 1`, which only counts.
         elif step.action == "attribute" and (
             step.is_jumped_to or steps[at - 1].action not in ("global", "local", "attribute", "copy")
         ):
-            names.append(Name(None, False, _attributes(steps, at)))
+            names += _name(None, False, steps, at)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             names += names_read(constant)
     return tuple(dict.fromkeys(names))
 
 
-def _attributes(steps: list[_Instruction], start: int) -> tuple[str, ...]:
-    end = start
-    while steps[end].action == "attribute":
-        end += 1
-    return tuple(step.name for step in steps[start:end])
+def _name(variable: str | None, is_global: bool, steps: list[_Instruction], at: int) -> Iterator[Name]:
+    """With the path that follows it from `at`. `log[key] = 1` and `counts[key] += 1` only write, so they give none."""
+    path: list[str | Key] = []
+    while True:
+        step, following = steps[at], [each.action for each in steps[at + 1 : at + 3]]
+        if step.action == "attribute":
+            path.append(step.name)
+            at += 1
+        elif step.action == "constant" and following[:1] == ["item"] and isinstance(step.name, int | str):
+            path.append(Key(step.name))
+            at += 2
+        else:
+            break
+    is_written = following[:1] == ["store item"] or following == ["copy", "copy"]
+    if not (is_written and step.action in ("constant", "local", "global")):
+        yield Name(variable, is_global, tuple(path))
 
 
 def _only_counts(steps: list[_Instruction]) -> bool:
@@ -75,5 +95,7 @@ def _instructions(code: CodeType) -> Iterator[_Instruction]:
         if opname.count("_FAST") == 2:  # two instructions in one, such as STORE_FAST_LOAD_FAST
             halves = opname.replace("_FAST_", "_FAST ").split()
             yield from map(_Instruction, (_ACTIONS[half] for half in halves), instruction.argval)
+        elif opname == "BINARY_OP" and instruction.argrepr == "[]":
+            yield _Instruction("item", None)
         elif opname != "EXTENDED_ARG":
             yield _Instruction(_ACTIONS.get(opname, "other"), instruction.argval, instruction.is_jump_target)

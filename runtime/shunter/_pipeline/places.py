@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
-from operator import attrgetter, itemgetter
+from operator import attrgetter, is_, itemgetter
 from types import BuiltinMethodType, FunctionType
 from typing import Any, TypeAlias
 
@@ -27,7 +27,7 @@ class Place:
     text: str
     attributes: tuple[str, ...] = ()
     is_argument: bool = False  # or an item of one; those have chosen the trace already
-    is_a_guess: bool = False  # no code names it, so the function may only count in it, or log to it
+    is_a_guess: bool = False  # no code names it, so the function may only count in it
 
     def dot(self, attribute: str) -> Place:
         text = self.text if attribute.startswith("__") else f"{self.text}.{attribute}"
@@ -95,6 +95,6 @@ def is_same(a: Any, b: Any) -> bool:
     if isinstance(a, float | complex | np.inexact):
         return repr(a) == repr(b)  # -0.0 equals 0.0, and NaN equals nothing
     if isinstance(a, tuple):
-        return len(a) == len(b) and all(map(is_same, a, b))
+        return len(a) == len(b) and (all(map(is_, a, b)) or all(map(is_same, a, b)))
     # What an earlier trace left behind, as in `self.h = x @ w`, cannot be used, so one is as good as another.
     return isinstance(a, Traced) or (isinstance(a, (*BY_VALUE, BuiltinMethodType)) and bool(a == b))

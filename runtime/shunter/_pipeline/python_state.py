@@ -1,6 +1,7 @@
-"""The Python state that a trace depends on: its function's globals, closure cells and dotted attributes."""
+"""The Python state that a trace depends on: its function's globals and closure cells, and what they hold."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ class PythonState:
         self._guesses = {at for at, (place, _) in enumerate(found) if place.is_a_guess}
         self._arrays = [(text, x, digest_of(x)) for _, x, text in self._watched if isinstance(x, np.ndarray)]
         self._changed_by_the_function: tuple[str, object] | None = None
+        self._after_trace: list[Any] = []
 
     def change(self, call: Call) -> tuple[str, object] | None:
         """The name and the old value of something that is not as it was."""
@@ -27,9 +29,16 @@ class PythonState:
                 return text, seen
         return self._changed_by_the_function
 
+    def change_since_trace(self, function: Callable[..., Any]) -> str | None:
+        """The name of something that was changed from outside. Arguments are not kept, so theirs are not looked at."""
+        for (read, _, text), seen in zip(self._watched, self._after_trace, strict=True):
+            if not is_same(read((function, (), {})), seen):
+                return text
+        return None
+
     def end_trace(self, call: Call, read_once: Iterable[object]) -> None:
         """A function that changes what it reads has to run at every call, to change it again."""
-        self._forget_logs(call)
+        self._forget_counts(call)
         written = ((text, None) for text, array, digest in self._arrays if digest_of(array) != digest)
         self._changed_by_the_function = self.change(call) or next(written, None)
         self._arrays = []
@@ -39,10 +48,10 @@ class PythonState:
             if id(value) in constants:
                 read = fixed(value, text).then(lambda x: digest_of(np.asarray(x)), "").reader()
                 self._watched.append((read, read(call), text))
+        self._after_trace = [read((call[0], (), {})) for read, _, _ in self._watched]
 
-    def _forget_logs(self, call: Call) -> None:
-        """What grows in a trace is a log or a count, unless the function now has more to read, as with new layers."""
+    def _forget_counts(self, call: Call) -> None:
+        """A number that grows in a trace, and that no code reads by name, counts calls."""
         now = {at: (self._watched[at][0](call), self._watched[at][1]) for at in self._guesses}
         grown = {at for at, (new, old) in now.items() if type(new) is type(old) is int and new > old}
-        if grown and len(places_read(call)) == len(self._watched):
-            self._watched = [each for at, each in enumerate(self._watched) if at not in grown]
+        self._watched = [each for at, each in enumerate(self._watched) if at not in grown]

@@ -11,15 +11,19 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 from operator import itemgetter, methodcaller
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 from shunter._pipeline import places
-from shunter._pipeline.names_read import names_read
+from shunter._pipeline.names_read import Key, Path, names_read
 from shunter._pipeline.places import BY_VALUE, MISSING, Call, Place, is_same
 
 # The nearest come first, so these cut only the far end of a huge program, or a proxy that has attributes without end.
 _MOST_STEPS, _MOST_ATTRIBUTES, _MOST_ITEMS, _MOST_DEPTH = 20_000, 24, 1000, 8
+# Each call compares this many items of containers. Of those that do not fit, it compares the length.
+_MOST_COMPARED = 2000
+_CONTAINERS = (list, dict, deque, set)
+_METHODS_THAT_ONLY_WRITE = ("add", "append", "appendleft", "clear", "extend", "insert", "update")
 # Operators and built-ins call these without naming them.
 _OPERATOR = re.compile(
     r"__([ri]?(add|sub|mul|matmul|truediv|floordiv|mod|pow|and|or|xor)|neg|pos|abs|invert|[lg][te]"
@@ -41,11 +45,11 @@ class _Search:
         self._followed: set[Hashable] = set()
         # After `c = self.config` or `helper(config)`, `c.scale` may be that of any object that is passed around.
         self._passed_around: dict[int, tuple[Place, Any, set[str]]] = {}
-        self._loose_attributes: dict[tuple[str, ...], None] = {}
+        self._loose_attributes: dict[Path, None] = {}
         self._optional_attributes: set[str] = set()  # which an object may gain later
-        self._inner_items_left, self._lengths_left = _MOST_STEPS, _MOST_ITEMS
+        self._inner_items_left, self._containers_left, self._compared_left = _MOST_STEPS, _MOST_ITEMS, _MOST_COMPARED
         self._names: set[str] = set()  # all that the code mentions
-        self._queue: deque[tuple[Place, tuple[str, ...]]] = deque()
+        self._queue: deque[tuple[Place, Path]] = deque()
 
         positional, named = list(map(places.argument, range(len(args)))), {x: places.argument(x) for x in keywords}
         self._follow(places.THE_FUNCTION, positional, named)
@@ -120,18 +124,25 @@ class _Search:
                 for name in vars(base).keys() & code.co_names:
                     self._follow(places.fixed(vars(base)[name], name), args[:1], {})
 
-    def _walk(self, place: Place, attributes: tuple[str, ...]) -> None:
+    def _walk(self, place: Place, path: Path) -> None:
         """Goes to the end of a dotted name, or to the first tensor or number on the way: `w` for `w.T`."""
         value = self._read(place)
-        for attribute in attributes:
+        for attribute in path:
             if value is MISSING or isinstance(value, BY_VALUE) or _is_tensor(value):
                 break
+            if isinstance(attribute, Key):
+                if not (item := _item(place, value, attribute.value)):
+                    break
+                place, value = item, self._read(item)
+                continue
             owner, inner = value, place.dot(attribute)
-            if isinstance(owner, list | dict | deque) and attribute.startswith("pop"):
-                self._watch_length(place, is_a_guess=False)
             if place.is_argument and attribute in getattr(type(owner), "_fields", ()):  # a named tuple's item
                 inner = replace(inner, is_argument=True)
             value = self._read(inner)
+            is_container_method = isinstance(owner, _CONTAINERS) and isinstance(value, BuiltinMethodType)
+            if is_container_method and attribute not in _METHODS_THAT_ONLY_WRITE:
+                value = owner  # `values`, `get` and `pop` may read any of it
+                break
             if not isinstance(value, (*BY_VALUE, MethodType)) and not is_same(value, self._read(inner)):
                 # It is made afresh, as by `return self.w.T`, so only its owner and what makes it can be watched.
                 getter = getattr(inspect.getattr_static(type(owner), attribute, None), "fget", None)
@@ -149,7 +160,7 @@ class _Search:
         if isinstance(value, MethodType) and not place.is_argument:  # which is a new object each time
             self._watch(place.dot("__func__"), value.__func__)
             self._watch(place.dot("__self__"), value.__self__)
-        elif not place.is_argument and value is not getattr(self._function, "__self__", MISSING):
+        elif not (place.is_argument or (isinstance(self._function, MethodType) and value is self._function.__self__)):
             self.found[place.key, place.attributes] = place, value
             if hasattr(type(value), "data_ptr"):  # PyTorch's `parameter.data = x` gives it other memory
                 address = place.then(methodcaller("data_ptr"), ".data")
@@ -163,22 +174,18 @@ class _Search:
         self._queue.extend((place, attributes) for attributes in self._loose_attributes if attributes[0] in names)
         for name in filter(_OPERATOR.fullmatch, map(str, names)):
             method = inspect.getattr_static(type(value), name, None)
-            if not _is_installed(getattr(method, "__globals__", {})) and (name != "__len__" or "len" in self._names):
+            if not _is_installed(getattr(method, "__globals__", {})):
                 self._read_code(method, [place], {})
+        if isinstance(value, _CONTAINERS) and not place.is_argument:
+            self._watch_items(place, value)
         if isinstance(value, list | tuple | dict) and depth < _MOST_DEPTH:
             self._pass_items_around(place, value, depth)
 
     def _pass_items_around(self, place: Place, container: Any, depth: int) -> None:
-        """Such as a model's layers, of which one more is a change too."""
+        """Such as a model's layers."""
         every = dict.items(container) if isinstance(container, dict) else enumerate(container)
         items = list(islice(every, min(_MOST_ITEMS, self._inner_items_left) if depth else _MOST_ITEMS))
         self._inner_items_left -= len(items) if depth else 0
-        # Most dicts are read by key, so more keys change nothing; nor do more numbers in a list that is kept in one.
-        holds_layers = not items or any(callable(item) for _, item in items)
-        is_in_use = isinstance(container, list) and not (depth and items and isinstance(items[0][1], BY_VALUE))
-        if (holds_layers or is_in_use) and not isinstance(container, tuple) and self._lengths_left:
-            self._lengths_left -= 1
-            self._watch_length(place, is_a_guess=depth > 0 or "len" not in self._names)
         for key, item in items:
             if isinstance(item, (*BY_VALUE, ModuleType)) or _is_tensor(item):
                 continue
@@ -188,12 +195,17 @@ class _Search:
             else:  # A long list of records costs nothing, unless their attributes are read.
                 self._pass_around(inner, item, depth + 1)
 
-    def _watch_length(self, place: Place, *, is_a_guess: bool) -> None:
-        length = replace(place.then(len, "'s length"), is_a_guess=is_a_guess)
-        self._watch(length, self._read(length))
+    def _watch_items(self, place: Place, container: Any) -> None:
+        if self._containers_left:
+            fits = len(container) <= self._compared_left
+            self._containers_left -= 1
+            self._compared_left -= len(container) * fits
+            whole = _keys_and_values if isinstance(container, dict) else tuple
+            items = place.then(whole, "'s content") if fits else place.then(len, "'s length")
+            self._watch(items, self._read(items))
 
-    def _add_loose(self, attributes: tuple[str, ...]) -> None:
-        if attributes and attributes not in self._loose_attributes:
+    def _add_loose(self, attributes: Path) -> None:
+        if attributes and isinstance(attributes[0], str) and attributes not in self._loose_attributes:
             self._loose_attributes[attributes] = None
             holders = (place for place, _, names in self._passed_around.values() if attributes[0] in names)
             self._queue.extend((place, attributes) for place in holders)
@@ -210,6 +222,18 @@ class _Search:
             is_users = base.__module__ != "builtins" and (module is None or self._is_users(vars(module)))
             names.update(name for name, x in vars(base).items() if is_users or isinstance(x, MemberDescriptorType))
         return names
+
+
+def _item(place: Place, container: Any, key: int | str) -> Place | None:
+    """None unless it is Python's own lookup, which runs nobody's code."""
+    lookup = getattr(type(container), "__getitem__", None)
+    if lookup is dict.__getitem__:  # `get`, since a defaultdict would add the key
+        return place.then(methodcaller("get", key, MISSING), f"[{key!r}]")
+    return place.then(itemgetter(key), f"[{key!r}]") if lookup in (list.__getitem__, tuple.__getitem__) else None
+
+
+def _keys_and_values(container: dict[Any, Any]) -> tuple[Any, ...]:
+    return *container, *dict.values(container)
 
 
 def _is_installed(namespace: dict[str, Any]) -> bool:

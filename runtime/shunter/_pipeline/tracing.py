@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from shunter._dtypes import FLOAT32, FLOAT64, Shape, to_supported, widened_dtype
 from shunter._errors import ArgumentError, ShapeError
-from shunter._execution.apply import is_scalar, keeps_array, role_of
+from shunter._execution.apply import apply_on, is_scalar, keeps_array, role_of
 from shunter._execution.indexing import as_element
 from shunter._execution.plans import Plans
 from shunter._execution.python_data import (
@@ -22,6 +24,7 @@ from shunter._execution.python_data import (
     to_array,
     with_lists_read,
 )
+from shunter._execution.recording import recorder, recording
 from shunter._graph import Argument, Graph, Literal, Ref, Step
 from shunter._graph.builder import GraphBuilder
 from shunter._graph.renaming import renamed
@@ -34,6 +37,7 @@ from shunter._ops.numbers import NUMBERS
 from shunter._ops.views import Reshape, View
 from shunter._pipeline import Linked
 from shunter._pipeline.captures import Captures
+from shunter._pipeline.kept import give_values
 from shunter._pipeline.traced import Family, Traced
 from shunter._pipeline.traced_indexing import index_steps
 from shunter._pipeline.traced_sizes import TracedShape, TracedSize
@@ -53,9 +57,21 @@ class Trace:
         self._builder = GraphBuilder(lambda name: type_of(self._tensors[name]))
         self._float64_inputs: dict[str, str] = {}
         self._selector: str | None = None
-        self._remade: dict[int, tuple[Traced, Traced]] = {}  # by the identity of the first, which an earlier trace left
+        self._made: list[weakref.ref[Traced]] = []
         self.read_once: list[Any] = []  # lists, and arrays such as full's value, which the graph holds as numbers
         self.lists_indexed: list[Any] = []  # the arguments whose items the function has read
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        """At its end, the constants that somebody still holds get their values."""
+        try:
+            with recording(self):
+                yield
+        finally:
+            if not recorder.get():  # nothing can be computed inside another trace
+                so_far = Graph(self._builder.inputs, (), tuple(self._builder.steps), {})
+                alive = [x for made in self._made if (x := made()) is not None]
+                give_values(self.engine, so_far, self._tensors, alive)
 
     @contextmanager
     def pinning(self, selector: str) -> Iterator[None]:
@@ -104,8 +120,9 @@ class Trace:
         traced = tuple(self._traced(name, family or Family()) for name in results)
         for x in traced:
             x._role = "array" if x.ndim or family or keeps_array(op, arguments) else "result"
-        if len(traced) == 1 and all(not isinstance(x, Traced) or x._recipe for x in arguments):
-            traced[0]._recipe = op, arguments, options
+        if family and not is_python_data(arguments[0]):
+            settled = builder.steps[-1].options
+            traced[0]._view = arguments[0], lambda base: apply_on(self.engine, op, (base,), settled)
         return traced if len(traced) > 1 else traced[0]
 
     def index(self, x: Any, index: Any) -> Any:
@@ -132,7 +149,13 @@ class Trace:
         result, kind = index_steps(lambda name, operands, *options: self.apply(OPS[name], operands, options), x, index)
         # The steps may copy where the eager indexer gives a view, and the other way round.
         if kind == "view":
-            return x if result is x else self._traced(result._name, self._family_of(x))
+            if result is x:
+                return x
+            parts = index if type(index) is tuple else (index,)
+            as_now = tuple(self.copy_of(part) if isinstance(part, Traced) else part for part in parts)
+            view = self._traced(result._name, self._family_of(x))
+            view._view = x, itemgetter(as_now)
+            return view
         return as_element(self.copy_of(result)) if kind == "element" else self.copy_of(result)
 
     def copy_of(self, x: Any) -> Traced:
@@ -177,7 +200,7 @@ class Trace:
         op.require_result_dtype(result.dtype, out.dtype)
         out._name = (result if result.dtype == out.dtype else result.astype(out.dtype))._name
         out._family.writes += 1
-        out._writes_seen = out._family.writes
+        out._writes_seen, out._view = out._family.writes, None
 
     def shape_of(self, x: Traced) -> tuple[Any, ...]:
         """Where its sizes are guesses, each run checks those that the function may have relied on."""
@@ -239,8 +262,9 @@ class Trace:
     def _traced(self, name: str, family: Family) -> Traced:
         kind = self._builder.type_of(name)
         x: Traced = self.engine.placeholder(Traced, dense(kind.dtype, ()))
-        x._trace, x._name, x._type, x._float64, x._list, x._recipe = self, name, kind, None, None, None
+        x._trace, x._name, x._type, x._float64, x._list, x._view = self, name, kind, None, None, None
         x._family, x._writes_seen = family, family.writes
+        self._made.append(weakref.ref(x))
         return x
 
     def _arguments(self, op: Op, given: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> list[Argument]:
@@ -258,7 +282,7 @@ class Trace:
     def _operand(self, x: Any) -> Any:
         if isinstance(x, Traced):
             if x._trace is not self:
-                return self._made_again(x)
+                raise ArgumentError("an operand was left over from an earlier trace; pass it as an input")
             if x._writes_seen != x._family.writes:
                 raise ArgumentError(
                     "a traced function cannot use a tensor after a write to its view or to what it views; "
@@ -270,14 +294,6 @@ class Trace:
                 f"the size {sizes[0]} changes from call to call, and is no operand; sum full(({sizes[0]},), 1) for it"
             )
         return x if isinstance(x, (*PYTHON_DATA, np.generic)) else self._captures.tensor_for(x)
-
-    def _made_again(self, x: Traced) -> Any:
-        """A function may make a constant on its first call and keep it, as in `self.mask = ones(n)`."""
-        if not x._recipe or x._family.writes:
-            raise ArgumentError("an operand was left over from tracing another function; pass it as an input")
-        if id(x) not in self._remade:
-            self._remade[id(x)] = x, self.apply(*x._recipe)
-        return self._remade[id(x)][1]
 
     def _argument(self, x: Any) -> Argument:
         if isinstance(x, Traced):

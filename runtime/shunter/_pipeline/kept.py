@@ -1,0 +1,60 @@
+"""Constants that a function makes while it is traced and then keeps, as in `self.mask = ones(n)`.
+
+They get their values when the trace ends, so that later code finds what an eager call would have left.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from shunter._execution.apply import apply_on, dense_copy, role_of
+from shunter._graph import Argument, Graph, Literal, Ref
+from shunter._graph.sizes import sizes_in
+from shunter._native import Handle
+from shunter._pipeline.traced import Traced
+from shunter._tensor import Tensor
+
+if TYPE_CHECKING:
+    from shunter._execution.engine import Engine
+
+
+class Kept(Tensor):
+    """An ordinary tensor. It has Traced's slots only because Python needs that to change an object's class."""
+
+    __slots__ = Traced.__slots__
+
+
+def give_values(engine: Engine, graph: Graph, refs: Mapping[str, Handle], alive: Sequence[Traced]) -> None:
+    """`alive` is in the order of their making, so a view comes after what it views."""
+    varying = _varying(graph)
+    kept = [x for x in alive if x._name not in varying and x._writes_seen == x._family.writes and not x._float64]
+    values: dict[Argument, Any] = {Ref(name): x for name, x in refs.items()}
+    for _, step in graph.live_steps(x._name for x in kept if not x._view):
+        arguments = (
+            x.array if isinstance(x, Literal) else values[x] if isinstance(x, str | Ref) else x for x in step.arguments
+        )
+        results = apply_on(engine, step.op, tuple(arguments), step.options)
+        values.update(zip(step.out, results if isinstance(results, tuple) else (results,), strict=True))
+    for x in kept:
+        if not x._view:
+            _become(x, dense_copy(engine, values[x._name]))  # two tensors may share a name, but not their memory
+        elif not isinstance(base := x._view[0], Traced):
+            _become(x, x._view[1](base))
+
+
+def _varying(graph: Graph) -> set[Argument]:
+    """The names whose values depend on the call."""
+    names = set[Argument](graph.inputs)
+    for step in graph.steps:
+        if not names.isdisjoint(step.arguments) or any(sizes_in(step.options)):
+            names.update(step.out)
+    return names
+
+
+def _become(x: Any, tensor: Handle) -> None:
+    x._role = role_of(x)
+    for slot in Traced.__slots__:
+        delattr(x, slot)
+    x._assign(tensor)
+    x.__class__ = Kept
