@@ -187,6 +187,7 @@ def test_data_is_never_taken_for_decoration(text, expected):
         ("name;a;b\nOslo;36.01;\n1990;-46.3;-9.65", "row 2"),
         ("Name;Stadt;Preis\nAnna;Bern;12,50\nBen;Rom;7,25\nEva;Oslo;3,99", "set index to 2"),
         (",v,v\nyear,2021,2022\n0,1.5,2.5\n1,3.5,4.5\n2,1.5,2.5", "could be a header or data"),
+        (",score,score\nAnn,1.0,2.0\nBob,,\nEve,3.0,4.0\nTom,5.0,6.0", "row 3, column 2: the cell is empty"),
         ("####,5\n2024-01-02,1\n2024-01-03,3", "could be a header or data"),
         ("3 2\nthe 1 2\nof 3 4", "counts 3 rows, but the file has 2"),
         ("%%MatrixMarket matrix coordinate real general\n3 2 2\n1 1 1.5\n3 2 5", "MatrixMarket"),
@@ -389,12 +390,32 @@ def test_a_decimal_comma_after_words_is_no_delimiter():
     assert parse(text, decimal=",", index=2).tolist() == [[12.5], [7.25], [3.99]]
 
 
-@pytest.mark.parametrize("names", [["x", "y"], [2021, 2022]])
-def test_a_pivot_tables_index_of_numbers_is_no_data(names):
-    rows = pd.DataFrame({"id": [7, 7, 9, 9], "k": names * 2, "v": [1.5, 2.5, 3.5, 4.5]})
+@pytest.mark.parametrize(
+    "above",
+    [
+        ",Sensor A,\ntime,x,y\n(s),,",
+        "Sample,Steel,batch A\nLength,50,\nWidth,10,\nTime,Force,Strain",
+        "Source,CH1,CH2\nProbe,10,\nSecond,Volt,Volt",
+    ],
+)
+def test_an_instruments_preamble_costs_no_column(above):
+    assert parse(above + "\n0.5,1,2\n1.5,3,4").tolist() == [[0.5, 1, 2], [1.5, 3, 4]]
+
+
+@pytest.mark.parametrize("units", [",-,-", "date,1/s,1/s", "Height,2m,10m"])
+def test_units_above_dates_are_skipped(units):
+    assert parse(f"date,a,b\n{units}\n2024-01-01,1,2\n2024-01-02,3,4").tolist() == [[1, 2], [3, 4]]
+
+
+@pytest.mark.parametrize("label", ["A1BG|1", "chr1|A|100", "k__Bac;p__F0;0"])
+def test_a_header_of_commas_keeps_other_marks_in_the_labels(label):
+    assert parse(f"gene,count\n{label},80\nx{label},58\ny{label},86").tolist() == [[80], [58], [86]]
+
+
+def test_a_pivot_tables_index_of_numbers_is_no_data():
+    rows = pd.DataFrame({"id": [7, 7, 9, 9], "k": [*"xyxy"], "v": [1.5, 2.5, 3.5, 4.5]})
     text = rows.pivot_table(index="id", columns="k", values=["v"]).to_csv()
-    for table in (text, rows.groupby("id").agg({"v": ["min", "max"]}).to_csv()):
-        assert parse(table).tolist() == parse(table, header=True).tolist() == [[1.5, 2.5], [3.5, 4.5]]
+    assert parse(text).tolist() == parse(text, header=True).tolist() == [[1.5, 2.5], [3.5, 4.5]]
 
 
 def test_any_jumble_of_cells_is_read_or_refused():

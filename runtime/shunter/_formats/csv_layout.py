@@ -84,8 +84,6 @@ class Grid:
         header, named, commented = self.header, self.header in self.full, any(r.marked for r in self.full[:1])
         first = max(self.first, _unnamed(header), self.width - header.width) if header else self.first
         words = [cell for column, cell in enumerate(row.cells) if column >= first and _is_word(row, column)]
-        if row in self.lines[:3] and _is_pivot_table(self.lines):
-            return True
         if "n" in row.kinds and _unnamed(row) > self.blank:  # pandas and R leave this corner empty, above the labels.
             keys = _floats(names := row.cells[max(self.first, self.blank + 1) : row.width])
             rise = len(names) == len(keys) > 1 and keys == sorted(keys) and not row.quoted
@@ -94,10 +92,12 @@ class Grid:
             return bool((self.labels and words) or (are_names and not header))
         if "n" in row.kinds[0 if named else self.first :]:  # A title may hold numbers; among labels it could be a row.
             has_cells = header and row.text.count(" ") > 1 if self.spaced else named and row.fields >= self.width
-            lacks_values = has_cells and "w" not in row.kinds[1:]
+            below = (each for each in self.lines if each.line > row.line and each in self.full)
+            lacks_values = has_cells and "w" not in row.kinds[1:] and "n" in next(below, row).kinds
             return not (self.labels or row in self.full or lacks_values) and _is_word(row, self.blank)
         if self.date_at == 0 and (named or row.fields >= self.width):  # Where dates label the rows, they decide.
-            return not _DATE.match(row.cells[0]) and bool(not named or words or (self.above[1:] and row.width == 1))
+            is_row = named and re.fullmatch("w[m ]*", row.kinds) and not (self.above[1:] and row.width == 1)
+            return not (_DATE.match(row.cells[0]) or is_row)
         if row.width <= self.first:  # A lone word may be a label without values. Under two levels, it names the labels.
             is_short = row.fields < self.width or (self.spaced and row.text[-1] != " ")
             is_before_header = asked and not header and (self.width > 2 or not self.above)
@@ -149,7 +149,7 @@ class Grid:
         """pandas and R leave a column of numbers unnamed if it labels the rows, and R quotes its cells alone."""
         firsts, last = [row.cells[0] for row in self.body], self.header or next(reversed(self.above), None)
         doubt = quoted = not self.labels and all(row.quoted == 1 and re.match(r'"\d+"', row.text) for row in self.body)
-        if len(self.above) == 3 and self.above[2].width == 1 == _unnamed(self.above[0]):
+        if len(self.above) == 3 and self.above[0] in self.full and self.above[2].width == 1 == _unnamed(self.above[0]):
             return True  # Under two levels of names, pandas gives the name of the labels a row of its own.
         if last in self.above and last in self.full:
             unnamed = min(_unnamed(row) for row in self.above if row is last or self.is_names(row)) - self.blank
@@ -180,10 +180,11 @@ def _split(text: memoryview, first_line: int, delimiters: str, labels: int) -> t
         split = [row for row in lower if re.search("[nm]| $", row.kinds)]  # Values may be missing.
         if not delimiter == delimiters[0] == "\t":  # which asks for decimal commas, even in a single column
             split = [row for row in split if row.width > 1 or delimiter in row.text.lstrip(" ")]
-        is_rare_in_text = delimiter not in (", " if delimiters[0] == "," else ",")  # so words before it are columns
-        whole = sum("w" not in row.kinds.lstrip()[-1 if is_rare_in_text else labels or 1 :] for row in split)
-        # Labels often hold commas and spaces, so those lose a tie, except where a mark is itself the label.
-        wins_tie = delimiter not in ", " and not lower[-1].text.startswith(f"{delimiter},")
+        # Labels often hold commas and spaces, and others only under a header such as gene,count, which lacks them.
+        is_in_labels = lines[0].fields == 1 < lines[:2][-1].fields and re.fullmatch(r"\S+,\S+", lines[0].text)
+        is_rare = delimiter not in (", " if delimiters[0] == "," else ",") and not (is_in_labels and delimiter != "\t")
+        whole = sum("w" not in row.kinds.lstrip()[-1 if is_rare else labels or 1 :] for row in split)
+        wins_tie = is_rare and delimiter != " " and not lower[-1].text.startswith(f"{delimiter},")  # a label
         score = (whole / len(lower), wins_tie) if whole else (0, sum(row.kinds.count("n") for row in split))
         tried.append((score, delimiter, lines, rows))
     return max(tried, key=lambda each: each[0])[1:]
@@ -203,13 +204,6 @@ def _signs_of_names(row: Row, below: list[Row], first: int) -> int:
     lack_fractions = whole and len(below) > 1 and 2 * integers < len(values)
     are_far_larger = min(keys) >= 4 * max([25, *_floats(values)])
     return min(2, 2 * are_years + are_ordered + lack_fractions + are_far_larger)
-
-
-def _is_pivot_table(lines: list[Row]) -> bool:
-    """pandas repeats a group's name above the names of its columns, and names the labels in a third row."""
-    top, name = lines[0], lines[:3][-1]
-    is_grouped = _unnamed(top) == 1 < top.width - 1 and top.cells[-1] == top.cells[-2] and _is_word(top, 1)
-    return is_grouped and name.width == 1 < name.fields and _is_word(name, 0) and not _DATE.match(name.text)
 
 
 def _is_word(row: Row, column: int) -> bool:
