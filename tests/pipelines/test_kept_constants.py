@@ -2,13 +2,15 @@
 
 import functools
 import gc
+import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import shunter
-from tests.pipelines.test_python_state import X, same
+from tests.pipelines.test_python_state import Plain, X, same
 
 
 class Lazy:
@@ -99,3 +101,63 @@ def test_it_holds_neither_the_trace_nor_its_source(rt):
     gc.collect()
     assert source() is None
     same(model.kept, X * 2)
+
+
+def test_a_weight_that_is_made_lazily_and_then_loaded_is_used_and_saved(rt, tmp_path):
+    model, path = Lazy(lambda w: shunter.full((3,), 1.0), None), tmp_path / "model.safetensors"
+    compiled = rt.compile(model)
+    compiled(X), compiled.save(path)
+    model.kept[:] = 5
+    with pytest.raises(shunter.ArgumentError, match="call the function again"):
+        compiled.save(path)
+    compiled(X), compiled.save(path)
+    same(rt.load_pipeline(path)(X)["output2"], np.full(3, 35, np.float32))
+
+    model.kept = None
+    declared = rt.compile(model, inputs={"x": {"shape": [-1]}})
+    model.kept[:] = 2
+    same(declared(X)[2], np.full(3, 14, np.float32))
+
+
+@pytest.mark.parametrize("make", [lambda rt: rt.tensor(X), lambda rt: X.copy()])
+def test_a_weight_that_is_computed_at_each_call_is_traced_only_when_its_source_changes(rt, make):
+    model, v, traces = Plain(None), make(rt), []
+
+    def function(x):
+        traces.append(1)
+        model.t = shunter.multiply(v, 2)
+        return x * model.t
+
+    compiled = rt.compile(function)
+    for _ in range(5):
+        same(compiled(X), X * X * 2)
+    assert len(traces) == 2
+    v[:] = 1
+    same(compiled(X), X * 2)
+    assert model.t.tolist() == [2, 2, 2]
+    function(rt.tensor(X))
+    same(rt.load_pipeline(compiled.to_json())(X)["output"], X * 2)
+
+
+def test_a_constant_that_is_made_from_the_last_one_changes_at_each_call(rt):
+    model = Plain(rt.ones((3,)))
+
+    def function(x):
+        model.t = model.t * 2
+        return x * model.t
+
+    compiled = rt.compile(function)
+    assert [compiled(X).tolist()[0] for _ in range(4)] == [2, 4, 8, 16]
+
+
+def test_threads_may_make_the_first_calls_together(rt):
+    model = Lazy(lambda w: w * 2, rt.tensor(X))
+
+    def slowly(x):
+        result = model(x)[1]
+        time.sleep(0.02)
+        return result
+
+    with ThreadPoolExecutor(4) as pool:
+        for result in pool.map(rt.compile(slowly), [X] * 4):
+            same(result, X * 2)

@@ -688,5 +688,6 @@ def test_weights_that_were_replaced_are_not_saved(rt, tmp_path):
     with pytest.raises(shunter.ArgumentError, match=r"model\.t has changed"):
         compiled.save(tmp_path / "model.safetensors")
     compiled(X)
+    del model.t  # which the graph still holds
     compiled.save(tmp_path / "model.safetensors")
     same(rt.load_pipeline(tmp_path / "model.safetensors")(X)["output"], X * X)

@@ -80,6 +80,9 @@ class Captures:
             self.follow(x, tensor)
         return tensor
 
+    def holds(self, x: Any) -> bool:
+        return id(x) in self._tensors
+
     def follow(self, source: Any, copy: Handle) -> None:
         self._copies[id(copy)] = Copy(source, copy)
 

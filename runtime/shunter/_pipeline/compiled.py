@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import threading
 import warnings
 import weakref
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
@@ -103,6 +104,7 @@ class CompiledPipeline(Pipeline):
         super().__init__(engine)
         self._function, self._output_names = function, outputs
         self._declared = None if inputs is None else self._trace_declared(inputs)
+        self._tracing = threading.RLock()  # or a thread could meet what another has made and not yet given values
         self._traces = _Traces(last=self._declared)
         self._is_a_method = inputs is None and is_a_method(function)
         self._traces_by_instance: dict[int, _Traces] = {}
@@ -169,7 +171,8 @@ class CompiledPipeline(Pipeline):
             self._note_change(*change)
             version = None
         if not version:
-            version = self._trace_call(call, tensors, lists)
+            with self._tracing:
+                version = self._trace_call(call, tensors, lists)
             traces.versions.put(key, version)
             if version.items:
                 traces.versions.put((key, version.texts_of(lists)), version)
@@ -242,15 +245,17 @@ class CompiledPipeline(Pipeline):
         keywords = {name: traced(name, x) for name, x in keywords.items()}
         with trace.recording():
             version = self._finish(trace, self._function(*args, **keywords), state)
-        state.end_trace(call, trace.read_once)
+        state.end_trace(call, trace)
         indexed = (at for at, x in lists.items() if any(x is each for each in trace.lists_indexed))
         return replace(version, items=tuple((at, trace.input_names[at], repr(lists[at])) for at in indexed))
 
-    def _trace_declared(self, inputs: Mapping[str, Any]) -> _Version:
+    def _trace_declared(self, inputs: Mapping[str, Any], is_first: bool = True) -> _Version:
         trace = Trace(self._engine)
         traced = {name: trace.add_input(name, fields) for name, fields in inputs.items()}
         with trace.recording():
-            return self._finish(trace, self._call_declared(traced), None)
+            version = self._finish(trace, self._call_declared(traced), None)
+        # A second trace captures the weights that the first one made, so that writes to them are seen.
+        return self._trace_declared(inputs, is_first=False) if trace.kept and is_first else version
 
     def _call_declared(self, inputs: Mapping[str, Any]) -> Any:
         """By name if the function's parameters have the inputs' names, and else in their order."""

@@ -25,12 +25,14 @@ class Kept(Tensor):
     __slots__ = Traced.__slots__
 
 
-def give_values(engine: Engine, graph: Graph, refs: Mapping[str, Handle], alive: Sequence[Traced]) -> None:
-    """`alive` is in the order of their making, so a view comes after what it views."""
+def give_values(engine: Engine, graph: Graph, refs: Mapping[str, Handle], alive: Sequence[Traced]) -> list[Handle]:
+    """Returns those that were computed, and their sources. In `alive`, a view comes after what it views."""
     varying = _varying(graph)
     kept = [x for x in alive if x._name not in varying and x._writes_seen == x._family.writes and not x._float64]
     values: dict[Argument, Any] = {Ref(name): x for name, x in refs.items()}
+    computed: list[Handle] = [x for x in kept if not x._view]
     for _, step in graph.live_steps(x._name for x in kept if not x._view):
+        computed += (values[x] for x in step.arguments if isinstance(x, Ref))
         arguments = (
             x.array if isinstance(x, Literal) else values[x] if isinstance(x, str | Ref) else x for x in step.arguments
         )
@@ -41,6 +43,7 @@ def give_values(engine: Engine, graph: Graph, refs: Mapping[str, Handle], alive:
             _become(x, dense_copy(engine, values[x._name]))  # two tensors may share a name, but not their memory
         elif not isinstance(base := x._view[0], Traced):
             _become(x, x._view[1](base))
+    return computed
 
 
 def _varying(graph: Graph) -> set[Argument]:

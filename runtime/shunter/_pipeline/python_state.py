@@ -1,13 +1,16 @@
 """The Python state that a trace depends on: its function's globals and closure cells, and what they hold."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from shunter._native import Handle
 from shunter._pipeline.captures import digest_of
-from shunter._pipeline.places import Call, fixed, is_same
+from shunter._pipeline.places import MISSING, Call, fixed, is_same
 from shunter._pipeline.state_search import places_read
+from shunter._pipeline.traced import Traced
+from shunter._pipeline.tracing import Trace, type_of
 
 
 class PythonState:
@@ -19,7 +22,7 @@ class PythonState:
         self._guesses = {at for at, (place, _) in enumerate(found) if place.is_a_guess}
         self._arrays = [(text, x, digest_of(x)) for _, x, text in self._watched if isinstance(x, np.ndarray)]
         self._changed_by_the_function: tuple[str, object] | None = None
-        self._after_trace: list[Any] = []
+        self._after_trace: dict[int, Any] = {}  # by position in _watched
 
     def change(self, call: Call) -> tuple[str, object] | None:
         """The name and the old value of something that is not as it was."""
@@ -30,28 +33,49 @@ class PythonState:
         return self._changed_by_the_function
 
     def change_since_trace(self, function: Callable[..., Any]) -> str | None:
-        """The name of something that was changed from outside. Arguments are not kept, so theirs are not looked at."""
-        for (read, _, text), seen in zip(self._watched, self._after_trace, strict=True):
-            if not is_same(read((function, (), {})), seen):
+        """The name of something that was replaced from outside. Arguments are not kept, so theirs are not looked at."""
+        for at, seen in self._after_trace.items():
+            read, _, text = self._watched[at]
+            if (value := read((function, (), {}))) is not MISSING and not is_same(value, seen):
                 return text
         return None
 
-    def end_trace(self, call: Call, read_once: Iterable[object]) -> None:
+    def end_trace(self, call: Call, trace: Trace) -> None:
         """A function that changes what it reads has to run at every call, to change it again."""
         self._forget_counts(call)
+        outputs = self._accept_outputs(call, trace)
         written = ((text, None) for text, array, digest in self._arrays if digest_of(array) != digest)
         self._changed_by_the_function = self.change(call) or next(written, None)
         self._arrays = []
         # The lists and arrays among its state that ops took as constants count by value.
-        constants = set(map(id, read_once))
-        for _, value, text in list(self._watched):
-            if id(value) in constants:
-                read = fixed(value, text).then(lambda x: digest_of(np.asarray(x)), "").reader()
-                self._watched.append((read, read(call), text))
-        self._after_trace = [read((call[0], (), {})) for read, _, _ in self._watched]
+        constants = set(map(id, trace.read_once))
+        by_value = [
+            fixed(value, text).then(lambda x: digest_of(np.asarray(x)), "")
+            for _, value, text in self._watched
+            if id(value) in constants
+        ]
+        # The graph computes what was kept afresh, which gives the same only until either side is written.
+        by_value += (fixed(x, "a tensor that it kept, or the source of one,").then(_version, "") for x in trace.kept)
+        self._watched += ((place.reader(), place.reader()(call), place.text) for place in by_value)
+        after = enumerate(read((call[0], (), {})) for read, _, _ in self._watched)
+        self._after_trace = {at: x for at, x in after if at not in outputs and not isinstance(x, Traced)}
 
     def _forget_counts(self, call: Call) -> None:
         """A number that grows in a trace, and that no code reads by name, counts calls."""
         now = {at: (self._watched[at][0](call), self._watched[at][1]) for at in self._guesses}
         grown = {at for at, (new, old) in now.items() if type(new) is type(old) is int and new > old}
         self._watched = [each for at, each in enumerate(self._watched) if at not in grown]
+
+    def _accept_outputs(self, call: Call, trace: Trace) -> set[int]:
+        """`self.w = v / v.norm()` replaces a tensor that the function has not used, so that is no change."""
+        outputs, kept = set(), set(map(id, trace.kept))
+        for at, (read, old, text) in enumerate(self._watched):
+            is_unused = kept and isinstance(old, Handle) and not trace.has_captured(old)
+            if is_unused and id(new := read(call)) in kept and type_of(new) == type_of(old):
+                self._watched[at] = read, new, text
+                outputs.add(at)
+        return outputs
+
+
+def _version(x: Any) -> int:
+    return digest_of(x._engine.memory.read(x)) if x._storage.shared else int(x._storage.version)

@@ -58,6 +58,7 @@ class Trace:
         self._float64_inputs: dict[str, str] = {}
         self._selector: str | None = None
         self._made: list[weakref.ref[Traced]] = []
+        self.kept: list[Handle] = []  # the constants that outlive it, and the tensors that they were computed from
         self.read_once: list[Any] = []  # lists, and arrays such as full's value, which the graph holds as numbers
         self.lists_indexed: list[Any] = []  # the arguments whose items the function has read
 
@@ -71,7 +72,7 @@ class Trace:
             if not recorder.get():  # nothing can be computed inside another trace
                 so_far = Graph(self._builder.inputs, (), tuple(self._builder.steps), {})
                 alive = [x for made in self._made if (x := made()) is not None]
-                give_values(self.engine, so_far, self._tensors, alive)
+                self.kept = give_values(self.engine, so_far, self._tensors, alive)
 
     @contextmanager
     def pinning(self, selector: str) -> Iterator[None]:
@@ -98,6 +99,9 @@ class Trace:
 
     def unused_name(self, stem: str) -> str:
         return self._builder.unused_name(stem)
+
+    def has_captured(self, x: Handle) -> bool:
+        return self._captures.holds(x)
 
     def follow(self, source: Any, copy: Handle) -> None:
         self._captures.follow(source, copy)
