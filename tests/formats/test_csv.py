@@ -412,6 +412,13 @@ def test_a_header_of_commas_keeps_other_marks_in_the_labels(label):
     assert parse(f"gene,count\n{label},80\nx{label},58\ny{label},86").tolist() == [[80], [58], [86]]
 
 
+def test_a_comma_in_the_title_does_not_split_decimal_commas():
+    text = "Preis,EUR\na;1,5\nb;2,25\nc;3,75"
+    with pytest.raises(ContentError, match="set delimiter"):
+        parse(text)
+    assert parse(text, delimiter=";").tolist() == [[1.5], [2.25], [3.75]]
+
+
 def test_a_pivot_tables_index_of_numbers_is_no_data():
     rows = pd.DataFrame({"id": [7, 7, 9, 9], "k": [*"xyxy"], "v": [1.5, 2.5, 3.5, 4.5]})
     text = rows.pivot_table(index="id", columns="k", values=["v"]).to_csv()

@@ -182,6 +182,9 @@ def _split(text: memoryview, first_line: int, delimiters: str, labels: int) -> t
             split = [row for row in split if row.width > 1 or delimiter in row.text.lstrip(" ")]
         # Labels often hold commas and spaces, and others only under a header such as gene,count, which lacks them.
         is_in_labels = lines[0].fields == 1 < lines[:2][-1].fields and re.fullmatch(r"\S+,\S+", lines[0].text)
+        is_one_number = split and all(row.kinds[1:] == "n" and "," in row.cells[1] for row in split)
+        if is_in_labels and is_one_number and delimiter == ";" and delimiters[0] == ",":
+            raise ContentError(f"row {split[0].line} could be split at ';' or at ','; set delimiter")
         is_rare = delimiter not in (", " if delimiters[0] == "," else ",") and not (is_in_labels and delimiter != "\t")
         whole = sum("w" not in row.kinds.lstrip()[-1 if is_rare else labels or 1 :] for row in split)
         wins_tie = is_rare and delimiter != " " and not lower[-1].text.startswith(f"{delimiter},")  # a label
