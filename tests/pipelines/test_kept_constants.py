@@ -3,6 +3,7 @@
 import functools
 import gc
 import time
+import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -161,3 +162,25 @@ def test_threads_may_make_the_first_calls_together(rt):
     with ThreadPoolExecutor(4) as pool:
         for result in pool.map(rt.compile(slowly), [X] * 4):
             same(result, X * 2)
+
+
+def test_a_constant_may_be_made_on_the_first_call_and_kept(rt):
+    model = types.SimpleNamespace(w=None, total=None)
+
+    def scaled(x):
+        if model.w is None:
+            model.w = rt.ones((3,)) * 2
+        return x * model.w + model.w[0]
+
+    def summed(x):
+        if model.total is None:
+            model.total = rt.zeros((3,))
+        model.total += x
+        return model.total
+
+    compiled = rt.compile(scaled)
+    for x in (X, X, X, np.stack([X, X])):
+        same(compiled(x), x * 2 + 2)
+    same((running := rt.compile(summed))(X), X)
+    with pytest.raises(shunter.ArgumentError, match="left over"):
+        running(X)

@@ -41,6 +41,12 @@ class Step:
     backend: str | None  # a selector for this step alone
     number: int | None = None  # its place in the list that the user wrote, if this graph's may differ
 
+    def operands(self, values: Mapping[Argument, Any]) -> tuple[Any, ...]:
+        """Its arguments as an eager op takes them, given the values of names and refs."""
+        return tuple(
+            x.array if isinstance(x, Literal) else values[x] if isinstance(x, str | Ref) else x for x in self.arguments
+        )
+
 
 class Assumption(NamedTuple):
     """A size that a traced function relied on, and that a call might not bear out. Such a call is refused."""

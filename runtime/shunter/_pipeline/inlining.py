@@ -10,7 +10,7 @@ import numpy as np
 
 from shunter._errors import ShapeError
 from shunter._execution.python_data import is_lender
-from shunter._graph import Argument, Graph, Literal, Ref
+from shunter._graph import Argument, Graph, Ref
 from shunter._graph.builder import naming
 from shunter._graph.sizes import Size, filled_in
 from shunter._native import Handle
@@ -29,11 +29,8 @@ def inline(trace: Trace, linked: Linked, args: tuple[Any, ...], keywords: Mappin
     sizes: dict[Size, Any] = {}
     values.update(_inputs(trace, graph, in_order(graph.inputs, args, keywords), sizes))
     for step in graph.steps:
-        arguments = (
-            x.array if isinstance(x, Literal) else values[x] if isinstance(x, str | Ref) else x for x in step.arguments
-        )
         with trace.pinning(step.backend) if step.backend else nullcontext():
-            results = trace.apply(step.op, tuple(arguments), filled_in(step.options, sizes))
+            results = trace.apply(step.op, step.operands(values), filled_in(step.options, sizes))
         values.update(zip(step.out, results if isinstance(results, tuple) else (results,), strict=True))
     for tensor, axis, size in graph.assumptions:
         if not _has_size(trace, values[tensor], axis, size, sizes):

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from shunter._execution.apply import apply_on, dense_copy, role_of
-from shunter._graph import Argument, Graph, Literal, Ref
+from shunter._graph import Argument, Graph, Ref
 from shunter._graph.sizes import sizes_in
 from shunter._native import Handle
 from shunter._pipeline.traced import Traced
@@ -33,10 +33,7 @@ def give_values(engine: Engine, graph: Graph, refs: Mapping[str, Handle], alive:
     computed: list[Handle] = [x for x in kept if not x._view]
     for _, step in graph.live_steps(x._name for x in kept if not x._view):
         computed += (values[x] for x in step.arguments if isinstance(x, Ref))
-        arguments = (
-            x.array if isinstance(x, Literal) else values[x] if isinstance(x, str | Ref) else x for x in step.arguments
-        )
-        results = apply_on(engine, step.op, tuple(arguments), step.options)
+        results = apply_on(engine, step.op, step.operands(values), step.options)
         values.update(zip(step.out, results if isinstance(results, tuple) else (results,), strict=True))
     for x in kept:
         if not x._view:
