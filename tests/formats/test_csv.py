@@ -156,6 +156,9 @@ def test_data_is_never_taken_for_decoration(text, expected):
         ("1,2\n3,4\n5,6,7\n", "row 3, column 3: '7'"),
         ("1,5;2\n3;x\n", "row 2, column 2: 'x'"),
         pytest.param("1,2\n" * 500 + "3,four\n", "row 501, column 2: 'four'", id="late"),
+        ("% done;a\n;\n1.5;2\n3.5;4", "row 2, column 1: the cell is empty"),
+        (",400,410\n#,1.5,2\ncost,,\nOslo,3,4\nRome,5,6", "row 3, column 2: the cell is empty"),
+        ("day,a\nAll,NA\n2024-01-01,1\n2024-01-02,2", "row 2, column 2: 'NA'"),
         ("a,b\n", "no rows of numbers"),
         ("date,a,b\n2024-01-01,,\n2024-01-02,1.0,0.5\n2024-01-03,1.0,2.0", "row 2, column 2: the cell is empty"),
         ("a,b\n1.5,\n2.0,", "row 2, column 2: the cell is empty"),
@@ -214,6 +217,8 @@ def test_a_bad_cell_names_its_place(text, message):
         ("1.234,5;6\n", "decimal", {",": [[1234.5, 6]]}),
         ('"1,234.5",6\n', "decimal", {".": [[1234.5, 6]]}),
         ("1\N{NO-BREAK SPACE}234,5;6\n", "decimal", {",": [[1234.5, 6]]}),
+        ("Oslo|1,5\nRome|2,5", "delimiter", {"|": [[1.5], [2.5]], ",": [[5], [5]]}),
+        (",v,v\nk,p,q\n7,1.5,2\n9,3.5,4", "index", {True: [[1.5, 2], [3.5, 4]]}),
         ("x\n1,5\n2,5\n", "decimal", {",": [[1.5], [2.5]]}),
         ("1,05\n2,50\n", "delimiter", {",": [[1, 5], [2, 50]]}),
         ("1,5\n2\n3,5\n", "decimal", {",": [[1.5], [2], [3.5]]}),
@@ -313,8 +318,10 @@ def test_a_title_is_not_taken_for_a_header_of_numbers(text):
     assert parse(text, header=True).tolist() == [[1, 2], [3, 4]]
 
 
-@pytest.mark.parametrize("text", ["# made by a script\n0\n6\n24", "Results of run 3\nname;400\nUS;30\nDE;85"])
-def test_a_title_and_a_lone_number_could_each_be_the_header(text):
+@pytest.mark.parametrize(
+    "text", ["# made by a script\n0\n6\n24", "Results of run 3\nname;400\nUS;30\nDE;85", "Run 7\n0 1\n1.5 2\n3 4"]
+)
+def test_a_title_and_the_numbers_below_it_could_each_be_the_header(text):
     with pytest.raises(ContentError, match=r"row 2 .* delete the line above it"):
         parse(text, header=True)
     assert len(parse(text.partition("\n")[2], header=True)) == 2
@@ -348,6 +355,11 @@ CITIES = "Oslo,1.5,2.5\nRome,3.5,4.5\n"
         (",2020,2021\n,a,b\n" + CITIES, None),
         (",a,b\n,s,1\n" + CITIES, None),
         ("Item,10%,50%\n" + CITIES, None),
+        ("Price,Close,High\nTicker,AAPL,AAPL\ncity,,\n" + CITIES, None),
+        (",sum,sum\n,v,v\n,x,y\ncity,,\n" + CITIES, None),
+        (",sum,sum\n,v,v\n,x,y\nid,,\n7,1.5,2.5\n9,3.5,4.5", None),
+        ("day,x,y\nyyyy-mm-dd,,\n" + DAYS, None),
+        ("All,1.5,2.5\n2022-23,3.5,4.5", None),
         (",-10,10\n" + CITIES, None),
     ],
 )
@@ -407,9 +419,10 @@ def test_units_above_dates_are_skipped(units):
     assert parse(f"date,a,b\n{units}\n2024-01-01,1,2\n2024-01-02,3,4").tolist() == [[1, 2], [3, 4]]
 
 
+@pytest.mark.parametrize("header", ["gene,count", ",count", "gene,Sample 1"])
 @pytest.mark.parametrize("label", ["A1BG|1", "chr1|A|100", "k__Bac;p__F0;0"])
-def test_a_header_of_commas_keeps_other_marks_in_the_labels(label):
-    assert parse(f"gene,count\n{label},80\nx{label},58\ny{label},86").tolist() == [[80], [58], [86]]
+def test_a_header_of_commas_keeps_other_marks_in_the_labels(header, label):
+    assert parse(f"{header}\n{label},80\nx{label},58\ny{label},86").tolist() == [[80], [58], [86]]
 
 
 def test_a_comma_in_the_title_does_not_split_decimal_commas():
@@ -435,6 +448,11 @@ def test_any_jumble_of_cells_is_read_or_refused():
         with suppress(FormatError):
             read += parse(text, **choices[chance.integers(len(choices))]).ndim == 2
     assert read > 100
+
+
+def test_a_label_beside_numbers_is_not_taken_for_the_header():
+    with pytest.raises(ContentError, match="set index to 1"):
+        parse('"error"\n"</s>"\t88\n"nan"\t32', header=True)
 
 
 def test_a_header_costs_no_row_of_decimal_commas():

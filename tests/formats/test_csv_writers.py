@@ -29,6 +29,8 @@ def is_an_ordinary_matrix(sample):
         return True
     if labels and names is None and columns == 1 and delimiter == " " and sample.title.startswith("Table 1"):
         return True  # The title is a label and a number.
+    if labels and "" in labels and delimiter == " ":
+        return True  # An empty label leaves no trace.
     if labels and is_nameless and labels[0] == "":
         return True  # An empty label before numbers is how a header begins.
     if (

@@ -55,12 +55,13 @@ def read_csv(text: memoryview, options: CsvOptions, *, tab_separated: bool) -> t
 
 
 def _check_pairs(text: memoryview, grid: Grid) -> Iterator[str]:
-    """Two integers without two names could be one number with a decimal comma. A line such as Run 7 is no name."""
-    first, are_named = grid.body[0], grid.header and grid.header.width > 1
-    if not are_named and all(re.fullmatch(r"([^,]* )?-?\d+,\d+", row.text) for row in grid.body):
+    """Without two names, 1,5 could be one number. So could a;1,5 even with them, which a title may seem to give."""
+    first, are_named = grid.body[0], grid.header and grid.header.width > 1 and ", " not in grid.header.text
+    if all(re.fullmatch(r"[^,;]*;-?\d+,\d+" if are_named else r"(.*[;|]|[^,]* )?-?\d+,\d+", r.text) for r in grid.body):
         lone = [row for row in grid.above if row.fields == 1 and row.line + 1 == first.line]
-        if (lone and not re.search(r" \d+$", lone[0].text)) or re.search(rb",(0\d|(?<=-0,))", text):
-            raise ContentError(f"row {first.line} could be two integers or one number; set delimiter or decimal to ','")
+        has_name = lone and not re.search(r" \d+$", lone[0].text)  # Run 7 is a title.
+        if has_name or re.search("[;|]", first.text) or re.search(rb",(0\d|(?<=-0,))", text):
+            raise ContentError(f"row {first.line} could end in two cells or one; set delimiter or decimal to ','")
         yield "read rows such as 1,5 as two integers; if each is one number, set decimal to ','"
 
 
