@@ -87,6 +87,8 @@ class Runtime:
         """Python floats become float32, and arrays keep their dtype. With `copy=False`, an array is shared."""
         self._engine.check_open()
         dtype = None if dtype is None else parse_dtype(dtype)
+        if (trace := recorder.get()) and trace.stands_in(data):
+            return cast(Tensor, data.astype(dtype or data.dtype) if copy or dtype else data)
         if not copy and (is_lender(data) or isinstance(data, Tensor)):
             lent = cast(Tensor, shared_with(self._engine, data))
             if dtype is not None and dtype != lent.dtype:
@@ -95,7 +97,7 @@ class Runtime:
         if copy or not isinstance(data, np.ndarray):
             array = self._engine.memory.read(from_lender(self._engine, data)) if is_lender(data) else data
             tensor = cast(Tensor, copy_in(self._engine, to_array(array, dtype), dtype))
-            if (trace := recorder.get()) and (isinstance(data, np.ndarray) or is_lender(data)):
+            if trace and (isinstance(data, np.ndarray) or is_lender(data)):
                 trace.follow(data, tensor)
             return tensor
         shared = share(self._engine, to_array(data)) if dtype is None or dtype == data.dtype else None

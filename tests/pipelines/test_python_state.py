@@ -348,7 +348,7 @@ def test_what_is_made_afresh_or_left_behind_is_no_change(rt):
     f = rt.compile(function)
     for _ in range(4):
         same(f(X), X * X + X + 1)
-    assert len(traces) == 2
+    assert len(traces) == 3
 
 
 def test_a_list_or_an_option_that_an_op_is_given_counts_by_value(rt):
@@ -378,19 +378,6 @@ def test_a_function_that_changes_its_own_state_does_so_at_every_call(rt):
         step = 0
         f(X)
         assert step == 1
-
-
-def test_a_tensor_that_the_function_leaves_in_its_state_is_refused(rt):
-    state = Plain(rt.zeros(3))
-
-    @rt.compile
-    def accumulate(x):
-        state.t = state.t + x
-        return state.t
-
-    same(accumulate(X), X)
-    with pytest.raises(shunter.ArgumentError, match="pass it as an input"):
-        accumulate(X)
 
 
 def test_repeated_tracing_warns_once_and_names_the_cause(rt):

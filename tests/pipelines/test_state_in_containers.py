@@ -128,9 +128,8 @@ def test_what_containers_hold_is_followed(rt, state, function, change, is_named)
 def test_a_cache_that_grows_is_no_log(rt, use):
     cache = {"keys": []}
     compiled = rt.compile(lambda x: cache["keys"].append(x * 2) or use(cache["keys"]))
-    same(compiled(X), use([rt.tensor(X * 2)]))
-    with pytest.raises(shunter.ArgumentError, match="pass it as an input"):
-        compiled(X)
+    for count in (1, 2, 3):
+        same(compiled(X * count), use([rt.tensor(X * 2 * (n + 1)) for n in range(count)]))
 
 
 def test_a_queue_in_a_dict_is_popped_at_each_call(rt):
@@ -152,3 +151,69 @@ def test_counts_and_logs_in_containers_are_no_change(rt):
     for _ in range(3):
         same(compiled(X), X + 1)
     assert len(logs["sizes"]) == 1
+
+
+def without_wraps(function):
+    def wrapper(*args, **keywords):
+        return function(*args, **keywords)
+
+    return wrapper
+
+
+class Decorated:
+    def __init__(self):
+        self.k = 1
+
+    @without_wraps
+    def forward(self, x):
+        return x * self.k
+
+
+class ByComputedName:
+    def __init__(self, layer):
+        self.layer0 = layer
+
+    def __call__(self, x, at=0):
+        return getattr(self, f"layer{at}").forward(x)
+
+
+def by_match(layer):
+    def function(x):
+        match layer:
+            case Decorated(k=k):
+                return x * k
+
+    return function
+
+
+def in_a_deque(layer):
+    layers = deque([layer])
+    return lambda x: layers[0].forward(x)
+
+
+@pytest.mark.parametrize("reach", [lambda layer: layer.forward, ByComputedName, by_match, in_a_deque])
+def test_a_layer_is_followed_however_it_is_reached(rt, reach):
+    compiled = rt.compile(reach(layer := Decorated()))
+    same(compiled(X), X)
+    layer.k = 3
+    same(compiled(X), X * 3)
+
+
+def test_a_decorated_method_can_be_compiled(rt):
+    class Model(Decorated):
+        forward = rt.compile(Decorated.forward)
+
+    same(Model().forward(X), X)
+
+
+def test_a_layer_that_is_made_in_the_call_is_followed(rt):
+    k = 1
+
+    class Scale:
+        def __call__(self, x):
+            return x * k
+
+    compiled = rt.compile(lambda x: Scale()(x))
+    compiled(X)
+    k = 3
+    same(compiled(X), X * 3)

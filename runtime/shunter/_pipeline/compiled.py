@@ -25,8 +25,9 @@ from shunter._pipeline.inputs import as_tensor, declared_inputs
 from shunter._pipeline.places import Call
 from shunter._pipeline.python_state import PythonState
 from shunter._pipeline.signatures import accepts, is_a_method, positional_names, signature_of
+from shunter._pipeline.traced import given_as
 from shunter._pipeline.tracing import Trace
-from shunter._pipeline.trees import TENSORS, is_tensor, mapped, tensors_in
+from shunter._pipeline.trees import TENSORS, call_on_copies, is_tensor, mapped, tensors_in
 
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
@@ -137,9 +138,8 @@ class CompiledPipeline(Pipeline):
         if version := self._declared:
             return version.filled(inline(trace, version.linked.refreshed(), args, keywords))
         args, keywords = mapped((args, keywords), lambda x: trace.as_input(x) if is_tensor(x) else x, is_tensor)
-        return mapped(
-            self._function(*args, **keywords), lambda x: trace.result_from(x) if isinstance(x, TENSORS) else x
-        )
+        result = call_on_copies(self._function, args, dict(keywords))
+        return mapped(result, lambda x: trace.result_from(x) if isinstance(x, TENSORS) else x)
 
     def _prepare(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Linked, list[Handle]]:
         version, tensors = self._version_for(args, keywords)
@@ -214,7 +214,7 @@ class CompiledPipeline(Pipeline):
                     key.append((float, array.shape, None))
                 else:
                     tensors.append(tensor := as_tensor(self._engine, x))
-                    key.append((tensor._layout.dtype, tensor._layout.shape, type(x) is list))
+                    key.append((tensor._layout.dtype, tensor._layout.shape, given_as(x)))
             elif isinstance(x, list | tuple | dict):
                 key.append((type(x), self._key(list(x.items()) if isinstance(x, dict) else x, tensors, lists)))
             else:
@@ -236,6 +236,7 @@ class CompiledPipeline(Pipeline):
                 else:
                     own = trace.add_python_floats(own_name, given)
                 own._list = (x, x) if at in lists else None
+                own._given = given_as(x)
                 return own
 
             return mapped(value, leaf, is_tensor)
@@ -243,17 +244,31 @@ class CompiledPipeline(Pipeline):
         names = positional_names(self._function)
         args = tuple(traced(names[at] if at < len(names) else f"x{at}", x) for at, x in enumerate(args))
         keywords = {name: traced(name, x) for name, x in keywords.items()}
-        with trace.recording():
-            version = self._finish(trace, self._function(*args, **keywords), state)
-        state.end_trace(call, trace)
+        try:
+            with trace.recording():
+                version = self._finish(trace, call_on_copies(self._function, args, keywords), state)
+            state.end_trace(call, trace)
+        finally:
+            del args, keywords  # so that only what the function kept is alive
+            state.carry_values_on(call, trace, [lists.get(at, x) for at, x in enumerate(tensors)])
         indexed = (at for at, x in lists.items() if any(x is each for each in trace.lists_indexed))
         return replace(version, items=tuple((at, trace.input_names[at], repr(lists[at])) for at in indexed))
 
     def _trace_declared(self, inputs: Mapping[str, Any], is_first: bool = True) -> _Version:
         trace = Trace(self._engine)
         traced = {name: trace.add_input(name, fields) for name, fields in inputs.items()}
-        with trace.recording():
-            version = self._finish(trace, self._call_declared(traced), None)
+        call: Call = self._function, (), {}
+        state = PythonState(call)
+        try:
+            with trace.recording():
+                version = self._finish(trace, self._call_declared(traced), None)
+        finally:
+            replaced = state.restore_used_tensors(call, trace)
+        if replaced:
+            raise ArgumentError(
+                f"compile: the function replaces {replaced} at each call, but with inputs it runs only once; "
+                "leave inputs out, or return the new value and pass it in again"
+            )
         # A second trace captures the weights that the first one made, so that writes to them are seen.
         return self._trace_declared(inputs, is_first=False) if trace.kept and is_first else version
 

@@ -1,4 +1,4 @@
-"""Constants that a function makes while it is traced and then keeps, as in `self.mask = ones(n)`.
+"""Tensors that a function makes while it is traced and then keeps, as in `self.mask = ones(n)`.
 
 They get their values when the trace ends, so that later code finds what an eager call would have left.
 """
@@ -25,36 +25,41 @@ class Kept(Tensor):
     __slots__ = Traced.__slots__
 
 
-def give_values(engine: Engine, graph: Graph, refs: Mapping[str, Handle], alive: Sequence[Traced]) -> list[Handle]:
+def give_values(
+    engine: Engine, graph: Graph, refs: Mapping[str, Handle], inputs: Mapping[str, Handle], alive: Sequence[Traced]
+) -> list[Handle]:
     """Returns those that were computed, and their sources. In `alive`, a view comes after what it views."""
-    varying = _varying(graph)
+    varying = _varying(graph, graph.inputs.keys() - inputs.keys())
     kept = [x for x in alive if x._name not in varying and x._writes_seen == x._family.writes and not x._float64]
     values: dict[Argument, Any] = {Ref(name): x for name, x in refs.items()}
+    values.update(inputs.items())
     computed: list[Handle] = [x for x in kept if not x._view]
     for _, step in graph.live_steps(x._name for x in kept if not x._view):
         computed += (values[x] for x in step.arguments if isinstance(x, Ref))
         results = apply_on(engine, step.op, step.operands(values), step.options)
         values.update(zip(step.out, results if isinstance(results, tuple) else (results,), strict=True))
     for x in kept:
-        if not x._view:
-            _become(x, dense_copy(engine, values[x._name]))  # two tensors may share a name, but not their memory
+        if x._name in inputs and x._family.is_the_callers and not x._view:
+            become(x, inputs[x._name])
+        elif not x._view:
+            become(x, dense_copy(engine, values[x._name]))  # two tensors may share a name, but not their memory
         elif not isinstance(base := x._view[0], Traced):
-            _become(x, x._view[1](base))
+            become(x, x._view[1](base))
     return computed
 
 
-def _varying(graph: Graph) -> set[Argument]:
+def _varying(graph: Graph, unknown_inputs: set[str]) -> set[Argument]:
     """The names whose values depend on the call."""
-    names = set[Argument](graph.inputs)
+    names = set[Argument](unknown_inputs)
     for step in graph.steps:
         if not names.isdisjoint(step.arguments) or any(sizes_in(step.options)):
             names.update(step.out)
     return names
 
 
-def _become(x: Any, tensor: Handle) -> None:
+def become(x: Any, tensor: Handle) -> None:
     x._role = role_of(x)
     for slot in Traced.__slots__:
         delattr(x, slot)
     x._assign(tensor)
-    x.__class__ = Kept
+    vars(object)["__class__"].__set__(x, Kept)  # Traced has a __class__ of its own

@@ -17,6 +17,7 @@ _ACTIONS = {
     "BINARY_OP": "operator",
     "BINARY_SUBSCR": "item",
     "STORE_SUBSCR": "store item",
+    "MATCH_CLASS": "match",
     "COPY": "copy",
     "STORE_FAST": "store",
     "STORE_DEREF": "store",
@@ -58,6 +59,8 @@ def names_read(code: CodeType) -> tuple[Name, ...]:
             step.is_jumped_to or steps[at - 1].action not in ("global", "local", "attribute", "copy")
         ):
             names += _name(None, False, steps, at)
+        elif step.action == "match":  # `case Config(scale=s)`
+            names += (Name(None, False, (attribute,)) for attribute in steps[at - 1].name or ())
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             names += names_read(constant)

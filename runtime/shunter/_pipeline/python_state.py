@@ -1,16 +1,18 @@
 """The Python state that a trace depends on: its function's globals and closure cells, and what they hold."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from shunter._native import Handle
 from shunter._pipeline.captures import digest_of
+from shunter._pipeline.kept import become
 from shunter._pipeline.places import MISSING, Call, fixed, is_same
 from shunter._pipeline.state_search import places_read
 from shunter._pipeline.traced import Traced
 from shunter._pipeline.tracing import Trace, type_of
+from shunter._pipeline.trees import is_tensor, mapped
 
 
 class PythonState:
@@ -23,6 +25,9 @@ class PythonState:
         self._arrays = [(text, x, digest_of(x)) for _, x, text in self._watched if isinstance(x, np.ndarray)]
         self._changed_by_the_function: tuple[str, object] | None = None
         self._after_trace: dict[int, Any] = {}  # by position in _watched
+        self._carried: str | None = None  # the name under which it left values of that call
+        # The cache of traces keeps plain arguments alive anyway, but not tensors.
+        self._args, self._keywords = mapped(call[1:], lambda x: None if is_tensor(x) else x, is_tensor)
 
     def change(self, call: Call) -> tuple[str, object] | None:
         """The name and the old value of something that is not as it was."""
@@ -33,12 +38,12 @@ class PythonState:
         return self._changed_by_the_function
 
     def change_since_trace(self, function: Callable[..., Any]) -> str | None:
-        """The name of something that was replaced from outside. Arguments are not kept, so theirs are not looked at."""
+        """The name of something that was replaced from outside, or by a value of that call."""
         for at, seen in self._after_trace.items():
             read, _, text = self._watched[at]
-            if (value := read((function, (), {}))) is not MISSING and not is_same(value, seen):
+            if (value := read((function, self._args, self._keywords))) is not MISSING and not is_same(value, seen):
                 return text
-        return None
+        return self._carried
 
     def end_trace(self, call: Call, trace: Trace) -> None:
         """A function that changes what it reads has to run at every call, to change it again."""
@@ -57,8 +62,36 @@ class PythonState:
         # The graph computes what was kept afresh, which gives the same only until either side is written.
         by_value += (fixed(x, "a tensor that it kept, or the source of one,").then(_version, "") for x in trace.kept)
         self._watched += ((place.reader(), place.reader()(call), place.text) for place in by_value)
-        after = enumerate(read((call[0], (), {})) for read, _, _ in self._watched)
+        after = enumerate(read((call[0], self._args, self._keywords)) for read, _, _ in self._watched)
         self._after_trace = {at: x for at, x in after if at not in outputs and not isinstance(x, Traced)}
+
+    def carry_values_on(self, call: Call, trace: Trace, arguments: list[Any]) -> None:
+        """Gives this call's values to what the next may read, such as a running mean or a longer cache.
+
+        Such a trace is never used again, so they cannot go stale. A tensor that it replaces unread, as `self.h = x @ w`
+        does, gets none, or every call would be traced.
+        """
+        for text, old, _ in self._replaced(call):
+            if not (isinstance(old, Traced) or (isinstance(old, Handle) and not trace.has_captured(old))):
+                self._carried = text if trace.give_values_for(arguments) else None
+                return
+
+    def restore_used_tensors(self, call: Call, trace: Trace) -> str | None:
+        """Undoes `self.mean = self.mean + x` where x has no values, and gives the name."""
+        name = None
+        for text, old, new in list(self._replaced(call)):
+            if isinstance(old, Handle) and isinstance(new, Traced) and trace.has_captured(old):
+                become(new, old)
+                name = text
+        return name
+
+    def _replaced(self, call: Call) -> Iterator[tuple[str, Any, Any]]:
+        """The name, old value and new value of each thing that changed. A container's items come one by one."""
+        for read, old, text in self._watched:
+            new = read(call)
+            by_item = isinstance(old, tuple) and isinstance(new, tuple) and len(old) == len(new)
+            pairs = zip(old, new, strict=True) if by_item else [(old, new)]
+            yield from ((text, before, after) for before, after in pairs if not is_same(after, before))
 
     def _forget_counts(self, call: Call) -> None:
         """A number that grows in a trace, and that no code reads by name, counts calls."""

@@ -49,16 +49,27 @@ class _Search:
         self._optional_attributes: set[str] = set()  # which an object may gain later
         self._inner_items_left, self._containers_left, self._compared_left = _MOST_STEPS, _MOST_ITEMS, _MOST_COMPARED
         self._names: set[str] = set()  # all that the code mentions
+        self._searched_for_layers = 0  # how many of those that are passed around
         self._queue: deque[tuple[Place, Path]] = deque()
 
         positional, named = list(map(places.argument, range(len(args)))), {x: places.argument(x) for x in keywords}
         self._follow(places.THE_FUNCTION, positional, named)
         self._queue.extend((place, ()) for place in (*positional, *named.values()))
         for _ in range(_MOST_STEPS):
-            if not self._queue:
+            if not self._queue and not self._queue_computed_attributes():
                 break
             self._walk(*self._queue.popleft())
         self._watch_unnamed_attributes()
+
+    def _queue_computed_attributes(self) -> bool:
+        """`getattr(self, f"layer{i}")` may find any layer or tensor that an object holds."""
+        if "getattr" in self._names:
+            for place, value, _ in list(self._passed_around.values())[self._searched_for_layers :]:
+                stored = getattr(value, "__dict__", {}) if self._is_users_class(type(value)) else {}
+                parts = (name for name, x in stored.items() if _is_tensor(x) or self._is_users_class(type(x)))
+                self._queue.extend((place, (name,)) for name in parts)
+            self._searched_for_layers = len(self._passed_around)
+        return bool(self._queue)
 
     def _watch_unnamed_attributes(self) -> None:
         """Those that `getattr` and `hasattr` may find later, and all that `vars` gives."""
@@ -79,6 +90,10 @@ class _Search:
         name = str(namespace.get("__name__"))
         return name.partition(".")[0] != "shunter" and (name in self._own_modules or not _is_installed(namespace))
 
+    def _is_users_class(self, kind: type) -> bool:
+        module = inspect.getmodule(kind)
+        return kind.__module__ != "builtins" and (module is None or self._is_users(vars(module)))
+
     def _is_users_code(self, function: Any) -> bool:
         return isinstance(function, FunctionType) and self._is_users(function.__globals__)
 
@@ -95,6 +110,9 @@ class _Search:
             self._follow(place.dot("func"), [*(places.fixed(x, "") for x in value.args), *args], given | named)
         elif isinstance(value, FunctionType):
             self._read_code(value, args, named)
+        elif isinstance(value, type):
+            for name in ("__init__", "__call__", "forward"):  # its instance is made in the call, so it has no place
+                self._read_code(inspect.getattr_static(value, name, None), [], {})
         else:
             for name in ("__call__", "forward"):  # a library's __call__ may call the user's forward
                 self._read_code(inspect.getattr_static(type(value), name, None), [place, *args], named)
@@ -107,6 +125,7 @@ class _Search:
             return
         self._followed.add(identity)
         local, code = places.variables_of(function, args, named), function.__code__
+        self._queue.extend((place, ()) for place in args[code.co_argcount :])  # *args hands them on
         for variable, is_global, attributes in names_read(code):
             if variable is None or not (is_global or variable in local):
                 self._add_loose(attributes)
@@ -178,7 +197,7 @@ class _Search:
                 self._read_code(method, [place], {})
         if isinstance(value, _CONTAINERS) and not place.is_argument:
             self._watch_items(place, value)
-        if isinstance(value, list | tuple | dict) and depth < _MOST_DEPTH:
+        if isinstance(value, list | tuple | dict | deque) and depth < _MOST_DEPTH:
             self._pass_items_around(place, value, depth)
 
     def _pass_items_around(self, place: Place, container: Any, depth: int) -> None:
@@ -218,8 +237,7 @@ class _Search:
             return set(vars(value)) if self._is_users(vars(value)) else set()
         names = set(getattr(value, "__dict__", ())) if type(value).__dictoffset__ else set()
         for base in value.__mro__ if isinstance(value, type) else type(value).__mro__:
-            module = inspect.getmodule(base)
-            is_users = base.__module__ != "builtins" and (module is None or self._is_users(vars(module)))
+            is_users = self._is_users_class(base)
             names.update(name for name, x in vars(base).items() if is_users or isinstance(x, MemberDescriptorType))
         return names
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
 
 from shunter._errors import ArgumentError
 from shunter._graph import Argument
@@ -27,9 +30,10 @@ class Family:
 class Traced(Tensor):
     """Stands for a tensor that a later run will have."""
 
-    __slots__ = ("_family", "_float64", "_list", "_name", "_trace", "_type", "_view", "_writes_seen")
+    __slots__ = ("_family", "_float64", "_given", "_list", "_name", "_trace", "_type", "_view", "_writes_seen")
     _family: Family
     _float64: Argument | None  # for a list of Python floats, the same with all their digits
+    _given: tuple[type, Any] | None  # for an argument, what `given_as` says of it
     _list: tuple[list[Any], list[Any]] | None  # the argument that it came from, and the part of that which it is
     _name: str
     _trace: Trace
@@ -41,6 +45,15 @@ class Traced(Tensor):
     def shape(self) -> Any:
         return self._trace.shape_of(self)
 
+    # A function that asks whether its argument is an array, or is uint8, must take the branch that it takes eagerly.
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self._given[0] if self._given and _is_asked_by_the_user() else type(self)
+
+    @property
+    def dtype(self) -> Any:
+        return self._given[1] if self._given and not self._list and _is_asked_by_the_user() else self._type.dtype
+
     @property
     def ndim(self) -> int:
         return len(self._type.shape)
@@ -48,6 +61,16 @@ class Traced(Tensor):
     @property
     def size(self) -> int:
         return int(math.prod(self.shape))
+
+    def __getattr__(self, name: str) -> NoReturn:
+        way_out = "; a tensor stands in for each list or array argument, so do this before the call"
+        raise AttributeError(f"a traced tensor has no attribute {name!r}{way_out}")
+
+    def __bool__(self) -> bool:
+        return len(self._list[1]) > 0 if self._list else super().__bool__()
+
+    def __contains__(self, item: Any) -> bool:
+        return item in self._trace.items_of(self) if self._list else super().__contains__(item)
 
     def __add__(self, other: Any) -> Any:
         self._refuse_joining(other)
@@ -71,3 +94,14 @@ class Traced(Tensor):
 
     def to(self, device: str) -> NoReturn:
         raise ArgumentError("a traced tensor cannot be moved; pin the ops that read it with rt.use")
+
+
+def given_as(x: Any) -> tuple[type, Any] | None:
+    """The class and dtype of an argument that becomes a tensor. Shunter's own code only sees the tensor's."""
+    if type(x) is list:
+        return list, None
+    return (type(x), x.dtype) if isinstance(x, np.ndarray | np.generic) else None
+
+
+def _is_asked_by_the_user() -> bool:
+    return str(sys._getframe(2).f_globals.get("__name__")).partition(".")[0] not in ("shunter", "numpy")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -37,8 +37,9 @@ from shunter._ops.numbers import NUMBERS
 from shunter._ops.views import Reshape, View
 from shunter._pipeline import Linked
 from shunter._pipeline.captures import Captures
+from shunter._pipeline.inputs import as_tensor
 from shunter._pipeline.kept import give_values
-from shunter._pipeline.traced import Family, Traced
+from shunter._pipeline.traced import Family, Traced, given_as
 from shunter._pipeline.traced_indexing import index_steps
 from shunter._pipeline.traced_sizes import TracedShape, TracedSize
 
@@ -70,9 +71,23 @@ class Trace:
                 yield
         finally:
             if not recorder.get():  # nothing can be computed inside another trace
-                so_far = Graph(self._builder.inputs, (), tuple(self._builder.steps), {})
-                alive = [x for made in self._made if (x := made()) is not None]
-                self.kept = give_values(self.engine, so_far, self._tensors, alive)
+                self.kept = self._give_values({})
+
+    def give_values_for(self, arguments: Sequence[Any]) -> bool:
+        """Gives what somebody still holds its values for these tensors and lists. False if nothing lacked any."""
+        if alive := self._alive():
+            given = dict(zip(self.input_names, arguments, strict=True))
+            given |= {wide: given[name] for name, wide in self._float64_inputs.items()}
+            types = self._builder.inputs
+            self._give_values({name: as_tensor(self.engine, x, types[name].dtype) for name, x in given.items()})
+        return bool(alive)
+
+    def _give_values(self, inputs: Mapping[str, Handle]) -> list[Handle]:
+        so_far = Graph(self._builder.inputs, (), tuple(self._builder.steps), {})
+        return give_values(self.engine, so_far, self._tensors, inputs, self._alive())
+
+    def _alive(self) -> list[Traced]:
+        return [x for made in self._made if isinstance(x := made(), Traced)]
 
     @contextmanager
     def pinning(self, selector: str) -> Iterator[None]:
@@ -100,6 +115,9 @@ class Trace:
     def unused_name(self, stem: str) -> str:
         return self._builder.unused_name(stem)
 
+    def stands_in(self, x: Any) -> bool:
+        return isinstance(x, Traced)
+
     def has_captured(self, x: Handle) -> bool:
         return self._captures.holds(x)
 
@@ -108,6 +126,7 @@ class Trace:
 
     def apply(self, op: Op, arguments: tuple[Any, ...], options: tuple[Any, ...], out: Any = None) -> Any:
         builder = self._builder
+        options = tuple(self.items_of(x) if isinstance(x, Traced) and x._list else x for x in options)
         stems = op.results if op.results[1:] else [op.name]
         with builder.naming_the_next(op.name):
             operands = self._arguments(op, arguments, options, out)
@@ -140,6 +159,12 @@ class Trace:
             return part[index]
         picked._list = whole, part[index]
         return picked
+
+    def items_of(self, x: Any) -> list[Any]:
+        """Those of a list argument, for a use that needs Python's numbers, as a shape does."""
+        whole, part = x._list
+        self.lists_indexed.append(whole)
+        return list(part)
 
     def _index(self, x: Any, index: Any) -> Any:
         if isinstance(x, Traced) and (wide := x._float64):  # the parts of a list of floats keep their digits too
@@ -178,7 +203,7 @@ class Trace:
         """What a compiled function that is called from this one gets for an argument. It may not write to it."""
         if isinstance(x, Traced):
             given = self._traced(self.copy_of(x)._name, Family(is_the_callers=True))
-            given._float64, given._list = x._float64, x._list
+            given._float64, given._list, given._given = x._float64, x._list, x._given
         elif is_python_floats(x):
             digits = to_array(x, FLOAT64)
             given = self.as_input(self.apply(OPS["astype"], (digits,), (FLOAT32,)))
@@ -188,7 +213,7 @@ class Trace:
         else:
             return self._captures.tensor_for(x)
         if isinstance(x, list):
-            given._list = x, x
+            given._list, given._given = (x, x), given_as(x)
             self.read_once.append(x)
         return given
 
@@ -267,7 +292,7 @@ class Trace:
         kind = self._builder.type_of(name)
         x: Traced = self.engine.placeholder(Traced, dense(kind.dtype, ()))
         x._trace, x._name, x._type, x._float64, x._list, x._view = self, name, kind, None, None, None
-        x._family, x._writes_seen = family, family.writes
+        x._family, x._writes_seen, x._given = family, family.writes, None
         self._made.append(weakref.ref(x))
         return x
 

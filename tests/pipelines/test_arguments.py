@@ -1,0 +1,95 @@
+"""A compiled function finds its arguments as an eager one does, although tensors stand in for them."""
+
+from collections import OrderedDict, defaultdict
+
+import numpy as np
+import pytest
+
+import shunter
+from tests.pipelines.test_python_state import Plain, X, same
+
+
+@pytest.mark.parametrize("is_inner", [False, True])
+@pytest.mark.parametrize(
+    ("make", "change"),
+    [
+        (list, lambda x, cache: cache.append(x * 2)),
+        (lambda: {"k": X}, lambda x, cache: cache.update(k=cache["k"] + x)),
+        (lambda: {"layers": [{"pos": 0}]}, lambda x, cache: cache["layers"][0].update(pos=1)),
+        (lambda: {"flag": True}, lambda x, cache: cache.pop("flag")),
+    ],
+)
+def test_a_change_to_a_container_is_refused_rather_than_lost(rt, make, change, is_inner):
+    inner = rt.compile(lambda x, cache: (change(x, cache), x + 1)[1])
+    compiled = rt.compile(lambda x: inner(x, make())) if is_inner else inner
+    with pytest.raises(shunter.ArgumentError, match="return it and pass it in again"):
+        compiled(X) if is_inner else compiled(X, make())
+
+
+def test_a_changed_container_may_be_returned(rt):
+    @rt.compile
+    def step(x, cache):
+        cache.append(x * 2)
+        return shunter.concat(cache).sum(), cache
+
+    cache = []
+    for count in (1, 2, 3):
+        total, cache = step(X, cache)
+        assert total.item() == 14 * count
+
+
+class Layers(list):
+    training = True
+
+
+class Attributes(dict):
+    __getattr__ = dict.__getitem__
+
+
+def test_a_subclass_keeps_its_attributes(rt):
+    layers = Layers([rt.tensor(X)])
+    compiled = rt.compile(lambda x, layers: x * layers[0] if layers.training else x + layers[0])
+    same(compiled(X, layers), X * X)
+    layers.training = False
+    same(compiled(X, layers), X + X)
+    same(rt.compile(lambda x, p: x * p.w)(X, Attributes(w=X)), X * X)
+    same(rt.compile(lambda p: next(reversed(p.values())) * 1)(OrderedDict(a=X, b=X * 2)), X * 2)
+    same(rt.compile(lambda x, p: x * p.default_factory())(X, defaultdict(lambda: 3)), X * 3)
+
+
+def test_a_branch_on_an_arguments_dtype_or_class_is_the_eager_one(rt):
+    def by_dtype(image):
+        return shunter.divide(image, 255 if image.dtype == np.uint8 else 1)
+
+    def by_class(image):
+        return rt.tensor(image) / 2 if isinstance(image, np.ndarray) else image * 1
+
+    def by_list(k):
+        return sum(shunter.multiply(X, each) for each in k) if isinstance(k, list) else shunter.multiply(X, k)
+
+    pixels = np.uint8([255, 0, 51])
+    for function, arguments in [
+        (by_dtype, [pixels, pixels.astype(np.int32), rt.tensor(pixels)]),
+        (by_class, [X, rt.tensor(X)]),
+        (by_list, [[1, 2, 3], np.array([1, 2, 3])]),
+    ]:
+        compiled = rt.compile(function)
+        for argument in arguments * 2:
+            same(compiled(argument), function(argument))
+
+
+def test_a_list_may_be_a_shape_or_be_searched(rt):
+    def function(x, shape):
+        return shunter.reshape(x, shape) * (2 if shape and shape[0] in shape and 6 in shape else 1)
+
+    compiled, x = rt.compile(function), np.arange(6.0)
+    for shape in ([2, 3], [3, 2], [1, 6]):
+        same(compiled(x, shape), function(x, shape))
+
+
+def test_a_graph_is_not_saved_after_an_arguments_weight_is_replaced(rt):
+    model, compiled = Plain(rt.ones(3)), rt.compile(lambda model, x: x * model.t)
+    compiled(model, X)
+    model.t = rt.tensor(X)
+    with pytest.raises(shunter.ArgumentError, match=r"model\.t has changed"):
+        compiled.to_json()

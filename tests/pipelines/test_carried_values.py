@@ -1,0 +1,83 @@
+"""What a function computes from its inputs and keeps for its next call, such as a running mean."""
+
+import numpy as np
+import pytest
+
+import shunter
+from tests.pipelines.test_python_state import Plain, X, same
+
+
+def running_mean(state, x):
+    state.t = 0.5 * state.t + 0.5 * x
+    return x - state.t
+
+
+def last_input(state, x):
+    step, state.t = shunter.subtract(x, state.t), x
+    return step
+
+
+def first_scale(state, x):
+    if state.t is None:
+        state.t = shunter.multiply(x, 2).max()
+    return x / state.t
+
+
+def in_a_list(state, x):
+    state.t[0] = state.t[0] + x
+    return state.t[0] * 2
+
+
+@pytest.mark.parametrize(
+    ("step", "start"),
+    [
+        (running_mean, lambda rt: rt.ones(3)),
+        (last_input, lambda rt: rt.ones(3)),
+        (first_scale, lambda rt: None),
+        (in_a_list, lambda rt: [rt.ones(3)]),
+    ],
+)
+def test_the_results_and_the_state_are_the_eager_ones(rt, step, start):
+    eager, state = Plain(start(rt)), Plain(start(rt))
+    compiled = rt.compile(lambda x: step(state, x))
+    for x in (X, X * 3, X - 8):
+        same(compiled(rt.tensor(x)), step(eager, rt.tensor(x)))
+        same(state.t, eager.t)
+
+
+def test_a_call_that_fails_leaves_what_it_would_eagerly(rt):
+    state = Plain(rt.ones(3))
+    with pytest.raises(shunter.ShapeError):
+        rt.compile(lambda x: running_mean(state, x) + np.ones(2))(X)
+    same(state.t, 0.5 + 0.5 * X)
+
+
+def test_a_scale_from_the_first_call_is_saved_as_a_weight(rt):
+    state = Plain(None)
+    compiled = rt.compile(lambda x: first_scale(state, x))
+    compiled(X)
+    with pytest.raises(shunter.ArgumentError, match="call the function again"):
+        compiled.to_json()
+    compiled(X)
+    same(rt.load_pipeline(compiled.to_json())(X * 4)["output"], X / 2)
+
+
+def test_with_inputs_it_is_refused_and_the_weight_stays(rt):
+    state = Plain(rt.tensor(X))
+    with pytest.raises(shunter.ArgumentError, match=r"replaces state\.t at each call"):
+        rt.compile(lambda x: running_mean(state, x), inputs={"x": {"shape": [3]}})
+    same(state.t, X)
+
+
+def test_what_is_only_left_behind_is_never_stale(rt):
+    state = Plain(None)
+
+    def function(x):
+        state.t = x * 2
+        return state.t + 1
+
+    compiled = rt.compile(function)
+    for x in (X, X + 1, X + 2, X + 3):
+        same(compiled(x), x * 2 + 1)
+    with pytest.raises(shunter.ArgumentError, match="stood for a value"):
+        state.t.numpy()
