@@ -75,7 +75,7 @@ char kind_letter(string_view cell) {
   for (string_view missing : {"na", "n/a", "n.a.", "<na>", "null", "none"}) {
     if (std::ranges::equal(cell, missing, [](char a, char b) { return (a | 0x20) == b; })) return 'm';
   }
-  return is_error_value(cell) || cell.find_first_not_of("-?.") == cell.npos ? 'm' : 'w';
+  return is_error_value(cell) || cell == "\\N" || cell.find_first_not_of("-?.") == cell.npos ? 'm' : 'w';
 }
 
 class Reader {

@@ -12,10 +12,12 @@ from shunter._formats.csv_options import CsvOptions
 from shunter._text import Row, csv_head
 
 _HEAD_ROWS, _HEAD_CELLS = 100, 24
-# No proof: a number with a sign, a unit or a slip, such as $5, 12 kg or 1O. Nor, under a header, a stand-in for one.
-_BAD_NUMBER = re.compile(r"[^\w#]{0,3}(?!\d+\.\d\d?\.\d\d)\d([\dO.,'\s\uff0e]*\d)?([^\d.]{0,4}|[a-zA-Z/]+)")
-_STAND_IN = re.compile(r"(?i)n\.?d\.?|err(or)?|missing|unknown|invalid|nil|tbd|[<\\]\w+|\*+|(err:|[ilo]|about )[\d.,]+")
-_DATE = re.compile(r"\d{4}([-/][01]\d|[/Q]\d)|\d\d?([-/.]\w+[-/.]|:)\d\d|[A-Z][a-z]{2}[ -]\d\d|####")
+# No proof: a number with a currency, a unit or a slip, such as $5, 12 kg or 1O; or under a header, a stand-in for one.
+_CURRENCY = r"([^\w#]{0,3}|[A-Za-z.$]{2,3} (?=.*\d[.,]\d\d$))"
+_BAD_NUMBER = re.compile(_CURRENCY + r"(?!\d+\.\d\d?\.\d\d)\d([\dO.,'\s\uff0e]*\d)?([^\d.]{0,4}\.?|[a-zA-Z/]+)")
+_STAND_IN = re.compile(r"(?i)n\.?d\.?|err(or)?|missing|unknown|invalid|nil|tbd|<\w+|\*+|(err:|[ilo]|about )[\d.,]+")
+_MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+_DATE = re.compile(r"\d{4}([-/][01]|[/Q])\d|\d\d?([-/.]\w+[-/.]|:)\d\d|####|" + _MONTH + r"[ -]\d")
 _SENTENCE = re.compile(r"([#%] *[a-z]{4,}|([#%] *)?[A-Z][a-z]+)[,:]? (.* )?[a-z\d]")
 
 
@@ -67,20 +69,20 @@ class Grid:
         labelled = [row for row in self.full if self.labels and "w" not in row.kinds[self.first :]]
         self.body = [row for row in rows if not row.marked or row in labelled] or rest
         # An empty row is padding below a title, and missing values below a header.
-        is_wide = self.above and self.above[-1].width >= max(2, self.width - self.labels)
+        is_wide = any(row.width >= max(2, self.width - self.labels) for row in self.above)
         self.first_line = self.above[-1].line + 1 if is_wide else (rows or rest)[0].line
         titles = self.lines[: self.lines.index(self.body[0])]
         if self.asked is not False and not self.header:
             self._weigh_first_row(titles[-1] if titles else None)
-        for row in titles + self.above:  # A column that has a name is data, even if it has no values.
+        for row in self.above if self.spaced else titles + self.above:  # A named column is data, even without values.
             if self.width < row.width == self.body[0].fields and not self._is_title(row):
                 self.width, self.header = row.width, row
 
     def _is_heading(self, row: Row) -> bool:
         if "n" in row.kinds and _unnamed(row) > self.blank:  # pandas and R leave this corner empty, above the labels.
             keys = _floats(names := row.cells[max(self.first, _unnamed(row)) : row.width])
-            whole, rise = "".join(names).isdecimal(), len(keys) > 1 and keys == sorted(keys)
-            fit = whole and (rise or row.quoted > 1) if row.quoted else self.labels and (whole or rise)
+            whole, rise = "".join(names).isalnum(), len(keys) > 1 and keys == sorted(keys)
+            fit = (self.labels and whole + rise > row.quoted) or row.quoted == len(row.cells) > self.lines[-1].quoted
             return bool(((fit or _counts_from_zero(names)) and not self.header) or (self.labels and "w" in row.kinds))
         if "n" in row.kinds[self.first :]:  # A title may hold numbers, but among labels it could be a short row.
             is_row = (self.labels and self.words) or row in self.full or (self.header and row.fields == self.width)
@@ -101,10 +103,11 @@ class Grid:
         return len(levels) > 1 and all(levels) and row.width == 1 and not re.search(r"\d", row.text)
 
     def is_names(self, row: Row) -> bool:
-        """The labels may lack a name. One word could as well be a title, and a repeated one groups the names below."""
+        """The labels may lack a name. One word could be a title, and a repeated or merged one groups those below."""
         count = row.width - (self.spaced and row.text[:2] in ("# ", "% "))
-        is_doubtful = self._is_title(row) or (self.labels and count > 2 and row.cells[-1] == row.cells[-2] != "")
-        return max(self.width - max(self.first, 1), min(self.width, 2)) <= count <= self.width and not is_doubtful
+        is_group = row.fields == self.width > 2 and (not row.cells[-1] or (self.labels and len({*row.cells[-2:]}) == 1))
+        fits = max(self.width - max(self.first, 1), min(self.width, 2)) <= count <= self.width
+        return fits and not (is_group or self._is_title(row) or (count < self.width and row.cells[0].endswith(":")))
 
     def _is_title(self, row: Row) -> bool:
         """Whether it is set apart from rows that are not, or is a sentence that the delimiter only happens to split."""
@@ -146,11 +149,10 @@ class Grid:
             by_pandas = not self.spaced and self.width > 2 and _counts_from_zero(firsts)
             if is_quoted or by_pandas or (self.asked and not self._is_title(last)):
                 return True
-            are_counts = firsts[:2] in (["0", "1"], ["1", "2"]) and not re.fullmatch(r"\d,\d+", self.body[0].text)
+            are_counts = firsts[:2] in (["0", "1"], ["1", "2"]) and not re.match(r"\d,\d+($|[eE])", self.body[0].text)
             doubt = (self.width > 2 or are_counts) and not self._is_title(last)
         if doubt or min(unnamed, default=0) > 1 or (are_ids and unnamed[:1] == [1]):
-            way_out = "set index to true, false or a number of columns, or header to true if only the rest are named"
-            raise ContentError(f"column {self.first + 1} has no name, so it could label the rows or be data; {way_out}")
+            raise ContentError(f"column {self.first + 1} has no name, so it could be labels; set index or header")
         return False
 
 
@@ -168,7 +170,7 @@ def _split(text: memoryview, first_line: int, delimiters: str, labels: int) -> t
         is_rare = delimiter not in (", " if delimiters[0] == "," else ",")  # Labels often hold the others.
         fit = [row for row in split if "w" not in row.kinds[-1 if is_rare else labels :]]
         header_agrees = sum(row.width == fit[0].width and not _SENTENCE.match(row.text) for row in rows[:3] if fit)
-        score = (len(fit), delimiter == "\t", header_agrees, delimiter == ";")
+        score = (len(fit), delimiter == "\t", header_agrees * (delimiter != " "), delimiter == ";")
         tried.append((score if fit else (0, sum(row.kinds.count("n") for row in split)), delimiter, lines, rows))
     return max(tried, key=lambda each: each[0])[1:]
 
@@ -178,15 +180,16 @@ def _signs_of_names(row: Row, below: list[Row], first: int) -> int:
     names = row.cells[first : row.width]
     values = [cell.lstrip("+-") for each in below for cell in each.cells[first : each.width]]
     keys, integers, whole = _floats(names), sum(map(str.isdecimal, values)), "".join(names).isdecimal()
-    if not values or not 0 < len(set(keys)) == len(names):
-        return 2 * any(_is_word(row, column) for column in range(first or 1, len(row.cells)))
+    are_years = whole and all(1900 <= key <= 2100 for key in keys)
+    if not values or not 0 < len(set(keys)) == len(names):  # A pivot table repeats its years.
+        return 2 * any(_is_word(row, at) or (are_years and values) for at in range(first or 1, len(row.cells)))
     if row.quoted == len(row.cells) > below[0].quoted or (_counts_from_zero(names) and (names[1:] or not integers)):
         return 3
-    are_years = whole and 1900 <= min(keys) <= max(keys) <= 2100
     are_ordered = keys == sorted(keys) and (len(keys) > 1 or keys == [0])
     lack_fractions = whole and len(below) > 1 and 2 * integers < len(values)
-    are_far_larger = min(keys) >= 4 * max([25, *_floats(values)])
-    return min(2, 2 * are_years + are_ordered + lack_fractions + are_far_larger)
+    sizes = _floats(values) or [0]
+    are_far = min(keys) >= 4 * max(25, *sizes) or (len(below) > 1 and min(sizes) >= 10 * max(1, *map(abs, keys)))
+    return min(2, 2 * are_years + are_ordered + lack_fractions + are_far)
 
 
 def _is_word(row: Row, column: int) -> bool:

@@ -21,7 +21,7 @@ _PROBLEMS = {
     "quote": "{cell!r} could be a row, or begin a label of several lines; remove the quote or the line break",
     "hash": "{cell!r} could begin a comment or label a row; delete the line, or set index to true",
     "mark": "{cell!r} could have a decimal mark or a thousands separator; set decimal to '.' or ','",
-    "mixed": "{cell!r} mixes booleans and numbers",
+    "mixed": "{cell!r} mixes booleans and numbers; if the booleans are names or labels, set header or index",
 }
 _name_place = "row {0[0]}, column {0[1]}".format
 
@@ -31,7 +31,7 @@ def read_csv(text: memoryview, options: CsvOptions, *, tab_separated: bool) -> t
     if re.match(rb"(?i)\s*%+ *MatrixMarket", text):
         raise ContentError("this is a MatrixMarket file, not CSV; read it with scipy.io.mmread and save it as npy")
     delimiters, notes, rows = "\t;| ," if tab_separated or options.decimal == "," else ",\t;| ", [], None
-    counts = re.match(rb"(\d{1,18}) (\d{1,5}) *[\r\n]+(([-\d.]?)[^\r\n]{0,999999})", text)
+    counts = re.match(rb"([1-9]\d{0,17}) (\d{1,5}) *[\r\n]+(([-\d.]?)[^\r\n]{0,999999})", text)
     if (sep := re.match(rb'(?i)"?sep=([^\r\n])"?[,;\t]*[\r\n]', text)) and (named := DELIMITERS.get(chr(sep[1][0]))):
         options, notes = replace(options, delimiter=options.delimiter or named), ["skipped the sep= line"]
     elif counts and options.index in (None, 1) and len(counts[3].split()) - 1 == int(counts[2]) > len(counts[4]):
@@ -57,10 +57,11 @@ def read_csv(text: memoryview, options: CsvOptions, *, tab_separated: bool) -> t
 def _check_pairs(text: memoryview, grid: Grid) -> Iterator[str]:
     """Without two names, 1,5 could be one number. So could a;1,5 even with them, which a title may seem to give."""
     first, are_named = grid.body[0], grid.header and grid.header.width > 1 and ", " not in grid.header.text
-    if all(re.fullmatch(r"[^,;]*;-?\d+,\d+" if are_named else r"(.*[;|]|[^,]* )?-?\d+,\d+", r.text) for r in grid.body):
+    label = "[^,;]*;" if are_named else "(.*[;|]|[^,]* )?"
+    if all(re.fullmatch(label + r"-?\d+,\d+([eE][-+]?\d+)?", row.text) for row in grid.body):
         lone = [row for row in grid.above if row.fields == 1 and row.line + 1 == first.line]
         has_name = lone and not re.search(r" \d+$", lone[0].text)  # Run 7 is a title.
-        if has_name or re.search("[;|]", first.text) or re.search(rb",(0\d|(?<=-0,))", text):
+        if has_name or re.search("[;|]", first.text) or re.search(rb",(0\d|\d\d+[eE]|(?<=-0,))", text):
             raise ContentError(f"row {first.line} could end in two cells or one; set delimiter or decimal to ','")
         yield "read rows such as 1,5 as two integers; if each is one number, set decimal to ','"
 
