@@ -88,7 +88,7 @@ class Runtime:
         self._engine.check_open()
         dtype = None if dtype is None else parse_dtype(dtype)
         if (trace := recorder.get()) and trace.stands_in(data):
-            return cast(Tensor, data.astype(dtype or data.dtype) if copy or dtype else data)
+            return cast(Tensor, trace.tensor_from(data, dtype, copy))
         if not copy and (is_lender(data) or isinstance(data, Tensor)):
             lent = cast(Tensor, shared_with(self._engine, data))
             if dtype is not None and dtype != lent.dtype:

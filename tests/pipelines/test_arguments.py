@@ -87,6 +87,33 @@ def test_a_list_may_be_a_shape_or_be_searched(rt):
         same(compiled(x, shape), function(x, shape))
 
 
+@pytest.mark.parametrize("is_inner", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "fits", "too_big"),
+    [("int8", 7, 300), ("int32", 7, 2**40), ("int64", 7.5, float("nan")), ("float16", 7.5, 1e6)],
+)
+def test_a_tensor_made_of_a_list_refuses_numbers_that_do_not_fit(rt, dtype, fits, too_big, is_inner):
+    def function(numbers):
+        return rt.tensor(numbers[1:], dtype)
+
+    inner = rt.compile(function)
+    compiled = rt.compile(lambda numbers: inner(numbers)) if is_inner else inner
+    for _ in range(2):  # at the first trace, and when there is one
+        with pytest.raises(shunter.DTypeError, match=f"does not fit {dtype}"):
+            compiled([fits, too_big])
+        for numbers in ([fits, fits], [too_big, fits]):
+            same(compiled(numbers), function(numbers))
+
+
+def test_only_an_array_of_the_same_dtype_is_shared(rt):
+    def function(numbers):
+        return rt.tensor(numbers, copy=False).astype("float64")
+
+    same(rt.compile(function)([0.1, 1.0]), function([0.1, 1.0]))
+    with pytest.raises(shunter.DTypeError, match="copy=False"):
+        rt.compile(lambda x: rt.tensor(x, "float64", copy=False))(np.arange(2))
+
+
 def test_a_graph_is_not_saved_after_an_arguments_weight_is_replaced(rt):
     model, compiled = Plain(rt.ones(3)), rt.compile(lambda model, x: x * model.t)
     compiled(model, X)

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol
 
+from shunter._dtypes import DType
 from shunter._errors import ArgumentError
 from shunter._ops.base import Op
 
@@ -23,6 +24,8 @@ class Recorder(Protocol):
     def follow(self, source: Any, copy: Any) -> None: ...
 
     def stands_in(self, x: Any) -> bool: ...
+
+    def tensor_from(self, x: Any, dtype: DType | None, copy: bool) -> Any: ...
 
     def index(self, x: Any, index: Any) -> Any: ...
 

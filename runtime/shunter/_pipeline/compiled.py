@@ -12,8 +12,8 @@ from dataclasses import dataclass, field, replace
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from shunter._dtypes import FLOAT64
-from shunter._errors import ArgumentError
+from shunter._dtypes import FLOAT64, DType
+from shunter._errors import ArgumentError, DTypeError
 from shunter._execution.plans import Recent
 from shunter._execution.python_data import is_python_data, to_array
 from shunter._execution.recording import recorder
@@ -47,6 +47,7 @@ class _Version:
     result: Any
     state: PythonState | None
     items: tuple[tuple[int, str, str], ...] = ()  # the place, name and text of each list whose items were read
+    narrowed: tuple[tuple[int, str, DType], ...] = ()  # the place and name of each list that has to fit a dtype
 
     def texts_of(self, lists: Mapping[int, Any]) -> tuple[str, ...]:
         return tuple(repr(lists[at]) for at, _, _ in self.items)
@@ -56,6 +57,11 @@ class _Version:
         for at, name, text in self.items:
             if repr(lists[at]) != text:
                 return name, text
+        for at, name, dtype in self.narrowed:
+            try:
+                to_array(lists[at], dtype)
+            except DTypeError:  # Only a part of it may have to fit, which a new trace finds out.
+                return name, None
         return self.state.change(call) if self.state else None
 
     def filled(self, results: Sequence[Any]) -> Any:
@@ -251,8 +257,10 @@ class CompiledPipeline(Pipeline):
         finally:
             del args, keywords  # so that only what the function kept is alive
             state.carry_values_on(call, trace, [lists.get(at, x) for at, x in enumerate(tensors)])
-        indexed = (at for at, x in lists.items() if any(x is each for each in trace.lists_indexed))
-        return replace(version, items=tuple((at, trace.input_names[at], repr(lists[at])) for at in indexed))
+        named = [(at, trace.input_names[at], x) for at, x in lists.items()]
+        items = ((at, name, repr(x)) for at, name, x in named if any(x is each for each in trace.lists_indexed))
+        narrowed = {(at, name, dtype) for at, name, x in named for each, dtype in trace.lists_narrowed if x is each}
+        return replace(version, items=tuple(items), narrowed=tuple(narrowed))
 
     def _trace_declared(self, inputs: Mapping[str, Any], is_first: bool = True) -> _Version:
         trace = Trace(self._engine)

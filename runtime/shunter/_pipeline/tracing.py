@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from shunter._dtypes import FLOAT32, FLOAT64, Shape, to_supported, widened_dtype
-from shunter._errors import ArgumentError, ShapeError
+from shunter._dtypes import FLOAT32, FLOAT64, DType, Shape, to_supported, widened_dtype
+from shunter._errors import ArgumentError, DTypeError, ShapeError
 from shunter._execution.apply import apply_on, is_scalar, keeps_array, role_of
 from shunter._execution.indexing import as_element
 from shunter._execution.plans import Plans
@@ -62,6 +62,7 @@ class Trace:
         self.kept: list[Handle] = []  # the constants that outlive it, and the tensors that they were computed from
         self.read_once: list[Any] = []  # lists, and arrays such as full's value, which the graph holds as numbers
         self.lists_indexed: list[Any] = []  # the arguments whose items the function has read
+        self.lists_narrowed: list[tuple[Any, DType]] = []  # those that it made a tensor of, and its dtype
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -117,6 +118,19 @@ class Trace:
 
     def stands_in(self, x: Any) -> bool:
         return isinstance(x, Traced)
+
+    def tensor_from(self, x: Traced, dtype: DType | None, copy: bool) -> Any:
+        """`rt.tensor(x)`. It refuses a list's numbers that do not fit the dtype, where `astype` wraps them."""
+        if x._list and dtype is not None:
+            whole, part = x._list
+            to_array(part, dtype)
+            if dtype not in (x.dtype, FLOAT64):
+                self.lists_narrowed.append((whole, dtype))
+        if copy or x._list:
+            return x.astype(dtype or x.dtype)
+        if dtype is not None and dtype != x.dtype:
+            raise DTypeError(f"this array of {x.dtype} has to be converted, so copy=False cannot share it")
+        return x
 
     def has_captured(self, x: Handle) -> bool:
         return self._captures.holds(x)
