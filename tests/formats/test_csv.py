@@ -197,6 +197,13 @@ def test_data_is_never_taken_for_decoration(text, expected):
         ("####,5\n2024-01-02,1\n2024-01-03,3", "could be a header or data"),
         ("3 2\nthe 1 2\nof 3 4", "counts 3 rows, but the file has 2"),
         ("%%MatrixMarket matrix coordinate real general\n3 2 2\n1 1 1.5\n3 2 5", "MatrixMarket"),
+        *(
+            (f"loss,n\n{cell},1\n{cell},2", f"row 2, column 1: '{cell}'")
+            for cell in ("tensor(0.9)", "np.float64(1.5)", "1.2E-3 A", "1.5±0.1", "(1+2j)")
+        ),
+        ("Price,n\n$1.50,4\n$2.50,5\nfree,6", "row 2, column 1: '$1.50'"),
+        ("Share,n\n1.5%,4\n2.5%,5\nlow,6", "row 2, column 1: '1.5%'"),
+        pytest.param("".join(f"Gain {n}x,1\n" for n in range(150)) + "400.1,2\n" * 500, "settings", id="settings"),
     ],
 )
 def test_a_bad_cell_names_its_place(text, message):
@@ -225,6 +232,9 @@ def test_a_bad_cell_names_its_place(text, message):
         ("Source:,Eurostat\nRegion,2020,2021\na,1.5,2\nb,3.5,4", "header", {True: [[1.5, 2], [3.5, 4]]}),
         (",x,x,y,y\nyear,2020,2021,2020,2021\na,1,2,3,4\nb,5,6,7,8", "header", {True: [[1, 2, 3, 4], [5, 6, 7, 8]]}),
         ("g,1,2,3\na,122,83,270\nb,94,76,144", "header", {True: [[122, 83, 270], [94, 76, 144]]}),
+        ("g,1,2,3,4\na,3,1,4,2\nb,2,2,5,1", "header", {True: [[3, 1, 4, 2], [2, 2, 5, 1]]}),
+        (",Dose,,\nGene,9,1,1\na,1.5,2.5,3\nb,4.5,5.5,6", "header", {True: [[1.5, 2.5, 3], [4.5, 5.5, 6]]}),
+        ("k,p,q\ncity,x,y\nmonth,,\n1,1.5,2\n2,3.5,4", "index", {True: [[1.5, 2], [3.5, 4]]}),
         ("g,False,True\na,4,5\nb,6,7", "header", {True: [[4, 5], [6, 7]]}),
         ("Wert\n1,50E-03\n2,25E-03", "decimal", {",": [[0.0015], [0.00225]]}),
         ("x\n1,5\n2,5\n", "decimal", {",": [[1.5], [2.5]]}),
@@ -444,6 +454,30 @@ def test_a_comma_in_the_title_does_not_split_decimal_commas():
     with pytest.raises(ContentError, match="set delimiter"):
         parse(text)
     assert parse(text, delimiter=";").tolist() == [[1.5], [2.25], [3.75]]
+
+
+def test_a_heading_that_is_merged_downwards_names_its_column():
+    text = "Time,Position,,Velocity,\n,x,y,x,y\n0.5,2,3,1,1\n1.5,5,6,2,2"
+    assert parse(text).tolist() == [[0.5, 2, 3, 1, 1], [1.5, 5, 6, 2, 2]]
+
+
+def test_rs_lone_name_costs_no_row():
+    text = '"cost, net"\n"Bern"\t0\n"Oslo"\t80\n"Rome"\t65\n'
+    assert parse(text).tolist() == parse(text, header=True).tolist() == [[0], [80], [65]]
+
+
+def test_an_octave_file_must_hold_the_rows_of_one_matrix():
+    created, matrix = "# Created by Octave 9.2.0\n", "# name: a\n# type: matrix\n# rows: 2\n# columns: 1\n 1\n 2\n\n\n"
+    assert parse(created + matrix).tolist() == parse(matrix.replace("\n", "\r\n")).tolist() == [[1], [2]]
+    for body in (
+        matrix + matrix.replace("name: a", "name: b"),
+        matrix.replace("type: matrix", "type: diagonal matrix"),
+        "# name: r\n# type: double_range\n# base, limit, increment\n0 10 2\n",
+        "# name: s\n# type: sparse matrix\n# nnz: 1\n# rows: 2\n# columns: 2\n1 2 5\n",
+        "# name: c\n# type: int32 matrix\n# ndims: 2\n 2 1\n  1\n  2\n",
+    ):
+        with pytest.raises(ContentError, match="csvwrite"):
+            parse(created + body)
 
 
 def test_a_pivot_tables_index_of_numbers_is_no_data():

@@ -15,6 +15,8 @@ _HEAD_ROWS, _HEAD_CELLS = 100, 24
 # No proof: a number with a currency, a unit or a slip, such as $5, 12 kg or 1O; or under a header, a stand-in for one.
 _CURRENCY = r"([^\w#]{0,3}|[A-Za-z.$]{2,3} (?=.*\d[.,]\d\d$))"
 _BAD_NUMBER = re.compile(_CURRENCY + r"(?!\d+\.\d\d?\.\d\d)\d([\dO.,'\s\uff0e]*\d)?([^\d.]{0,4}\.?|[a-zA-Z/]+)")
+# Surely a value, and no label: $1.50, 2.5%, 1.2E-3 A, 1.5±0.1, 1+2j or tensor(0.9).
+_VALUE = re.compile(r"-?[$€£][\d.,]+|\(?-?\d[\d.e-]*(\.\d+%|[eE]\S+ \w+| ?±.*|[-+][\d.e]+[ij]\)?)|(tensor|np\.\w+)\(.*")
 _STAND_IN = re.compile(r"(?i)n\.?d\.?|err(or)?|missing|unknown|invalid|nil|tbd|<\w+|\*+|(err:|[ilo]|about )[\d.,]+")
 _MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _DATE = re.compile(r"\d{4}([-/][01]|[/Q])\d|\d\d?([-/.]\w+[-/.]|:)\d\d|####|" + _MONTH + r"[ -]\d")
@@ -46,7 +48,7 @@ class Grid:
         self.blank = blank = min(map(_unnamed, self.full)) if rows[1:] and not index else 0
         numeric = [row for row in numeric if row in self.full and "n" in row.kinds[blank + 1 :]]
         self.words = {row.cells[blank] for row in numeric if _is_word(row, blank)}
-        if numbers := sum(row.kinds[blank] == "n" for row in numeric):
+        if numbers := sum(row.kinds[blank] == "n" or bool(_VALUE.fullmatch(row.cells[blank])) for row in numeric):
             self.words = {word for word in self.words if word[0] not in "#%" and not _STAND_IN.fullmatch(word)}
         self.labels = int(len(numeric) > 1 and len(self.words) > numbers) if index is None else index
         self.first, dates = blank + self.labels, [_DATE.match(row.cells[0]) for row in numeric if not row.marked]
@@ -119,13 +121,15 @@ class Grid:
     def _weigh_first_row(self, title: Row | None) -> None:
         """Numbers can be names too. They are taken for names only if `header` or a # says that there are some."""
         row, below = self.body[0], self.body[1:]
-        signs = _signs_of_names(row, below, self.first) + bool(self.labels or self.asked)
+        signs = _signs_of_names(row, below, self.first, title) + bool(self.labels or self.asked)
         is_marked, has_corner = row.marked and not self.spaced, _unnamed(row) > self.blank and not self.spaced
         lacks_date = below[1:] and all(_DATE.match(each.cells[0]) for each in below) and not _DATE.match(row.cells[0])
         has_room = title and (title.fields >= self.width - 1 or (title.marked and title.text.count(" ") == self.width))
         is_tied = self.asked and signs > 1 and row.width == self.first + 1 and title and self._is_title(title)
         is_header = (signs > 2 or not has_room or has_corner > self.labels) if self.asked else is_marked and signs > 2
-        if title and title.marked and self.is_names(title) and (signs < 3 or not self.spaced):
+        # R quotes every name and every label, and has no name for the labels.
+        by_r = title and title.quoted == self.width - 1 and all(each.quoted == self.first == 1 for each in self.body)
+        if by_r or (title and title.marked and self.is_names(title) and (signs < 3 or not self.spaced)):
             self.header = title
         elif {*"nw"} <= {*row.kinds} and not (row in self.full or self.is_names(row)):
             return  # It is neither names nor a row, so the native reader refuses it.
@@ -137,9 +141,13 @@ class Grid:
             way_out = "delete the line above it, and " * bool(self.asked) + "set header to true or false"
             raise ContentError(f"row {row.line} ({row.text!r}) could be a header or data; {way_out}")
 
+    def _spans_the_columns(self, row: Row) -> bool:
+        is_merged = row.fields == self.width and not self.spaced and sum(map(bool, row.cells)) > 1
+        return (row in self.full or is_merged) and not self._is_title(row)
+
     def _has_unnamed_labels(self) -> bool:
         """pandas and R leave a column of numbers unnamed if it labels the rows, and R quotes its cells alone."""
-        unnamed = [_unnamed(row) - self.blank for row in self.above if row in self.full and not self._is_title(row)]
+        unnamed = [_unnamed(row) - self.blank for row in self.above if self._spans_the_columns(row)]
         if unnamed[:1] == [1] and (all(unnamed) or self._names_labels(self.above[-1])):
             return True
         firsts, last = [row.cells[0] for row in self.body], self.header or next(reversed(self.above), None)
@@ -151,6 +159,7 @@ class Grid:
                 return True
             are_counts = firsts[:2] in (["0", "1"], ["1", "2"]) and not re.match(r"\d,\d+($|[eE])", self.body[0].text)
             doubt = (self.width > 2 or are_counts) and not self._is_title(last)
+        doubt = doubt or (are_ids and any(map(self._names_labels, self.above[-1:])))
         if doubt or min(unnamed, default=0) > 1 or (are_ids and unnamed[:1] == [1]):
             raise ContentError(f"column {self.first + 1} has no name, so it could be labels; set index or header")
         return False
@@ -175,25 +184,30 @@ def _split(text: memoryview, first_line: int, delimiters: str, labels: int) -> t
     return max(tried, key=lambda each: each[0])[1:]
 
 
-def _signs_of_names(row: Row, below: list[Row], first: int) -> int:
+def _signs_of_names(row: Row, below: list[Row], first: int, title: Row | None) -> int:
     """How strongly a row's numbers look like the names of the columns, from 0 to 3."""
     names = row.cells[first : row.width]
     values = [cell.lstrip("+-") for each in below for cell in each.cells[first : each.width]]
     keys, integers, whole = _floats(names), sum(map(str.isdecimal, values)), "".join(names).isdecimal()
     are_years = whole and all(1900 <= key <= 2100 for key in keys)
+    lack_fractions = whole and len(below) > 1 and 2 * integers < len(values)
+    if lack_fractions and title and title.fields == row.width > 2 and not (title.cells[0] or title.cells[-1]):
+        return 2  # They are under merged headings, which call for a second level.
     if not values or not 0 < len(set(keys)) == len(names):  # A pivot table repeats its years.
         return 2 * any(_is_word(row, at) or (are_years and values) for at in range(first or 1, len(row.cells)))
     if row.quoted == len(row.cells) > below[0].quoted or (_counts_from_zero(names) and (names[1:] or not integers)):
         return 3
     are_ordered = keys == sorted(keys) and (len(keys) > 1 or keys == [0])
-    lack_fractions = whole and len(below) > 1 and 2 * integers < len(values)
     sizes = _floats(values) or [0]
     are_far = min(keys) >= 4 * max(25, *sizes) or (len(below) > 1 and min(sizes) >= 10 * max(1, *map(abs, keys)))
-    return min(2, 2 * are_years + are_ordered + lack_fractions + are_far)
+    next_row = sizes[: len(keys)]
+    count_alone = len(keys) > 3 and _counts_from_zero(["0", *names]) and next_row != sorted(next_row)
+    return min(2, 2 * are_years + are_ordered + lack_fractions + are_far + count_alone)
 
 
 def _is_word(row: Row, column: int) -> bool:
-    return row.kinds[column : column + 1] == "w" and not _BAD_NUMBER.fullmatch(row.cells[column])
+    is_text = row.kinds[column : column + 1] == "w"
+    return is_text and not (_BAD_NUMBER.fullmatch(row.cells[column]) or _VALUE.fullmatch(row.cells[column]))
 
 
 def _unnamed(row: Row) -> int:

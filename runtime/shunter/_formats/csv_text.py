@@ -28,8 +28,7 @@ _name_place = "row {0[0]}, column {0[1]}".format
 
 def read_csv(text: memoryview, options: CsvOptions, *, tab_separated: bool) -> tuple[TextTensor, tuple[str, ...]]:
     """The matrix, and notes on what was skipped."""
-    if re.match(rb"(?i)\s*%+ *MatrixMarket", text):
-        raise ContentError("this is a MatrixMarket file, not CSV; read it with scipy.io.mmread and save it as npy")
+    _refuse_other_formats(text)
     delimiters, notes, rows = "\t;| ," if tab_separated or options.decimal == "," else ",\t;| ", [], None
     counts = re.match(rb"([1-9]\d{0,17}) (\d{1,5}) *[\r\n]+(([-\d.]?)[^\r\n]{0,999999})", text)
     if (sep := re.match(rb'(?i)"?sep=([^\r\n])"?[,;\t]*[\r\n]', text)) and (named := DELIMITERS.get(chr(sep[1][0]))):
@@ -48,10 +47,33 @@ def read_csv(text: memoryview, options: CsvOptions, *, tab_separated: bool) -> t
         raise ContentError(f"row 1 counts {rows} rows, but the file has {table.rows}; set header to true to read those")
     if grid.delimiter == "," and not (options.delimiter or options.decimal or options.index):
         notes += _check_pairs(text, grid)
-    if grid.labels and re.match(rb'(?i)[" a-z]*total', bytes(text[-65536:]).rstrip(b"\r\n\t ,;").split(b"\n")[-1]):
-        notes.append("read the last row as data; delete it if it is a total")
+    if grid.labels:
+        notes += _check_last_rows(text, grid, options)
     shape, fill = (table.rows, grid.width - grid.first), partial(_text.csv_fill, text, layout)
     return TextTensor(shape, None, FLOAT64, table.kinds, fill, _name_place), (*_skipped(grid, table), *notes)
+
+
+def _refuse_other_formats(text: memoryview) -> None:
+    """Their lines are numbers too, but not the rows of their matrix."""
+    if re.match(rb"(?i)\s*%+ *MatrixMarket", text):
+        raise ContentError("this is a MatrixMarket file, not CSV; read it with scipy.io.mmread and save it as npy")
+    octave = re.match(rb"(?:#.*\n){0,2}# name: .*\n# type: (.*)\n(# ndims)?", text)
+    is_plain = octave and re.fullmatch(rb"(global )?(float |bool )?(matrix|scalar)\s*", octave[1]) and not octave[2]
+    if octave and (not is_plain or re.search(rb"\n# name: ", text[octave.end() :])):
+        raise ContentError("this Octave file holds more than the rows of one matrix; write it with csvwrite")
+
+
+def _check_last_rows(text: memoryview, grid: Grid, options: CsvOptions) -> Iterator[str]:
+    """The index was judged from the first rows, which may be a long list of settings above the data."""
+    lines = bytes(text[-65536:]).rstrip(b"\r\n\t ,;").splitlines()[-20:]
+    if grid.words and options.index is None and len(lines) == 20:
+        rows = _text.csv_head(memoryview(b"\n".join(lines)), grid.delimiter, 1, 20, grid.first)
+        if all(row.kinds[grid.blank :].startswith("n") for row in rows):
+            raise ContentError(
+                f"column {grid.first} has words, then numbers; delete the settings, or set index to true"
+            )
+    if re.match(rb'(?i)[" a-z]*total', b"".join(lines[-1:])):
+        yield "read the last row as data; delete it if it is a total"
 
 
 def _check_pairs(text: memoryview, grid: Grid) -> Iterator[str]:
