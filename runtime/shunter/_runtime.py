@@ -147,6 +147,8 @@ class Runtime:
                 "randn: a compiled function would give the same values at every call; "
                 "draw them outside it and pass them in, or give an integer seed"
             )
+        if (trace := recorder.get()) and trace.stands_in(shape):
+            shape = list(shape)
         op = OPS["full"]
         layout = op.describe((), op.settle((shape, 0.0, dtype))).outputs[0]
         if layout.dtype.kind != "f":

@@ -78,6 +78,46 @@ def test_a_branch_on_an_arguments_dtype_or_class_is_the_eager_one(rt):
             same(compiled(argument), function(argument))
 
 
+@pytest.mark.parametrize(
+    "part", [lambda x: x[0], lambda x: x[:, ::-1], lambda x: x.T[1:], lambda x: x.reshape(4), lambda x: next(iter(x))]
+)
+def test_a_part_of_an_array_keeps_its_class_and_dtype(rt, part):
+    def function(x):
+        is_pixels = isinstance(part(x), np.ndarray) and part(x).dtype == np.uint8 and isinstance(x[0, 0], np.uint8)
+        return rt.tensor(part(x), "float32") / (255 if is_pixels else 1)
+
+    same(rt.compile(function)(pixels := np.uint8([[255, 0], [51, 102]])), function(pixels))
+
+
+def test_a_part_of_a_list_is_a_list(rt):
+    def function(ids):
+        return rt.tensor(ids) * (1 + isinstance(ids[0], list) + 2 * isinstance(ids[1:], list))
+
+    for ids in ([1, 2], [[1, 2], [3, 4]]):
+        same(rt.compile(function)(ids), function(ids))
+
+
+def test_a_list_may_be_the_shape_of_seeded_noise(rt):
+    same(rt.compile(lambda shape: rt.randn(shape, seed=0))([2, 3]), rt.randn((2, 3), seed=0))
+
+
+@pytest.mark.parametrize("function", [lambda x, k: shunter.topk(x, k), lambda x, k: x[:k]])
+def test_a_numpy_integer_as_an_option_names_the_way_out(rt, function):
+    with pytest.raises(shunter.ArgumentError, match=r"pass int\("):
+        rt.compile(function)(X, np.int64(1))
+
+
+def test_a_result_may_give_its_items_as_attributes(rt):
+    class Output(OrderedDict):
+        def __setitem__(self, name, value):
+            super().__setitem__(name, value)
+            setattr(self, name, value)
+
+    result = rt.compile(lambda x: Output(logits=x * 2))(X)
+    same(result.logits, X * 2)
+    same(result["logits"], X * 2)
+
+
 def test_a_list_may_be_a_shape_or_be_searched(rt):
     def function(x, shape):
         return shunter.reshape(x, shape) * (2 if shape and shape[0] in shape and 6 in shape else 1)

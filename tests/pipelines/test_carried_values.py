@@ -62,11 +62,100 @@ def test_a_scale_from_the_first_call_is_saved_as_a_weight(rt):
     same(rt.load_pipeline(compiled.to_json())(X * 4)["output"], X / 2)
 
 
-def test_with_inputs_it_is_refused_and_the_weight_stays(rt):
-    state = Plain(rt.tensor(X))
-    with pytest.raises(shunter.ArgumentError, match=r"replaces state\.t at each call"):
-        rt.compile(lambda x: running_mean(state, x), inputs={"x": {"shape": [3]}})
-    same(state.t, X)
+def growing_list(state, x):
+    state.t.append(x)
+    return shunter.concat(state.t)
+
+
+def longer_list(state, x):
+    state.t = [*state.t, x]
+    return shunter.concat(state.t)
+
+
+def in_a_dict(state, x):
+    state.t["sum"] = x + state.t.get("sum", 0)
+    return state.t["sum"]
+
+
+def decay(state, x):
+    state.t = state.t * 0.5
+    return x * state.t
+
+
+def new_attribute(state, x):
+    state.sum = x + state.sum if hasattr(state, "sum") else x
+    return state.sum
+
+
+STEPS = [
+    (running_mean, lambda rt: rt.ones(3)),
+    (running_mean, lambda rt: np.ones(3, np.float32)),
+    (running_mean, lambda rt: 0.0),
+    (first_scale, lambda rt: None),
+    (in_a_list, lambda rt: [rt.ones(3)]),
+    (growing_list, lambda rt: []),
+    (longer_list, lambda rt: [rt.ones(3)]),
+    (in_a_dict, lambda rt: {}),
+    (decay, lambda rt: rt.ones(3)),
+    (new_attribute, lambda rt: None),
+]
+
+
+@pytest.mark.parametrize(("step", "start"), STEPS)
+def test_with_inputs_it_is_refused_and_the_state_stays(rt, step, start):
+    eager, state = Plain(start(rt)), Plain(start(rt))
+    with pytest.raises(shunter.ArgumentError, match=r"replaces state\..* for its next call"):
+        rt.compile(lambda x: step(state, x), inputs={"x": {"shape": [3]}})
+    same(step(state, rt.tensor(X)), step(eager, rt.tensor(X)))
+
+
+@pytest.mark.parametrize(("step", "start"), STEPS)
+def test_explain_is_no_step(rt, step, start):
+    eager, state = Plain(start(rt)), Plain(start(rt))
+    compiled = rt.compile(lambda x: step(state, x))
+    for x in (rt.tensor(X), rt.tensor(X * 3)):
+        compiled.explain(x)
+        same(compiled(x), step(eager, x))
+
+
+def test_explain_puts_a_closures_variable_back(rt):
+    total = rt.zeros(3)
+
+    @rt.compile
+    def step(x):
+        nonlocal total
+        total = total + x
+        return total
+
+    step.explain(X)
+    same(step(X), X)
+
+
+def test_with_inputs_it_may_store_a_result_or_convert_a_weight(rt):
+    state = Plain(rt.tensor([1, 2, 3]))
+    state.h = None
+
+    def function(x):
+        state.t = state.t.astype("float32")
+        state.h = x * state.t
+        return state.h + 1
+
+    same(rt.compile(function, inputs={"x": {"shape": [3]}})(X), X * np.float32([1, 2, 3]) + 1)
+
+
+def test_a_stored_result_that_has_no_values_says_so(rt):
+    state = Plain(rt.zeros(0))
+
+    def step(x, is_first):
+        state.t = x * 2 if is_first else shunter.concat([state.t, x])
+        return state.t.sum()
+
+    compiled = rt.compile(step)
+    compiled(X, True)
+    with pytest.raises(shunter.ArgumentError, match="have that function return it"):
+        compiled(X, False)
+    with pytest.raises(shunter.ArgumentError, match="stood for a value"):
+        step(X, False)
 
 
 def test_what_is_only_left_behind_is_never_stale(rt):

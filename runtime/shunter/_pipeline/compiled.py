@@ -25,7 +25,7 @@ from shunter._pipeline.inputs import as_tensor, declared_inputs
 from shunter._pipeline.places import Call
 from shunter._pipeline.python_state import PythonState
 from shunter._pipeline.signatures import accepts, is_a_method, positional_names, signature_of
-from shunter._pipeline.traced import given_as
+from shunter._pipeline.traced import LeftOverError, given_as
 from shunter._pipeline.tracing import Trace
 from shunter._pipeline.trees import TENSORS, call_on_copies, is_tensor, mapped, tensors_in
 
@@ -148,7 +148,7 @@ class CompiledPipeline(Pipeline):
         return mapped(result, lambda x: trace.result_from(x) if isinstance(x, TENSORS) else x)
 
     def _prepare(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Linked, list[Handle]]:
-        version, tensors = self._version_for(args, keywords)
+        version, tensors = self._version_for(args, keywords, is_a_call=False)
         return version.linked, tensors
 
     def _latest(self) -> Linked:
@@ -160,10 +160,15 @@ class CompiledPipeline(Pipeline):
                 f"the function read items of the list {name}, which are fixed in its graph; call it with a tensor first"
             )
         if (state := self._traces.last.state) and (changed := state.change_since_trace(self._function)):
-            raise ArgumentError(f"{changed} has changed since the function was traced; call the function again first")
+            raise ArgumentError(
+                f"{changed} has changed since the function was traced; call the function again first, or if each call "
+                "changes it, return it and pass it in again"
+            )
         return self._traces.last.linked.refreshed()
 
-    def _version_for(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[_Version, list[Handle]]:
+    def _version_for(
+        self, args: tuple[Any, ...], keywords: Mapping[str, Any], is_a_call: bool = True
+    ) -> tuple[_Version, list[Handle]]:
         if version := self._declared:
             return version, declared_inputs(self._engine, version.linked.refreshed().plans.graph.inputs, args, keywords)
         traces, call = self._traces, (self._function, args, keywords)
@@ -178,7 +183,7 @@ class CompiledPipeline(Pipeline):
             version = None
         if not version:
             with self._tracing:
-                version = self._trace_call(call, tensors, lists)
+                version = self._trace_call(call, tensors, lists, is_a_call)
             traces.versions.put(key, version)
             if version.items:
                 traces.versions.put((key, version.texts_of(lists)), version)
@@ -227,7 +232,7 @@ class CompiledPipeline(Pipeline):
                 key.append(_plain_key(x))
         return tuple(key)
 
-    def _trace_call(self, call: Call, tensors: list[Any], lists: dict[int, Any]) -> _Version:
+    def _trace_call(self, call: Call, tensors: list[Any], lists: dict[int, Any], is_a_call: bool) -> _Version:
         _, args, keywords = call
         trace, state = Trace(self._engine), PythonState(call)
 
@@ -256,29 +261,45 @@ class CompiledPipeline(Pipeline):
             state.end_trace(call, trace)
         finally:
             del args, keywords  # so that only what the function kept is alive
+            if not is_a_call:
+                state.undo(call)
             state.carry_values_on(call, trace, [lists.get(at, x) for at, x in enumerate(tensors)])
         named = [(at, trace.input_names[at], x) for at, x in lists.items()]
         items = ((at, name, repr(x)) for at, name, x in named if any(x is each for each in trace.lists_indexed))
         narrowed = {(at, name, dtype) for at, name, x in named for each, dtype in trace.lists_narrowed if x is each}
         return replace(version, items=tuple(items), narrowed=tuple(narrowed))
 
-    def _trace_declared(self, inputs: Mapping[str, Any], is_first: bool = True) -> _Version:
-        trace = Trace(self._engine)
-        traced = {name: trace.add_input(name, fields) for name, fields in inputs.items()}
+    def _trace_declared(self, inputs: Mapping[str, Any]) -> _Version:
         call: Call = self._function, (), {}
         state = PythonState(call)
         try:
-            with trace.recording():
-                version = self._finish(trace, self._call_declared(traced), None)
-        finally:
-            replaced = state.restore_used_tensors(call, trace)
-        if replaced:
-            raise ArgumentError(
-                f"compile: the function replaces {replaced} at each call, but with inputs it runs only once; "
-                "leave inputs out, or return the new value and pass it in again"
-            )
-        # A second trace captures the weights that the first one made, so that writes to them are seen.
-        return self._trace_declared(inputs, is_first=False) if trace.kept and is_first else version
+            version, trace = self._trace_once(inputs)
+            changed = state.change(call)
+            if not (trace.kept or (changed and trace.alive())):
+                return version
+            # A second trace captures the weights that the first one made, so that writes to them are seen. It also
+            # shows whether a call depends on what the one before it left.
+            between = PythonState(call)
+            try:
+                second, again = self._trace_once(inputs)
+                carried = between.advanced_tensor(call, again)
+            except LeftOverError:
+                carried = changed[0] if changed else "a tensor"
+            if carried:
+                raise ArgumentError(
+                    f"compile: the function replaces {carried} for its next call, but with inputs it is not run again; "
+                    "leave inputs out, or return the new value and pass it in again"
+                )
+            return second if trace.kept else version
+        except BaseException:
+            state.undo(call)
+            raise
+
+    def _trace_once(self, inputs: Mapping[str, Any]) -> tuple[_Version, Trace]:
+        trace = Trace(self._engine)
+        traced = {name: trace.add_input(name, fields) for name, fields in inputs.items()}
+        with trace.recording():
+            return self._finish(trace, self._call_declared(traced), None), trace
 
     def _call_declared(self, inputs: Mapping[str, Any]) -> Any:
         """By name if the function's parameters have the inputs' names, and else in their order."""

@@ -40,11 +40,11 @@ def give_values(
         values.update(zip(step.out, results if isinstance(results, tuple) else (results,), strict=True))
     for x in kept:
         if x._name in inputs and x._family.is_the_callers and not x._view:
-            become(x, inputs[x._name])
+            _become(x, inputs[x._name])
         elif not x._view:
-            become(x, dense_copy(engine, values[x._name]))  # two tensors may share a name, but not their memory
+            _become(x, dense_copy(engine, values[x._name]))  # two tensors may share a name, but not their memory
         elif not isinstance(base := x._view[0], Traced):
-            become(x, x._view[1](base))
+            _become(x, x._view[1](base))
     return computed
 
 
@@ -57,7 +57,7 @@ def _varying(graph: Graph, unknown_inputs: set[str]) -> set[Argument]:
     return names
 
 
-def become(x: Any, tensor: Handle) -> None:
+def _become(x: Any, tensor: Handle) -> None:
     x._role = role_of(x)
     for slot in Traced.__slots__:
         delattr(x, slot)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from operator import attrgetter, is_, itemgetter
 from types import BuiltinMethodType, FunctionType
@@ -28,15 +29,33 @@ class Place:
     attributes: tuple[str, ...] = ()
     is_argument: bool = False  # or an item of one; those have chosen the trace already
     is_a_guess: bool = False  # no code names it, so the function may only count in it
+    write_root: Callable[[Call, Any], None] | None = None
 
     def dot(self, attribute: str) -> Place:
         text = self.text if attribute.startswith("__") else f"{self.text}.{attribute}"
         return replace(self, text=text, attributes=(*self.attributes, attribute), is_argument=False)
 
-    def then(self, step: Callable[[Any], Any], text: str) -> Place:
-        """The place of `step(value)`, such as an item."""
+    def then(self, step: Callable[[Any], Any], text: str, put: Callable[[Any, Any], None] | None = None) -> Place:
+        """The place of `step(value)`, such as an item. `put(value, x)` writes x there."""
         read, key = self.reader(), (self.key, self.attributes, text)
-        return Place(key, lambda call: step(read(call)), self.text + text, (), self.is_argument)
+        write = (lambda call, x: put(read(call), x)) if put else None
+        return Place(key, lambda call: step(read(call)), self.text + text, (), self.is_argument, write_root=write)
+
+    def item(self, key: Hashable, text: str) -> Place:
+        """A dict's is read with `get`, since a defaultdict would add the key."""
+        return self.then(
+            lambda of: of.get(key, MISSING) if isinstance(of, dict) else of[key],
+            text,
+            lambda of, x: _put_item(of, key, x),
+        )
+
+    def put_back(self, call: Call, value: Any) -> None:
+        with suppress(AttributeError, LookupError, TypeError):  # It follows from other places, as a property does.
+            if self.attributes:
+                owner, name = replace(self, attributes=self.attributes[:-1]).reader()(call), self.attributes[-1]
+                delattr(owner, name) if value is MISSING else setattr(owner, name, value)
+            elif self.write_root:
+                self.write_root(call, value)
 
     def reader(self) -> Callable[[Call], Any]:
         root = self.root
@@ -60,7 +79,10 @@ def argument(at: int | str) -> Place:
 
 
 def global_variable(namespace: dict[str, Any], name: str) -> Place:
-    return Place((id(namespace), name), lambda call: namespace[name], name)
+    def write(call: Call, x: Any) -> None:
+        _put_item(namespace, name, x)
+
+    return Place((id(namespace), name), lambda call: namespace[name], name, write_root=write)
 
 
 def fixed(value: Any, name: str) -> Place:
@@ -83,7 +105,17 @@ def variables_of(function: FunctionType, args: list[Place], named: dict[str, Pla
 
 
 def _cell(cell: Any, name: str) -> Place:
-    return Place(id(cell), lambda call: cell.cell_contents, name)
+    def write(call: Call, x: Any) -> None:
+        delattr(cell, "cell_contents") if x is MISSING else setattr(cell, "cell_contents", x)
+
+    return Place(id(cell), lambda call: cell.cell_contents, name, write_root=write)
+
+
+def _put_item(container: Any, key: Hashable, x: Any) -> None:
+    if x is MISSING:
+        del container[key]
+    else:
+        container[key] = x
 
 
 def is_same(a: Any, b: Any) -> bool:

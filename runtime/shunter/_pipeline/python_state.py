@@ -7,7 +7,6 @@ import numpy as np
 
 from shunter._native import Handle
 from shunter._pipeline.captures import digest_of
-from shunter._pipeline.kept import become
 from shunter._pipeline.places import MISSING, Call, fixed, is_same
 from shunter._pipeline.state_search import places_read
 from shunter._pipeline.traced import Traced
@@ -19,7 +18,7 @@ class PythonState:
     """Made just before a function is traced."""
 
     def __init__(self, call: Call) -> None:
-        found = places_read(call)
+        self._found = found = places_read(call)
         self._watched = [(place.reader(), value, place.text) for place, value in found]
         self._guesses = {at for at, (place, _) in enumerate(found) if place.is_a_guess}
         self._arrays = [(text, x, digest_of(x)) for _, x, text in self._watched if isinstance(x, np.ndarray)]
@@ -71,19 +70,25 @@ class PythonState:
         Such a trace is never used again, so they cannot go stale. A tensor that it replaces unread, as `self.h = x @ w`
         does, gets none, or every call would be traced.
         """
+        self._found = []  # which would keep replaced tensors alive
         for text, old, _ in self._replaced(call):
             if not (isinstance(old, Traced) or (isinstance(old, Handle) and not trace.has_captured(old))):
                 self._carried = text if trace.give_values_for(arguments) else None
                 return
 
-    def restore_used_tensors(self, call: Call, trace: Trace) -> str | None:
-        """Undoes `self.mean = self.mean + x` where x has no values, and gives the name."""
-        name = None
-        for text, old, new in list(self._replaced(call)):
-            if isinstance(old, Handle) and isinstance(new, Traced) and trace.has_captured(old):
-                become(new, old)
-                name = text
-        return name
+    def undo(self, call: Call) -> None:
+        """Puts back what the function replaced, after a trace that was no call."""
+        for place, old in self._found:
+            if (new := place.reader()(call)) is not old and not is_same(new, old):
+                place.put_back(call, old)
+
+    def advanced_tensor(self, call: Call, trace: Trace) -> str | None:
+        """The name of a tensor that the function used and replaced by other values, as `self.t = self.t / 2` does."""
+        for text, old, new in self._replaced(call):
+            is_used = isinstance(old, Handle) and isinstance(new, Handle) and trace.has_captured(old)
+            if is_used and (isinstance(new, Traced) or not np.array_equal(old, new, equal_nan=True)):
+                return text
+        return None
 
     def _replaced(self, call: Call) -> Iterator[tuple[str, Any, Any]]:
         """The name, old value and new value of each thing that changed. A container's items come one by one."""

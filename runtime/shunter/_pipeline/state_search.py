@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from operator import itemgetter, methodcaller
+from operator import methodcaller
 from types import BuiltinMethodType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
@@ -78,7 +78,7 @@ class _Search:
             stored = getattr(value, "__dict__", None) if type(value).__dictoffset__ else None
             if isinstance(stored, dict) and not isinstance(value, ModuleType):
                 for name in (self._optional_attributes - names).union(stored if reads_all else ()):
-                    entry = place.dot("__dict__").then(methodcaller("get", name, MISSING), f".{name}")
+                    entry = place.dot("__dict__").item(name, f".{name}")
                     entry = replace(entry, is_a_guess=name in names)
                     self._watch(entry, self._read(entry))
 
@@ -208,7 +208,7 @@ class _Search:
         for key, item in items:
             if isinstance(item, (*BY_VALUE, ModuleType)) or _is_tensor(item):
                 continue
-            inner = place.then(itemgetter(key), f"[{key!r}]")
+            inner = place.item(key, f"[{key!r}]")
             if callable(item):
                 self._queue.append((inner, ()))
             else:  # A long list of records costs nothing, unless their attributes are read.
@@ -220,7 +220,7 @@ class _Search:
             self._containers_left -= 1
             self._compared_left -= len(container) * fits
             whole = _keys_and_values if isinstance(container, dict) else tuple
-            items = place.then(whole, "'s content") if fits else place.then(len, "'s length")
+            items = place.then(whole, "'s content", _refill) if fits else place.then(len, "'s length")
             self._watch(items, self._read(items))
 
     def _add_loose(self, attributes: Path) -> None:
@@ -245,13 +245,21 @@ class _Search:
 def _item(place: Place, container: Any, key: int | str) -> Place | None:
     """None unless it is Python's own lookup, which runs nobody's code."""
     lookup = getattr(type(container), "__getitem__", None)
-    if lookup is dict.__getitem__:  # `get`, since a defaultdict would add the key
-        return place.then(methodcaller("get", key, MISSING), f"[{key!r}]")
-    return place.then(itemgetter(key), f"[{key!r}]") if lookup in (list.__getitem__, tuple.__getitem__) else None
+    return place.item(key, f"[{key!r}]") if lookup in (dict.__getitem__, list.__getitem__, tuple.__getitem__) else None
 
 
 def _keys_and_values(container: dict[Any, Any]) -> tuple[Any, ...]:
     return *container, *dict.values(container)
+
+
+def _refill(container: Any, content: tuple[Any, ...]) -> None:
+    container.clear()
+    if isinstance(container, dict):
+        keys = content[: len(content) // 2]
+        for key, value in zip(keys, content[len(keys) :], strict=True):
+            container[key] = value
+    else:
+        (container.update if isinstance(container, set) else container.extend)(content)
 
 
 def _is_installed(namespace: dict[str, Any]) -> bool:

@@ -11,12 +11,17 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from shunter._errors import ArgumentError
+from shunter._execution.apply import is_scalar
 from shunter._graph import Argument
 from shunter._graph.sizes import TensorType
 from shunter._tensor import Tensor
 
 if TYPE_CHECKING:
     from shunter._pipeline.tracing import Trace
+
+
+class LeftOverError(ArgumentError):
+    """A trace met a tensor of an earlier one."""
 
 
 @dataclass(slots=True, eq=False)
@@ -62,6 +67,10 @@ class Traced(Tensor):
     def size(self) -> int:
         return int(math.prod(self.shape))
 
+    def _apply(self, name: str, *options: Any) -> Tensor:
+        result = super()._apply(name, *options)
+        return standing_for_a_part_of(self, result) if name in ("transpose", "reshape") else result
+
     def __getattr__(self, name: str) -> NoReturn:
         way_out = "; a tensor stands in for each list or array argument, so do this before the call"
         raise AttributeError(f"a traced tensor has no attribute {name!r}{way_out}")
@@ -101,6 +110,14 @@ def given_as(x: Any) -> tuple[type, Any] | None:
     if type(x) is list:
         return list, None
     return (type(x), x.dtype) if isinstance(x, np.ndarray | np.generic) else None
+
+
+def standing_for_a_part_of(x: Any, part: Tensor) -> Tensor:
+    """A row, an element or a view of a NumPy argument is NumPy's too, with the same dtype."""
+    if isinstance(x, Traced) and isinstance(part, Traced) and x._given and not x._list:
+        kind, dtype = x._given
+        part._given = (dtype.type if is_scalar(part) else kind if issubclass(kind, np.ndarray) else np.ndarray), dtype
+    return part
 
 
 def _is_asked_by_the_user() -> bool:

@@ -39,7 +39,7 @@ from shunter._pipeline import Linked
 from shunter._pipeline.captures import Captures
 from shunter._pipeline.inputs import as_tensor
 from shunter._pipeline.kept import give_values
-from shunter._pipeline.traced import Family, Traced, given_as
+from shunter._pipeline.traced import Family, LeftOverError, Traced, given_as, standing_for_a_part_of
 from shunter._pipeline.traced_indexing import index_steps
 from shunter._pipeline.traced_sizes import TracedShape, TracedSize
 
@@ -76,7 +76,7 @@ class Trace:
 
     def give_values_for(self, arguments: Sequence[Any]) -> bool:
         """Gives what somebody still holds its values for these tensors and lists. False if nothing lacked any."""
-        if alive := self._alive():
+        if alive := self.alive():
             given = dict(zip(self.input_names, arguments, strict=True))
             given |= {wide: given[name] for name, wide in self._float64_inputs.items()}
             types = self._builder.inputs
@@ -85,9 +85,10 @@ class Trace:
 
     def _give_values(self, inputs: Mapping[str, Handle]) -> list[Handle]:
         so_far = Graph(self._builder.inputs, (), tuple(self._builder.steps), {})
-        return give_values(self.engine, so_far, self._tensors, inputs, self._alive())
+        return give_values(self.engine, so_far, self._tensors, inputs, self.alive())
 
-    def _alive(self) -> list[Traced]:
+    def alive(self) -> list[Traced]:
+        """Its tensors that somebody still holds, and that have no values."""
         return [x for made in self._made if isinstance(x := made(), Traced)]
 
     @contextmanager
@@ -165,13 +166,13 @@ class Trace:
     def index(self, x: Any, index: Any) -> Any:
         """An item of a list of numbers is the Python number itself, as it is eagerly, so the trace depends on it."""
         if not (isinstance(x, Traced) and x._list and isinstance(index, int | np.integer | slice)):
-            return self._index(x, index)
+            return standing_for_a_part_of(x, self._index(x, index))
         whole, part = x._list
         picked = self._index(x, index)
         if not isinstance(part[index], list):
             self.lists_indexed.append(whole)
             return part[index]
-        picked._list = whole, part[index]
+        picked._list, picked._given = (whole, part[index]), x._given
         return picked
 
     def items_of(self, x: Any) -> list[Any]:
@@ -304,7 +305,8 @@ class Trace:
 
     def _traced(self, name: str, family: Family) -> Traced:
         kind = self._builder.type_of(name)
-        x: Traced = self.engine.placeholder(Traced, dense(kind.dtype, ()))
+        shape = tuple(1 if isinstance(size, Size) else size for size in kind.shape)
+        x: Traced = self.engine.placeholder(Traced, dense(kind.dtype, shape))
         x._trace, x._name, x._type, x._float64, x._list, x._view = self, name, kind, None, None, None
         x._family, x._writes_seen, x._given = family, family.writes, None
         self._made.append(weakref.ref(x))
@@ -325,7 +327,10 @@ class Trace:
     def _operand(self, x: Any) -> Any:
         if isinstance(x, Traced):
             if x._trace is not self:
-                raise ArgumentError("an operand was left over from an earlier trace; pass it as an input")
+                raise LeftOverError(
+                    "an operand was stored by an earlier trace, and has no values; "
+                    "have that function return it, and pass it as an input"
+                )
             if x._writes_seen != x._family.writes:
                 raise ArgumentError(
                     "a traced function cannot use a tensor after a write to its view or to what it views; "
@@ -356,6 +361,8 @@ def _named(option: Any) -> Any:
     """With names in place of the sizes that the function took from shapes."""
     if isinstance(option, list | tuple):
         return tuple(map(_named, option))
+    if isinstance(option, Traced):
+        raise ArgumentError("a tensor stands in for a NumPy argument, and is no size or option; pass int(x) or a tuple")
     return option.use() if isinstance(option, TracedSize) else option
 
 

@@ -31,6 +31,8 @@ def mapped(tree: Any, leaf: Callable[[Any], Any], is_leaf: Callable[[Any], bool]
         if type(tree) is dict or (twin := copy.copy(tree)) is tree:  # a frozen one is its own copy
             return named
         dict.update(twin, named)
+        if type(twin).__dictoffset__:  # Some give each item as an attribute too.
+            vars(twin).update((name, named[name]) for name, x in tree.items() if vars(tree).get(name, named) is x)
         return twin
     if not isinstance(tree, list | tuple) or is_leaf(tree):
         return leaf(tree)
