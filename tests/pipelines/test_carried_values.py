@@ -1,5 +1,10 @@
 """What a function computes from its inputs and keeps for its next call, such as a running mean."""
 
+import heapq
+from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
+from operator import setitem
+
 import numpy as np
 import pytest
 
@@ -116,6 +121,79 @@ def test_explain_is_no_step(rt, step, start):
     for x in (rt.tensor(X), rt.tensor(X * 3)):
         compiled.explain(x)
         same(compiled(x), step(eager, x))
+
+
+Count = namedtuple("Count", "n")
+
+
+def count(state):
+    state.t += 1
+    return state.t
+
+
+def count_in_a_dict(state):
+    state.t["n"] = state.t["n"] + 1
+    return state.t["n"]
+
+
+def count_in_a_new_tuple(state):
+    state.t = Count(state.t.n + 1)
+    return state.t.n
+
+
+def count_by_length(state):
+    items = state.t
+    items.append(0)
+    return len(items)
+
+
+def count_in_a_heap(state):
+    heapq.heappush(state.t, 0)
+    return len(state.t)
+
+
+@pytest.mark.parametrize(
+    ("step", "start"),
+    [
+        (count, int),
+        (count_in_a_dict, lambda: {"n": 0}),
+        (count_in_a_new_tuple, lambda: Count(0)),
+        (count_by_length, list),
+        (count_in_a_heap, list),
+    ],
+)
+def test_explain_leaves_a_count_alone(rt, step, start):
+    state = Plain(start())
+    compiled = rt.compile(lambda x: x * step(state))
+    compiled.explain(X)
+    same(compiled(X), X)
+
+
+@pytest.mark.parametrize(
+    ("change", "factor"),
+    [
+        (lambda state: setattr(state, "t", 5), 5),
+        (lambda state: setitem(state.weights, "w", 3), 3),
+        (lambda state: state.layers.append(2), 3),
+    ],
+)
+def test_explain_keeps_what_another_thread_writes_meanwhile(rt, change, factor):
+    state = Plain(1)
+    state.weights, state.layers = {"w": 1}, [1]
+    with ThreadPoolExecutor(1) as pool:
+        changes = iter([(change, state), (id, state)])  # The function's own code does not name the change.
+
+        @rt.compile
+        def function(x):
+            pool.submit(*next(changes)).result()
+            parts = []
+            for scale in state.layers:
+                parts.append(x * scale * state.t * state.weights["w"])
+            return sum(parts)
+
+        function.explain(X)
+        assert state.t * state.weights["w"] * sum(state.layers) == factor
+        same(function(X), X * factor)
 
 
 def test_explain_puts_a_closures_variable_back(rt):

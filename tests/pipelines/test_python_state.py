@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import shunter
-from shunter._pipeline.state_search import places_read
+from shunter._pipeline.state_search import search_state
 
 X = np.array([1, 2, 4], np.float32)
 GAIN = 1.0
@@ -334,7 +334,7 @@ def test_a_pytorch_module_is_followed_without_a_search_of_pytorch(rt):
         model.w.data = torch.full((3,), 2.0)
         same(f(X), X * 10)
     for module in (model, torch.nn.Sequential(model)):
-        assert len(places_read((module, (X,), {}))) < 20
+        assert len(search_state((module, (X,), {})).read) < 20
 
 
 def test_what_is_made_afresh_or_left_behind_is_no_change(rt):

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from shunter._pipeline.names_written import ANYTHING, ITEMS
 from shunter._pipeline.traced import Traced
 
 MISSING: Any = object()
@@ -30,6 +31,10 @@ class Place:
     is_argument: bool = False  # or an item of one; those have chosen the trace already
     is_a_guess: bool = False  # no code names it, so the function may only count in it
     write_root: Callable[[Call, Any], None] | None = None
+    way_to_root: tuple[str, ...] = ()  # the variable, attributes and ITEMS that lead there
+
+    def depends_on(self, names_written: set[str]) -> bool:
+        return not names_written.isdisjoint((ANYTHING, *self.way_to_root, *self.attributes))
 
     def dot(self, attribute: str) -> Place:
         text = self.text if attribute.startswith("__") else f"{self.text}.{attribute}"
@@ -39,7 +44,8 @@ class Place:
         """The place of `step(value)`, such as an item. `put(value, x)` writes x there."""
         read, key = self.reader(), (self.key, self.attributes, text)
         write = (lambda call, x: put(read(call), x)) if put else None
-        return Place(key, lambda call: step(read(call)), self.text + text, (), self.is_argument, write_root=write)
+        way = (*self.way_to_root, *self.attributes, ITEMS)
+        return Place(key, lambda call: step(read(call)), self.text + text, (), self.is_argument, False, write, way)
 
     def item(self, key: Hashable, text: str) -> Place:
         """A dict's is read with `get`, since a defaultdict would add the key."""
@@ -82,7 +88,7 @@ def global_variable(namespace: dict[str, Any], name: str) -> Place:
     def write(call: Call, x: Any) -> None:
         _put_item(namespace, name, x)
 
-    return Place((id(namespace), name), lambda call: namespace[name], name, write_root=write)
+    return Place((id(namespace), name), lambda call: namespace[name], name, write_root=write, way_to_root=(name,))
 
 
 def fixed(value: Any, name: str) -> Place:
@@ -108,7 +114,7 @@ def _cell(cell: Any, name: str) -> Place:
     def write(call: Call, x: Any) -> None:
         delattr(cell, "cell_contents") if x is MISSING else setattr(cell, "cell_contents", x)
 
-    return Place(id(cell), lambda call: cell.cell_contents, name, write_root=write)
+    return Place(id(cell), lambda call: cell.cell_contents, name, write_root=write, way_to_root=(name,))
 
 
 def _put_item(container: Any, key: Hashable, x: Any) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from shunter._native import Handle
 from shunter._pipeline.captures import digest_of
 from shunter._pipeline.places import MISSING, Call, fixed, is_same
-from shunter._pipeline.state_search import places_read
+from shunter._pipeline.state_search import search_state
 from shunter._pipeline.traced import Traced
 from shunter._pipeline.tracing import Trace, type_of
 from shunter._pipeline.trees import is_tensor, mapped
@@ -18,7 +18,8 @@ class PythonState:
     """Made just before a function is traced."""
 
     def __init__(self, call: Call) -> None:
-        self._found = found = places_read(call)
+        found, owners, self._written = search_state(call)
+        self._found = owners + found
         self._watched = [(place.reader(), value, place.text) for place, value in found]
         self._guesses = {at for at, (place, _) in enumerate(found) if place.is_a_guess}
         self._arrays = [(text, x, digest_of(x)) for _, x, text in self._watched if isinstance(x, np.ndarray)]
@@ -77,9 +78,11 @@ class PythonState:
                 return
 
     def undo(self, call: Call) -> None:
-        """Puts back what the function replaced, after a trace that was no call."""
+        """Puts back what the function replaced, after a trace that was no call. Another thread's change stays."""
         for place, old in self._found:
-            if (new := place.reader()(call)) is not old and not is_same(new, old):
+            new = place.reader()(call)
+            is_traced = any(isinstance(x, Traced) for x in (new if isinstance(new, tuple) else (new,)))
+            if not is_same(new, old) and (is_traced or place.depends_on(self._written)):
                 place.put_back(call, old)
 
     def advanced_tensor(self, call: Call, trace: Trace) -> str | None:

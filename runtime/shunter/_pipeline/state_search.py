@@ -12,10 +12,11 @@ from functools import partial
 from itertools import islice
 from operator import methodcaller
 from types import BuiltinMethodType, FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from shunter._pipeline import places
 from shunter._pipeline.names_read import Key, Path, names_read
+from shunter._pipeline.names_written import names_written
 from shunter._pipeline.places import BY_VALUE, MISSING, Call, Place, is_same
 
 # The nearest come first, so these cut only the far end of a huge program, or a proxy that has attributes without end.
@@ -32,14 +33,22 @@ _OPERATOR = re.compile(
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")})
 
 
-def places_read(call: Call) -> list[tuple[Place, Any]]:
-    """Each with the value that it has."""
-    return list(_Search(call).found.values())
+class State(NamedTuple):
+    read: list[tuple[Place, Any]]  # each with the value that it has
+    owners: list[tuple[Place, Any]]  # on the way to those, as `self.cache` is to `self.cache.keys`
+    names_written: set[str]
+
+
+def search_state(call: Call) -> State:
+    search = _Search(call)
+    return State(list(search.found.values()), list(search.owners.values()), search.written)
 
 
 class _Search:
     def __init__(self, call: Call) -> None:
         self.found: dict[Hashable, tuple[Place, Any]] = {}
+        self.owners: dict[Hashable, tuple[Place, Any]] = {}
+        self.written: set[str] = set()
         self._call, (self._function, args, keywords) = call, call
         self._own_modules = _modules_of(self._function)
         self._followed: set[Hashable] = set()
@@ -79,7 +88,7 @@ class _Search:
             if isinstance(stored, dict) and not isinstance(value, ModuleType):
                 for name in (self._optional_attributes - names).union(stored if reads_all else ()):
                     entry = place.dot("__dict__").item(name, f".{name}")
-                    entry = replace(entry, is_a_guess=name in names)
+                    entry = replace(entry, is_a_guess=name in names, way_to_root=(*entry.way_to_root, name))
                     self._watch(entry, self._read(entry))
 
     def _read(self, place: Place) -> Any:
@@ -138,6 +147,7 @@ class _Search:
             for text in code.co_consts:
                 self._add_loose((text,) if isinstance(text, str) else ())
         self._names.update(code.co_names)
+        self.written |= names_written(code)
         if "__class__" in local and args:  # it calls super()
             for base in self._read(local["__class__"]).__mro__[1:]:
                 for name in vars(base).keys() & code.co_names:
@@ -149,6 +159,8 @@ class _Search:
         for attribute in path:
             if value is MISSING or isinstance(value, BY_VALUE) or _is_tensor(value):
                 break
+            if not isinstance(value, MethodType):  # which is a new object each time
+                self.owners[place.key, place.attributes] = place, value
             if isinstance(attribute, Key):
                 if not (item := _item(place, value, attribute.value)):
                     break
