@@ -296,6 +296,7 @@ def test_labels_that_look_like_comments_keep_their_rows(delimiter):
         ("# 1 2\n. . . 3 4\n1990 5 6\nthe 7 8\nof 9 10", [[1, 2], [3, 4], [5, 6], [7, 8], [9, 10]]),
         ("2 2\nthe 1 2\nof 3 4", [[1, 2], [3, 4]]),
         ("2 2\n17 1 2 \n</s> 3 4 \n", [[1, 2], [3, 4]]),
+        ("2 2\nthe 1 2\n. . . 3 4", [[1, 2], [3, 4]]),
         ("2 1\nthe 1\nof 3", [[1], [3]]),
         ("country,a\nUS,1\nNA,3\nDE,5", [[1], [3], [5]]),
         ("file,a\n001.jpg,1\n002.jpg,3", [[1], [3]]),

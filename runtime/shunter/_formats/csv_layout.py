@@ -30,20 +30,20 @@ class NoNumbersError(ContentError):
 class Grid:
     """The numbers fill the columns from `first` up to `width`. `body` is their first rows, and `above` is skipped."""
 
-    def __init__(self, text: memoryview, first_line: int, delimiters: str, options: CsvOptions) -> None:
+    def __init__(self, text: memoryview, first_line: int, delimiters: str, options: CsvOptions, width: int) -> None:
         self.delimiter, self.lines, rows = _split(text, first_line, delimiters, options.index or 1)
         self.spaced, self.asked = self.delimiter == " ", options.header
-        self._find_columns(rows, options.index)
+        self._find_columns(rows, options.index, width)
         self._find_rows()
         if options.index is None and self.blank + 1 < self.width and self._has_unnamed_labels():
             self.first, self.labels = self.blank + 1, 1
             self._find_rows()
 
-    def _find_columns(self, rows: list[Row], index: int | None) -> None:
+    def _find_columns(self, rows: list[Row], index: int | None, stated_width: int) -> None:
         """The first column labels the rows if words outnumber its numbers. Otherwise the words are bad cells."""
         numeric = [row for row in rows if "n" in row.kinds] or rows
         votes = Counter(row.width for row in reversed(numeric) for _ in range(row.kinds.count("n") or 1))
-        self.width = max(votes, key=votes.__getitem__, default=1)
+        self.width = stated_width or max(votes, key=votes.__getitem__, default=1)
         self.full = [row for row in self.lines if row.width == self.width]
         self.blank = blank = min(map(_unnamed, self.full)) if rows[1:] and not index else 0
         numeric = [row for row in numeric if row in self.full and "n" in row.kinds[blank + 1 :]]

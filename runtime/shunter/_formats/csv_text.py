@@ -29,15 +29,15 @@ _name_place = "row {0[0]}, column {0[1]}".format
 def read_csv(text: memoryview, options: CsvOptions, *, tab_separated: bool) -> tuple[TextTensor, tuple[str, ...]]:
     """The matrix, and notes on what was skipped."""
     _refuse_other_formats(text)
-    delimiters, notes, rows = "\t;| ," if tab_separated or options.decimal == "," else ",\t;| ", [], None
+    delimiters, notes, rows, width = "\t;| ," if tab_separated or options.decimal == "," else ",\t;| ", [], None, 0
     counts = re.match(rb"([1-9]\d{0,17}) (\d{1,5}) *[\r\n]+(([-\d.]?)[^\r\n]{0,999999})", text)
     if (sep := re.match(rb'(?i)"?sep=([^\r\n])"?[,;\t]*[\r\n]', text)) and (named := DELIMITERS.get(chr(sep[1][0]))):
         options, notes = replace(options, delimiter=options.delimiter or named), ["skipped the sep= line"]
     elif counts and options.index in (None, 1) and len(counts[3].split()) - 1 == int(counts[2]) > len(counts[4]):
         # word2vec counts the rows and columns. A token of any text begins each row; before one number, it is a word.
         rows, notes = None if options.header else int(counts[1]), ["skipped the counts in row 1"]
-        options = replace(options, header=False, delimiter=" ", index=1)
-    grid = Grid(text, 2 if notes else 1, options.delimiter or delimiters, options)
+        options, width = replace(options, header=False, delimiter=" ", index=1), int(counts[2]) + 1
+    grid = Grid(text, 2 if notes else 1, options.delimiter or delimiters, options, width)
     if grid.width <= grid.first:
         raise ContentError(f"index leaves none of the {grid.width} columns for numbers")
     layout, table = _measure(text, grid, options)
