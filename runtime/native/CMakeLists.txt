@@ -65,7 +65,7 @@ configure_file(kernels/tables.cpp.in tables.cpp @ONLY)
 
 if(SHUNTER_PYTHON)
   # Cached timings are keyed by this, so that a changed kernel or planner is measured afresh.
-  file(GLOB_RECURSE timed_sources CMakeLists.txt kernels/* steps/* machine/* ../shunter/_backends/*.py)
+  file(GLOB_RECURSE timed_sources CMakeLists.txt kernels/* steps/* planning/* machine/* ../shunter/_backends/*.py)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${timed_sources})
   set(digests ${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION})
   foreach(source IN LISTS timed_sources)
@@ -75,8 +75,15 @@ if(SHUNTER_PYTHON)
   string(SHA1 kernel_version "${digests}")
   set_source_files_properties(python/module.cpp PROPERTIES COMPILE_DEFINITIONS SHUNTER_KERNEL_VERSION="${kernel_version}")
 
+  # Planning is many small functions, which compile sooner and inline better as one unit.
+  file(GLOB planners CONFIGURE_DEPENDS planning/*.cpp)
+  add_library(shunter_planning OBJECT ${planners})
+  set_target_properties(shunter_planning PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_compile_options(shunter_planning PRIVATE -O2 -ffp-contract=off)
+  target_link_libraries(shunter_planning PRIVATE shunter_kernels shunter_warnings)
+
   nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS python/handle.cpp python/launcher.cpp python/module.cpp
-    python/dlpack.cpp python/sequence.cpp)
-  target_link_libraries(_native PRIVATE shunter_kernels shunter_warnings)
+    python/dlpack.cpp python/sequence.cpp python/planning.cpp)
+  target_link_libraries(_native PRIVATE shunter_planning shunter_kernels shunter_warnings)
   install(TARGETS _native DESTINATION shunter)
 endif()

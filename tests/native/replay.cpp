@@ -34,7 +34,6 @@ void describe_sets() {
     std::printf("%s %d %d %d %d %d", table->name, static_cast<int>(table->vector_bytes),
                 static_cast<int>(table->tile_rows), static_cast<int>(table->tile_vectors),
                 table->bytes.quads.multiply_tiles ? 4 : 2, static_cast<int>(table->bytes.quad_bias));
-    for (Index i = 0; i < table->elementwise_count; ++i) std::printf(" %s", table->elementwise[i].name);
     std::puts("");
   }
   std::puts("");

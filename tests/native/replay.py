@@ -10,6 +10,7 @@ import numpy as np
 from shunter._backends.cpu.simd import SimdBackend, raise_fault
 from shunter._backends.cpu.target import InstructionSet
 from shunter._backends.interface import Finished, Kernel
+from shunter._layout import extent
 
 
 class Replayer:
@@ -25,7 +26,7 @@ class Replayer:
         self._process = subprocess.Popen(self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
         self.sets = []
         while words := self._process.stdout.readline().decode().split():
-            self.sets.append(InstructionSet(words[0], *map(int, words[1:6]), tuple(words[6:])))
+            self.sets.append(InstructionSet(words[0], *map(int, words[1:])))
         assert self.sets, f"the {self._name} build did not start"
 
     def add_backends(self, runtime):
@@ -67,39 +68,31 @@ class _ReplayBackend(SimdBackend):
         self._replayer = replayer
 
     def load(self, call, plan, releases_gil):
-        return _ReplayKernel(self._replayer, call, plan)
+        return _ReplayKernel(self._replayer, self.target.isa, call, plan)
 
     def compile(self, call, variant):
         kernel = super().compile(call, variant)
         if packing := kernel.packing:
-            kernel.spans[packing.place(call.op.weights, len(call.inputs))] = 0, packing.size
-            kernel.input_count += packing.beside
-            packing.kernel.input_count = 1
+            packing.kernel.inputs, packing.kernel.outputs = [kernel.inputs[call.op.weights]], [(0, packing.size)]
+            place = packing.place(call.op.weights, len(call.inputs))
+            kernel.inputs[place : place + 1] = [(0, packing.size)]
         return kernel
 
 
 class _ReplayKernel(Kernel):
-    def __init__(self, replayer, call, plan):
-        self._replayer, self._call, self._plan = replayer, call, plan
-        self.spans = [_span(operand) for operand in plan.operands]
-        self.input_count = len(call.inputs)
+    def __init__(self, replayer, isa, call, plan):
+        self._replayer, self._isa, self._call, self._plan = replayer, isa, call, plan
+        # Only the bytes that an operand covers are sent, so ASan guards both ends of a view.
+        self.inputs, self.outputs = list(map(extent, call.inputs)), list(map(extent, call.outputs))
 
     def launch(self, regions, scratch, is_trial=False):
         operands = [
             (np.frombuffer(buffer, np.uint8)[offset + start : offset + end], -start)
-            for (buffer, offset), (start, end) in zip(regions, self.spans, strict=True)
+            for (buffer, offset), (start, end) in zip(regions, self.inputs + self.outputs, strict=True)
         ]
-        inputs, outputs = operands[: self.input_count], operands[self.input_count :]
-        raise_fault(self._call, *self._replayer.run(self._plan.target.isa, self._plan.words(), inputs, outputs))
+        inputs, outputs = operands[: len(self.inputs)], operands[len(self.inputs) :]
+        raise_fault(self._call, *self._replayer.run(self._isa, self._plan, inputs, outputs))
         return Finished(1)
-
-
-def _span(operand):
-    """The bytes that it covers, from its first element. Only these are sent, so ASan guards both ends of a view."""
-    if not operand.size:
-        return 0, 0
-    reaches = [(size - 1) * stride for size, stride in zip(operand.shape, operand.strides, strict=True)]
-    return sum(min(0, reach) for reach in reaches), sum(max(0, reach) for reach in reaches) + operand.dtype.itemsize
 
 
 def _pack(*words):

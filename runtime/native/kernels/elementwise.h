@@ -80,13 +80,18 @@ constexpr ElementwiseKernel arithmetic(const char* name, F function) {
 
 template <class T, Vector<T> (*kFunction)(Vector<T>)>
 bool map(void* out, const void* const* inputs, Index count) {
-  map_vectors(
-      static_cast<T*>(out), input<T>(inputs, 0), count,
-      [](Vector<T> x) __attribute__((always_inline)) { return kFunction(x); });
+  map_vectors(static_cast<T*>(out), input<T>(inputs, 0), count,
+              [](Vector<T> x) __attribute__((always_inline)) { return kFunction(x); });
   return true;
 }
 
-#define SHUNTER_MATH(name) for_floats(#name, map<float, Math<float>::name>, map<double, Math<double>::name>)
+constexpr ElementwiseKernel slow(const char* name, BlockKernel single, BlockKernel twice) {
+  ElementwiseKernel kernel = for_floats(name, single, twice);
+  kernel.is_slow = true;
+  return kernel;
+}
+
+#define SHUNTER_MATH(name) slow(#name, map<float, Math<float>::name>, map<double, Math<double>::name>)
 
 template <class T>
 bool power(void* out_block, const void* const* inputs, Index count) {

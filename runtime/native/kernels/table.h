@@ -104,6 +104,7 @@ struct ElementwiseKernel {
   const char* name;
   BlockKernel by_dtype[kDTypeCount];        // by the dtype of the last input; null where the planner casts first
   BlockKernel streaming[kDTypeCount] = {};  // null, or the same with stores that bypass the caches
+  bool is_slow = false;                     // a function of one float, beside which memory has time to deliver
 };
 
 // For the dtypes that are computed in: int32, int64, float32 and float64.

@@ -11,6 +11,7 @@
 
 #include "machine/cpuid.h"
 #include "python/dlpack.h"
+#include "python/planning.h"
 #include "python/sequence.h"
 
 namespace shunter {
@@ -62,9 +63,7 @@ void bind_memory(nb::module_& m) {
   nb::class_<HostPool>(m, "HostPool")
       .def(nb::new_([](Index limit) { return std::make_shared<HostPool>(limit); }))
       .def("allocate",
-           [](HostPool& self, Index bytes, bool recycle) {
-             return HostBuffer{self.allocate(bytes, recycle), true};
-           })
+           [](HostPool& self, Index bytes, bool recycle) { return HostBuffer{self.allocate(bytes, recycle), true}; })
       .def("close", &HostPool::close)
       .def_prop_ro("limit", &HostPool::limit)
       .def_prop_ro("used_bytes", &HostPool::used_bytes)
@@ -132,10 +131,8 @@ void bind_execution(nb::module_& m) {
   m.def("instruction_sets", [] {
     nb::list sets;
     for (const KernelTable* const* entry = kKernelTables; const KernelTable* table = *entry; ++entry) {
-      nb::list names;
-      for (Index i = 0; i < table->elementwise_count; ++i) names.append(table->elementwise[i].name);
       sets.append(nb::make_tuple(table->name, table->vector_bytes, table->tile_rows, table->tile_vectors,
-                                 table->bytes.quads.multiply_tiles ? 4 : 2, table->bytes.quad_bias, nb::tuple(names)));
+                                 table->bytes.quads.multiply_tiles ? 4 : 2, table->bytes.quad_bias));
     }
     return sets;
   });
@@ -223,5 +220,6 @@ NB_MODULE(_native, m) {
   shunter::bind_machine(m);
   shunter::bind_memory(m);
   shunter::bind_execution(m);
+  shunter::bind_planning(m);
   shunter::bind_dlpack(m);
 }

@@ -11,6 +11,11 @@ struct Block {
   Index outer, row, column, rows, columns;
 };
 
+// A buffer is read in place where its blocks are contiguous, and else gathered into scratch. A counter gives the
+// byte offsets of an operand of one-byte items; a constant's bits stand in the operand's offset.
+enum class Source { kInPlace, kGathered, kCounted, kConstant, kTargetInPlace, kTargetGathered };
+enum class Sink { kWritten, kScattered, kStreamed, kStreamedByKernel };
+
 class BlockProgram {
  public:
   BlockProgram(const KernelTable& kernels, Words& words);
@@ -29,10 +34,8 @@ class BlockProgram {
  private:
   static constexpr std::size_t kMostRegisters = 256;
 
-  // A buffer is read in place where its blocks are contiguous, and else gathered into scratch. A counter gives the
-  // byte offsets of an operand of one-byte items; a constant's bits stand in the operand's offset.
-  enum Source : int { kInPlace, kGathered, kCounted, kConstant, kTargetInPlace, kTargetGathered };
-  enum Sink : int { kWritten, kScattered, kStreamed, kStreamedByKernel };
+  using enum Source;
+  using enum Sink;
 
   // Each load and then each instruction fills one register. `slot` is its place in scratch.
   struct Load {

@@ -81,15 +81,15 @@ class TiledMatmul final : public BlockedMultiplier {
  public:
   TiledMatmul(const KernelTable& table, Words& words)
       : BlockedMultiplier(table, words),
-        form_(static_cast<Form>(words.next())),
+        packing_(static_cast<Packing>(words.next())),
         held_(Held::read(words)),
         column_room_(words.next()),
         fetches_ahead_(words.next()),
         width_(panel_width(dtype)) {
     const Index packed_bytes = round_up(block_columns, width_) * held_.column_bytes(block_depth);
-    panel_bytes_ = form_ == kPackedHere ? round_up(packed_bytes, kScratchAlignment)
-                   : form_ == kInPlace  ? edge_bytes()
-                                        : 0;
+    panel_bytes_ = packing_ == Packing::kHere   ? round_up(packed_bytes, kScratchAlignment)
+                   : packing_ == Packing::kNone ? edge_bytes()
+                                                : 0;
     const Index staged_rows = std::min(block_rows, kStagedRows);
     const Index a_bytes =
         held_.dtype == kInt8 ? staged_rows * byte_row_stride() : staging_bytes(a, dtype, staged_rows, block_depth);
@@ -98,7 +98,6 @@ class TiledMatmul final : public BlockedMultiplier {
   }
 
  private:
-  enum Form : int { kPackedHere, kPackedAhead, kInPlace };
   static constexpr Index kStagedRows = 48;  // whole tiles and whole cache lines on every instruction set
   static constexpr Index kFinishedRows = 24;
 
@@ -107,8 +106,9 @@ class TiledMatmul final : public BlockedMultiplier {
     for (Index first = 0; first < k && !task.run.cancelled; first += block_depth) {
       const Index depth = std::min(block_depth, k - first);
       const Matrix block = corner_of(task.b, first, 0);
-      if (form_ == kPackedHere) pack(scratch, b, block, held_, depth, task.block.columns, staging);
-      const char* panels = form_ == kPackedAhead ? packed_block(task.run, first, task.block.column).data() : scratch;
+      if (packing_ == Packing::kHere) pack(scratch, b, block, held_, depth, task.block.columns, staging);
+      const char* panels =
+          packing_ == Packing::kAhead ? packed_block(task.run, first, task.block.column).data() : scratch;
       const std::span<const char> next = fetches_ahead_ ? block_after(task, first) : std::span<const char>{};
       const bool last = first + depth == k;
       const Index rows_at_once = last && epilogue ? std::min(rows_at_once_, kFinishedRows) : rows_at_once_;
@@ -131,7 +131,7 @@ class TiledMatmul final : public BlockedMultiplier {
           p.upcoming = next.data() + std::ssize(next) * row / task.block.rows;
           p.upcoming_bytes = std::ssize(next) * rows / task.block.rows;
         }
-        if (form_ == kInPlace) {
+        if (packing_ == Packing::kNone) {
           multiply_in_place(p, block, scratch);
         } else {
           (held_.dtype == kInt8 ? byte_tiles(held_).multiply_tiles : numeric.multiply_tiles)(p);
@@ -165,7 +165,7 @@ class TiledMatmul final : public BlockedMultiplier {
     return column < n ? packed_block(task.run, 0, column) : std::span<const char>{};
   }
 
-  Form form_;
+  Packing packing_;
   Held held_;
   Index column_room_;  // of a b that was packed ahead
   bool fetches_ahead_;
@@ -248,11 +248,10 @@ class DotMatmul final : public BlockedMultiplier {
 }  // namespace
 
 std::unique_ptr<Multiplier> read_multiplier(const KernelTable& kernels, Words& words) {
-  // In the order of _Path in the planner.
-  switch (words.next()) {
-    case 0:
+  switch (static_cast<Path>(words.next())) {
+    case Path::kTiles:
       return std::make_unique<TiledMatmul>(kernels, words);
-    case 1:
+    case Path::kStream:
       return std::make_unique<StreamedMatmul>(kernels, words);
     default:
       return std::make_unique<DotMatmul>(kernels, words);

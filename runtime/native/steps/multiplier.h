@@ -5,6 +5,10 @@
 
 namespace shunter {
 
+enum class Path { kTiles, kStream, kDots };
+// When the tiles' b is put into panels.
+enum class Packing { kHere, kAhead, kNone };
+
 class Multiplier {
  public:
   virtual ~Multiplier() = default;

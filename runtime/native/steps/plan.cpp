@@ -13,10 +13,8 @@ const KernelTable& kernel_table(std::string_view name) {
 }
 
 Plan::Plan(const KernelTable& kernels, std::span<const Index> list) {
-  // In the order of StepKind in the planner.
-  static constexpr std::array kReaders{read_elementwise, read_matmul, read_search,    read_pack,
-                                       read_sketch,      read_fold,   read_softmax,   read_select,
-                                       read_take,        read_norm,   read_attention, read_finish};
+#define SHUNTER_READER(kind, reader) reader,
+  static constexpr std::array kReaders{SHUNTER_STEPS(SHUNTER_READER)};
   Words words(list);
   operand_count_ = words.next();
   temporary_bytes_ = round_up(words.next(), kScratchAlignment);

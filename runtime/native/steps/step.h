@@ -1,8 +1,9 @@
-// A step is one threaded kernel with every choice already made. The planner in shunter._backends.cpu writes
+// A step is one threaded kernel with every choice already made. The planners in planning/ write
 // steps as a flat list of integers; each step reads its fields in the order in which its members are declared.
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <memory>
 #include <span>
@@ -27,19 +28,25 @@ class Words {
     if (position_ == words_.size()) throw std::invalid_argument("the plan is cut short");
     return words_[position_++];
   }
+  std::span<const Index> next(Index count) {
+    if (count > std::ssize(words_.subspan(position_))) throw std::invalid_argument("the plan is cut short");
+    position_ += count;
+    return words_.subspan(position_ - count, count);
+  }
   bool finished() const { return position_ == words_.size(); }
 
   template <class Item>
   std::vector<Item> list() {
-    std::vector<Item> items;
-    for (Index left = next(); left > 0; --left) {
-      if constexpr (std::is_integral_v<Item>) {
-        items.push_back(next());
-      } else {
-        items.emplace_back(*this);
-      }
+    const Index count = next();
+    if constexpr (std::is_integral_v<Item>) {
+      const std::span<const Index> items = next(count);
+      return {items.begin(), items.end()};
+    } else {
+      std::vector<Item> items;
+      items.reserve(count);
+      while (std::ssize(items) < count) items.emplace_back(*this);
+      return items;
     }
-    return items;
   }
 
  private:
@@ -156,8 +163,26 @@ class Step : protected Stager {
   Index worker_stride() const { return round_up(worker_scratch_bytes, kScratchAlignment); }
 };
 
-using StepReader = std::unique_ptr<Step>(const KernelTable&, Words&);
-StepReader read_elementwise, read_matmul, read_search, read_pack, read_sketch, read_fold, read_softmax, read_select,
-    read_take, read_norm, read_attention, read_finish;
+// Each kind, and the function that reads its fields.
+#define SHUNTER_STEPS(X)            \
+  X(kElementwise, read_elementwise) \
+  X(kMatmul, read_matmul)           \
+  X(kSearch, read_search)           \
+  X(kPack, read_pack)               \
+  X(kSketch, read_sketch)           \
+  X(kFold, read_fold)               \
+  X(kSoftmax, read_softmax)         \
+  X(kSelect, read_select)           \
+  X(kTake, read_take)               \
+  X(kNorm, read_norm)               \
+  X(kAttention, read_attention)     \
+  X(kFinish, read_finish)
+
+#define SHUNTER_KIND(kind, reader) kind,
+#define SHUNTER_READER(kind, reader) std::unique_ptr<Step> reader(const KernelTable&, Words&);
+enum class StepKind { SHUNTER_STEPS(SHUNTER_KIND) };
+SHUNTER_STEPS(SHUNTER_READER)
+#undef SHUNTER_KIND
+#undef SHUNTER_READER
 
 }  // namespace shunter

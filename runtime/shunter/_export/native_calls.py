@@ -32,7 +32,7 @@ class NativeCalls:
         self._backends = []
         for build in (kernel_builds()[unit.name] for unit in units):
             tile = {"tile_rows": build.tile_rows, "tile_vectors": build.tile_vectors}
-            isa = replace(host.reference.target.isa, name=build.name, vector_bytes=build.vector_bytes, **tile)  # type: ignore[arg-type]
+            isa = replace(host.reference.target.isa, name=build.name, vector_bytes=build.vector_bytes, **tile)
             target = Target(isa, host.cpu.caches, host.threads, host.cpu.has_quick_l3)
             self._backends.append(SimdBackend(host, target, "export"))
 
@@ -43,11 +43,11 @@ class NativeCalls:
         table = self._units.index(w.unit)
         backend, reused = self._backends[table], call.op.weights in w.constants
         variant = min(backend.variants(call, reused), key=lambda each: backend.estimate(call, each))
-        plan, packer, packed_bytes, packed_slot = backend.plan(call, variant).words(), [], 0, call.op.weights
+        plan, packer, packed_bytes, packed_slot = backend.plan(call, variant), [], 0, call.op.weights
         slots = [x.slot for x in operands]
         if variant.packs:
-            packing, form = backend.plan_packing(call, variant)
-            packer, packed_bytes = packing.words(), form.size
+            form = backend.packed_form(call, variant)
+            packer, packed_bytes = backend.planner.plan_packing(form), form.size
             if form.is_sketch:
                 slots.insert(packed_slot := len(call.inputs), slots[0])
         words = np.array([table, packed_bytes, packed_slot, len(plan), len(packer), *plan, *packer], INT64)

@@ -62,7 +62,7 @@ class Call:
     inputs: tuple[Layout, ...]
     outputs: tuple[Layout, ...]
     computed_in: DType
-    flops: float
+    flops: int
     details: Mapping[str, Any]
     touched_bytes: int | None = None  # where it does not read all of its inputs
 

@@ -66,7 +66,7 @@ class Fused(Op):
         return call.outputs[0].dtype
 
     def _call(
-        self, inputs: tuple[Layout, ...], outputs: tuple[Layout, ...], core: Call, flops: float, **details: Any
+        self, inputs: tuple[Layout, ...], outputs: tuple[Layout, ...], core: Call, flops: int, **details: Any
     ) -> Call:
         flops += math.prod(details["shape"]) * cost_of(details["program"])
         return Call(self, inputs, outputs, core.computed_in, flops, details | {"core": core})

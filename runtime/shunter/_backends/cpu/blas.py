@@ -32,7 +32,7 @@ class BlasBackend(Backend):
         self.device = device
         self.driver = f"{machine} numpy {np.__version__} {os.environ.get('OPENBLAS_CORETYPE', '')}"
         self.linger_seconds = 0.15 if target.threads > 1 else 0.0
-        self._target = target
+        self._target, self._planner = target, target.planner()
 
     def refusal(self, call: Call) -> str | None:
         if call.op is not MATMUL:
@@ -49,7 +49,7 @@ class BlasBackend(Backend):
         p: Product = call.details["product"]
         packing = 1 if min(p.m, p.n) <= 1 else 1 + _ROWS_TO_PACK / min(p.m, p.n)
         ops = call.flops / 2 * max(packing, 2 if min(p.m, p.n) <= 1 else 1) / self._target.isa.lanes(call.computed_in)
-        fastest = min(self._target.seconds(ops, call.bytes, threads) for threads in (1, variant["threads"]))
+        fastest = min(self._planner.seconds(ops, call.bytes, threads) for threads in (1, variant["threads"]))
         return self.overhead_seconds + _HANDICAP * fastest
 
     def compile(self, call: Call, variant: Variant) -> Kernel:

@@ -9,59 +9,49 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shunter._backends.planning import divide_up, round_up
-from shunter._dtypes import FLOAT32, INT8, Array, DType, Shape
+from shunter._dtypes import DTYPES, FLOAT32, INT8, Array, DType
 
 _LARGEST_SKETCHED = 2.0**50  # as in kernels/table.h
 
 
-def column_room(columns: int, width: int) -> int:
-    """A large form has up to an eighth more room, so that columns can be appended without moving its blocks."""
-    return round_up(round_up(columns, (1 << columns.bit_length()) // 16 if columns >= 4096 else 1), width)
-
-
-class Held(NamedTuple):
-    """What panels hold."""
-
-    dtype: DType
-    terms: int = 1  # rows side by side
-    bias: int = 0  # added to each, modulo 256
-
-
-SKETCHED = Held(INT8, 2)
-
-
 class PanelForm(NamedTuple):
-    """The first three describe the matrix that was packed."""
+    """As in native/planning/planner.h. The first five describe the matrix that was packed. Dtypes go by number."""
 
-    source_dtype: DType
-    shape: Shape
-    strides: Shape
-    held: Held
+    source_dtype: int
+    rows: int
+    columns: int
+    row_stride: int
+    column_stride: int
+    held_dtype: int
+    terms: int  # rows side by side
+    bias: int  # added to each, modulo 256
     width: int
     depth: int
-    is_sketch: bool = False
-
-    @property
-    def room(self) -> int:
-        return column_room(self.shape[1], self.width)
+    room: int  # for columns; a large form has some to spare
+    is_sketch: int
 
     @property
     def size(self) -> int:
         return self._panel_bytes + self.is_sketch * self.room * FLOAT32.itemsize
 
     @property
+    def _held(self) -> DType:
+        return DTYPES[self.held_dtype]
+
+    @property
     def _panel_bytes(self) -> int:
-        return round_up(self.shape[0], self.held.terms) * self.room * self.held.dtype.itemsize
+        return round_up(self.rows, self.terms) * self.room * self._held.itemsize
 
     def overwrite(self, packed: Any, length: int, places: Array, rows: Array) -> "PanelForm | None":
         """For a dense matrix of `length` rows that was given these. None if this is no form of it that can follow."""
         row, item = rows.shape[1], rows.itemsize
         new_length = max(length, int(places.max()) + 1)
-        if self[:3] == (rows.dtype, (length, row), (row * item, item)) and new_length == length and not self.is_sketch:
+        dtype = DTYPES.index(rows.dtype)
+        if self[:5] == (dtype, length, row, row * item, item) and new_length == length and not self.is_sketch:
             self._put_rows(packed, places, rows)
             return self
-        grown = self._replace(shape=(row, new_length))
-        if self[:3] != (rows.dtype, (row, length), (item, row * item)) or grown.size != self.size:
+        grown = self._replace(columns=new_length)
+        if self[:5] != (dtype, row, length, item, row * item) or new_length > self.room:
             return None
         for _, block in self._blocks(packed):
             block[divide_up(length, self.width) : divide_up(new_length, self.width)] = 0
@@ -85,17 +75,17 @@ class PanelForm(NamedTuple):
 
     def _in_groups(self, lines: Array, size: int) -> Array:
         """Filled up with zeros."""
-        padded = np.zeros((len(lines), round_up(lines.shape[1], size)), self.held.dtype)
+        padded = np.zeros((len(lines), round_up(lines.shape[1], size)), self._held)
         padded[:, : lines.shape[1]] = lines
-        if self.held.bias:
-            padded += np.uint8(self.held.bias).view(INT8)
+        if self.bias:
+            padded += np.uint8(self.bias).view(INT8)
         return padded.reshape(len(lines), -1, size)
 
     def _blocks(self, packed: Any) -> Iterator[tuple[int, Array]]:
         """Each with its first row, by panel, step, column and side."""
-        room, (dtype, sides, _) = self.room, self.held
+        room, dtype, sides = self.room, self._held, self.terms
         elements = np.frombuffer(packed, dtype, self._panel_bytes // dtype.itemsize)
-        for first in range(0, self.shape[0], self.depth):
+        for first in range(0, self.rows, self.depth):
             block = elements[first * room : (first + self.depth) * room]
             yield first, block.reshape(room // self.width, -1, self.width, sides)
 

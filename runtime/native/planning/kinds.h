@@ -1,0 +1,30 @@
+// What each kind of problem gives the planner.
+#pragma once
+
+#include "planning/expression.h"
+#include "planning/planner.h"
+
+namespace shunter {
+
+struct Work {
+  double vector_ops, moved_bytes;
+};
+
+// Variants without a thread count.
+using Methods = std::vector<Variant>;
+
+void plan_fold(PlanWriter& plan, const Problem& problem);
+void plan_select(PlanWriter& plan, const Problem& problem);
+void plan_softmax(PlanWriter& plan, const Problem& problem);
+void plan_norm(PlanWriter& plan, const Problem& problem);
+void plan_take(PlanWriter& plan, const Problem& problem);
+void plan_concat(PlanWriter& plan, const Problem& problem);
+
+// The fields of steps/shortlist.h.
+Fields ranking_fields(const Problem& problem, Index length);
+
+Methods attention_methods(const Target& target, const Problem& problem);
+Work attention_work(const Target& target, const Problem& problem, const Variant& variant);
+void plan_attention(PlanWriter& plan, const Problem& problem, const Variant& variant);
+
+}  // namespace shunter

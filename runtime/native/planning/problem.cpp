@@ -1,0 +1,45 @@
+#include "planning/problem.h"
+
+#include "steps/step.h"
+
+namespace shunter {
+namespace {
+
+Sizes read_sizes(Words& words) { return Sizes(words.next(words.next())); }
+
+Operands read_operands(Words& words, Index first_slot) {
+  Operands operands(words.next());
+  for (Strided& x : operands) {
+    x.slot = first_slot++;
+    x.dtype = static_cast<DType>(words.next());
+    x.shape = read_sizes(words);
+    x.strides = read_sizes(words);
+  }
+  return operands;
+}
+
+}  // namespace
+
+Problem::Problem(std::span<const Index> list) {
+#define SHUNTER_MEMBER(name) &Problem::name,
+  static constexpr std::array kOptions{SHUNTER_PROBLEM_OPTIONS(SHUNTER_MEMBER)};
+  Words words(list);
+  kind = static_cast<Kind>(words.next());
+  dtype = static_cast<DType>(words.next());
+  flops = static_cast<double>(words.next());
+  bytes = static_cast<double>(words.next());
+  inputs = read_operands(words, 0);
+  outputs = read_operands(words, std::ssize(inputs));
+  shape = read_sizes(words);
+  program.resize(words.next());
+  for (Operation& operation : program) {
+    operation = {words.next(), static_cast<DType>(words.next()), read_sizes(words), read_sizes(words)};
+  }
+  axes = read_sizes(words);
+  while (!words.finished()) {
+    const auto option = kOptions.at(words.next());
+    this->*option = words.next();
+  }
+}
+
+}  // namespace shunter

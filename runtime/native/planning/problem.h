@@ -1,0 +1,61 @@
+// One call as the planners take it: what to compute, and on which layouts. shunter._backends.cpu.problems writes it
+// as integers. Some of those may come from formulas, which is how one decision serves many sizes.
+#pragma once
+
+#include "planning/strided.h"
+
+namespace shunter {
+
+#define SHUNTER_PROBLEM_KINDS(X) \
+  X(Map) X(Fold) X(Select) X(Softmax) X(Norm) X(Take) X(Concat) X(Matmul) X(Search) X(Attention)
+
+// What only some kinds need, each an integer that is 0 if it is not given.
+#define SHUNTER_PROBLEM_OPTIONS(X)                                                      \
+  X(fold)          /* Fold: which */                                                    \
+  X(averages)      /* Fold: whether the total is divided by the count */                \
+  X(k)             /* Select and Search: how many places */                             \
+  X(largest)       /* Select and Search: whether the largest come first */              \
+  X(nan_first)     /* Select and Search */                                              \
+  X(has_mask)      /* Select and Search: it is the last input */                        \
+  X(swaps_results) /* Search: their last two axes */                                    \
+  X(transpose_a)   /* Matmul and Search */                                              \
+  X(transpose_b)   /* Matmul and Search */                                              \
+  X(logarithm)     /* Softmax */                                                        \
+  X(centred)       /* Norm */                                                           \
+  X(has_weight)    /* Norm: it is the second input, and a bias is the one after that */ \
+  X(causal)        /* Attention */                                                      \
+  X(has_number)    /* Take and Attention */                                             \
+  X(number_bits)   /* Take's fill, a selection's worst value, Norm's eps, or Attention's scale */
+
+// One of a straight-line program. Its result is a new register, after those of the operands.
+struct Operation {
+  static constexpr Index kConstant = -1, kCount = -2;
+
+  Index opcode;  // in the kernel table, or one of the above
+  DType dtype;
+  Sizes inputs;
+  Sizes given;  // a constant's bits; or the first of a count, and its step along each axis
+};
+
+struct Problem {
+#define SHUNTER_ENUMERATOR(name) k##name,
+  enum class Kind { SHUNTER_PROBLEM_KINDS(SHUNTER_ENUMERATOR) };
+#undef SHUNTER_ENUMERATOR
+
+  explicit Problem(std::span<const Index> words);
+
+  const Strided& result() const { return outputs[0]; }
+
+  Kind kind;
+  DType dtype;  // that it is computed in
+  double flops, bytes;
+  Operands inputs, outputs;
+  Sizes shape;  // of the values that the program computes, or of a product
+  std::vector<Operation> program;
+  Sizes axes;
+#define SHUNTER_FIELD(name) Index name = 0;
+  SHUNTER_PROBLEM_OPTIONS(SHUNTER_FIELD)
+#undef SHUNTER_FIELD
+};
+
+}  // namespace shunter

@@ -1,0 +1,71 @@
+#include "python/planning.h"
+
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <bit>
+
+#include "planning/expression.h"
+
+namespace shunter {
+namespace {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using FormNumbers = std::array<Index, sizeof(PanelForm) / sizeof(Index)>;
+
+Method method_named(std::string_view name) {
+  const auto found = std::ranges::find(kMethodNames, name);
+  if (found == kMethodNames.end()) throw std::invalid_argument("there is no method " + std::string(name));
+  return static_cast<Method>(found - kMethodNames.begin());
+}
+
+}  // namespace
+
+nb::object key_of(const PanelForm& form) { return nb::tuple(nb::cast(std::bit_cast<FormNumbers>(form))); }
+
+void bind_planning(nb::module_& m) {
+#define SHUNTER_NAME(name) #name,
+  m.attr("PROBLEM_KINDS") = std::array{SHUNTER_PROBLEM_KINDS(SHUNTER_NAME)};
+  m.attr("PROBLEM_OPTIONS") = std::array{SHUNTER_PROBLEM_OPTIONS(SHUNTER_NAME)};
+  m.attr("CALL_SECONDS") = Target::kCallSeconds;
+  m.def("opcode_of", opcode_of);
+  nb::class_<Problem>(m, "Problem").def("__init__", [](Problem* self, const std::vector<Index>& words) {
+    new (self) Problem(words);
+  });
+  nb::class_<Variant>(m, "Variant")
+      .def(
+          "__init__",
+          [](Variant* self, std::string_view method, bool transposed, Index depth, Index columns, Index threads) {
+            new (self) Variant{method_named(method), transposed, depth, columns, threads};
+          },
+          "method"_a, "transposed"_a, "depth"_a = 0, "columns"_a = 0, "threads"_a = 0)
+      .def_prop_ro("method", [](const Variant& self) { return kMethodNames[static_cast<int>(self.method)]; })
+      .def_prop_ro("packs", &Variant::packs)
+      .def_ro("transposed", &Variant::transposed)
+      .def_ro("depth", &Variant::depth)
+      .def_ro("columns", &Variant::columns)
+      .def_ro("threads", &Variant::threads);
+  nb::class_<Target>(m, "Planner")
+      .def(nb::init<std::string, Index, Index, Index, Index, Index, Index, Index, Index, Index, bool>(), "name"_a,
+           "vector_bytes"_a, "tile_rows"_a, "tile_vectors"_a, "byte_terms"_a, "quad_bias"_a, "l1_bytes"_a, "l2_bytes"_a,
+           "last_cache_bytes"_a, "threads"_a, "has_quick_l3"_a)
+      .def("seconds", &Target::seconds)
+      .def("variants",
+           [](const Target& self, const Problem& problem, bool reused, double margin) {
+             std::vector<Variant> found;
+             for (const Estimated& each : variants(self, problem, reused, margin)) found.push_back(each.variant);
+             return found;
+           })
+      .def("estimate", estimate)
+      .def("plan", plan)
+      .def("packed_form", [](const Target& self, const Problem& problem,
+                             const Variant& variant) { return key_of(packed_form(self, problem, variant)); })
+      .def("plan_packing", [](const Target& self, const FormNumbers& form) {
+        return plan_packing(self, std::bit_cast<PanelForm>(form));
+      });
+}
+
+}  // namespace shunter

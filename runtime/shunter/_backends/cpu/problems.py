@@ -1,0 +1,133 @@
+"""A call as the integers that the native planner reads. native/planning/problem.h says what they mean."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from shunter import _native
+from shunter._backends.planning import FOLDS, worst_value
+from shunter._dtypes import BOOL, DTYPES, INT64, Shape, bits_of
+from shunter._ops.along_axis import ArgReduction, Reduction, Softmax, TopK
+from shunter._ops.base import Call, Op, without_half
+from shunter._ops.elementwise import Elementwise
+from shunter._ops.fused import CONSTANT, CONVERT, COUNT, Instruction, Map, MapFold, MatmulMap, MatmulTopK
+from shunter._ops.layers import Attention, Norm
+from shunter._ops.matmul import Matmul
+from shunter._ops.movement import Arange, Concat, Full, Take
+
+Words = list[int]
+_GENERATORS = {CONSTANT: -1, COUNT: -2}
+_DTYPE_NUMBERS = {dtype: number for number, dtype in enumerate(DTYPES)}
+_MOST_WORK = 2**62
+
+
+def problem_words(call: Call) -> Words:
+    return next(_WRITERS[kind] for kind in type(call.op).__mro__ if kind in _WRITERS)(call)
+
+
+def _words(
+    call: Call, kind: str, shape: Shape, program: Sequence[Instruction] = (), axes: Shape = (), **options: int
+) -> Words:
+    words = [_native.PROBLEM_KINDS.index(kind), _DTYPE_NUMBERS[call.computed_in]]
+    words += (min(work, _MOST_WORK) if type(work) is int else work for work in (call.flops, call.bytes))
+    for layouts in (call.inputs, call.outputs):
+        words.append(len(layouts))
+        for x in layouts:
+            words += (_DTYPE_NUMBERS[x.dtype], x.rank, *x.shape, x.rank, *x.strides)
+    words += (len(shape), *shape, len(program))
+    for kernel, inputs, dtype, given in program:
+        number = _DTYPE_NUMBERS[dtype]
+        opcode = number if kernel == CONVERT else _GENERATORS.get(kernel) or _native.opcode_of(kernel)
+        words += (opcode, number, len(inputs), *inputs, len(given), *given)
+    words += (len(axes), *axes)
+    for name, value in options.items():
+        words += (_native.PROBLEM_OPTIONS.index(name), value)
+    return words
+
+
+def _elementwise(call: Call) -> Words:
+    (out,), count = call.outputs, len(call.inputs)
+    program: list[Instruction] = []
+    if kernel := call.details["kernel"]:
+        registers = list(range(count))
+        for position, (x, dtype) in enumerate(zip(call.inputs, map(without_half, call.details["loop"]), strict=True)):
+            if x.dtype != dtype:
+                registers[position] = count + len(program)
+                program.append(Instruction(CONVERT, (position,), dtype))
+        program.append(Instruction(kernel, tuple(registers), BOOL if out.dtype == BOOL else call.computed_in))
+    return _words(call, "Map", out.shape, program)
+
+
+def _generator(call: Call, instruction: Instruction) -> Words:
+    return _words(call, "Map", call.outputs[0].shape, [instruction])
+
+
+def _reduction(call: Call, program: Sequence[Instruction] = ()) -> Words:
+    core = call.core
+    options = {"fold": FOLDS[core.op.name], "averages": core.op.name == "mean"}
+    return _words(call, "Fold", core.inputs[0].shape, program, core.details["axes"], **options)
+
+
+def _along_axis(call: Call, kind: str, **options: int) -> Words:
+    return _words(call, kind, call.inputs[0].shape, (), call.details["axes"], **options)
+
+
+def _ranking(x: Call, k: int, largest: bool, nan_first: bool) -> dict[str, int]:
+    worst = bits_of(worst_value(x.inputs[0].dtype, largest))
+    return {"k": k, "largest": largest, "nan_first": nan_first, "has_mask": len(x.inputs) > 1, "number_bits": worst}
+
+
+def _topk_options(topk: Call) -> dict[str, int]:
+    # As in a sort, NaN comes after every number.
+    return _ranking(topk, topk.details["k"], topk.details["largest"], nan_first=topk.details["largest"])
+
+
+def _product(call: Call, kind: str, program: Sequence[Instruction] = (), **options: int) -> Words:
+    transpose_a, transpose_b = call.core.details["transposed"]
+    options |= {"transpose_a": transpose_a, "transpose_b": transpose_b}
+    return _words(call, kind, call.core.outputs[0].shape, program, (), **options)
+
+
+def _search(call: Call) -> Words:
+    options = _topk_options(call.details["topk"])
+    return _product(call, "Search", call.details["program"], swaps_results=call.details["transposed"], **options)
+
+
+def _norm(call: Call) -> Words:
+    x, eps = call.inputs[0], bits_of(np.float64(call.details["eps"]))
+    options = {"centred": call.details["centred"], "has_weight": "weight" in call.details["names"]}
+    return _words(call, "Norm", x.shape, (), (x.rank - 1,), number_bits=eps, **options)
+
+
+def _number(value: np.generic | None) -> dict[str, int]:
+    return {} if value is None else {"has_number": True, "number_bits": bits_of(value)}
+
+
+def _attention(call: Call) -> Words:
+    scale = _number(np.float64(call.details["scale"]))
+    return _words(call, "Attention", call.outputs[0].shape, (), (), causal=call.details["causal"], **scale)
+
+
+def _on_an_axis(call: Call, kind: str, **options: int) -> Words:
+    return _words(call, kind, call.outputs[0].shape, (), (call.details["axis"],), **options)
+
+
+_WRITERS: dict[type[Op], Callable[[Any], Words]] = {
+    Elementwise: _elementwise,
+    Map: lambda call: _words(call, "Map", call.details["shape"], call.details["program"]),
+    Full: lambda call: _generator(call, Instruction(CONSTANT, (), call.computed_in, (bits_of(call.details["value"]),))),
+    Arange: lambda call: _generator(call, Instruction(COUNT, (), INT64, (0, 1))),
+    Reduction: _reduction,
+    MapFold: lambda call: _reduction(call, call.details["program"]),
+    ArgReduction: lambda call: _along_axis(call, "Select", **_ranking(call, 1, call.op.name == "argmax", True)),
+    TopK: lambda call: _along_axis(call, "Select", **_topk_options(call)),
+    Softmax: lambda call: _along_axis(call, "Softmax", logarithm=call.op.name == "log_softmax"),
+    Norm: _norm,
+    Take: lambda call: _on_an_axis(call, "Take", **_number(call.details["fill"])),
+    Concat: lambda call: _on_an_axis(call, "Concat"),
+    Matmul: lambda call: _product(call, "Matmul"),
+    MatmulMap: lambda call: _product(call, "Matmul", call.details["program"]),
+    MatmulTopK: _search,
+    Attention: _attention,
+}
