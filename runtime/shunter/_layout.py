@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from shunter._dtypes import MAX_RANK, DType, Shape
 from shunter._errors import LimitError
+from shunter._sizes import Size, exact_quotient, is_certain, same
 
 _MOST_BYTES = 2**62
 
@@ -34,7 +35,7 @@ class Layout:
 def strided(dtype: DType, shape: Shape, strides: Shape) -> Layout:
     if len(shape) > MAX_RANK:
         raise LimitError(f"a tensor has at most {MAX_RANK} axes, not {len(shape)}")
-    if math.prod(size or 1 for size in shape) * dtype.itemsize > _MOST_BYTES:
+    if math.prod(size or 1 for size in shape if not isinstance(size, Size)) * dtype.itemsize > _MOST_BYTES:
         raise LimitError(f"a tensor of shape {shape} is too large to address")
     size = math.prod(shape)
     return Layout(dtype, shape, strides, size, size * dtype.itemsize)
@@ -48,7 +49,7 @@ def dense_strides(shape: Sequence[int], itemsize: int) -> Shape:
     strides = []
     for size in reversed(shape):
         strides.append(itemsize)
-        itemsize *= size or 1
+        itemsize *= 1 if size == 0 else size
     return tuple(reversed(strides))
 
 
@@ -80,18 +81,20 @@ def coalesce(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[Sh
 
 
 def reshaped_strides(shape: Shape, strides: Shape, target: Shape, itemsize: int) -> Shape | None:
-    """Strides that show the same elements in the shape `target`; None if that takes a copy."""
-    if math.prod(shape) <= 1:
+    """Strides that show the same elements in the shape `target`; None if that may take a copy."""
+    if is_certain(math.prod(shape) <= 1):
         return dense_strides(target, itemsize)
     sizes, (steps,) = coalesce(shape, [strides])
     runs = list(zip(sizes, steps, strict=True))
     result = []
     left, step = runs.pop()
     for size in reversed(target):
-        if left == 1 and size != 1:
+        if runs and left == 1 and size != 1:
             left, step = runs.pop()
-        if left % size:
-            return None
+        if runs:  # The first run takes whatever sizes are left.
+            if (rest := 1 if same(left, size) else exact_quotient(left, size)) is None:
+                return None
+            left = rest
         result.append(step)
-        left, step = left // size, step * size
-    return tuple(reversed(result))
+        step *= size
+    return None if runs else tuple(reversed(result))

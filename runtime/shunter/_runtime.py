@@ -20,6 +20,7 @@ from shunter._execution.python_data import is_lender, to_array
 from shunter._execution.recording import recorder, register
 from shunter._layout import Layout
 from shunter._ops import OPS, find_op
+from shunter._ops.movement import FULL
 from shunter._ops.views import View
 from shunter._options import Options
 from shunter._pipeline import Pipeline
@@ -89,6 +90,8 @@ class Runtime:
         dtype = None if dtype is None else parse_dtype(dtype)
         if (trace := recorder.get()) and trace.stands_in(data):
             return cast(Tensor, trace.tensor_from(data, dtype, copy))
+        if trace and trace.is_a_size(data):
+            return self.full((), data, dtype)
         if not copy and (is_lender(data) or isinstance(data, Tensor)):
             lent = cast(Tensor, shared_with(self._engine, data))
             if dtype is not None and dtype != lent.dtype:
@@ -114,12 +117,11 @@ class Runtime:
         return cast(Tensor, from_dlpack(self._engine, x))
 
     def full(self, shape: Any, value: Any, dtype: Any = None) -> Tensor:
-        op = OPS["full"]
         if trace := recorder.get():
-            return cast(Tensor, trace.apply(op, (), (shape, value, dtype)))
-        call = op.describe((), op.settle((shape, value, dtype)))
+            return cast(Tensor, trace.apply(FULL, (), (shape, value, dtype)))
+        call = FULL.describe((), FULL.settle((shape, value, dtype)))
         tensor, values = self._new(call.outputs[0])
-        values.fill(call.details["value"])
+        values.fill(call.value)
         return tensor
 
     def zeros(self, shape: Any, dtype: Any = None) -> Tensor:

@@ -37,12 +37,17 @@ def _operator(name: str, reflected: bool = False, in_place: bool = False) -> Cal
         arguments = (other, self) if reflected else (self, other)
         result = replay(op, arguments, options, weights)
         if result is None:
-            if not isinstance(other, _OPERAND_TYPES) and not is_lender(other):
+            if not isinstance(other, _OPERAND_TYPES) and not is_lender(other) and not _is_a_traced_size(other):
                 return NotImplemented
             result = apply_on(self._engine, op, arguments, options)
         return _updated(op, self, result) if in_place else result
 
     return method
+
+
+def _is_a_traced_size(x: object) -> bool:
+    trace = recorder.get()
+    return trace is not None and trace.is_a_size(x)
 
 
 def _updated(op: Op, x: Tensor, result: Tensor) -> Any:

@@ -17,7 +17,7 @@ from shunter._formats.safetensors import read_safetensors, write_safetensors
 from shunter._graph import Graph
 from shunter._graph.builder import naming
 from shunter._graph.json_form import read_graph
-from shunter._graph.sizes import Size, TensorType, Unnamed, parse_type
+from shunter._graph.types import TensorType, parse_type
 from shunter._native import Handle
 from shunter._pipeline import Linked
 from shunter._pipeline.inputs import as_tensor, in_order
@@ -34,7 +34,7 @@ class Typed(Protocol):
     def dtype(self) -> DType: ...
 
     @property
-    def shape(self) -> tuple[int | Size, ...]: ...
+    def shape(self) -> tuple[int, ...]: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,8 +104,7 @@ class StoredPipeline:
     def describe(self) -> dict[str, Any]:
         return {
             "inputs": {
-                name: {"dtype": x.dtype.name, "shape": [-1 if isinstance(n, Unnamed) else n for n in x.shape]}
-                for name, x in self.graph.inputs.items()
+                name: {"dtype": x.dtype.name, "shape": x.shape_in_json()} for name, x in self.graph.inputs.items()
             },
             "outputs": list(self.graph.outputs),
             "steps": self.graph.step_count,

@@ -14,7 +14,7 @@ from shunter._execution.operands import to_operands
 from shunter._execution.plans import Plans
 from shunter._graph import Ref
 from shunter._graph.builder import GraphBuilder
-from shunter._graph.sizes import TensorType
+from shunter._graph.types import TensorType
 from shunter._layout import Layout
 from shunter._native import Handle
 from shunter._ops import OPS

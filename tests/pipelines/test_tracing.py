@@ -58,13 +58,13 @@ def test_declared_inputs_are_traced_once_with_named_sizes(rt):
     for batch, length in ((1, 1), (3, 7), (0, 2), (2, 300)):
         x = whole(batch, length)
         assert_array_equal(pipeline(x).numpy(), (x + np.arange(length, dtype="f4")).reshape(length, -1), strict=True)
-    assert shapes == [("batch", "length")]
+    assert list(map(str, shapes)) == ["(batch, length)"]
     with pytest.raises(shunter.ShapeError, match="'x'"):
         pipeline(whole(3))
     with pytest.raises(shunter.DTypeError, match="float64"):
         pipeline(whole(3, 3, dtype="float64"))
     with pytest.raises(shunter.ShunterError, match="length changes from call to call"):
-        rt.compile(lambda x: x[:, : x.shape[1] // 2], inputs=VARYING)
+        rt.compile(lambda x: x[:, : int(x.shape[1] / 2)], inputs=VARYING)
 
 
 def test_one_name_is_one_size(rt):

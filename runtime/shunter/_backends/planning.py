@@ -12,9 +12,9 @@ from shunter._dtypes import DType, Shape
 from shunter._errors import DTypeError
 from shunter._layout import Layout, broadcast_strides, coalesce, dense_strides, reshaped_strides
 from shunter._ops.base import Call
-from shunter._ops.layers import AttentionSizes
-from shunter._ops.matmul import Product
-from shunter._ops.movement import out_of_range
+from shunter._ops.layers import AttentionCall, AttentionSizes, NormCall
+from shunter._ops.matmul import matmul_in
+from shunter._ops.movement import TakeCall, out_of_range
 
 _ALIGNMENT = 256
 _INDEX_OUT_OF_RANGE, _OUTSIDE_DOMAIN, _CANCELLED = 1, 2, 3
@@ -81,8 +81,7 @@ class MatmulOperands:
 
     @classmethod
     def of(cls, call: Call, c: Operand | None = None) -> "MatmulOperands":
-        p: Product = call.details["product"]
-        a, b = call.inputs
+        p, (a, b) = matmul_in(call).product, call.core.inputs
         return cls(
             Operand(0, 0, a.dtype, (*p.batch, p.m, p.k), p.a_strides),
             Operand(1, 0, b.dtype, (*p.batch, p.k, p.n), p.b_strides),
@@ -110,33 +109,33 @@ def with_fewest_batch_axes(operands: Sequence[Operand], inner_rank: int, least: 
     ]
 
 
-def attention_operands(call: Call, operands: Sequence[Operand]) -> list[Operand]:
+def attention_operands(call: AttentionCall, operands: Sequence[Operand]) -> list[Operand]:
     """q, k, v, the mask if there is one, and the output, as matrices over the same few batch axes."""
-    sizes: AttentionSizes = call.details["sizes"]
+    sizes: AttentionSizes = call.sizes
     q, k, v, *masks, out = operands
     matrices = [x.broadcast_to(sizes.batch + x.shape[-2:]) for x in (q, k, v)]
     matrices += [mask.broadcast_to((*sizes.batch, sizes.queries, sizes.keys)) for mask in masks]
     # Rows of one element count as contiguous.
     matrices = [x.seen_as(x.shape, (*x.strides[:-1], x.dtype.itemsize)) if x.shape[-1] == 1 else x for x in matrices]
     q, k, v, *rest = with_fewest_batch_axes([*matrices, out], 2)
-    if sizes.queries == 1 and len(q.shape) > 2 and k.strides[-3] == v.strides[-3] == 0 and not call.details["causal"]:
+    if sizes.queries == 1 and len(q.shape) > 2 and k.strides[-3] == v.strides[-3] == 0 and not call.causal:
         # Heads of one query that share their keys and values are queries of one head, which reads those once.
         q, *rest = (x.seen_as(x.shape[:-2] + x.shape[-1:], x.strides[:-2] + x.strides[-1:]) for x in (q, *rest))
         k, v = (x.seen_as(x.shape[:-3] + x.shape[-2:], x.strides[:-3] + x.strides[-2:]) for x in (k, v))
     return [q, k, v, *rest]
 
 
-def merged_attention_sizes(call: Call) -> AttentionSizes:
+def merged_attention_sizes(call: AttentionCall) -> AttentionSizes:
     q, _, v, *_ = attention_operands(call, Slots(call.inputs + call.outputs).operands)
     return AttentionSizes(q.shape[:-2], q.shape[-2], v.shape[-2], q.shape[-1], v.shape[-1])
 
 
-def norm_vectors(call: Call, operands: Sequence[Operand]) -> dict[str, Operand]:
+def norm_vectors(call: NormCall, operands: Sequence[Operand]) -> dict[str, Operand]:
     """Those of the weight and the bias that are there, each as long as a row."""
     length = call.inputs[0].shape[-1]
     return {
         name: vector.seen_as((length,), (vector.strides[-1] if vector.size > 1 else 0,))
-        for name, vector in zip(call.details["names"][1:], operands[1:-1], strict=True)
+        for name, vector in zip(call.names[1:], operands[1:-1], strict=True)
     }
 
 
@@ -198,7 +197,8 @@ def worst_value(dtype: DType, largest: bool) -> np.generic:
 
 def raise_fault(call: Call, fault: int, value: int) -> None:
     if fault == _INDEX_OUT_OF_RANGE:
-        raise out_of_range(call.inputs[0].shape, call.details["axis"], value)
+        assert isinstance(call, TakeCall)
+        raise out_of_range(call.inputs[0].shape, call.axis, value)
     if fault == _OUTSIDE_DOMAIN:
         raise DTypeError("pow: integers have no negative powers; convert to a float with astype")
     if fault == _CANCELLED:

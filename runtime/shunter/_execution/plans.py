@@ -185,7 +185,7 @@ class Plans:
         for (name, declared), layout in zip(self.graph.inputs.items(), layouts, strict=False):
             if layout.dtype != declared.dtype:
                 raise DTypeError(f"input {name!r} is {layout.dtype}, but the pipeline takes {declared}; use astype")
-        made = schedule(self.graph, layouts, self.evaluate)
+        made = schedule(self.graph, layouts, self.graph.sizes_in_call([x.shape for x in layouts]), self.evaluate)
         return _Scheduled(made, [self._constant(array) for array in made.constants.values()])
 
     def _constant(self, array: Array) -> Handle:
@@ -197,7 +197,7 @@ class Plans:
                 self._literals[id(array)] = tensor
         return tensor
 
-    def evaluate(self, op: Op, arrays: Sequence[Array], settled: tuple[Any, ...]) -> list[Array]:
+    def evaluate(self, op: Op, arrays: Sequence[Array | np.generic], settled: tuple[Any, ...]) -> list[Array]:
         engine = self.engine
         results = engine.run(op, to_operands(engine, op, tuple(map(np.asarray, arrays))), settled, HOST)
-        return [np.array(engine.memory.read(x)) for x in (results if isinstance(results, tuple) else (results,))]
+        return [engine.memory.read(x) for x in (results if isinstance(results, tuple) else (results,))]

@@ -9,26 +9,26 @@ from shunter._export.elementwise import fill_with_zeros, in_dtype
 from shunter._export.folds import Fold
 from shunter._export.panels import PANEL_BYTES, call_tile, packed, start_of
 from shunter._export.writer import TYPES, Writer, at, constant, converted, read
-from shunter._ops.base import Call
 from shunter._ops.fused import last_two_swapped
+from shunter._ops.layers import AttentionCall
 
 _MOST_BLOCK_KEYS = 128
 
 
-def write_attention(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
-    if not call.details["sizes"].keys:
+def write_attention(w: Writer, call: AttentionCall, operands: Sequence[Operand]) -> None:
+    if not call.sizes.keys:
         fill_with_zeros(w, operands[-1])
         return
     q, k, v, *masks, out = attention_operands(call, operands)
     (*batch, queries, width), (keys, value_width) = q.shape, v.shape[-2:]
-    dtype, causal, tall = call.computed_in, call.details["causal"], w.unit.tile_rows
+    dtype, causal, tall = call.computed_in, call.causal, w.unit.tile_rows
     kind, item, matrix = TYPES[dtype], dtype.itemsize, ("matrix", len(batch))
     panel = PANEL_BYTES // item
     block, room = round_up(divide_up(keys, divide_up(keys, _MOST_BLOCK_KEYS)), panel), round_up(value_width, panel)
     if width:
         q, k_panels = in_dtype(w, q, dtype), packed(w, k.permuted(last_two_swapped(range(len(k.shape)))), dtype)
     v_panels, sums = packed(w, v, dtype), w.temporary(dtype, (*batch, queries, room))
-    tiles, scale = divide_up(queries, tall), constant(dtype.type(call.details["scale"]))
+    tiles, scale = divide_up(queries, tall), constant(dtype.type(call.scale))
 
     shown, added = ["key <= query"] * causal, ""
     for mask in masks:

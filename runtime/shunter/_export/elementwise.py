@@ -19,10 +19,10 @@ from shunter._export.writer import (
     read,
 )
 from shunter._layout import coalesce
-from shunter._ops.base import Call, without_half
-from shunter._ops.elementwise import ELEMENTWISE
-from shunter._ops.fused import CONSTANT, CONVERT, COUNT, Instruction, Program
-from shunter._ops.movement import NO_INDEX
+from shunter._ops.base import Call, Instruction, Program, without_half
+from shunter._ops.elementwise import ELEMENTWISE, ElementwiseCall
+from shunter._ops.fused import CONSTANT, CONVERT, COUNT
+from shunter._ops.movement import NO_INDEX, ConcatCall, TakeCall
 
 _GENERATED = -1  # the slot of a count, whose values are its own places
 
@@ -117,26 +117,26 @@ def fill_with_zeros(w: Writer, out: Operand) -> None:
 
 def write_map(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
     *inputs, out = operands
-    _store(w, Expression.of(call.details["program"], inputs, out.shape), out)
+    _store(w, Expression.of(call.program, inputs, out.shape), out)
 
 
-def write_elementwise(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
+def write_elementwise(w: Writer, call: ElementwiseCall, operands: Sequence[Operand]) -> None:
     *inputs, out = operands
     program, count = [], len(inputs)
-    if kernel := call.details["kernel"]:
-        program = [Instruction(CONVERT, (n,), without_half(kind)) for n, kind in enumerate(call.details["loop"])]
+    if kernel := call.kernel:
+        program = [Instruction(CONVERT, (n,), without_half(kind)) for n, kind in enumerate(call.loop)]
         result = BOOL if out.dtype == BOOL else call.computed_in
         program.append(Instruction(kernel, tuple(range(count, 2 * count)), result))
     _store(w, Expression.of(tuple(program), inputs, out.shape), out)
 
 
-def write_concat(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
-    for x, part in concat_parts(operands, call.details["axis"]):
+def write_concat(w: Writer, call: ConcatCall, operands: Sequence[Operand]) -> None:
+    for x, part in concat_parts(operands, call.axis):
         copy(w, x, part)
 
 
-def write_take(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
-    (x, indices, out), axis, fill = operands, call.details["axis"], call.details["fill"]
+def write_take(w: Writer, call: TakeCall, operands: Sequence[Operand]) -> None:
+    (x, indices, out), axis, fill = operands, call.axis, call.fill
     if not indices.size:
         return
     length, after = x.shape[axis], len(x.shape) - axis - 1

@@ -10,7 +10,9 @@ from shunter._backends.planning import Operand, divide_up, kept_axes_first, may_
 from shunter._dtypes import FLOAT64, DType
 from shunter._export.elementwise import Expression
 from shunter._export.writer import TYPES, Writer, at, constant, converted, read
+from shunter._ops.along_axis import AxesCall
 from shunter._ops.base import Call
+from shunter._ops.layers import NormCall
 
 _LANES = 16
 _COLUMNS = 64
@@ -75,8 +77,9 @@ class Fold:
 def write_reduction(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
     """Also with elementwise ops before it, if the call is a group's."""
     (*inputs, out), core = operands, call.core
-    name, shape, axes = core.op.name, core.inputs[0].shape, core.details["axes"]
-    expression = Expression.of(call.details.get("program", ()), inputs, shape)
+    assert isinstance(core, AxesCall)
+    name, shape, axes = core.op.name, core.inputs[0].shape, core.axes
+    expression = Expression.of(call.program, inputs, shape)
     # A group may have no operand, and the first sets the order.
     leader = next((x for x in expression.operands if all(x.strides)), out.densely(shape))
     (leader, *merged), out, kept = kept_axes_first([leader, *expression.operands], out, axes)
@@ -126,8 +129,8 @@ def write_reduction(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
             store(f"row * {columns} + start + column")
 
 
-def write_softmax(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
-    x, out = (each.with_axis_last(call.details["axes"][0]) for each in operands)
+def write_softmax(w: Writer, call: AxesCall, operands: Sequence[Operand]) -> None:
+    x, out = (each.with_axis_last(call.axes[0]) for each in operands)
     dtype, length, indices = call.computed_in, x.shape[-1], (("row", len(x.shape) - 1), "i")
     element, result, kind = read(x, dtype, *indices), at(out, *indices), TYPES[dtype]
     weight = f"exp_nonpositive({element} - peak)"
@@ -146,15 +149,15 @@ def write_softmax(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
         w.write(f"for i in range({length}):\n    {result} = {converted(value, dtype, out.dtype)}")
 
 
-def write_norm(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
+def write_norm(w: Writer, call: NormCall, operands: Sequence[Operand]) -> None:
     x, out, dtype = operands[0], operands[-1], call.computed_in
     length, indices = x.shape[-1], (("row", len(x.shape) - 1), "i")
-    eps = constant(np.float64(call.details["eps"]))
+    eps = constant(np.float64(call.eps))
 
     def moments(element: str) -> str:
         """Sets `squares`, and gives an element's deviation."""
         # In float64, a second mean takes away what rounding left of the first.
-        for name in ("mean", "residue")[: call.details["centred"] * (1 + (dtype == FLOAT64))]:
+        for name in ("mean", "residue")[: call.centred * (1 + (dtype == FLOAT64))]:
             Fold.sum(name, dtype).along(w, length, element.__str__)
             w.write(f"{name} /= {length}")
             element = f"({element} - {name})"

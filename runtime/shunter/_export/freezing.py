@@ -10,16 +10,18 @@ from shunter._errors import ArgumentError, BackendUnavailableError, suggest
 from shunter._execution.planner import steps_text
 from shunter._execution.plans import Plans
 from shunter._export.program import Frozen
-from shunter._graph.sizes import Size, TensorType, filled_in, find_sizes
+from shunter._graph.types import TensorType, find_sizes
 from shunter._layout import dense
 from shunter._ops.base import parse_integers
 from shunter._scheduling.lowering import schedule
+from shunter._sizes import Size, filled_in
 
 
 def freeze(plans: Plans, refs: Sequence[Array], shapes: object) -> Frozen:
     graph = plans.graph
     inputs = {name: dense(graph.inputs[name].dtype, shape) for name, shape in _fixed(graph.inputs, shapes).items()}
-    made = schedule(graph, [*inputs.values(), *(dense(x.dtype, x.shape) for x in refs)], plans.evaluate)
+    sizes = graph.sizes_in_call([x.shape for x in inputs.values()])
+    made = schedule(graph, [*inputs.values(), *(dense(x.dtype, x.shape) for x in refs)], sizes, plans.evaluate)
     for node in made.nodes:
         if node.backend and node.backend.partition("/")[0] not in ("auto", HOST):
             raise BackendUnavailableError(
@@ -47,8 +49,8 @@ def _fixed(inputs: Mapping[str, TensorType], shapes: object) -> dict[str, Shape]
             raise ArgumentError(f"export: the shape of {name!r} has a negative size")
     sizes = find_sizes({name: inputs[name] for name in given}, list(given.values()))
     for name, declared in inputs.items():
-        if any(isinstance(size, Size) and size not in sizes for size in declared.shape):
-            example = [sizes.get(size, 1) if isinstance(size, Size) else size for size in declared.shape]
+        if any(isinstance(size, Size) and str(size) not in sizes for size in declared.shape):
+            example = [sizes.get(str(size), 1) if isinstance(size, Size) else size for size in declared.shape]
             raise ArgumentError(
                 f"export: input {name!r} is {declared}, and every size must be fixed; give its shape, as in "
                 f"--shape {name}={','.join(map(str, example))} or shapes={{{name!r}: {example}}}"

@@ -10,7 +10,7 @@ from shunter._export.panels import PANEL_BYTES, call_tile, packed, start_of
 from shunter._export.selection import write_topk
 from shunter._export.writer import TYPES, Writer, read
 from shunter._ops.base import Call
-from shunter._ops.fused import last_two_swapped
+from shunter._ops.fused import SearchCall, last_two_swapped
 
 _DEPTH = 256  # a panel stays in L1, and a longer running sum could miss the accuracy bound
 _BLOCK_BYTES = 256 << 10  # of a, which stays in L2
@@ -22,7 +22,7 @@ _FEWEST_COLUMNS = 4
 def write_matmul(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
     core, (_, b, *extras, out) = call.core, operands
     shape, dtype = core.outputs[0].shape, core.computed_in
-    after = Expression.of(call.details.get("program", ()), extras, shape, dtype)
+    after = Expression.of(call.program, extras, shape, dtype)
     if len(b.shape) == 1:
         after = replace(after, operands=[x.seen_as((*shape, 1), (*x.strides, 0)) for x in after.operands])
     problem = MatmulOperands.of(core, out)
@@ -32,12 +32,12 @@ def write_matmul(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
     write(w, core, problem, after)
 
 
-def write_search(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
-    (*inputs, values, indices), topk = operands, call.details["topk"]
+def write_search(w: Writer, call: SearchCall, operands: Sequence[Operand]) -> None:
+    (*inputs, values, indices), topk = operands, call.topk
     masks = [inputs.pop() for _ in topk.inputs[1:]]
-    scores = w.temporary(call.computed_in, call.details["shape"])
+    scores = w.temporary(call.computed_in, call.shape)
     write_matmul(w, call, [*inputs, scores])
-    if call.details["transposed"]:
+    if call.transposed:
         values, indices = (x.permuted(last_two_swapped(range(len(x.shape)))) for x in (values, indices))
     write_topk(w, topk, [scores, *masks, values, indices])
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from shunter._backends.planning import Operand
 from shunter._codegen.loops import Renderer, Syntax, VectorUnit
@@ -23,7 +24,7 @@ from shunter._ops.movement import Concat, Take
 from shunter._scheduling import Node, Schedule, Value
 from shunter._scheduling.arena import Arena
 
-Write = Callable[[Writer, Call, Sequence[Operand]], None]
+Write = Callable[[Writer, Any, Sequence[Operand]], None]
 _WRITERS: dict[type[Op], Write] = {
     Elementwise: elementwise.write_elementwise,
     Map: elementwise.write_map,

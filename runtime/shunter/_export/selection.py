@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from shunter._backends.planning import Operand, worst_value
 from shunter._export.writer import Writer, at, constant, read
-from shunter._ops.base import Call
+from shunter._ops.along_axis import AxesCall, TopKCall
 from shunter._ops.movement import NO_INDEX
 
 
-def write_arg_reduction(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
-    (x, out), axes = operands, call.details["axes"]
+def write_arg_reduction(w: Writer, call: AxesCall, operands: Sequence[Operand]) -> None:
+    (x, out), axes = operands, call.axes
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
     x, row = x.permuted([*kept, *axes]), ("row", len(kept))
     beats = ">" if call.op.name == "argmax" else "<"
@@ -26,12 +26,12 @@ def write_arg_reduction(w: Writer, call: Call, operands: Sequence[Operand]) -> N
             p{out.slot}[row] = i64(found)""")
 
 
-def write_topk(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
+def write_topk(w: Writer, call: TopKCall, operands: Sequence[Operand]) -> None:
     """The indices are a heap, with the worst at its top, until they are sorted."""
     x, *masks, values, indices = operands
     lines = [x, *(mask.broadcast_to(x.shape) for mask in masks), values, indices]
-    x, *masks, values, indices = (each.with_axis_last(call.details["axes"][0]) for each in lines)
-    k, largest, row = call.details["k"], call.details["largest"], ("row", len(x.shape) - 1)
+    x, *masks, values, indices = (each.with_axis_last(call.axes[0]) for each in lines)
+    k, largest, row = call.k, call.largest, ("row", len(x.shape) - 1)
 
     def heap(position: str) -> str:
         return at(indices, row, position)

@@ -1,12 +1,14 @@
 """Graphs of ops as data. A GraphBuilder makes them, and checks each step as it comes."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
 
-from shunter._dtypes import Array
-from shunter._graph.sizes import Size, TensorType
+from shunter._dtypes import Array, Shape
+from shunter._errors import ArgumentError, ShapeError, suggest
+from shunter._graph.types import TensorType, find_sizes, parse_declared_size
 from shunter._ops.base import Op
+from shunter._sizes import Size, Values, filled_in, names_in
 
 MOST_STEPS = 10_000
 
@@ -25,7 +27,7 @@ class Literal:
     array: Array
 
 
-# A string names an input or an earlier result. A number has no dtype of its own.
+# A string names an input or an earlier result. A number, which may be a Size, has no dtype of its own.
 Argument: TypeAlias = str | Ref | Literal | bool | int | float
 
 
@@ -41,19 +43,17 @@ class Step:
     backend: str | None  # a selector for this step alone
     number: int | None = None  # its place in the list that the user wrote, if this graph's may differ
 
+    def with_sizes(self, values: Values) -> "Step":
+        keywords = {name: values.fill(value) for name, value in self.keywords.items()}
+        return replace(
+            self, keywords=keywords, arguments=values.fill(self.arguments), options=values.fill(self.options)
+        )
+
     def operands(self, values: Mapping[Argument, Any]) -> tuple[Any, ...]:
         """Its arguments as an eager op takes them, given the values of names and refs."""
         return tuple(
             x.array if isinstance(x, Literal) else values[x] if isinstance(x, str | Ref) else x for x in self.arguments
         )
-
-
-class Assumption(NamedTuple):
-    """A size that a traced function relied on, and that a call might not bear out. Such a call is refused."""
-
-    tensor: str
-    axis: int
-    size: int | Size
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +62,29 @@ class Graph:
     refs: tuple[str, ...]
     steps: tuple[Step, ...]
     outputs: Mapping[str, TensorType]
-    assumptions: tuple[Assumption, ...] = ()
+    sizes: Mapping[str, int] = field(default_factory=dict)  # those that no input gives, with their defaults
+    requires: tuple[Size, ...] = ()  # conditions that a traced function relied on, beyond those of its steps
+
+    def sizes_in_call(self, shapes: Sequence[Shape], given: Sequence[int] = ()) -> dict[str, int]:
+        """Each name's value. `shapes` begin with the inputs', and `given` has each of `sizes` or else is empty."""
+        values = find_sizes(self.inputs, shapes[: len(self.inputs)]) | dict(
+            zip(self.sizes, given or self.sizes.values(), strict=True)
+        )
+        for condition in self.requires:
+            if not filled_in(condition, values):
+                here = " and ".join(f"{name} = {values[name]}" for name in sorted(names_in(condition)))
+                raise ShapeError(
+                    f"the function was traced for calls in which {condition}, but this one has {here}; "
+                    "to run such shapes, compile it without inputs, which traces each shape"
+                )
+        return values
+
+    def with_defaults(self, given: Mapping[str, object]) -> tuple[int, ...]:
+        """A value for each of `sizes`."""
+        for name in given.keys() - self.sizes.keys():
+            hint = suggest(name, self.sizes) if self.sizes else "it declares none"
+            raise ArgumentError(f"{name!r:.80} is not among the pipeline's sizes; {hint:.300}")
+        return tuple(parse_declared_size(name, given.get(name, default)) for name, default in self.sizes.items())
 
     @property
     def step_count(self) -> int:

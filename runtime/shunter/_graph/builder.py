@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from shunter._errors import ArgumentError, LimitError, ShapeError, ShunterError, suggest
-from shunter._graph import MOST_STEPS, Assumption, Graph, Literal, Ref, Step, step_text
-from shunter._graph.inference import operand_types, result_types
-from shunter._graph.sizes import Derived, Size, TensorType, filled_in, parse_type, sizes_in
+from shunter._errors import ArgumentError, LimitError, ShunterError, suggest
+from shunter._graph import MOST_STEPS, Argument, Graph, Literal, Ref, Step, step_text
+from shunter._graph.types import TensorType, parse_declared_size, parse_type
+from shunter._layout import dense
 from shunter._ops.base import Op, Option
-from shunter._ops.movement import Full
-from shunter._ops.views import Reshape
+from shunter._ops.numbers import is_number, number_dtype, number_dtypes, number_type
+from shunter._sizes import Case, Size, named, sizes_in
+from shunter._sizes.text import parse_size, size_text
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
 NON_FINITE = {"NaN": float("nan"), "Infinity": float("inf"), "-Infinity": float("-inf")}
@@ -41,15 +42,24 @@ class GraphBuilder:
         self._refs: dict[str, TensorType] = {}
         self._types: dict[str, TensorType] = {}
         self._sizes: dict[str, Size] = {}
-        self._guessed: set[str] = set()  # the tensors whose sizes some calls may not bear out
-        self._assumptions: dict[Assumption, None] = {}
+        self._defaults: dict[str, int] = {}
+        self._requires: dict[Size, None] = {}
         self.steps: list[Step] = []
 
     def add_input(self, name: str, fields: object) -> TensorType:
         self._check_new(name)
-        declared = self._types[name] = self.inputs[name] = parse_type(name, fields)
-        self._sizes |= {size: size for size in sizes_in(declared.shape)}
+        given = parse_type(name, fields)
+        shape = tuple(self._sizes.setdefault(str(x), x) if isinstance(x, Size) else x for x in given.shape)
+        declared = self._types[name] = self.inputs[name] = TensorType(given.dtype, shape)
         return declared
+
+    def add_size(self, name: str, default: object) -> Size:
+        """One that no input gives. A call sets it by keyword, so it cannot share an input's name."""
+        value = parse_declared_size(name, default)
+        if name in self._sizes or name in self.inputs:
+            raise ArgumentError(f"sizes: {name!r} already names an input, or a size of one")
+        self._sizes[name], self._defaults[name] = named(name), value
+        return self._sizes[name]
 
     def type_of(self, argument: str | Ref | Literal) -> TensorType:
         if isinstance(argument, Literal):
@@ -71,29 +81,26 @@ class GraphBuilder:
             raise ArgumentError(f"{op.name} gives {' and '.join(op.results)}, so out must have {len(op.results)} names")
         for name in out:
             self._check_new(name, twice=out.count(name) > 1)
-        keywords = self._plain(op, keywords)
-        arguments, options = op.bind((), keywords)
-        types, is_a_guess = result_types(op, operand_types(op, arguments, self.type_of), options)
-        if is_a_guess or any(isinstance(x, str) and x in self._guessed for x in arguments):
-            self._guessed.update(out)
+        # What the step assumes of the sizes is not kept: planning meets it again, with the refs' shapes of that day.
+        with Case().entered():
+            keywords = self._plain(op, keywords)
+            arguments, options = op.bind((), keywords)
+            types = self._result_types(op, arguments, op.settle(options))
         self._types |= zip(out, types, strict=True)
         self.steps.append(Step(op, keywords, arguments, options, tuple(out), backend))
 
-    def size_named(self, name: str) -> Size:
-        return self._sizes.get(name) or Derived(name)
+    def require(self, condition: int) -> bool:
+        """False if it cannot hold. If it depends on the call, each call is checked."""
+        if isinstance(condition, Size):
+            size_text(condition)
+            self._requires[condition] = None
+        return isinstance(condition, Size) or bool(condition)
 
-    def rely_on(self, tensor: str, axis: int) -> Any:
-        """The size of this axis. Unless it is certain, each run checks it."""
-        size = self._types[tensor].shape[axis]
-        self.assume(tensor, axis, size)
-        return size
+    def size_from(self, text: str) -> int:
+        return parse_size(text, self._sizes)
 
-    def assume(self, tensor: str, axis: int, size: int | Size) -> None:
-        shape = self.type_of(tensor).shape
-        if not 0 <= axis < len(shape):
-            raise ShapeError(f"{tensor!r} has no axis {axis}")
-        if tensor in self._guessed or isinstance(size, Derived) or size != shape[axis]:
-            self._assumptions[Assumption(tensor, axis, size)] = None
+    def is_tensor(self, name: str) -> bool:
+        return name in self._types
 
     def naming_the_next(self, op: str, out: object = ()) -> Any:
         return naming(step_text(len(self.steps), op, out))
@@ -109,7 +116,9 @@ class GraphBuilder:
             raise ArgumentError(f"outputs must name one or more results, each once, not {list(outputs)!r:.200}")
         with naming("outputs"):
             types = {name: self.type_of(name) for name in outputs}
-        return Graph(dict(self.inputs), tuple(self._refs), tuple(self.steps), types, tuple(self._assumptions))
+        return Graph(
+            dict(self.inputs), tuple(self._refs), tuple(self.steps), types, dict(self._defaults), tuple(self._requires)
+        )
 
     def _check_new(self, name: object, twice: bool = False) -> None:
         if not is_name(name):
@@ -117,37 +126,52 @@ class GraphBuilder:
         if twice or name in self._types:
             raise ArgumentError(f"the name {name!r} is given to two tensors")
 
+    def _result_types(self, op: Op, arguments: Sequence[Argument], settled: tuple[Any, ...]) -> list[TensorType]:
+        known: list[Any] = [x if is_number(x) else self.type_of(x) for x in arguments]  # type: ignore[arg-type]
+        types = [x.dtype if isinstance(x, TensorType) else number_type(x) for x in known]
+        inputs = tuple(
+            dense(x.dtype, x.shape)
+            if isinstance(x, TensorType)
+            else dense(number_dtype(op, x, number_dtypes(op, *types)[at]), ())
+            for at, x in enumerate(known)
+        )
+        return [TensorType(x.dtype, x.shape) for x in op.result_layouts(inputs, settled)]
+
     def _plain(self, op: Op, keywords: Mapping[str, Any]) -> dict[str, Any]:
         """The keywords with options as JSON can hold them, and without those that are the default."""
         options = {option.name: option for option in op.options}
         given = {name: self._with_sizes(op, options.get(name), value) for name, value in keywords.items()}
+        for size in sizes_in(list(given.values())):
+            size_text(size)
         bound = op.bind((), given)[1]
-        settled = op.settle(filled_in(bound, dict.fromkeys(sizes_in(bound), 1)))
+        settled = op.settle(bound)
         plain = {name: value for name, value in given.items() if name not in options and value is not None}
         for (name, option), value, parsed in zip(options.items(), bound, settled, strict=False):
-            if isinstance(value, Size):
-                plain[name] = (value,) if option.kind == "integers" else value
-            elif any(sizes_in(value)):
-                plain[name] = tuple(x if isinstance(x, Size) else n for x, n in zip(value, parsed, strict=True))
+            if isinstance(value, Size) and option.kind == "number":
+                plain[name] = value
+            elif isinstance(parsed, bytes):  # full's value
+                plain[name] = np.frombuffer(parsed, settled[-1])[0].item()
             elif parsed is not option.default:
                 plain[name] = parsed.name if option.kind == "dtype" else parsed
-        if isinstance(op, Full):
-            plain["value"] = np.frombuffer(settled[1], settled[2])[0].item()
         return plain
 
     def _with_sizes(self, op: Op, option: Option | None, value: Any) -> Any:
-        def one(item: Any) -> Any:
-            if isinstance(item, Derived):
-                raise ArgumentError(f"{op.name}: {option and option.name} is a size that is none of the inputs' own")
-            if isinstance(item, str) and item not in self._sizes and not re.search(r"^[\s\d\[(+-]", item):
-                hint = suggest(item, map(str, self._sizes)) if self._sizes else "the inputs name none"
-                raise ArgumentError(f"{op.name}: {item!r:.80} is not a size of the inputs; {hint}")
-            return self._sizes.get(item, item) if isinstance(item, str) else item
+        """Text that names a size is one. Other text, such as "2,3", is left to the option."""
+        if isinstance(value, list | tuple) and option:
+            return tuple(self._with_sizes(op, option, item) for item in value)
+        if option and option.kind in ("integer", "integers", "number") and isinstance(value, str):
+            is_a_number = option.kind == "number" and value not in self._sizes and _is_a_number(option, value)
+            if re.search("[A-Za-z_]", value) and not is_a_number:
+                with naming(op.name):
+                    value = self.size_from(value)
+        if isinstance(value, Size) and option and not option.takes_sizes and option.kind != "number":
+            raise ArgumentError(f"{op.name}: {option.name} cannot be {value}, which changes from call to call")
+        return value
 
-        if option is None or option.kind not in ("integer", "integers"):
-            return value
-        if not isinstance(value, list | tuple):
-            return -1 if isinstance(op, Reshape) and isinstance(value, Derived) else one(value)
-        unknown = [item for item in value if isinstance(item, Derived) or (type(item) is int and item == -1)]
-        inferred = isinstance(op, Reshape) and len(unknown) == 1
-        return tuple(-1 if inferred and isinstance(item, Derived) else one(item) for item in value)
+
+def _is_a_number(option: Option, text: str) -> bool:
+    try:
+        option.parse(text)
+    except ValueError:
+        return False
+    return True

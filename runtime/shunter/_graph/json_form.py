@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,15 @@ from shunter._formats import JsonValue, write
 from shunter._graph import MOST_STEPS, Graph, Literal, Ref, Step
 from shunter._graph.builder import NON_FINITE, GraphBuilder, naming
 from shunter._graph.migration import from_version_1
-from shunter._graph.sizes import TensorType, Unnamed, sizes_in
+from shunter._graph.types import TensorType
 from shunter._ops import find_op
 from shunter._ops.base import Op
 from shunter._ops.text_operands import parse_text_operands
+from shunter._sizes import Size, names_in
 
 VERSION = 2
 READABLE_VERSIONS = (1, VERSION)
-_FIELDS = ("version", "inputs", "steps", "assumes", "outputs")
+_FIELDS = ("version", "inputs", "sizes", "steps", "requires", "outputs")
 # Only its form, since a graph may be stored or exported where its device is missing.
 _SELECTOR = re.compile(r"auto|gpu|(cpu|cuda|vulkan|opencl)(:\d+)?(/\w+)?")
 
@@ -49,13 +51,16 @@ def read_graph(document: JsonValue, ref_type: Callable[[str], TensorType], max_b
     builder = GraphBuilder(ref_type)
     for name, declared in fields["inputs"].fields().items() if "inputs" in fields else ():
         builder.add_input(name, declared.to_python())
+    for name, default in fields["sizes"].fields().items() if "sizes" in fields else ():
+        builder.add_size(name, default.to_python())
     # In version 1, a list of integers made a float64 result of an integer tensor.
     integer_lists = FLOAT64 if version == 1 else INT64
     for step in steps:
         max_bytes -= _read_step(builder, step, max_bytes, integer_lists)
-    with naming("assumes"):
-        for assumption in fields["assumes"].items() if "assumes" in fields else ():
-            _read_assumption(builder, assumption.to_python())
+    with naming("requires"):
+        for item in fields["requires"].items() if "requires" in fields else ():
+            if not (isinstance(text := item.to_python(), str) and builder.require(builder.size_from(text))):
+                raise ContentError(f'each is a condition that can hold, such as "length <= 512", not {text!r:.80}')
     graph = builder.finish(_names("outputs", fields["outputs"]))
     return from_version_1(graph) if version == 1 else graph
 
@@ -65,14 +70,6 @@ def _names(what: str, value: JsonValue) -> list[str]:
     if not all(isinstance(name, str) for name in names):
         raise ContentError(f"{what} must be a name or a list of names, not {names!r:.80}")
     return names
-
-
-def _read_assumption(builder: GraphBuilder, fields: object) -> None:
-    match fields:
-        case {"tensor": str(tensor), "axis": int(axis), "size": int(size) | str(size), **others} if not others:
-            builder.assume(tensor, axis, builder.size_named(size) if isinstance(size, str) else size)
-        case _:
-            raise ContentError(f'each is like {{"tensor": "y", "axis": 0, "size": "length"}}, not {fields!r:.80}')
 
 
 def _read_step(builder: GraphBuilder, step: JsonValue, max_bytes: int, integer_lists: DType) -> int:
@@ -99,7 +96,9 @@ def _read_keywords(
     given = [name for name in fields if name not in keywords]
     for name in given:
         value = fields[name]
-        keywords[name] = [_read_argument(item) for item in value.items()] if op.variadic else _read_argument(value)
+        keywords[name] = (
+            [_read_argument(builder, x) for x in value.items()] if op.variadic else _read_argument(builder, value)
+        )
 
     def dtype_of(x: Any) -> DType | None:
         return builder.type_of(x).dtype if isinstance(x, str | Ref) else None
@@ -113,40 +112,44 @@ def _read_keywords(
     return keywords, size
 
 
-def _read_argument(value: JsonValue) -> Any:
+def _read_argument(builder: GraphBuilder, value: JsonValue) -> Any:
     if value.kind in ("string", "number", "boolean"):
         scalar = value.to_python()
+        if isinstance(scalar, str) and scalar not in NON_FINITE and not builder.is_tensor(scalar):
+            with suppress(ArgumentError):  # If it is no size either, the step says that there is no such tensor.
+                return builder.size_from(scalar) if re.search("[A-Za-z_]", scalar) else scalar
         return NON_FINITE.get(scalar, scalar) if isinstance(scalar, str) else scalar
     if value.kind == "object" and "ref" in (fields := value.fields()):
         if len(fields) > 1 or fields["ref"].kind != "string":
             raise ContentError(f'{value.path} must be {{"ref": name}} alone')
         return Ref(fields["ref"].to_python())
+    if value.kind == "object" and "size" in fields:
+        if len(fields) > 1 or fields["size"].kind != "string":
+            raise ContentError(f'{value.path} must be like {{"size": "length + 1"}}')
+        return builder.size_from(fields["size"].to_python())
     return value.to_tensor()
 
 
 def write_graph(graph: Graph, inlined: Mapping[str, Array], stored: Mapping[Literal, str] | None = None) -> str:
     """The refs in `inlined` are written as constants, and the constants in `stored` as refs."""
-    used = {size for step in graph.steps for size in sizes_in(step.options)}
-    used.update(sizes_in(graph.assumptions))
-    inputs = {
-        name: {
-            "dtype": declared.dtype.name,
-            "shape": [-1 if isinstance(size, Unnamed) and size not in used else size for size in declared.shape],
-        }
-        for name, declared in graph.inputs.items()
-    }
+    used = names_in([graph.requires, *(list(step.keywords.values()) for step in graph.steps)])
+    inputs = {name: {"dtype": x.dtype.name, "shape": x.shape_in_json(used)} for name, x in graph.inputs.items()}
     steps = ",".join(f"\n  {_step_text(step, inlined, stored or {})}" for step in graph.steps)
     parts = [f'"version": {VERSION}', f'"inputs": {json.dumps(inputs)}', f'"steps": [{steps}]']
-    if graph.assumptions:
-        parts.append(f'"assumes": {json.dumps([each._asdict() for each in graph.assumptions])}')
+    if graph.sizes:
+        parts.insert(2, f'"sizes": {json.dumps(graph.sizes)}')
+    if graph.requires:
+        parts.append(f'"requires": {json.dumps(list(map(str, graph.requires)))}')
     parts.append(f'"outputs": {json.dumps(list(graph.outputs))}')
     return "{" + ",\n ".join(parts) + "}\n"
 
 
 def _step_text(step: Step, inlined: Mapping[str, Array], stored: Mapping[Literal, str]) -> str:
-    def text(value: Any) -> str:
+    def text(value: Any, is_operand: bool) -> str:
         if isinstance(value, list | tuple):
-            return f"[{', '.join(map(text, value))}]"
+            return f"[{', '.join(text(item, is_operand) for item in value)}]"
+        if isinstance(value, Size):  # A tensor may have the same name.
+            return json.dumps({"size": str(value)} if is_operand else str(value))
         if isinstance(value, Literal) and value in stored:
             return json.dumps({"ref": stored[value]})
         if isinstance(value, Ref) and value.name not in inlined:
@@ -162,4 +165,5 @@ def _step_text(step: Step, inlined: Mapping[str, Array], stored: Mapping[Literal
     fields = {"op": step.op.name, **step.keywords, "out": step.out if len(step.out) > 1 else step.out[0]}
     if step.backend:
         fields["backend"] = step.backend
-    return "{" + ", ".join(f'"{name}": {text(value)}' for name, value in fields.items()) + "}"
+    operands = step.op.operands + step.op.optional_operands
+    return "{" + ", ".join(f'"{name}": {text(value, name in operands)}' for name, value in fields.items()) + "}"

@@ -25,5 +25,4 @@ def renamed(graph: Graph, names: Mapping[str, str]) -> Graph:
         graph,
         steps=tuple(steps),
         outputs={new(name): kind for name, kind in graph.outputs.items()},
-        assumptions=tuple(each._replace(tensor=new(each.tensor)) for each in graph.assumptions),
     )

@@ -1,8 +1,9 @@
 """What every op says about itself."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from shunter._dtypes import BOOL, FLOAT16, FLOAT32, INT64, Array, DType, Shape, 
 from shunter._errors import ArgumentError, DTypeError, ShapeError, ShunterError, suggest
 from shunter._layout import Layout
 from shunter._options import parse_flag, parse_integer
+from shunter._sizes import Size, assume, broadcast, equal, fixed, maximum, same
 
 REQUIRED: Any = object()
 Kind = Literal["flag", "integer", "integers", "number", "dtype", "word"]
@@ -19,12 +21,24 @@ OperandType = DType | type
 
 @dataclass(frozen=True, slots=True)
 class Option:
-    """An argument that is not a tensor. `parse` also takes text, as a query or a flag gives it."""
+    """An argument that is not a tensor. `parse` also takes text, as a query or a flag gives it.
+
+    If it `takes_sizes`, the op's rule is exact for a Size in it, and one plan serves all its values.
+    """
 
     name: str
     kind: Kind
     parse: Callable[[Any], Any]
     default: Any = REQUIRED
+    takes_sizes: bool = False
+
+    @classmethod
+    def size(cls, name: str, default: Any = REQUIRED) -> "Option":
+        return cls(name, "integer", parse_size, default, takes_sizes=True)
+
+    @classmethod
+    def sizes(cls, name: str, default: Any = REQUIRED) -> "Option":
+        return cls(name, "integers", partial(parse_integers, parse=parse_size), default, takes_sizes=True)
 
     @classmethod
     def flag(cls, name: str, default: bool) -> "Option":
@@ -43,47 +57,65 @@ class Option:
         return cls("dtype", "dtype", parse_dtype, default)
 
 
-def parse_integers(value: Any) -> Shape:
+def parse_size(value: Any) -> int:
+    return value if isinstance(value, Size) else parse_integer(value)
+
+
+def parse_integers(value: Any, parse: Callable[[Any], int] = parse_integer) -> Shape:
     """One whole number or several: 2, (2, 3), "2,3" or "[2, 3]"."""
     if isinstance(value, str):
         value = value.strip("[]() ").replace(",", " ").split()
     several = isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim == 1)
     try:
-        return tuple(parse_integer(item) for item in (value if several else [value]))
+        return tuple(parse(item) for item in (value if several else [value]))
     except ValueError:
         raise ValueError("must be a whole number or a list of them") from None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+class Instruction(NamedTuple):
+    """One of a fused group's program; see fused.py. `kernel` is an elementwise op's, or CONVERT, CONSTANT or COUNT.
+
+    `given` is a constant's bits; or the first of an int64 count, and its step along each axis of the group.
+    """
+
+    kernel: str
+    inputs: tuple[int, ...]
+    dtype: DType  # of its result
+    given: tuple[int, ...] = ()
+
+
+Program = tuple[Instruction, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Call:
-    """An op applied to layouts, checked. `details` is the op's options in the form that backends need."""
+    """An op applied to layouts, checked. Each kind of op adds its options, in the form that backends need."""
 
     op: "Op"
     inputs: tuple[Layout, ...]
     outputs: tuple[Layout, ...]
     computed_in: DType
     flops: int
-    details: Mapping[str, Any]
-    touched_bytes: int | None = None  # where it does not read all of its inputs
+    program: Program = field(default=(), kw_only=True)  # of a fused group
 
     @property
     def bytes(self) -> int:
-        if self.touched_bytes is not None:
-            return self.touched_bytes
         return sum(layout.nbytes for layout in self.inputs + self.outputs)
 
     @property
     def core(self) -> "Call":
-        return self.op.core(self)
+        """The call whose variants and measurements stand for this one's."""
+        return self
 
     @property
     def label(self) -> str:
-        return self.op.label(self)
+        """What reports and errors call it."""
+        return self.op.name
 
     @property
     def dtype(self) -> DType:
         """The dtype that names the call in reports: the one that the op works on."""
-        return self.op.working_dtype(self)
+        return self.inputs[0].dtype if self.inputs else self.outputs[0].dtype
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +144,8 @@ class Cut:
 
 
 class Op:
+    """Its methods that take a call are given one that its own `describe` made."""
+
     operands: tuple[str, ...] = ("x",)
     optional_operands: tuple[str, ...] = ()
     optional_operands_last = True  # whether its function takes them after the options
@@ -125,34 +159,26 @@ class Op:
         self.summary = summary
 
     def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> Call:
-        """The shape and dtype rule. `options` come from `settle`."""
+        """The shape and dtype rule. `options` come from `settle`. Any size may be a Size; see shunter._sizes."""
         raise NotImplementedError
 
-    def workload(self, call: Call) -> Workload:
+    def result_layouts(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> tuple[Layout, ...]:
+        return self.describe(inputs, options).outputs
+
+    def workload(self, call: Any) -> Workload:
         raise NotImplementedError
 
-    def specimen(self, call: Call, extents: Shape) -> Specimen:
+    def specimen(self, call: Any, extents: Shape) -> Specimen:
         """A call of the same workload as `call`, but with these extents."""
         raise NotImplementedError
 
-    def cuts(self, call: Call) -> Iterable[Cut]:
+    def cuts(self, call: Any) -> Iterable[Cut]:
         """The ways to split a call that is too large for a device."""
         return ()
 
     def options_for_part(self, options: tuple[Any, ...], cut: Cut, size: int) -> tuple[Any, ...]:
         """The options of a part of the call that is `size` long."""
         return options
-
-    def core(self, call: Call) -> Call:
-        """The call whose variants and measurements stand for this one's."""
-        return call
-
-    def label(self, call: Call) -> str:
-        """What reports and errors call it."""
-        return self.name
-
-    def working_dtype(self, call: Call) -> DType:
-        return call.inputs[0].dtype if call.inputs else call.outputs[0].dtype
 
     def operand_dtypes(self, types: tuple[OperandType, ...]) -> tuple[DType, ...]:
         """What Python numbers among the operands become."""
@@ -207,6 +233,8 @@ class Op:
         """The options, checked and hashable."""
         settled = []
         for option, value in zip(self.options, options[: len(self.options)], strict=True):
+            if isinstance(value, Size) and option.kind == "number" and not option.takes_sizes:
+                value = fixed(value)
             try:
                 settled.append(value if value is option.default else option.parse(value))
             except ShunterError as error:
@@ -238,6 +266,15 @@ def scalar_array(op: str, value: object, dtype: DType, *, must_fit: bool = False
         raise DTypeError(f"{op}: the number {value!r:.40} does not fit {dtype}; use a wider dtype") from None
 
 
+def fitting(op: str, size: Size, dtype: DType) -> Size:
+    """A size that is used as a number has to fit an integer dtype, as that number would."""
+    if dtype.kind == "i" and dtype != INT64:
+        limits = np.iinfo(dtype)
+        if not (assume(size >= limits.min) and assume(size <= limits.max)):
+            raise DTypeError(f"{op}: the size {size} does not fit {dtype}; use a wider dtype")
+    return size
+
+
 def float_dtype(dtype: DType) -> DType:
     """The result of a function such as exp, as in NumPy."""
     return np.promote_types(dtype, FLOAT16)
@@ -257,8 +294,19 @@ def broadcast_shape(*shapes: Shape) -> Shape | None:
     rank = max(map(len, shapes))
     result = []
     for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True):
-        others = set(sizes) - {1}
-        if len(others) > 1:
+        simplest = min(sizes, key=lambda size: (size == 1, len(repr(size)) if isinstance(size, Size) else 0))
+        common = broadcast(
+            *(simplest if isinstance(simplest, Size) and same(size, simplest) else size for size in sizes)
+        )
+        if not all(broadcasts(size, common) for size in sizes):
             return None
-        result.append(others.pop() if others else 1)
+        result.append(common)
     return tuple(result)
+
+
+def broadcasts(size: int, target: int) -> bool:
+    return size in (1, target) or assume(maximum(equal(size, 1), equal(size, target)))
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    return len(shape) <= len(target) and all(map(broadcasts, shape[::-1], target[::-1]))

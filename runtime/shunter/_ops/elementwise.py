@@ -1,6 +1,7 @@
 """Ops on each element, with broadcasting. One line of ELEMENTWISE defines one."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -25,13 +26,21 @@ from shunter._ops.base import (
 from shunter._options import parse_choice
 
 
+@dataclass(frozen=True, eq=False)
+class ElementwiseCall(Call):
+    kernel: str | None  # what to compute; None for a plain conversion
+    loop: tuple[DType, ...]  # what the inputs are converted to first
+    options: tuple[Any, ...]
+
+    @property
+    def dtype(self) -> DType:
+        return self.loop[-1]
+
+
 class Elementwise(Op):
     """Its dtypes are those of NumPy's ufunc `like`. `cost` is rough arithmetic for each element.
 
     `formula` is what GPUs compute from the inputs a, b and c, in the language of shaders/common.
-
-    Details: `kernel`, the name of what to compute (None for a plain conversion), and `loop`, the dtypes that the
-    inputs are converted to first.
     """
 
     def __init__(self, name: str, summary: str, formula: str, like: np.ufunc = np.positive, cost: int = 1) -> None:
@@ -56,11 +65,7 @@ class Elementwise(Op):
     def operand_dtypes(self, types: tuple[OperandType, ...]) -> tuple[DType, ...]:
         return self.loop_dtypes(_with_a_dtype(types), ())[:-1]
 
-    def working_dtype(self, call: Call) -> DType:
-        dtype: DType = call.details["loop"][-1]
-        return dtype
-
-    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> Call:
+    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> ElementwiseCall:
         shape = broadcast_shape(*(layout.shape for layout in inputs))
         if shape is None:
             shapes = " and ".join(
@@ -69,24 +74,24 @@ class Elementwise(Op):
             raise ShapeError(f"{self.name}: {shapes}; to broadcast, sizes from the right must be equal or 1")
         *loop, result = self.loop_dtypes(tuple(layout.dtype for layout in inputs), options)
         output = dense(result, shape)
-        details = {"kernel": self.kernel(options), "loop": tuple(loop), "options": options}
-        return Call(self, inputs, (output,), without_half(loop[-1]), output.size * self.cost, details)
+        flops, kernel = output.size * self.cost, self.kernel(options)
+        return ElementwiseCall(self, inputs, (output,), without_half(loop[-1]), flops, kernel, tuple(loop), options)
 
     def cuts(self, call: Call) -> Iterator[Cut]:
         rank = call.outputs[0].rank
         return (Cut(axis, tuple(broadcast_axis(x.shape, axis - rank) for x in call.inputs)) for axis in range(rank))
 
-    def workload(self, call: Call) -> Workload:
+    def workload(self, call: ElementwiseCall) -> Workload:
         size = call.outputs[0].size
         kinds = (
             "dense" if x.size == size and x.is_dense else "scalar" if x.size == 1 else "strided" for x in call.inputs
         )
-        variety = "" if call.details["kernel"] in (self.name, None) else f"{call.details['kernel']} "
+        variety = "" if call.kernel in (self.name, None) else f"{call.kernel} "
         return Workload(variety + ",".join(kinds), (size,))
 
-    def specimen(self, call: Call, extents: Shape) -> Specimen:
+    def specimen(self, call: ElementwiseCall, extents: Shape) -> Specimen:
         inputs = tuple(dense(x.dtype, extents if x.size > 1 else (1,)) for x in call.inputs)
-        return Specimen(inputs, call.details["options"], by_rows=len(inputs))
+        return Specimen(inputs, call.options, by_rows=len(inputs))
 
 
 def _with_a_dtype(types: tuple[OperandType, ...]) -> tuple[OperandType, ...]:

@@ -21,20 +21,27 @@ from shunter._ops.base import (
     Workload,
     broadcast_axis,
     broadcast_shape,
+    broadcasts_to,
     default_dtype,
     float_dtype,
     without_half,
 )
 from shunter._options import parse_real
+from shunter._sizes import assume, equal, minimum
 
 
 def _result_dtype(dtypes: list[DType]) -> DType:
     return float_dtype(reduce(np.promote_types, dtypes))
 
 
-class Norm(Op):
-    """Details: `eps`, `centred`, and `names`, those of the inputs."""
+@dataclass(frozen=True, eq=False)
+class NormCall(Call):
+    eps: float
+    centred: bool
+    names: tuple[str, ...]  # of the inputs
 
+
+class Norm(Op):
     optional_operands_last = False
     options = (Option("eps", "number", partial(parse_real, lowest=0), 1e-5),)
 
@@ -47,20 +54,19 @@ class Norm(Op):
         result = _result_dtype([default_dtype(types[0]), *(kind for kind in types if isinstance(kind, np.dtype))])
         return tuple(kind if isinstance(kind, np.dtype) else result for kind in types)
 
-    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> Call:
+    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> NormCall:
         x, names = inputs[0], self.operand_names(len(inputs), options)
         if not x.rank:
             raise ShapeError(f"{self.name}: x is a scalar, which has no last axis; reshape it to a vector")
         for name, vector in zip(names[1:], inputs[1:], strict=True):
-            if any(size != 1 for size in vector.shape[:-1]) or vector.size not in (1, x.shape[-1]):
+            if not broadcasts_to(vector.shape, (1,) * vector.rank + x.shape[-1:]):
                 raise ShapeError(
                     f"{self.name}: x is {shape_text(x.shape)} and {name} is {shape_text(vector.shape)}; "
                     f"{name} must be a vector or a single row of {x.shape[-1]}, or one number"
                 )
         output = dense(_result_dtype([operand.dtype for operand in inputs]), x.shape)
-        details = {"eps": options[0], "centred": self.centred, "names": names}
         flops = (3 + 2 * self.centred + len(inputs) - 1) * x.size
-        return Call(self, inputs, (output,), without_half(output.dtype), flops, details)
+        return NormCall(self, inputs, (output,), without_half(output.dtype), flops, options[0], self.centred, names)
 
     def cuts(self, call: Call) -> Iterator[Cut]:
         return (Cut(axis, (axis, *(None for _ in call.inputs[1:]))) for axis in range(call.inputs[0].rank - 1))
@@ -69,10 +75,10 @@ class Norm(Op):
         x = call.inputs[0]
         return Workload("dense" if x.is_dense else "strided", (math.prod(x.shape[:-1]), x.shape[-1]))
 
-    def specimen(self, call: Call, extents: Shape) -> Specimen:
+    def specimen(self, call: NormCall, extents: Shape) -> Specimen:
         x, *vectors = call.inputs
         inputs = (dense(x.dtype, extents), *(dense(vector.dtype, extents[1:]) for vector in vectors))
-        _, options = self.bind((), dict(zip(call.details["names"], inputs, strict=True)) | {"eps": 1.0})
+        _, options = self.bind((), dict(zip(call.names, inputs, strict=True)) | {"eps": 1.0})
         return Specimen(inputs, options, by_rows=1)
 
 
@@ -86,13 +92,22 @@ class AttentionSizes:
 
     def pairs(self, causal: bool) -> int:
         """How many scores one matrix has, less those above the diagonal if it is causal."""
-        side = min(self.queries, self.keys)
+        side = minimum(self.queries, self.keys)
         return side * (side + 1) // 2 + (self.queries - side) * side if causal else self.queries * self.keys
 
 
-class Attention(Op):
-    """Details: `sizes`, `causal` and `scale`, a float."""
+@dataclass(frozen=True, eq=False)
+class AttentionCall(Call):
+    sizes: AttentionSizes
+    causal: bool
+    given_scale: float | None
 
+    @property
+    def scale(self) -> float:
+        return max(1, self.sizes.width) ** -0.5 if self.given_scale is None else self.given_scale
+
+
+class Attention(Op):
     operands = ("q", "k", "v")
     optional_operands = ("mask",)
     optional_operands_last = False
@@ -103,44 +118,43 @@ class Attention(Op):
         scores = without_half(_result_dtype(list(own[:3])))
         return tuple(scores if kind is float else dtype for kind, dtype in zip(types, own, strict=True))
 
-    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> Call:
+    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> AttentionCall:
         (q, k, v, *masks), (causal, scale) = inputs, options
         sizes = _attention_sizes(q.shape, k.shape, v.shape)
         for mask in masks:
             _check_mask(mask, (*sizes.batch, sizes.queries, sizes.keys))
         output = dense(_result_dtype([q.dtype, k.dtype, v.dtype]), (*sizes.batch, sizes.queries, sizes.value_width))
-        details = {"sizes": sizes, "causal": causal, "scale": max(1, sizes.width) ** -0.5 if scale is None else scale}
         flops = 2 * math.prod(sizes.batch) * sizes.pairs(causal) * (sizes.width + sizes.value_width)
-        return Call(self, inputs, (output,), without_half(output.dtype), flops, details)
+        return AttentionCall(self, inputs, (output,), without_half(output.dtype), flops, sizes, causal, scale)
 
-    def cuts(self, call: Call) -> Iterator[Cut]:
+    def cuts(self, call: AttentionCall) -> Iterator[Cut]:
         (q, _, v, *masks), rank = call.inputs, call.outputs[0].rank
         for axis in range(rank - 2):
             yield Cut(axis, tuple(broadcast_axis(x.shape, axis - rank) for x in call.inputs))
-        if not call.details["causal"]:  # or the later queries would lose their positions
+        if not call.causal:  # or the later queries would lose their positions
             yield Cut(rank - 2, (q.rank - 2, None, None, *(broadcast_axis(mask.shape, -2) for mask in masks)))
         yield Cut(rank - 1, (None, None, v.rank - 1, *(None for _ in masks)))
 
-    def workload(self, call: Call) -> Workload:
-        sizes: AttentionSizes = call.details["sizes"]
-        layout = ("causal" if call.details["causal"] else "full") + ", mask by query" * _masks_by_query(call)
+    def workload(self, call: AttentionCall) -> Workload:
+        sizes = call.sizes
+        layout = ("causal" if call.causal else "full") + ", mask by query" * _masks_by_query(call)
         return Workload(layout, (math.prod(sizes.batch), sizes.queries, sizes.keys, sizes.width, sizes.value_width))
 
-    def specimen(self, call: Call, extents: Shape) -> Specimen:
+    def specimen(self, call: AttentionCall, extents: Shape) -> Specimen:
         count, queries, keys, width, value_width = extents
         shapes = [(queries, width), (keys, width), (keys, value_width), (queries if _masks_by_query(call) else 1, keys)]
         inputs = tuple(dense(x.dtype, (count, *shape)) for x, shape in zip(call.inputs, shapes, strict=False))
         # Specimens are positive, so that with the usual scale their scores would grow with the width.
-        return Specimen(inputs, (call.details["causal"], 1 / max(1, width)), by_rows=len(inputs))
+        return Specimen(inputs, (call.causal, 1 / max(1, width)), by_rows=len(inputs))
 
 
 def _attention_sizes(q: Shape, k: Shape, v: Shape) -> AttentionSizes:
     shapes = f"attention: q is {shape_text(q)}, k is {shape_text(k)} and v is {shape_text(v)}"
     if min(len(q), len(k), len(v)) < 2:
         raise ShapeError(f"{shapes}; each needs the axes (..., length, width), so reshape a vector to one row")
-    if q[-1] != k[-1]:
+    if not assume(equal(q[-1], k[-1])):
         raise ShapeError(f"{shapes}; q and k must have the same width, their last size, not {q[-1]} and {k[-1]}")
-    if k[-2] != v[-2]:
+    if not assume(equal(k[-2], v[-2])):
         raise ShapeError(f"{shapes}; k and v must have a row for each key, but have {k[-2]} and {v[-2]}")
     batch = broadcast_shape(q[:-2], k[:-2], v[:-2])
     if batch is None:
@@ -154,7 +168,7 @@ def _check_mask(mask: Layout, scores: Shape) -> None:
             f"attention: mask is {mask.dtype}, which is ambiguous; give booleans, true where a query attends, "
             "or floats (0.0, not 0) to add to the scores"
         )
-    if broadcast_shape(mask.shape, scores) != scores:
+    if not broadcasts_to(mask.shape, scores):
         raise ShapeError(
             f"attention: mask is {shape_text(mask.shape)} and does not broadcast to the scores, {shape_text(scores)}; "
             "its last two axes are queries and keys, and any axis may be 1"

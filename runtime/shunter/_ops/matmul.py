@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from shunter._dtypes import INT32, DType, Shape, shape_text
 from shunter._errors import ShapeError
 from shunter._layout import Layout, broadcast_strides, coalesce, dense, dense_strides, strided
 from shunter._ops.base import Call, Cut, Op, Option, Specimen, Workload, broadcast_axis, broadcast_shape, without_half
+from shunter._sizes import assume, equal
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,25 +35,56 @@ def order_of(strides: Shape, itemsize: int) -> str:
     return "rows" if strides[-1] == itemsize else "columns" if strides[-2] == itemsize else "strided"
 
 
-class Matmul(Op):
-    """Details: `product`, and `transposed` for each operand."""
+@dataclass(frozen=True, eq=False)
+class MatmulCall(Call):
+    batch: Shape
+    transpose_a: bool
+    transpose_b: bool
 
+    @property
+    def dtype(self) -> DType:
+        return np.promote_types(self.inputs[0].dtype, self.inputs[1].dtype)
+
+    @cached_property
+    def product(self) -> Product:
+        a_shape, a_strides = _as_matrices(self.inputs[0], self.transpose_a, vector_axis=1)
+        b_shape, b_strides = _as_matrices(self.inputs[1], self.transpose_b, vector_axis=0)
+        (m, k), n = a_shape[-2:], b_shape[-1]
+        sizes, (a_batch, b_batch) = coalesce(
+            self.batch,
+            [
+                broadcast_strides(shape[:-2], strides[:-2], self.batch)
+                for shape, strides in ((a_shape, a_strides), (b_shape, b_strides))
+            ],
+        )
+        a_strides = a_strides[-2:]
+        if sizes and b_batch[-1] == 0 and (m == 1 or a_batch[-1] == m * a_strides[0]):
+            # Matrices of a that follow each other and meet one b are one taller matrix.
+            a_strides = (a_batch[-1] if m == 1 else a_strides[0], a_strides[1])
+            m, sizes, a_batch, b_batch = m * sizes[-1], sizes[:-1], a_batch[:-1], b_batch[:-1]
+        return Product(sizes, m, n, k, a_batch + a_strides, b_batch + b_strides[-2:])
+
+
+def matmul_in(call: Call) -> MatmulCall:
+    """The call itself, or the core of its group."""
+    assert isinstance(call.core, MatmulCall)
+    return call.core
+
+
+class Matmul(Op):
     operands = ("a", "b")
     options = (Option.flag("transpose_a", False), Option.flag("transpose_b", False), Option.dtype())
     weights = 1
 
-    def working_dtype(self, call: Call) -> DType:
-        return np.promote_types(call.inputs[0].dtype, call.inputs[1].dtype)
-
-    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> Call:
+    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> MatmulCall:
         (a, b), (transpose_a, transpose_b, wanted) = inputs, options
         shapes = f"matmul: a is {_text(a, transpose_a)} and b is {_text(b, transpose_b)}"
         if not a.rank or not b.rank:
             raise ShapeError(f"{shapes}; use multiply for a scalar")
-        a_shape, a_strides = _as_matrices(a, transpose_a, vector_axis=1)
-        b_shape, b_strides = _as_matrices(b, transpose_b, vector_axis=0)
+        a_shape, _ = _as_matrices(a, transpose_a, vector_axis=1)
+        b_shape, _ = _as_matrices(b, transpose_b, vector_axis=0)
         (m, k), (inner, n) = a_shape[-2:], b_shape[-2:]
-        if k != inner:
+        if not assume(equal(k, inner)):
             raise ShapeError(f"{shapes}; the inner sizes {k} and {inner} differ")
         batch = broadcast_shape(a_shape[:-2], b_shape[:-2])
         if batch is None:
@@ -64,24 +97,11 @@ class Matmul(Op):
         computed_in = without_half(widest) if widest.kind == "f" else np.promote_types(widest, INT32)
         output = dense(result, batch + (m,) * (a.rank > 1) + (n,) * (b.rank > 1))
 
-        sizes, (a_batch, b_batch) = coalesce(
-            batch,
-            [
-                broadcast_strides(shape[:-2], strides[:-2], batch)
-                for shape, strides in ((a_shape, a_strides), (b_shape, b_strides))
-            ],
-        )
-        a_strides = a_strides[-2:]
-        if sizes and b_batch[-1] == 0 and (m == 1 or a_batch[-1] == m * a_strides[0]):
-            # Matrices of a that follow each other and meet one b are one taller matrix.
-            a_strides = (a_batch[-1] if m == 1 else a_strides[0], a_strides[1])
-            m, sizes, a_batch, b_batch = m * sizes[-1], sizes[:-1], a_batch[:-1], b_batch[:-1]
-        product = Product(sizes, m, n, k, a_batch + a_strides, b_batch + b_strides[-2:])
-        details = {"product": product, "transposed": (transpose_a, transpose_b)}
-        return Call(self, inputs, (output,), computed_in, 2 * output.size * k, details)
+        flops = 2 * output.size * k
+        return MatmulCall(self, inputs, (output,), computed_in, flops, batch, transpose_a, transpose_b)
 
-    def cuts(self, call: Call) -> Iterator[Cut]:
-        (a, b), (transpose_a, transpose_b) = call.inputs, call.details["transposed"]
+    def cuts(self, call: MatmulCall) -> Iterator[Cut]:
+        (a, b), (transpose_a, transpose_b) = call.inputs, (call.transpose_a, call.transpose_b)
         batch_rank = max(a.rank, b.rank, 2) - 2
         for axis in range(batch_rank):
             yield Cut(axis, tuple(broadcast_axis(x.shape[:-2], axis - batch_rank) for x in call.inputs))
@@ -90,16 +110,16 @@ class Matmul(Op):
         if b.rank > 1:
             yield Cut(call.outputs[0].rank - 1, (None, b.rank - 1 - transpose_b))
 
-    def workload(self, call: Call) -> Workload:
-        product: Product = call.details["product"]
+    def workload(self, call: MatmulCall) -> Workload:
+        product = call.product
         return Workload(",".join(_orders(call)), (math.prod(product.batch), product.m, product.n, product.k))
 
-    def specimen(self, call: Call, extents: Shape) -> Specimen:
+    def specimen(self, call: MatmulCall, extents: Shape) -> Specimen:
         count, m, n, k = extents
         batch = (count,) * (count > 1)
         a, b = call.inputs
         a_by_columns, b_by_columns = (order == "columns" for order in _orders(call))
-        b_is_shared = not any(call.details["product"].b_strides[:-2])
+        b_is_shared = not any(call.product.b_strides[:-2])
         inputs = (
             _matrices(a.dtype, batch, (m, k), a_by_columns),
             _matrices(b.dtype, (1,) * len(batch) if b_is_shared else batch, (k, n), b_by_columns),
@@ -120,8 +140,8 @@ def _as_matrices(x: Layout, transposed: bool, vector_axis: int) -> tuple[Shape, 
     return tuple(size for size, _ in axes), tuple(x.dtype.itemsize if size == 1 else step for size, step in axes)
 
 
-def _orders(call: Call) -> tuple[str, str]:
-    product: Product = call.details["product"]
+def _orders(call: MatmulCall) -> tuple[str, str]:
+    product = call.product
     a, b = call.inputs
     return order_of(product.a_strides, a.dtype.itemsize), order_of(product.b_strides, b.dtype.itemsize)
 

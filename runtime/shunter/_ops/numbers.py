@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from shunter._dtypes import FLOAT64, Array, DType
-from shunter._ops.base import Op, scalar_array
+from shunter._dtypes import FLOAT64, INT64, Array, DType
+from shunter._ops.base import Op, fitting, scalar_array
 from shunter._ops.elementwise import Comparison
+from shunter._sizes import Size
 
 NUMBERS = (bool, int, float)
 
@@ -23,3 +24,22 @@ def number_array(op: Op, number: float, dtype: DType) -> Array:
     if isinstance(op, Comparison) and dtype.kind == "i" and not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
         number, dtype = math.inf if number > 0 else -math.inf, FLOAT64
     return scalar_array(op.name, number, dtype)
+
+
+def is_number(x: object) -> bool:
+    """A size that an op is given as an operand counts as a Python int."""
+    return isinstance(x, (*NUMBERS, Size))
+
+
+def number_type(x: object) -> type:
+    return int if isinstance(x, Size) else type(x)
+
+
+def number_dtype(op: Op, number: float, dtype: DType) -> DType:
+    """What it is held in, given the dtype that `number_dtypes` found for it."""
+    if not isinstance(number, Size):
+        return number_array(op, number, dtype).dtype
+    if isinstance(op, Comparison) and dtype.kind == "i":
+        return INT64
+    fitting(op.name, number, dtype)
+    return dtype

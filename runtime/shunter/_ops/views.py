@@ -1,12 +1,16 @@
 """Ops that show the same storage another way, and run no kernel."""
 
 import math
+import operator
 from typing import Any
 
 from shunter._dtypes import shape_text
 from shunter._errors import ArgumentError, ShapeError
-from shunter._layout import Layout, reshaped_strides, strided
+from shunter._layout import Layout, dense, reshaped_strides, strided
 from shunter._ops.base import Op, Option
+from shunter._sizes import Size, assume, choose, equal, exact_quotient, is_certain, maximum, minimum
+
+_BEYOND_ANY_SIZE = 2**62
 
 
 class View(Op):
@@ -14,16 +18,22 @@ class View(Op):
         """The new layout, and how many bytes further on it starts. None if x has to be made dense first."""
         raise NotImplementedError
 
+    def result_layouts(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> tuple[Layout, ...]:
+        seen = self.view(dense(inputs[0].dtype, inputs[0].shape), options)
+        assert seen, "a dense tensor has every view"
+        return (dense(inputs[0].dtype, seen[0].shape),)
+
 
 class Reshape(View):
-    options = (Option.integers("shape"),)
+    options = (Option.sizes("shape"),)
 
     def view(self, x: Layout, options: tuple[Any, ...]) -> tuple[Layout, int] | None:
         shape = options[0]
         known = math.prod(size for size in shape if size != -1)
-        if shape.count(-1) == 1 and known > 0:
-            shape = tuple(x.size // known if size == -1 else size for size in shape)
-        if math.prod(shape) != x.size or any(size < 0 for size in shape):
+        if shape.count(-1) == 1 and assume(known > 0):
+            exact = exact_quotient(x.size, known)
+            shape = tuple(size if size != -1 else x.size // known if exact is None else exact for size in shape)
+        if not (assume(equal(math.prod(shape), x.size)) and all(assume(size >= 0) for size in shape)):
             raise ShapeError(
                 f"reshape: x is {shape_text(x.shape)}, and its {x.size} elements do not fit {options[0]!r:.200}"
             )
@@ -44,26 +54,39 @@ class Transpose(View):
 
 
 class Slice(View):
-    options = (Option.integer("axis", 0), *(Option.integer(name, None) for name in ("start", "stop", "step")))
+    options = (Option.integer("axis", 0), *(Option.size(name, None) for name in ("start", "stop", "step")))
 
     def view(self, x: Layout, options: tuple[Any, ...]) -> tuple[Layout, int]:
         axis = self.axis_of(x, options[0])
         shape, strides = list(x.shape), list(x.strides)
         shape[axis], strides[axis], offset = slice_axis(shape[axis], strides[axis], slice(*options[1:]))
-        return strided(x.dtype, tuple(shape), tuple(strides)), offset if x.size else 0
+        return strided(x.dtype, tuple(shape), tuple(strides)), offset * (x.size > 0)
 
 
 def slice_axis(size: int, stride: int, part: slice) -> tuple[int, int, int]:
-    """The size, stride and offset of a part of an axis."""
+    """The size, stride and offset of a part of an axis, by Python's rules."""
     try:
-        picked = range(size)[part]
+        start, stop, step = (None if x is None else _bound(x) for x in (part.start, part.stop, part.step))
+        step = 1 if step is None else step
+        backward = is_certain(step < 0)
+        if not (backward or assume(step > 0)):
+            raise ValueError
     except (TypeError, ValueError):
         raise ArgumentError(f"slice: takes whole numbers and a step that is not 0, not {part}") from None
-    return (
-        len(picked),
-        stride * picked.step if len(picked) > 1 else stride,
-        stride * picked.start if picked else 0,
-    )
+    if backward:
+        first = size - 1 if start is None else choose(start < 0, start + size, minimum(start, size - 1))
+        end = -1 if stop is None else choose(stop < 0, maximum(-1, stop + size), stop)
+        count = maximum(0, (first - end - step - 1) // -step)
+    else:
+        first = 0 if start is None else choose(start < 0, maximum(0, start + size), start)
+        end = size if stop is None else choose(stop < 0, stop + size, minimum(stop, size))
+        count = maximum(0, (end - first + step - 1) // step)
+    # Neither may point far outside the storage, even where nothing is read.
+    return count, stride * choose(count > 1, step, 1), stride * first * (count > 0)
+
+
+def _bound(x: Any) -> int:
+    return x if isinstance(x, Size) else max(-_BEYOND_ANY_SIZE, min(operator.index(x), _BEYOND_ANY_SIZE))
 
 
 VIEWS = (

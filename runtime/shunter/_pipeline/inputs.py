@@ -11,7 +11,7 @@ from shunter._dtypes import DType, supported_dtype
 from shunter._errors import ArgumentError, DTypeError, ShunterError, suggest
 from shunter._execution.operands import adopted, copy_in, from_lender, share
 from shunter._execution.python_data import is_lender, to_array
-from shunter._graph.sizes import TensorType
+from shunter._graph.types import TensorType
 from shunter._native import Handle
 
 if TYPE_CHECKING:

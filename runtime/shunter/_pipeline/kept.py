@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from shunter._execution.apply import apply_on, dense_copy, role_of
 from shunter._graph import Argument, Graph, Ref
-from shunter._graph.sizes import sizes_in
 from shunter._native import Handle
 from shunter._pipeline.traced import Traced
+from shunter._sizes import names_in
 from shunter._tensor import Tensor
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def _varying(graph: Graph, unknown_inputs: set[str]) -> set[Argument]:
     """The names whose values depend on the call."""
     names = set[Argument](unknown_inputs)
     for step in graph.steps:
-        if not names.isdisjoint(step.arguments) or any(sizes_in(step.options)):
+        if not names.isdisjoint(step.arguments) or names_in((step.arguments, step.options)):
             names.update(step.out)
     return names
 

@@ -15,7 +15,7 @@ from shunter._execution.recording import recorder
 from shunter._formats import read, read_path
 from shunter._graph.builder import naming
 from shunter._graph.json_form import read_graph
-from shunter._graph.sizes import TensorType
+from shunter._graph.types import TensorType
 from shunter._native import Handle
 from shunter._pipeline import Linked, Pipeline
 from shunter._pipeline.captures import Captures

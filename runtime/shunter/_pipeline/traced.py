@@ -13,7 +13,7 @@ import numpy as np
 from shunter._errors import ArgumentError
 from shunter._execution.apply import is_scalar
 from shunter._graph import Argument
-from shunter._graph.sizes import TensorType
+from shunter._graph.types import TensorType
 from shunter._tensor import Tensor
 
 if TYPE_CHECKING:
@@ -64,8 +64,8 @@ class Traced(Tensor):
         return len(self._type.shape)
 
     @property
-    def size(self) -> int:
-        return int(math.prod(self.shape))
+    def size(self) -> Any:
+        return math.prod(self.shape)
 
     def _apply(self, name: str, *options: Any) -> Tensor:
         result = super()._apply(name, *options)

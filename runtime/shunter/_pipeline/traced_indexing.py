@@ -7,10 +7,11 @@ import numpy as np
 
 from shunter._errors import ArgumentError, OutOfRangeError
 from shunter._execution.python_data import is_lender, refuse_masked, to_array
-from shunter._graph.sizes import Size
 from shunter._native import Handle
 from shunter._ops.movement import refuse_no_index
 from shunter._pipeline.traced import Traced
+from shunter._pipeline.traced_sizes import TracedSize
+from shunter._sizes import Size
 from shunter._tensor import Tensor
 
 
@@ -77,8 +78,8 @@ def _check(parts: list[Any], rank: int) -> None:
     picking = [part for part in parts if _picks(part)]
     if any((part._layout if isinstance(part, Handle) else to_array(part)).dtype.kind == "b" for part in picking):
         raise ArgumentError("a mask as an index gives a size that depends on values, which cannot be traced; use where")
-    if picking and len(picking) + sum(type(part) is int for part in parts) > 1:
+    if picking and len(picking) + sum(type(part) in (int, TracedSize) for part in parts) > 1:
         raise ArgumentError("a traced index may have one array of indices, and then no integer; index in two goes")
     for part in parts:
-        if not (part is None or part is Ellipsis or type(part) in (int, slice) or _picks(part)):
+        if not (part is None or part is Ellipsis or type(part) in (int, TracedSize, slice) or _picks(part)):
             raise ArgumentError(f"{part!r:.80} cannot be an index; use integers, slices, None, ... or an array")

@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, cast
 
@@ -28,20 +27,21 @@ from shunter._execution.recording import recorder, recording
 from shunter._graph import Argument, Graph, Literal, Ref, Step
 from shunter._graph.builder import GraphBuilder
 from shunter._graph.renaming import renamed
-from shunter._graph.sizes import Derived, Size, TensorType
+from shunter._graph.types import TensorType
 from shunter._layout import dense
 from shunter._native import Handle
 from shunter._ops import OPS
 from shunter._ops.base import Op
 from shunter._ops.numbers import NUMBERS
-from shunter._ops.views import Reshape, View
+from shunter._ops.views import View
 from shunter._pipeline import Linked
 from shunter._pipeline.captures import Captures
 from shunter._pipeline.inputs import as_tensor
 from shunter._pipeline.kept import give_values
 from shunter._pipeline.traced import Family, LeftOverError, Traced, given_as, standing_for_a_part_of
 from shunter._pipeline.traced_indexing import index_steps
-from shunter._pipeline.traced_sizes import TracedShape, TracedSize
+from shunter._pipeline.traced_sizes import TracedShape, TracedSize, seen, unwrapped
+from shunter._sizes import Size, equal
 
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
@@ -103,6 +103,9 @@ class Trace:
         self._builder.add_input(name, fields)
         return self._traced(name, Family(is_the_callers=True))
 
+    def add_size(self, name: str, default: object) -> TracedSize:
+        return TracedSize(self._builder.add_size(name, default))
+
     def add_python_floats(self, name: str, shape: Shape) -> Traced:
         """An input that is float32, unless an op turns out to need all its digits."""
         x = self.add_input(name, {"dtype": FLOAT32, "shape": shape})
@@ -119,6 +122,9 @@ class Trace:
 
     def stands_in(self, x: Any) -> bool:
         return isinstance(x, Traced)
+
+    def is_a_size(self, x: Any) -> bool:
+        return isinstance(x, TracedSize)
 
     def tensor_from(self, x: Traced, dtype: DType | None, copy: bool) -> Any:
         """`rt.tensor(x)`. It refuses a list's numbers that do not fit the dtype, where `astype` wraps them."""
@@ -152,8 +158,6 @@ class Trace:
             builder.add_step(op, keywords, results, self._selector)
         self.read_once += (x for x in (*arguments, *options) if isinstance(x, list))
         self.read_once += (option for option in options if isinstance(option, np.ndarray))
-        if isinstance(op, Reshape):
-            self._keep_derived_sizes(results[0], options[0])
         family = self._family_of(arguments[0]) if isinstance(op, View) and not is_scalar(arguments[0]) else None
         traced = tuple(self._traced(name, family or Family()) for name in results)
         for x in traced:
@@ -247,25 +251,15 @@ class Trace:
         out._writes_seen, out._view = out._family.writes, None
 
     def shape_of(self, x: Traced) -> tuple[Any, ...]:
-        """Where its sizes are guesses, each run checks those that the function may have relied on."""
-        shape: list[Any] = []
-        for axis, size in enumerate(x._type.shape):
-            if isinstance(size, Size):
-                shape.append(TracedSize(size, partial(self._builder.rely_on, x._name, axis)))
-            else:
-                shape.append(self._builder.rely_on(x._name, axis))
-        return TracedShape(shape) if any(isinstance(size, TracedSize) for size in shape) else tuple(shape)
+        shape = x._type.shape
+        return TracedShape(map(seen, shape)) if any(isinstance(size, Size) for size in shape) else shape
+
+    def require(self, condition: int) -> bool:
+        """False if it cannot hold. What depends on the call is checked at each run."""
+        return self._builder.require(condition)
 
     def require_shape(self, x: Any, shape: Sequence[Any]) -> bool:
-        """False if x cannot have this shape. What depends on the call is checked at each run."""
-        return x.ndim == len(shape) and all(self.require_size(x, axis, size) for axis, size in enumerate(shape))
-
-    def require_size(self, x: Any, axis: int, size: Any) -> bool:
-        own = x._type.shape[axis] if isinstance(x, Traced) else x.shape[axis]
-        if not isinstance(own, Size) and not isinstance(size, TracedSize):
-            return bool(x.shape[axis] == size)
-        self._builder.assume((x if isinstance(x, Traced) else self.copy_of(x))._name, axis, _named(size))
-        return True
+        return x.ndim == len(shape) and all(map(self.require, map(equal, unwrapped(x.shape), unwrapped(shape))))
 
     def finish(self, results: Sequence[Any], names: Sequence[str]) -> Linked:
         """The graph so far, with these names for its results."""
@@ -293,12 +287,6 @@ class Trace:
                 graph = replace(graph, steps=(step, *graph.steps))
         return replace(graph, inputs=inputs)
 
-    def _keep_derived_sizes(self, result: str, shape: Any) -> None:
-        """A step cannot name such a size, so reshape was given -1 for it, which would also fit other sizes."""
-        for axis, size in enumerate(shape if isinstance(shape, list | tuple) else [shape]):
-            if isinstance(size, TracedSize) and isinstance(size.name, Derived):
-                self._builder.assume(result, axis, size.name)
-
     def _family_of(self, x: Any) -> Family:
         is_own = isinstance(x, Traced) and x._trace is self
         return cast(Family, x._family) if is_own else Family(is_the_callers=not is_python_data(x))
@@ -314,6 +302,9 @@ class Trace:
 
     def _arguments(self, op: Op, given: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> list[Argument]:
         operands = list(map(self._operand, given))
+        sizes = {at: x for at, x in enumerate(operands) if isinstance(x, TracedSize)}
+        for at, size in sizes.items():  # To lists beside it, a size is like any integer.
+            operands[at] = 0 if size.numpy_dtype is None else np.zeros((), widened_dtype(size.numpy_dtype))
         wide: dict[int, Argument] = {}
         if floats := {at: x._float64 for at, x in enumerate(operands) if isinstance(x, Traced) and x._float64}:
             # They came as lists, so they are read as any list in their place would be.
@@ -322,6 +313,9 @@ class Trace:
         for at in wide:
             operands[at] = np.broadcast_to(0.0, operands[at].shape)
         read = with_lists_read(op, operands, options, out)
+        for at, size in sizes.items():
+            has_dtype = isinstance(read[at], np.ndarray)
+            wide[at] = self.apply(OPS["full"], (), ((), size, read[at].dtype))._name if has_dtype else size.size
         return [wide[at] if at in wide else self._argument(x) for at, x in enumerate(read)]
 
     def _operand(self, x: Any) -> Any:
@@ -337,11 +331,11 @@ class Trace:
                     "give the result of the write a new name, as in y = x + 1"
                 )
             return x
-        if sizes := [size for size in (x if isinstance(x, list | tuple) else [x]) if isinstance(size, TracedSize)]:
+        if isinstance(x, list | tuple) and (sizes := [size for size in x if isinstance(size, TracedSize)]):
             raise ArgumentError(
-                f"the size {sizes[0]} changes from call to call, and is no operand; sum full(({sizes[0]},), 1) for it"
+                f"the size {sizes[0]} changes from call to call, so no list can hold it; concat full((1,), size)"
             )
-        return x if isinstance(x, (*PYTHON_DATA, np.generic)) else self._captures.tensor_for(x)
+        return x if isinstance(x, (TracedSize, *PYTHON_DATA, np.generic)) else self._captures.tensor_for(x)
 
     def _argument(self, x: Any) -> Argument:
         if isinstance(x, Traced):
@@ -363,7 +357,7 @@ def _named(option: Any) -> Any:
         return tuple(map(_named, option))
     if isinstance(option, Traced):
         raise ArgumentError("a tensor stands in for a NumPy argument, and is no size or option; pass int(x) or a tuple")
-    return option.use() if isinstance(option, TracedSize) else option
+    return unwrapped(option)
 
 
 def type_of(tensor: Handle) -> TensorType:

@@ -7,23 +7,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 from shunter._dtypes import BOOL, INT64, DType, Shape
 from shunter._layout import Layout, broadcast_strides, strided
-from shunter._ops.along_axis import Reduction, TopK
-from shunter._ops.base import Call, Op, without_half
-from shunter._ops.elementwise import Elementwise
-from shunter._ops.fused import (
-    CONSTANT,
-    CONVERT,
-    COUNT,
-    MAP,
-    MAP_FOLD,
-    MATMUL_MAP,
-    MATMUL_TOPK,
-    Instruction,
-    Program,
-    last_two_swapped,
-)
+from shunter._ops.along_axis import Reduction, TopKCall
+from shunter._ops.base import Call, Instruction, Op, Program, without_half
+from shunter._ops.elementwise import Elementwise, ElementwiseCall
+from shunter._ops.fused import CONSTANT, CONVERT, COUNT, MAP, MAP_FOLD, MATMUL_MAP, MATMUL_TOPK, last_two_swapped
 from shunter._ops.matmul import MATMUL
 from shunter._scheduling import Node, Value
+from shunter._sizes import same
 
 _MOST_REGISTERS = 240  # the block interpreter has 256
 _LARGEST_K = 1024  # beyond, the shortlists would be as large as a block of scores
@@ -80,7 +70,9 @@ def fuse(nodes: Sequence[Unfused], outputs: Sequence[Value]) -> list[Node]:
         result = node.outputs[0]
         found = {group_of[reader] if reader and x == result else None for reader, x in readers[result.buffer]}
         group = found.pop() if len(found) == 1 else None
-        return group if group and (group.shape, group.backend) == (result.layout.shape, node.backend) else None
+        if not group or (len(group.shape), group.backend) != (result.layout.rank, node.backend):
+            return None
+        return group if all(map(same, group.shape, result.layout.shape)) else None
 
     groups = []
     for node in reversed(nodes):
@@ -114,20 +106,20 @@ def fuse(nodes: Sequence[Unfused], outputs: Sequence[Value]) -> list[Node]:
 
 
 def _takes_elementwise(group: _Group) -> bool:
-    return not group.last or (type(group.last.call.op) is Reduction and 0 not in group.shape)
+    return not group.last or (type(group.last.call.op) is Reduction and all(size > 0 for size in group.shape))
 
 
 def _is_plain_product(node: Unfused) -> bool:
     call = node.call
-    return call.op is MATMUL and bool(call.flops) and call.outputs[0].dtype == call.computed_in
+    return call.op is MATMUL and call.outputs[0].dtype == call.computed_in and bool(call.flops)
 
 
 def _can_search(matmul: Unfused, scores: Unfused, topk: Unfused) -> bool:
-    if not isinstance(topk.call.op, TopK) or topk.inputs[0] != scores.outputs[0]:
+    if not isinstance(topk.call, TopKCall) or topk.inputs[0] != scores.outputs[0]:
         return False
-    rank, (axis,) = scores.call.outputs[0].rank, topk.call.details["axes"]
+    rank, (axis,) = scores.call.outputs[0].rank, topk.call.axes
     along_a_matrix = axis == rank - 1 or all(x.rank == 2 for x in matmul.call.inputs)
-    return along_a_matrix and 0 < topk.call.details["k"] <= _LARGEST_K
+    return along_a_matrix and bool(0 < topk.call.k <= _LARGEST_K)
 
 
 def _node(group: _Group) -> Node:
@@ -150,15 +142,15 @@ def _node(group: _Group) -> Node:
         return node(MAP, operands, (label, group.shape, program))
 
     factors, (transpose_a, transpose_b, dtype) = group.matmul.inputs, group.matmul.options
-    transposed = bool(group.last) and final.call.details["axes"] != (len(group.shape) - 1,)
+    transposed = isinstance(final.call, TopKCall) and final.call.axes != (len(group.shape) - 1,)
     (_, *operands), program = _program(group, transposed)
-    if not group.last:
+    if not isinstance(final.call, TopKCall):
         return node(MATMUL_MAP, [*factors, *operands], (label, program, group.matmul.options))
     if transposed or factors[1].layout.rank == 1:
         # The best are sought among the rows of a, which are the columns of the transposed product.
         factors, transpose_a, transpose_b = factors[::-1], not transpose_b, not transpose_a
     masks = [_as_seen(mask, group.shape, transposed) for mask in final.inputs[1:]]
-    topk = final.call.details["k"], final.call.details["largest"], bool(masks), transposed
+    topk = final.call.k, final.call.largest, bool(masks), transposed
     return node(MATMUL_TOPK, [*factors, *operands, *masks], (label, program, (transpose_a, transpose_b, dtype), *topk))
 
 
@@ -203,9 +195,10 @@ def _program(group: _Group, swapped: bool) -> tuple[list[Term], Program]:
     result = 0
     for node in nodes:
         call, inputs = node.call, [register_of(x) for x in node.inputs]
+        assert isinstance(call, ElementwiseCall)
         result, dtype = inputs[0], call.outputs[0].dtype
-        if kernel := call.details["kernel"]:
-            loop = (converted(x, without_half(to)) for x, to in zip(inputs, call.details["loop"], strict=True))
+        if kernel := call.kernel:
+            loop = (converted(x, without_half(to)) for x, to in zip(inputs, call.loop, strict=True))
             result = emit(Instruction(kernel, tuple(loop), BOOL if dtype == BOOL else call.computed_in))
         registers[node.outputs[0]] = result = converted(result, dtype)
     assert result == len(dtypes) - 1, "every op of a group leads to its last"

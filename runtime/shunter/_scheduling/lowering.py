@@ -3,42 +3,40 @@ repeated computation is done once.
 """
 
 import itertools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from shunter._dtypes import Array, bits_of, value_of
-from shunter._errors import ShunterError
+from shunter._dtypes import Array, DType, Shape, bits_of, value_of
+from shunter._errors import LimitError, ShunterError
 from shunter._graph import Argument, Graph, Literal, Ref, Step, step_text
-from shunter._graph.assumptions import check_assumptions
-from shunter._graph.sizes import filled_in, find_sizes
 from shunter._layout import Layout, dense, strided
 from shunter._ops import OPS
 from shunter._ops.base import Call, Op
 from shunter._ops.elementwise import Elementwise
-from shunter._ops.movement import Arange, Full
-from shunter._ops.numbers import NUMBERS, number_array, number_dtypes
+from shunter._ops.movement import Arange, Full, FullCall
+from shunter._ops.numbers import is_number, number_array, number_dtype, number_dtypes, number_type
 from shunter._ops.views import View
 from shunter._scheduling import Schedule, Value
 from shunter._scheduling.fusion import Generated, Term, Unfused, fuse
+from shunter._sizes import Size, Values, sizes_in
 
 # Runs an op on constants, given settled options.
-Evaluate = Callable[[Op, Sequence[Array], tuple[Any, ...]], Sequence[Array]]
+Evaluate = Callable[[Op, Sequence[Array | np.generic], tuple[Any, ...]], Sequence[Array]]
 _LARGEST_FOLDED_BYTES = 1 << 16  # unless the operands are larger still
+_MOST_FOLDED_BYTES = 4 << 20  # in all, beside twice the graph's own constants
 _LARGEST_COMPARED_BYTES = 1 << 10
 
 
-def schedule(graph: Graph, layouts: Sequence[Layout], evaluate: Evaluate) -> Schedule:
-    """`layouts` are the inputs' and then the refs'."""
-    sizes = find_sizes(graph.inputs, [layout.shape for layout in layouts[: len(graph.inputs)]])
-    check_assumptions(graph, layouts, sizes)
-    lowering = _Lowering(len(layouts), evaluate)
+def schedule(graph: Graph, layouts: Sequence[Layout], sizes: Mapping[str, int] | None, evaluate: Evaluate) -> Schedule:
+    """`layouts` are the inputs' and then the refs'. Without `sizes`, the names stay names, and a Case must be open."""
+    lowering, values = _Lowering(len(layouts), evaluate), None if sizes is None else Values(sizes)
     sources: list[str | Ref] = [*graph.inputs, *map(Ref, graph.refs)]
     lowering.terms |= {name: Value(buffer, layouts[buffer]) for buffer, name in enumerate(sources)}
     for number, step in graph.live_steps():
         try:
-            lowering.add(number, step, step.op.settle(filled_in(step.options, sizes)))
+            lowering.add(number, step.with_sizes(values) if values else step)
         except ShunterError as error:
             raise type(error)(f"{step_text(number, step.op.name, step.out)}: {error}") from None
     outputs = tuple(map(lowering.output, graph.outputs))
@@ -58,8 +56,11 @@ class _Lowering:
         self._known: dict[Hashable, list[Term]] = {}
         self._unclaimed: set[int] = set()  # buffers that nodes fill, and that are no output yet
         self._origins: dict[str, tuple[int, str | None]] = {}
+        self._described: dict[Hashable, Call] = {}  # a model repeats its layers
+        self._foldable_bytes = _MOST_FOLDED_BYTES
 
-    def add(self, number: int, step: Step, options: tuple[Any, ...]) -> None:
+    def add(self, number: int, step: Step) -> None:
+        options = step.op.settle(step.options)
         op, operands, origin = step.op, self._operands(step.op, step.arguments), (number, step.backend)
         if isinstance(op, View):
             results = [self._view(op, operands[0], options, origin)]
@@ -81,15 +82,21 @@ class _Lowering:
         return x
 
     def _operands(self, op: Op, arguments: Sequence[Argument]) -> list[Term]:
-        terms = [
-            x if isinstance(x, NUMBERS) else self._constant(x.array) if isinstance(x, Literal) else self.terms[x]
-            for x in arguments
-        ]
-        types: list[Any] = [type(x) if isinstance(x, NUMBERS) else x.layout.dtype for x in terms]
-        return [
-            self._constant(number_array(op, x, number_dtypes(op, *types)[position])) if isinstance(x, NUMBERS) else x
-            for position, x in enumerate(terms)
-        ]
+        terms: list[Any] = [x if is_number(x) else self._term(x) for x in arguments]
+        types: list[Any] = [number_type(x) if is_number(x) else x.layout.dtype for x in terms]
+        return [self._number(op, x, number_dtypes(op, *types)[at]) if is_number(x) else x for at, x in enumerate(terms)]
+
+    def _term(self, x: Any) -> Term:
+        if not isinstance(x, Literal):
+            return self.terms[x]
+        if id(x.array) not in self._known:
+            self._foldable_bytes += 2 * x.array.nbytes
+        return self._constant(x.array)
+
+    def _number(self, op: Op, number: float, dtype: DType) -> Term:
+        if isinstance(number, Size):
+            return _filled(number_dtype(op, number, dtype), (), number)
+        return self._constant(number_array(op, number, dtype))
 
     def _constant(self, array: Array) -> Term:
         if array.size == 1:
@@ -123,7 +130,8 @@ class _Lowering:
     ) -> list[Term]:
         key = op, tuple(operands), options, origin[1]
         if key not in self._known:
-            call = op.describe(tuple(x.layout for x in operands), options)
+            alike = op, tuple(x.layout for x in operands), options
+            call = self._described.get(alike) or self._described.setdefault(alike, op.describe(*alike[1:]))
             if folded := self._folded(call, operands, options):
                 self._known[key] = folded
             else:
@@ -140,19 +148,29 @@ class _Lowering:
         return outputs
 
     def _are_constant(self, operands: Sequence[Term]) -> bool:
-        return all(x.buffer in self.constants if isinstance(x, Value) else x.bits is not None for x in operands)
+        are_known = (x.buffer in self.constants if isinstance(x, Value) else x.bits is not None for x in operands)
+        return all(are_known) and not _has_sizes([(x.layout.shape, x.layout.strides, x.offset) for x in operands])
 
     def _folded(self, call: Call, operands: list[Term], options: tuple[Any, ...]) -> list[Term] | None:
-        if not self._are_constant(operands):
-            return None
         out = call.outputs[0]
-        if isinstance(call.op, Elementwise) and out.size and all(isinstance(x, Generated) for x in operands):
-            (scalar,) = self._evaluate(call.op, [self._array(x).flat[0] for x in operands], options)
-            return [Generated(strided(out.dtype, out.shape, (0,) * out.rank), 0, bits_of(scalar.flat[0]))]
-        held = sum(self.constants[x.buffer].nbytes for x in operands if isinstance(x, Value))
-        if call.bytes > 2 * held + _LARGEST_FOLDED_BYTES:
+        scalars = [
+            value_of(x.bits, x.layout.dtype) for x in operands if isinstance(x, Generated) and x.bits is not None
+        ]
+        if isinstance(call.op, Elementwise) and out.size != 0 and len(scalars) == len(operands):
+            return [_filled(out.dtype, out.shape, self._evaluate(call.op, scalars, options)[0].flat[0])]
+        if not self._are_constant(operands) or _has_sizes(options):
             return None
-        return [self._constant(array) for array in self._evaluate(call.op, list(map(self._array, operands)), options)]
+        held = sum(self.constants[x.buffer].nbytes for x in operands if isinstance(x, Value))
+        made = sum(x.nbytes for x in call.outputs)
+        if call.bytes > 2 * held + _LARGEST_FOLDED_BYTES or made > self._foldable_bytes:
+            return None
+        try:
+            results = self._evaluate(call.op, list(map(self._array, operands)), options)
+        except LimitError:  # A plan frees values as it goes, so it may fit where folding does not.
+            self._foldable_bytes = 0
+            return None
+        self._foldable_bytes -= made
+        return [self._constant(array) for array in results]
 
     def _array(self, x: Term) -> Array:
         if isinstance(x, Generated):
@@ -163,8 +181,20 @@ class _Lowering:
         return np.ndarray(x.layout.shape, x.layout.dtype, self.constants[x.buffer], x.offset, x.layout.strides)
 
 
+def _has_sizes(value: Any) -> bool:
+    return next(sizes_in(value), None) is not None
+
+
 def _generated(call: Call) -> Generated:
     (out,) = call.outputs
-    if isinstance(call.op, Arange):
-        return Generated(out, 0, None)
-    return Generated(strided(out.dtype, out.shape, (0,) * out.rank), 0, bits_of(call.details["value"]))
+    return _filled(out.dtype, out.shape, call.value) if isinstance(call, FullCall) else Generated(out, 0, None)
+
+
+def _filled(dtype: DType, shape: Shape, value: np.generic | Size) -> Generated:
+    """A size is a count that starts there, and never moves."""
+    layout = strided(dtype, shape, (0,) * len(shape))
+    return (
+        Generated(layout, value * dtype.itemsize, None)
+        if isinstance(value, Size)
+        else Generated(layout, 0, bits_of(value))
+    )

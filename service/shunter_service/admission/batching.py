@@ -10,7 +10,7 @@ from shunter._dtypes import Array
 from shunter._execution.engine import Engine
 from shunter._execution.operands import new_tensor
 from shunter._execution.plans import Plans, Recent
-from shunter._graph.sizes import TensorType
+from shunter._graph.types import TensorType
 from shunter._layout import dense
 from shunter._native import Handle
 from shunter._pipeline import Linked

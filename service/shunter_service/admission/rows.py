@@ -14,14 +14,17 @@ from shunter import ShunterError
 from shunter._dtypes import Shape
 from shunter._graph import MOST_STEPS, Argument, Graph, Literal, Ref, Step
 from shunter._graph.builder import GraphBuilder
-from shunter._graph.sizes import TensorType, filled_in, find_sizes
+from shunter._graph.types import TensorType
 from shunter._layout import Layout, dense
 from shunter._ops import OPS
-from shunter._ops.along_axis import AlongAxis, ArgReduction, Reduction
+from shunter._ops.along_axis import ArgReduction, AxesCall, Reduction
 from shunter._ops.base import Call, Op
 from shunter._ops.elementwise import Elementwise
+from shunter._ops.matmul import MatmulCall
+from shunter._ops.movement import TakeCall
 from shunter._ops.numbers import NUMBERS, number_dtypes
 from shunter._ops.views import View
+from shunter._sizes import Values
 
 _ROWS = "rows"
 
@@ -106,7 +109,7 @@ def _moved(axis: int, row_axis: int | None) -> int:
 class _Rewriter:
     def __init__(self, graph: Graph, inputs: tuple[Placed, ...], refs: Sequence[Layout]) -> None:
         self._graph, self._inputs = graph, inputs
-        self._sizes = find_sizes(graph.inputs, [x.layout.shape for x in inputs])
+        self._sizes = Values(graph.sizes_in_call([x.layout.shape for x in inputs]))
         self._own = dict(zip(graph.inputs, inputs, strict=True))
         self._layouts: dict[Argument, Layout] = {name: x.layout for name, x in self._own.items()}
         self._layouts |= zip(map(Ref, graph.refs), refs, strict=True)
@@ -118,16 +121,16 @@ class _Rewriter:
         rows = max((x.rows for x in self._inputs), default=1)
         _require(all(x.layout.size and x.rows in (1, rows) for x in self._inputs))
         for step in self._graph.steps:
-            self._add(step)
+            self._add(step.with_sizes(self._sizes))
         _require(len(self._steps) <= MOST_STEPS)
         _require(self._meets_weights and self._own.keys() >= self._graph.outputs.keys())
         return RowForm(rows, self._inputs, tuple(self._own[name] for name in self._graph.outputs), tuple(self._steps))
 
     def _add(self, step: Step) -> None:
-        op, operands, options = step.op, self._operands(step), step.op.settle(filled_in(step.options, self._sizes))
-        keywords = {name: filled_in(value, self._sizes) for name, value in step.keywords.items()}
+        op, operands, options = step.op, self._operands(step), step.op.settle(step.options)
+        keywords = dict(step.keywords)
         call = None if isinstance(op, View) else op.describe(operands, options)
-        results = call.outputs if call else (_viewed(op, operands[0], options),)
+        results = call.outputs if call else op.result_layouts(operands, options)
         self._layouts |= zip(step.out, results, strict=True)
         if any(x in self._own for x in step.arguments):
             _require(results[0].size)
@@ -161,10 +164,10 @@ class _Rewriter:
         op, placed = step.op, [self._placed(x) for x in step.arguments]
         if isinstance(op, Elementwise):
             return self._align(step, call, call.outputs[0].rank, keywords)
-        if op.name == "matmul":
+        if isinstance(call, MatmulCall):
             return self._rewrite_matmul(step, call, keywords)
-        if op.name == "take" and placed[0] is None and placed[1]:
-            _require(call.details["axis"] == 0)
+        if isinstance(call, TakeCall) and placed[0] is None and placed[1]:
+            _require(call.axis == 0)
             return placed[1].axis
         if placed[0] is None:
             raise _MixesRowsError
@@ -172,8 +175,9 @@ class _Rewriter:
         if op.name in ("layer_norm", "rms_norm"):
             _require(not any(placed[1:]) and placed[0].axis != rank - 1)
             return placed[0].axis
-        _require(isinstance(op, AlongAxis))
-        row_axis, axes = self._align(step, call, rank, keywords), call.details["axes"]
+        if not isinstance(call, AxesCall):
+            raise _MixesRowsError
+        row_axis, axes = self._align(step, call, rank, keywords), call.axes
         moved = tuple(_moved(axis, row_axis) for axis in axes)
         takes_several = isinstance(op, Reduction) and not isinstance(op, ArgReduction)
         _require(moved if takes_several else len(moved) == 1)
@@ -206,8 +210,8 @@ class _Rewriter:
         self._emit(OPS["reshape"], {"x": x, "shape": shape}, (name,), backend)
         return name
 
-    def _rewrite_matmul(self, step: Step, call: Call, keywords: dict[str, Any]) -> int | None:
-        (a, b), (transpose_a, transpose_b) = map(self._placed, step.arguments), call.details["transposed"]
+    def _rewrite_matmul(self, step: Step, call: MatmulCall, keywords: dict[str, Any]) -> int | None:
+        (a, b), (transpose_a, transpose_b) = map(self._placed, step.arguments), (call.transpose_a, call.transpose_b)
         x, weights = a or b, call.inputs[1 if a else 0]
         assert x
         _require(not (a and b) and weights.rank <= 2)
@@ -242,10 +246,3 @@ class _Rewriter:
         keywords.pop("axes", None)
         keywords["shape"] = (-1, *_without(result.shape, axis))
         return OPS["reshape"], axis
-
-
-def _viewed(op: Op, x: Layout, options: tuple[Any, ...]) -> Layout:
-    assert isinstance(op, View)
-    seen = op.view(dense(x.dtype, x.shape), options)
-    assert seen, "a dense tensor has every view"
-    return dense(x.dtype, seen[0].shape)

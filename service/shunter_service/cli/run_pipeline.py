@@ -15,7 +15,7 @@ from shunter._formats.operand_text import float_met, parse_operand
 from shunter._graph import Graph
 from shunter._graph.builder import is_name, naming
 from shunter._graph.json_form import read_graph
-from shunter._graph.sizes import TensorType, parse_type
+from shunter._graph.types import TensorType, parse_type
 from shunter._native import Handle
 from shunter._pipeline import Linked
 from shunter._pipeline.inputs import as_tensor

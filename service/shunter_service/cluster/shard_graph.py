@@ -6,7 +6,7 @@ from typing import Any
 
 from shunter._graph import Argument, Graph, Ref, Step
 from shunter._graph.json_form import write_graph
-from shunter._graph.sizes import TensorType
+from shunter._graph.types import TensorType
 from shunter._layout import Layout
 from shunter_service.cluster.splitting import Key, OnShards, Operand, ShardStep
 

@@ -13,14 +13,15 @@ import numpy as np
 
 from shunter._graph import Argument, Graph, Literal, Ref, Step, step_text
 from shunter._graph.builder import naming
-from shunter._graph.sizes import TensorType, filled_in, find_sizes
+from shunter._graph.types import TensorType
 from shunter._layout import Layout, dense
-from shunter._ops.along_axis import TopK
+from shunter._ops.along_axis import TopKCall
 from shunter._ops.base import Call, broadcast_axis
-from shunter._ops.matmul import Matmul
-from shunter._ops.movement import Take
+from shunter._ops.matmul import MatmulCall
+from shunter._ops.movement import TakeCall
 from shunter._ops.numbers import NUMBERS, number_array, number_dtypes
 from shunter._ops.views import Transpose, View
+from shunter._sizes import Values
 
 Key: TypeAlias = str | Ref | Literal
 _FLOPS_FOR_A_BYTE = 10
@@ -93,12 +94,11 @@ class Split:
 
 def split(graph: Graph, layouts: Sequence[Layout], matrices: Mapping[Key, Key], names_steps: bool = True) -> Split:
     """`layouts` are the inputs' and then the refs'. `matrices` gives, for each sharded one, the first key it has."""
-    sizes = find_sizes(graph.inputs, [layout.shape for layout in layouts[: len(graph.inputs)]])
+    sizes = Values(graph.sizes_in_call([layout.shape for layout in layouts]))
     splitter = _Splitter(dict(zip(source_keys(graph), layouts, strict=True)), matrices, names_steps)
     for number, step in graph.live_steps():
-        keywords = {name: filled_in(value, sizes) for name, value in step.keywords.items()}
         with naming(step_text(number, step.op.name, step.out)) if names_steps else nullcontext():
-            splitter.add(replace(step, keywords=keywords, options=filled_in(step.options, sizes), number=number))
+            splitter.add(replace(step.with_sizes(sizes), number=number))
     return splitter.finish(list(graph.outputs))
 
 
@@ -123,9 +123,7 @@ class _Splitter:
             if not isinstance(x, NUMBERS) and x in self._spread
         }
         if isinstance(op, View):
-            seen = op.view(inputs[0], options)
-            assert seen, "a dense tensor has every view"
-            self._layouts[step.out[0]] = dense(seen[0].dtype, seen[0].shape)
+            (self._layouts[step.out[0]],) = op.result_layouts(inputs, options)
             if spread and isinstance(op, Transpose):
                 rank = inputs[0].rank
                 axes = [axis % rank for axis in options[0] or reversed(range(rank))]
@@ -161,19 +159,19 @@ class _Splitter:
         op = step.op
         if cut := next((cut for cut in op.cuts(call) if cut.input_axes[position] == x.axis), None):
             self._spread.update(dict.fromkeys(step.out, self._continued(step, x, cut.input_axes, cut.output_axis)))
-        elif isinstance(op, Matmul):  # The rows are what it sums over.
-            (a, b), (transpose_a, transpose_b) = call.inputs, call.details["transposed"]
+        elif isinstance(call, MatmulCall):  # The rows are what it sums over.
+            (a, b), (transpose_a, transpose_b) = call.inputs, (call.transpose_a, call.transpose_b)
             inner = max(0, a.rank - 1 - transpose_a), b.rank - 2 + transpose_b if b.rank > 1 else 0
             unrounded = replace(step, keywords={**step.keywords, "dtype": call.computed_in.name})
             self._stages.append(OnShards(self._continued(unrounded, x, inner, 0), step.out, "sum"))
-        elif isinstance(op, TopK) and position == 0 and call.details["axes"] == (x.axis,):
+        elif isinstance(call, TopKCall) and position == 0 and call.axes == (x.axis,):
             from_end = x.axis - call.inputs[0].rank
             axes = [x.axis, *(broadcast_axis(mask.shape, from_end) for mask in call.inputs[1:])]
             self._stages.append(OnShards(self._continued(step, x, axes, x.axis), step.out, "topk"))
-        elif isinstance(op, Take) and position == 0 and not x.steps:
+        elif isinstance(call, TakeCall) and position == 0 and not x.steps:
             self._gather(step.arguments[1])
             place = step_text(step.number or 0, op.name, step.out) if self._names_steps else None
-            self._stages.append(TakeRows(x.matrix, step.arguments[1], step.out[0], call.details["fill"], place))
+            self._stages.append(TakeRows(x.matrix, step.arguments[1], step.out[0], call.fill, place))
         else:
             return False
         return True

@@ -13,7 +13,7 @@ from shunter._backends.cpu.target import Target
 from shunter._backends.interface import Backend, Completion, Device, Finished, Kernel, Region, Variant
 from shunter._dtypes import FLOAT32, FLOAT64, Array
 from shunter._ops.base import Call
-from shunter._ops.matmul import MATMUL, Product
+from shunter._ops.matmul import MATMUL, MatmulCall, Product, matmul_in
 from shunter._profiling.clock import system_clock
 
 # For thin products BLAS keeps one running sum over all of k, which would miss our accuracy bound.
@@ -46,19 +46,19 @@ class BlasBackend(Backend):
         return [Variant("numpy", (("threads", self._target.threads),))]
 
     def estimate(self, call: Call, variant: Variant) -> float:
-        p: Product = call.details["product"]
+        p = matmul_in(call).product
         packing = 1 if min(p.m, p.n) <= 1 else 1 + _ROWS_TO_PACK / min(p.m, p.n)
         ops = call.flops / 2 * max(packing, 2 if min(p.m, p.n) <= 1 else 1) / self._target.isa.lanes(call.computed_in)
         fastest = min(self._planner.seconds(ops, call.bytes, threads) for threads in (1, variant["threads"]))
         return self.overhead_seconds + _HANDICAP * fastest
 
     def compile(self, call: Call, variant: Variant) -> Kernel:
-        return _BlasKernel(call, variant["threads"])
+        return _BlasKernel(matmul_in(call), variant["threads"])
 
 
 class _BlasKernel(Kernel):
-    def __init__(self, call: Call, threads: int) -> None:
-        self._product: Product = call.details["product"]
+    def __init__(self, call: MatmulCall, threads: int) -> None:
+        self._product: Product = call.product
         self._dtype = call.computed_in
         self._threads = threads
         self._in_blocks = min(self._product.m, self._product.n) <= _THIN and self._product.k > _LONGEST_SUM

@@ -8,13 +8,13 @@ import numpy as np
 from shunter import _native
 from shunter._backends.planning import FOLDS, worst_value
 from shunter._dtypes import BOOL, DTYPES, INT64, Shape, bits_of
-from shunter._ops.along_axis import ArgReduction, Reduction, Softmax, TopK
-from shunter._ops.base import Call, Op, without_half
-from shunter._ops.elementwise import Elementwise
-from shunter._ops.fused import CONSTANT, CONVERT, COUNT, Instruction, Map, MapFold, MatmulMap, MatmulTopK
-from shunter._ops.layers import Attention, Norm
-from shunter._ops.matmul import Matmul
-from shunter._ops.movement import Arange, Concat, Full, Take
+from shunter._ops.along_axis import ArgReduction, AxesCall, Reduction, Softmax, TopK, TopKCall
+from shunter._ops.base import Call, Instruction, Op, without_half
+from shunter._ops.elementwise import Elementwise, ElementwiseCall
+from shunter._ops.fused import CONSTANT, CONVERT, COUNT, Map, MapFold, MatmulMap, MatmulTopK, SearchCall
+from shunter._ops.layers import Attention, AttentionCall, Norm, NormCall
+from shunter._ops.matmul import Matmul, matmul_in
+from shunter._ops.movement import Arange, Concat, ConcatCall, Full, Take, TakeCall
 
 Words = list[int]
 _GENERATORS = {CONSTANT: -1, COUNT: -2}
@@ -46,12 +46,12 @@ def _words(
     return words
 
 
-def _elementwise(call: Call) -> Words:
+def _elementwise(call: ElementwiseCall) -> Words:
     (out,), count = call.outputs, len(call.inputs)
     program: list[Instruction] = []
-    if kernel := call.details["kernel"]:
+    if kernel := call.kernel:
         registers = list(range(count))
-        for position, (x, dtype) in enumerate(zip(call.inputs, map(without_half, call.details["loop"]), strict=True)):
+        for position, (x, dtype) in enumerate(zip(call.inputs, map(without_half, call.loop), strict=True)):
             if x.dtype != dtype:
                 registers[position] = count + len(program)
                 program.append(Instruction(CONVERT, (position,), dtype))
@@ -65,12 +65,13 @@ def _generator(call: Call, instruction: Instruction) -> Words:
 
 def _reduction(call: Call, program: Sequence[Instruction] = ()) -> Words:
     core = call.core
+    assert isinstance(core, AxesCall)
     options = {"fold": FOLDS[core.op.name], "averages": core.op.name == "mean"}
-    return _words(call, "Fold", core.inputs[0].shape, program, core.details["axes"], **options)
+    return _words(call, "Fold", core.inputs[0].shape, program, core.axes, **options)
 
 
-def _along_axis(call: Call, kind: str, **options: int) -> Words:
-    return _words(call, kind, call.inputs[0].shape, (), call.details["axes"], **options)
+def _along_axis(call: AxesCall, kind: str, **options: int) -> Words:
+    return _words(call, kind, call.inputs[0].shape, (), call.axes, **options)
 
 
 def _ranking(x: Call, k: int, largest: bool, nan_first: bool) -> dict[str, int]:
@@ -78,25 +79,24 @@ def _ranking(x: Call, k: int, largest: bool, nan_first: bool) -> dict[str, int]:
     return {"k": k, "largest": largest, "nan_first": nan_first, "has_mask": len(x.inputs) > 1, "number_bits": worst}
 
 
-def _topk_options(topk: Call) -> dict[str, int]:
+def _topk_options(topk: TopKCall) -> dict[str, int]:
     # As in a sort, NaN comes after every number.
-    return _ranking(topk, topk.details["k"], topk.details["largest"], nan_first=topk.details["largest"])
+    return _ranking(topk, topk.k, topk.largest, nan_first=topk.largest)
 
 
 def _product(call: Call, kind: str, program: Sequence[Instruction] = (), **options: int) -> Words:
-    transpose_a, transpose_b = call.core.details["transposed"]
-    options |= {"transpose_a": transpose_a, "transpose_b": transpose_b}
+    options |= {"transpose_a": matmul_in(call).transpose_a, "transpose_b": matmul_in(call).transpose_b}
     return _words(call, kind, call.core.outputs[0].shape, program, (), **options)
 
 
-def _search(call: Call) -> Words:
-    options = _topk_options(call.details["topk"])
-    return _product(call, "Search", call.details["program"], swaps_results=call.details["transposed"], **options)
+def _search(call: SearchCall) -> Words:
+    options = _topk_options(call.topk)
+    return _product(call, "Search", call.program, swaps_results=call.transposed, **options)
 
 
-def _norm(call: Call) -> Words:
-    x, eps = call.inputs[0], bits_of(np.float64(call.details["eps"]))
-    options = {"centred": call.details["centred"], "has_weight": "weight" in call.details["names"]}
+def _norm(call: NormCall) -> Words:
+    x, eps = call.inputs[0], bits_of(np.float64(call.eps))
+    options = {"centred": call.centred, "has_weight": "weight" in call.names}
     return _words(call, "Norm", x.shape, (), (x.rank - 1,), number_bits=eps, **options)
 
 
@@ -104,30 +104,30 @@ def _number(value: np.generic | None) -> dict[str, int]:
     return {} if value is None else {"has_number": True, "number_bits": bits_of(value)}
 
 
-def _attention(call: Call) -> Words:
-    scale = _number(np.float64(call.details["scale"]))
-    return _words(call, "Attention", call.outputs[0].shape, (), (), causal=call.details["causal"], **scale)
+def _attention(call: AttentionCall) -> Words:
+    scale = _number(None if call.given_scale is None else np.float64(call.given_scale))
+    return _words(call, "Attention", call.outputs[0].shape, (), (), causal=call.causal, **scale)
 
 
-def _on_an_axis(call: Call, kind: str, **options: int) -> Words:
-    return _words(call, kind, call.outputs[0].shape, (), (call.details["axis"],), **options)
+def _on_an_axis(call: TakeCall | ConcatCall, kind: str, **options: int) -> Words:
+    return _words(call, kind, call.outputs[0].shape, (), (call.axis,), **options)
 
 
 _WRITERS: dict[type[Op], Callable[[Any], Words]] = {
     Elementwise: _elementwise,
-    Map: lambda call: _words(call, "Map", call.details["shape"], call.details["program"]),
-    Full: lambda call: _generator(call, Instruction(CONSTANT, (), call.computed_in, (bits_of(call.details["value"]),))),
+    Map: lambda call: _words(call, "Map", call.shape, call.program),
+    Full: lambda call: _generator(call, Instruction(CONSTANT, (), call.computed_in, (bits_of(call.value),))),
     Arange: lambda call: _generator(call, Instruction(COUNT, (), INT64, (0, 1))),
     Reduction: _reduction,
-    MapFold: lambda call: _reduction(call, call.details["program"]),
+    MapFold: lambda call: _reduction(call, call.program),
     ArgReduction: lambda call: _along_axis(call, "Select", **_ranking(call, 1, call.op.name == "argmax", True)),
     TopK: lambda call: _along_axis(call, "Select", **_topk_options(call)),
     Softmax: lambda call: _along_axis(call, "Softmax", logarithm=call.op.name == "log_softmax"),
     Norm: _norm,
-    Take: lambda call: _on_an_axis(call, "Take", **_number(call.details["fill"])),
+    Take: lambda call: _on_an_axis(call, "Take", **_number(call.fill)),
     Concat: lambda call: _on_an_axis(call, "Concat"),
     Matmul: lambda call: _product(call, "Matmul"),
-    MatmulMap: lambda call: _product(call, "Matmul", call.details["program"]),
+    MatmulMap: lambda call: _product(call, "Matmul", call.program),
     MatmulTopK: _search,
     Attention: _attention,
 }

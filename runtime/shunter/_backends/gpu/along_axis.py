@@ -12,7 +12,8 @@ from shunter._backends.gpu.elementwise import computed_bits, dense_copy, fill, m
 from shunter._backends.gpu.plan import Plan, Task, two_words
 from shunter._backends.planning import FOLDS, Fold, Operand, divide_up, kept_axes_first, may_leave_range
 from shunter._dtypes import FLOAT32, FLOAT64, INT64, DType
-from shunter._ops.base import Call
+from shunter._ops.along_axis import AxesCall
+from shunter._ops.fused import GroupCall
 
 # Of one thread's running sum. Short, since log_softmax needs its sum to within 1e-6.
 _LONGEST_CHAIN = 12
@@ -136,7 +137,7 @@ def _chain_in_chunks(chain: Chain, chunk: int) -> Iterator[tuple[int, Chain]]:
         yield parts[0][0], Chain(tuple(x for _, x in parts), chain.program)
 
 
-def plan_reduction(plan: Plan, call: Call) -> None:
+def plan_reduction(plan: Plan, call: AxesCall) -> None:
     x, out = plan.operands
     if x.size:
         _reduce(plan, call, x, out)
@@ -144,15 +145,16 @@ def plan_reduction(plan: Plan, call: Call) -> None:
         fill(plan, out.dtype.type(np.nan if call.op.name == "mean" else 0), out)
 
 
-def plan_map_fold(plan: Plan, call: Call) -> None:
+def plan_map_fold(plan: Plan, call: GroupCall) -> None:
     *inputs, out = plan.operands
     chain = fitted(plan, Chain.of(call, inputs))
     # A kernel for floats sums a chunk of bytes exactly, but not wider integers.
     exact = call.computed_in.kind == "f" or chain.dtype.itemsize == 1 or chain.computed_in(INT64) == INT64
+    assert isinstance(call.core, AxesCall)
     _reduce(plan, call.core, chain if exact else stored(plan, chain), out)
 
 
-def _reduce(plan: Plan, call: Call, x: Operand | Chain, out: Operand) -> None:
+def _reduce(plan: Plan, call: AxesCall, x: Operand | Chain, out: Operand) -> None:
     name, dtype = call.op.name, call.computed_in
     if dtype == FLOAT64 and "fp64" not in plan.info.features:
         dtype = FLOAT32  # for the norm of float16 or float32
@@ -162,7 +164,7 @@ def _reduce(plan: Plan, call: Call, x: Operand | Chain, out: Operand) -> None:
     gives_totals = name in ("mean", "norm") and isinstance(fold, Fold)
     count = math.prod(x.shape) // out.size
     operands = [x.operands[x.leader], *x.operands] if isinstance(x, Chain) else [x]
-    (first, *others), out, kept = kept_axes_first(operands, out, call.details["axes"])
+    (first, *others), out, kept = kept_axes_first(operands, out, call.axes)
     x = Chain(tuple(others), x.program) if isinstance(x, Chain) else first
     undivided = float(count)
     for rank in range(len(x.shape), kept, -1):
@@ -182,8 +184,8 @@ def _reduce(plan: Plan, call: Call, x: Operand | Chain, out: Operand) -> None:
         map_onto(plan, "sqrt", dtype, [x], out.densely(x.shape))
 
 
-def plan_softmax(plan: Plan, call: Call) -> None:
-    x, out = (operand.with_axis_last(call.details["axes"][0]) for operand in plan.operands)
+def plan_softmax(plan: Plan, call: AxesCall) -> None:
+    x, out = (operand.with_axis_last(call.axes[0]) for operand in plan.operands)
     if not x.size:
         return
     dtype, logarithm = call.computed_in, call.op.name == "log_softmax"

@@ -10,8 +10,8 @@ from shunter._backends.gpu.plan import Plan, Task, two_words
 from shunter._backends.interface import Variant
 from shunter._backends.planning import Operand, attention_operands, divide_up, merged_attention_sizes, round_up
 from shunter._dtypes import DType, Shape
-from shunter._ops.base import Call, scalar_array
-from shunter._ops.layers import AttentionSizes
+from shunter._ops.base import scalar_array
+from shunter._ops.layers import AttentionCall, AttentionSizes
 
 _MOST_VALUE_COLUMNS = 256  # whose sums a group keeps; wider values take the scores again
 _MOST_TILES_IN_A_LAUNCH = 64  # of keys, which bounds the rounding error of a running sum
@@ -57,7 +57,7 @@ TILINGS = {Tiling(64, 64, 4, 4): 0.3, Tiling(32, 32, 4, 4): 0.2, Tiling(4, 32, 1
 _BY_METHOD = {f"{tiling.tile_m}x{tiling.tile_n}": tiling for tiling in TILINGS}
 
 
-def attention_variants(info: GpuInfo, call: Call) -> list[Variant]:
+def attention_variants(info: GpuInfo, call: AttentionCall) -> list[Variant]:
     sizes = merged_attention_sizes(call)
     fitting = [
         (method, tiling)
@@ -76,8 +76,8 @@ def attention_variants(info: GpuInfo, call: Call) -> list[Variant]:
     ]
 
 
-def _most_parts(info: GpuInfo, call: Call, sizes: AttentionSizes, tiling: Tiling) -> int:
-    if call.details["causal"]:  # a few such queries see only a few keys
+def _most_parts(info: GpuInfo, call: AttentionCall, sizes: AttentionSizes, tiling: Tiling) -> int:
+    if call.causal:  # a few such queries see only a few keys
         return 1
     groups = max(1, math.prod(sizes.batch) * divide_up(sizes.queries, tiling.tile_m))
     bindable = info.max_binding_bytes // 2 // (_row_length(sizes) * call.computed_in.itemsize)
@@ -88,7 +88,7 @@ def _row_length(sizes: AttentionSizes) -> int:
     return sizes.width + min(sizes.value_width, _MOST_VALUE_COLUMNS) + 2
 
 
-def attention_work(info: GpuInfo, call: Call, variant: Variant) -> tuple[float, int]:
+def attention_work(info: GpuInfo, call: AttentionCall, variant: Variant) -> tuple[float, int]:
     """Flops at the device's peak, counting the padding of tiles and the compute units left idle; and launches."""
     sizes, tiling = merged_attention_sizes(call), _BY_METHOD[variant.method]
     parts = _most_parts(info, call, sizes, tiling) if variant["split_keys"] else 1
@@ -97,15 +97,15 @@ def attention_work(info: GpuInfo, call: Call, variant: Variant) -> tuple[float, 
     depth = slices * round_up(sizes.width, tiling.tile_k) + round_up(sizes.value_width, tiling.tile_n)
     idle = max(1.0, wanted_groups(info) / 2 / max(1, count * parts * divide_up(sizes.queries, tiling.tile_m)))
     launches = 1 + slices * (1 + divide_up(sizes.keys, parts * _MOST_TILES_IN_A_LAUNCH * tiling.tile_n))
-    return 2 * count * padded.pairs(call.details["causal"]) * depth * idle / TILINGS[tiling], launches
+    return 2 * count * padded.pairs(call.causal) * depth * idle / TILINGS[tiling], launches
 
 
-def plan_attention(plan: Plan, call: Call, variant: Variant) -> None:
+def plan_attention(plan: Plan, call: AttentionCall, variant: Variant) -> None:
     most_parts = _most_parts(plan.info, call, merged_attention_sizes(call), _BY_METHOD[variant.method])
     plan_in_parts(plan, call, variant.method, most_parts if variant["split_keys"] else 1)
 
 
-def plan_in_parts(plan: Plan, call: Call, method: str, parts: int) -> None:
+def plan_in_parts(plan: Plan, call: AttentionCall, method: str, parts: int) -> None:
     """With the keys in at most so many parts."""
     q, k, v, *masks, out = plan.operands
     sizes, dtype, tiling = merged_attention_sizes(call), call.computed_in, _BY_METHOD[method]
@@ -118,7 +118,7 @@ def plan_in_parts(plan: Plan, call: Call, method: str, parts: int) -> None:
     masks = [_no_wider_than(plan, dtype, mask) for mask in masks]
     q, k, v, *masks, out = attention_operands(call, [q, k, v, *masks, out])
 
-    keys = min(sizes.keys, sizes.queries) if call.details["causal"] else sizes.keys
+    keys = min(sizes.keys, sizes.queries) if call.causal else sizes.keys
     part_keys = round_up(divide_up(keys, parts), tiling.tile_n)
     rows = plan.temporary(dtype, (*q.shape[:-1], divide_up(keys, part_keys), _row_length(sizes)))
     copy(plan, _with_new_axis(q, -1), rows.part(-1, 0, sizes.width))
@@ -162,14 +162,16 @@ def _in_parts(x: Operand, count: int) -> Operand:
     return x.seen_as((*batch, count, queries, length), (*batch_strides, length * key_stride, query_stride, key_stride))
 
 
-def _attend(plan: Plan, call: Call, tiling: Tiling, inputs: list[Operand], rows: Operand, columns: int) -> None:
-    sizes: AttentionSizes = call.details["sizes"]
+def _attend(
+    plan: Plan, call: AttentionCall, tiling: Tiling, inputs: list[Operand], rows: Operand, columns: int
+) -> None:
+    sizes: AttentionSizes = call.sizes
     k, v, *masks = inputs
-    scale = two_words(computed_bits(scalar_array("attention", call.details["scale"], rows.dtype).flat[0]))
+    scale = two_words(computed_bits(scalar_array("attention", call.scale, rows.dtype).flat[0]))
     value_tiles = 1 if columns <= tiling.tile_n else _MOST_VALUE_COLUMNS // tiling.tile_n  # two builds serve all
 
     def arguments(starts: Shape) -> tuple[int, ...]:
-        diagonal = starts[2] - starts[3] if call.details["causal"] else _NO_DIAGONAL
+        diagonal = starts[2] - starts[3] if call.causal else _NO_DIAGONAL
         return sizes.width, columns, *scale, diagonal, int(starts[3] > 0)
 
     plan.add(

@@ -11,8 +11,8 @@ from shunter._backends.gpu.plan import COUNTED, MOST_CONSTANTS, Fusion, Plan, Ta
 from shunter._backends.planning import Operand, divide_up
 from shunter._codegen import MOST_INSTRUCTIONS, OPCODES
 from shunter._dtypes import DTYPES, FLOAT32, INT64, DType, Shape, bits_of, value_of
-from shunter._ops.base import Call, without_half
-from shunter._ops.fused import CONSTANT, CONVERT, COUNT, Instruction, Program
+from shunter._ops.base import Instruction, Program, without_half
+from shunter._ops.fused import CONSTANT, CONVERT, COUNT, GroupCall
 
 _COUNTS = 7  # in place of an operand's dtype
 
@@ -25,8 +25,8 @@ class Chain:
     program: Program
 
     @classmethod
-    def of(cls, call: Call, operands: Sequence[Operand]) -> "Chain":
-        shape, program = call.details["shape"], call.details["program"]
+    def of(cls, call: GroupCall, operands: Sequence[Operand]) -> "Chain":
+        shape, program = call.shape, call.program
         places = [[place * INT64.itemsize for place in each.given] for each in program if each.kernel == COUNT]
         counts = [Operand(COUNTED, first, INT64, shape, tuple(steps)) for first, *steps in places]
         if not operands and not counts:
@@ -166,6 +166,6 @@ def map_chain(plan: Plan, chain: Chain, out: Operand) -> None:
     )
 
 
-def plan_map(plan: Plan, call: Call) -> None:
+def plan_map(plan: Plan, call: GroupCall) -> None:
     *inputs, out = plan.operands
     map_chain(plan, Chain.of(call, inputs), out)

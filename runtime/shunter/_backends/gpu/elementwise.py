@@ -11,6 +11,8 @@ from shunter._codegen import OPCODES
 from shunter._dtypes import BOOL, INT64, DType, Shape, bits_of
 from shunter._ops.along_axis import compared_in
 from shunter._ops.base import Call
+from shunter._ops.elementwise import ElementwiseCall
+from shunter._ops.movement import ConcatCall, FullCall
 
 
 def map_onto(
@@ -67,21 +69,21 @@ def reshape_or_copy(plan: Plan, x: Operand, shape: Shape) -> Operand:
     return x.reshaped(shape) or dense_copy(plan, x, x.dtype).densely(shape)
 
 
-def plan_elementwise(plan: Plan, call: Call) -> None:
+def plan_elementwise(plan: Plan, call: ElementwiseCall) -> None:
     *inputs, out = plan.operands
-    loop = call.details["loop"]
+    loop = call.loop
     # A condition is tested in its own dtype, or 0.5 would be lost on the way to an integer.
     inputs = [dense_copy(plan, x, BOOL) if to == BOOL != x.dtype else x for x, to in zip(inputs, loop, strict=True)]
-    map_onto(plan, call.details["kernel"] or "copy", loop[-1], inputs, out)
+    map_onto(plan, call.kernel or "copy", loop[-1], inputs, out)
 
 
-def plan_concat(plan: Plan, call: Call) -> None:
-    for x, part in concat_parts(plan.operands, call.details["axis"]):
+def plan_concat(plan: Plan, call: ConcatCall) -> None:
+    for x, part in concat_parts(plan.operands, call.axis):
         copy(plan, x, part)
 
 
-def plan_full(plan: Plan, call: Call) -> None:
-    fill(plan, call.details["value"], plan.operands[0])
+def plan_full(plan: Plan, call: FullCall) -> None:
+    fill(plan, call.value, plan.operands[0])
 
 
 def plan_arange(plan: Plan, call: Call) -> None:

@@ -12,7 +12,8 @@ from shunter._backends.interface import Variant
 from shunter._backends.planning import Fold, MatmulOperands, Operand, divide_up, round_up
 from shunter._dtypes import DType
 from shunter._ops.base import Call
-from shunter._ops.fused import last_two_swapped
+from shunter._ops.fused import GroupCall, last_two_swapped
+from shunter._ops.matmul import MatmulCall
 
 _FEW = 8
 _SHORTEST_PART = 256  # of a split k
@@ -45,7 +46,7 @@ def portable_tilings(dtype: DType) -> Iterator[Tiling]:
 
 
 def matmul_variants(
-    info: GpuInfo, group_size: int, call: Call, tilings: Iterable[Tiling]
+    info: GpuInfo, group_size: int, call: MatmulCall, tilings: Iterable[Tiling]
 ) -> Iterator[tuple[Variant, float]]:
     """Each with its efficiency. `tilings` are for matrices; a few rows or columns get matvec as well."""
     problem = MatmulOperands.of(call)
@@ -81,7 +82,7 @@ def _parts(info: GpuInfo, variant: Variant, sizes: tuple[int, int, int]) -> int:
     return max(1, min(wanted_groups(info) // max(1, _tiles(variant, m, n)), k // _SHORTEST_PART) * variant["split_k"])
 
 
-def matmul_work(info: GpuInfo, call: Call, variant: Variant) -> tuple[float, int]:
+def matmul_work(info: GpuInfo, call: MatmulCall, variant: Variant) -> tuple[float, int]:
     """Flops, counting the padding of tiles and the compute units left idle; and launches."""
     count, m, n, k = MatmulOperands.of(call).sizes
     if variant.method.endswith("-transposed"):
@@ -100,7 +101,11 @@ def plan_matmul(plan: Plan, call: Call, multiply: Multiplier) -> None:
     """Of a matmul alone, or with elementwise ops."""
     _, _, *extras, out = plan.operands
     if call.core.flops:
-        multiply(plan, MatmulOperands.of(call.core, out), None if call is call.core else Chain.of(call, [out, *extras]))
+        multiply(
+            plan,
+            MatmulOperands.of(call.core, out),
+            Chain.of(call, [out, *extras]) if isinstance(call, GroupCall) else None,
+        )
     else:
         fill(plan, out.dtype.type(0), out)
 

@@ -9,7 +9,8 @@ from shunter._backends.gpu.elementwise import computed_bits, fill, map_onto
 from shunter._backends.gpu.plan import Plan, Task, two_words
 from shunter._backends.planning import Fold, Operand, divide_up, norm_vectors
 from shunter._dtypes import FLOAT32, FLOAT64
-from shunter._ops.base import Call, broadcast_shape, scalar_array
+from shunter._ops.base import broadcast_shape, scalar_array
+from shunter._ops.layers import NormCall
 
 _USUAL_CHAIN, _LONGEST_CHAIN = 8, 64  # of one thread's running sum
 # As in norm.kernel: a line with a value beyond the first is multiplied by the second, or its squares might overflow.
@@ -18,7 +19,7 @@ _HUGE = {FLOAT32: (2.0**50, 2.0**-76), FLOAT64: (2.0**480, 2.0**-540)}
 _TINY = {FLOAT32: (2.0**-36, 2.0**86), FLOAT64: (2.0**-400, 2.0**600)}
 
 
-def plan_norm(plan: Plan, call: Call) -> None:
+def plan_norm(plan: Plan, call: NormCall) -> None:
     x, *_, out = plan.operands
     if not x.size:
         return
@@ -32,7 +33,7 @@ def plan_norm(plan: Plan, call: Call) -> None:
         return two_words(computed_bits(scalar_array(call.op.name, value, call.computed_in).flat[0]))
 
     tiny_eps = scaled_tiny_eps(call)
-    flags = (call.details["centred"], "weight" in vectors, "bias" in vectors, tiny_eps is not None)
+    flags = (call.centred, "weight" in vectors, "bias" in vectors, tiny_eps is not None)
     plan.add(
         Task(
             "norm",
@@ -47,19 +48,19 @@ def plan_norm(plan: Plan, call: Call) -> None:
     )
 
 
-def _eps_of(call: Call) -> float:
+def _eps_of(call: NormCall) -> float:
     """One that is too small for the dtype must not become 0, or a constant line would give NaN."""
-    eps: float = call.details["eps"]
+    eps: float = call.eps
     return max(eps, float(np.finfo(call.computed_in).smallest_subnormal)) if eps else eps
 
 
-def scaled_tiny_eps(call: Call) -> float | None:
+def scaled_tiny_eps(call: NormCall) -> float | None:
     """eps for a tiny line once that is scaled; None if no line needs to be."""
     tiny, unit = _TINY[call.computed_in]
-    return call.details["eps"] * unit * unit if call.details["eps"] < tiny * tiny else None
+    return call.eps * unit * unit if call.eps < tiny * tiny else None
 
 
-def _normalize_in_passes(plan: Plan, call: Call, vectors: dict[str, Operand]) -> None:
+def _normalize_in_passes(plan: Plan, call: NormCall, vectors: dict[str, Operand]) -> None:
     """A line too long for one group is shared among many."""
     x, *_, out = plan.operands
     dtype, eps = call.computed_in, _eps_of(call)
@@ -90,7 +91,7 @@ def _normalize_in_passes(plan: Plan, call: Call, vectors: dict[str, Operand]) ->
         unit = apply("where", is_tiny, constant(tiny_unit), unit)
         scaled_eps = apply("where", is_tiny, constant(tiny_eps), scaled_eps)
     apply("multiply", x, unit, onto=y)
-    for _ in range(2 * call.details["centred"]):  # the second takes what rounding the first mean left
+    for _ in range(2 * call.centred):  # the second takes what rounding the first mean left
         apply("subtract", y, average(Fold.SUM, y), onto=y)
     variance = apply("add", average(Fold.SUM_OF_SQUARES, y), scaled_eps)
     steps = [("divide", apply("sqrt", variance))]

@@ -12,7 +12,7 @@ from shunter._codegen import KernelSpec, Source
 from shunter._dtypes import DTYPES, FLOAT64, INT64, DType, Shape
 from shunter._errors import LimitError
 from shunter._layout import Layout, coalesce
-from shunter._ops.fused import Program
+from shunter._ops.base import Program
 
 _AXES = 4
 # Kernels index with int32; the spare bit is for tiles that reach past the edge.

@@ -12,8 +12,8 @@ from shunter._backends.gpu.plan import Plan
 from shunter._backends.gpu.selection import best_entries, entry_bytes, merge_entries, write_best
 from shunter._backends.planning import MatmulOperands, Operand, divide_up, with_fewest_batch_axes
 from shunter._dtypes import INT64, Shape
-from shunter._ops.base import Call
-from shunter._ops.fused import last_two_swapped
+from shunter._ops.fused import GroupCall, SearchCall, last_two_swapped
+from shunter._ops.matmul import MatmulCall, matmul_in
 
 _BLOCK_BYTES = 64 << 20  # of scores, and of their entries while they are sorted
 _ROWS_THAT_SHARE_COLUMNS = 512  # enough that reading b again for each block of rows costs little
@@ -21,12 +21,12 @@ _ROWS_THAT_SHARE_COLUMNS = 512  # enough that reading b again for each block of 
 Ranges = tuple[tuple[int, int], ...]  # a start and a size along each of the first axes
 
 
-def plan_search(plan: Plan, call: Call, multiply: Multiplier) -> None:
-    topk, shape, (_, _, *extras, values, indices) = call.details["topk"], call.details["shape"], plan.operands
-    if call.details["transposed"]:
+def plan_search(plan: Plan, call: SearchCall, multiply: Multiplier) -> None:
+    topk, shape, (_, _, *extras, values, indices) = call.topk, call.shape, plan.operands
+    if call.transposed:
         values, indices = (x.permuted(last_two_swapped(range(len(shape)))) for x in (values, indices))
     masks = [extras.pop().broadcast_to(shape) for _ in topk.inputs[1:]]
-    (a, b), found = _factors_by_line(call.core, shape), min(topk.details["k"], shape[-1])
+    (a, b), found = _factors_by_line(matmul_in(call), shape), min(topk.k, shape[-1])
     # Its first operand stands in for each block's scores.
     chain = Chain.of(call, [replace(a, shape=(), strides=()), *extras])
     most_lines, edges = _blocks(plan, call, found)
@@ -49,9 +49,9 @@ def plan_search(plan: Plan, call: Call, multiply: Multiplier) -> None:
             write_best(plan, topk, best, _within(lines, values), _within(lines, indices))
 
 
-def _blocks(plan: Plan, call: Call, found: int) -> tuple[int, list[int]]:
+def _blocks(plan: Plan, call: GroupCall, found: int) -> tuple[int, list[int]]:
     """How many lines a block has at most, and the edges between blocks. Each has at least `found` columns."""
-    *outer, length = call.details["shape"]
+    *outer, length = call.shape
     room = min(_BLOCK_BYTES, plan.info.max_binding_bytes, plan.info.memory_bytes // 16)
     scores = int(room / (call.computed_in.itemsize + entry_bytes(plan, min(length, 2 * plan.group_size), found)))
     lines = min(math.prod(outer), max(1, scores // length, min(_ROWS_THAT_SHARE_COLUMNS, scores // (8 * found))))
@@ -75,7 +75,7 @@ def _within(ranges: Ranges, x: Operand) -> Operand:
     return x
 
 
-def _factors_by_line(core: Call, shape: Shape) -> tuple[Operand, Operand]:
+def _factors_by_line(core: MatmulCall, shape: Shape) -> tuple[Operand, Operand]:
     """For each line of the scores, its row of a as a matrix, and its matrix of b."""
     problem = MatmulOperands.of(core)
     a, b, (*lines, k) = problem.a, problem.b, problem.a.shape

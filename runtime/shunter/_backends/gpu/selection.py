@@ -7,6 +7,7 @@ from shunter._backends.gpu.elementwise import computed_bits, fill, reshape_or_co
 from shunter._backends.gpu.plan import Plan, Task, two_words
 from shunter._backends.planning import Operand, divide_up, worst_value
 from shunter._dtypes import INT64
+from shunter._ops.along_axis import AxesCall, TopKCall
 from shunter._ops.base import Call
 from shunter._ops.movement import NO_INDEX
 
@@ -14,28 +15,28 @@ _LARGEST_FIRST, _NAN_FIRST = 1, 2
 _HIGHEST = INT64.type(2**63 - 1)  # as a rank and a tag, it makes an entry that is last and hidden
 
 
-def plan_arg_reduction(plan: Plan, call: Call) -> None:
+def plan_arg_reduction(plan: Plan, call: AxesCall) -> None:
     x, out = plan.operands
-    axes = call.details["axes"]
+    axes = call.axes
     x = x.with_axis_last(axes[0]) if len(axes) == 1 else reshape_or_copy(plan, x, (x.size,))
     if out.size:
         order = _NAN_FIRST | _LARGEST_FIRST * (call.op.name == "argmax")
         _pick(plan, call, order, _best(plan, call, order, x, None, 1), out.densely((*x.shape[:-1], 1)), None)
 
 
-def plan_topk(plan: Plan, call: Call) -> None:
+def plan_topk(plan: Plan, call: TopKCall) -> None:
     x, *masks, values, indices = plan.operands
-    (axis,) = call.details["axes"]
+    (axis,) = call.axes
     mask = masks[0].broadcast_to(x.shape).with_axis_last(axis) if masks else None
     x, values, indices = (operand.with_axis_last(axis) for operand in (x, values, indices))
     write_best(plan, call, best_entries(plan, call, x, mask) if x.size and values.size else None, values, indices)
 
 
 def best_entries(
-    plan: Plan, topk: Call, x: Operand, mask: Operand | None, first_index: int = 0, out: Operand | None = None
+    plan: Plan, topk: TopKCall, x: Operand, mask: Operand | None, first_index: int = 0, out: Operand | None = None
 ) -> Operand:
     """The k best of each line, or all of a shorter one."""
-    return _best(plan, topk, _order(topk), x, mask, min(topk.details["k"], x.shape[-1]), first_index, out)
+    return _best(plan, topk, _order(topk), x, mask, min(topk.k, x.shape[-1]), first_index, out)
 
 
 def entry_bytes(plan: Plan, length: int, k: int) -> float:
@@ -43,9 +44,9 @@ def entry_bytes(plan: Plan, length: int, k: int) -> float:
     return 4 * 2 * INT64.itemsize * k / min(length, max(k, 2 * plan.group_size))
 
 
-def write_best(plan: Plan, topk: Call, entries: Operand | None, values: Operand, indices: Operand) -> None:
-    k, found = topk.details["k"], entries.shape[-1] // 2 if entries else 0
-    worst = worst_value(values.dtype, topk.details["largest"])
+def write_best(plan: Plan, topk: TopKCall, entries: Operand | None, values: Operand, indices: Operand) -> None:
+    k, found = topk.k, entries.shape[-1] // 2 if entries else 0
+    worst = worst_value(values.dtype, topk.largest)
     fill(plan, worst, values.part(-1, found, k - found))
     fill(plan, INT64.type(NO_INDEX), indices.part(-1, found, k - found))
     if entries:
@@ -53,8 +54,8 @@ def write_best(plan: Plan, topk: Call, entries: Operand | None, values: Operand,
         _pick(plan, topk, _order(topk), entries, values.part(-1, 0, found), computed_bits(worst))
 
 
-def _order(topk: Call) -> int:
-    return _LARGEST_FIRST | _NAN_FIRST if topk.details["largest"] else 0  # as in a sort, NaN comes after every number
+def _order(topk: TopKCall) -> int:
+    return _LARGEST_FIRST | _NAN_FIRST if topk.largest else 0  # as in a sort, NaN comes after every number
 
 
 def _runs(plan: Plan, outer: tuple[int, ...], count: int, length: int) -> Operand:

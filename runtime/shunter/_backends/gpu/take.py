@@ -7,14 +7,14 @@ from shunter._backends.gpu.plan import Plan, Task, two_words
 from shunter._backends.planning import divide_up
 from shunter._dtypes import INT64
 from shunter._ops.along_axis import compared_in
-from shunter._ops.base import Call
+from shunter._ops.movement import TakeCall
 
 
-def plan_take(plan: Plan, call: Call) -> None:
+def plan_take(plan: Plan, call: TakeCall) -> None:
     x, indices, out = plan.operands
     if not indices.size:
         return
-    axis, fill = call.details["axis"], call.details["fill"]
+    axis, fill = call.axis, call.fill
     length, count = x.shape[axis], indices.size
     indices = reshape_or_copy(plan, indices if indices.dtype == INT64 else dense_copy(plan, indices, INT64), (count,))
     outer, inner = math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])

@@ -21,12 +21,12 @@ from shunter._dtypes import FLOAT32, FLOAT64, DType
 from shunter._ops.along_axis import ArgReduction, Reduction, Softmax, TopK
 from shunter._ops.base import Call, Op
 from shunter._ops.elementwise import Elementwise
-from shunter._ops.fused import MATMUL_TOPK, Fused, Map, MapFold, cost_of
-from shunter._ops.layers import ATTENTION, Norm
-from shunter._ops.matmul import MATMUL
+from shunter._ops.fused import GroupCall, Map, MapFold, SearchCall, cost_of
+from shunter._ops.layers import AttentionCall, Norm
+from shunter._ops.matmul import MATMUL, MatmulCall
 from shunter._ops.movement import Arange, Concat, Full, Take
 
-_PLANNERS: dict[type[Op], Callable[[Plan, Call], None]] = {
+_PLANNERS: dict[type[Op], Callable[[Plan, Any], None]] = {
     Elementwise: elementwise.plan_elementwise,
     Reduction: along_axis.plan_reduction,
     ArgReduction: selection.plan_arg_reduction,
@@ -80,20 +80,20 @@ class TiledBackend(Backend):
         return {"preferred_tiles": [list(tile) for tile in tiles]} if tiles else {}
 
     def refusal(self, call: Call) -> str | None:
-        if call.op is ATTENTION and not attention.attention_variants(self.device.info, call):
+        if isinstance(call, AttentionCall) and not attention.attention_variants(self.device.info, call):
             return "q and k are too wide for the device's limits"
         dtypes = {layout.dtype for layout in call.inputs + call.outputs}
-        if isinstance(call.op, Fused):
-            dtypes |= {instruction.dtype for instruction in call.details["program"]}
+        if isinstance(call, GroupCall):
+            dtypes |= {instruction.dtype for instruction in call.program}
         if call.core.op.name != "norm":
             dtypes.add(call.computed_in)
         return "the device has no float64" if FLOAT64 in dtypes and "fp64" not in self.device.info.features else None
 
     def variants(self, call: Call, reused: bool) -> Sequence[Variant]:
         call = call.core
-        if call.op is ATTENTION:
+        if isinstance(call, AttentionCall):
             return attention.attention_variants(self.device.info, call)
-        if call.op is not MATMUL:
+        if not isinstance(call, MatmulCall):
             return [Variant("groups")]
         info, (a, b) = self.device.info, call.inputs
         tilings = self.tilings((a.dtype, b.dtype), call.computed_in)
@@ -103,12 +103,12 @@ class TiledBackend(Backend):
 
     def estimate(self, call: Call, variant: Variant) -> float:
         info = self.device.info
-        if isinstance(call.op, Fused):
+        if isinstance(call, GroupCall):
             return self.estimate(call.core, variant) + self.seconds_beyond_core(call, variant)
-        if call.op is MATMUL:
+        if isinstance(call, MatmulCall):
             flops, launches = matmul.matmul_work(info, call, variant)
             seconds = device_seconds(info, call.computed_in, flops / self._efficiencies[variant], call.bytes, launches)
-        elif call.op is ATTENTION:
+        elif isinstance(call, AttentionCall):
             flops, launches = attention.attention_work(info, call, variant)
             seconds = device_seconds(info, call.computed_in, flops, call.bytes, launches)
         elif isinstance(call.op, TopK | ArgReduction):
@@ -117,15 +117,15 @@ class TiledBackend(Backend):
             seconds = device_seconds(info, call.computed_in, 8 * call.flops, call.bytes)
         return self.overhead_seconds + seconds
 
-    def seconds_beyond_core(self, call: Call, variant: Variant) -> float:
-        info, size = self.device.info, math.prod(call.details["shape"])
+    def seconds_beyond_core(self, call: GroupCall, variant: Variant) -> float:
+        info, size = self.device.info, math.prod(call.shape)
         if call.core.op is not MATMUL:
             return device_seconds(info, call.computed_in, 0, max(0, call.bytes - call.core.bytes), launches=0)
-        program, moved = call.details["program"], sum(x.nbytes for x in call.inputs[2:])
+        program, moved = call.program, sum(x.nbytes for x in call.inputs[2:])
         launches = int(bool(program) and not matmul.has_epilogue(variant))
         moved += 2 * launches * call.core.outputs[0].nbytes
         seconds = device_seconds(info, call.computed_in, 8 * size * cost_of(program), moved, launches)
-        return seconds + (_selection_seconds(info, call.details["topk"]) if call.op is MATMUL_TOPK else 0)
+        return seconds + (_selection_seconds(info, call.topk) if isinstance(call, SearchCall) else 0)
 
     def multiplier(self, matmul_call: Call, variant: Variant) -> Multiplier:
         return partial(matmul.multiply_in_tiles, variant, matmul_call.computed_in)
@@ -135,10 +135,11 @@ class TiledBackend(Backend):
 
     def compile_cached(self, call: Call, variant: Variant, cache_dir: Path | None) -> Kernel:
         plan = Plan(self.device.info, call.inputs + call.outputs)
-        if call.core.op is MATMUL:
-            planner = search.plan_search if call.op is MATMUL_TOPK else matmul.plan_matmul
-            planner(plan, call, self.multiplier(call.core, variant))
-        elif call.op is ATTENTION:
+        if isinstance(call, SearchCall):
+            search.plan_search(plan, call, self.multiplier(call.core, variant))
+        elif call.core.op is MATMUL:
+            matmul.plan_matmul(plan, call, self.multiplier(call.core, variant))
+        elif isinstance(call, AttentionCall):
             attention.plan_attention(plan, call, variant)
         else:
             next(_PLANNERS[kind] for kind in type(call.op).__mro__ if kind in _PLANNERS)(plan, call)

@@ -13,7 +13,8 @@ from shunter._errors import ContentError, suggest
 from shunter._formats import JsonValue
 from shunter._formats.arrays import PIECE_BYTES, checked_shape, view_elements
 from shunter._graph import Graph
-from shunter._graph.sizes import Size, TensorType
+from shunter._graph.types import TensorType
+from shunter._sizes import Size
 from shunter_service.http.v2.datatypes import HELD, NAMES, SENT
 
 LENGTH_HEADER = "inference-header-content-length"

@@ -27,11 +27,12 @@ from shunter._backends.planning import MatmulOperands, Operand
 from shunter._codegen import OPCODES
 from shunter._dtypes import BOOL, FLOAT64, INT64, DType, Shape
 from shunter._layout import Layout, dense
-from shunter._ops.along_axis import TopK
-from shunter._ops.base import Call
+from shunter._ops.along_axis import TopKCall
+from shunter._ops.base import Call, Instruction
 from shunter._ops.elementwise import ELEMENTWISE, Comparison
-from shunter._ops.fused import CONVERT, Instruction
-from shunter._ops.movement import NO_INDEX
+from shunter._ops.fused import CONVERT, SearchCall
+from shunter._ops.layers import NormCall
+from shunter._ops.movement import NO_INDEX, TakeCall
 
 # Kernels that hand each other data in a form of their own, and so give an answer only together.
 _TEAMS = (("sort", "merge", "pick"), ("attention", "attention_finish"))
@@ -151,9 +152,10 @@ class _PlannedBuild(Build):
         if task.kernel == "fold":
             return _folds(task, origin.plan.group_size)
         if task.kernel == "take":
+            assert isinstance(origin.call, TakeCall)
             return _takes(origin.call)
         if task.kernel in ("softmax", "norm"):
-            return _lines(origin.call, task.kernel, origin.plan.group_size)
+            return _lines(origin.call, origin.plan.group_size)
         assert origin.multiplier, f"{task.kernel} has no samples"
         return _products(task, origin.multiplier)
 
@@ -267,18 +269,17 @@ def _products(task: Task, multiplier: matmul.Multiplier) -> Iterator[_Case]:
         yield Sample(arrays, [converted(result, _dtype_of(task, 3))]), add_launches
 
 
-def _specimen(call: Call, extents: Shape) -> Call:
+def _specimen(call: Call, extents: Shape) -> Any:
     specimen = call.op.specimen(call, extents)
     return call.op.describe(specimen.inputs, specimen.options)
 
 
-def _lines(call: Call, kernel: str, group_size: int) -> Iterator[_Case]:
+def _lines(call: Call, group_size: int) -> Iterator[_Case]:
     for lines, length in ((3, 4 * group_size + 7), (37, 19)):
-        if kernel == "norm":
+        if isinstance(call, NormCall):
             # One that shows in the result, unless it is tiny: that has an opcode of its own.
-            eps = 0.5 if norm.scaled_tiny_eps(call) is None else call.details["eps"]
-            small = _specimen(call, (lines, length))
-            small = replace(small, details={**small.details, "eps": eps})
+            eps = 0.5 if norm.scaled_tiny_eps(call) is None else call.eps
+            small = replace(_specimen(call, (lines, length)), eps=eps)
             yield samples.of_call(small), partial(norm.plan_norm, call=small)
         else:
             small = _specimen(call, (lines, length, 1) if lines < length else (1, length, lines))
@@ -288,22 +289,22 @@ def _lines(call: Call, kernel: str, group_size: int) -> Iterator[_Case]:
             yield samples.of_call(small, [x]), partial(along_axis.plan_softmax, call=small)
 
 
-def _takes(call: Call) -> Iterator[_Case]:
-    table, fills = dense(call.inputs[0].dtype, (3, 7, 5)), call.details["fill"] is not None
+def _takes(call: TakeCall) -> Iterator[_Case]:
+    table, fills = dense(call.inputs[0].dtype, (3, 7, 5)), call.fill is not None
     indices = np.arange(19, dtype=INT64) * 5 % 14 - 7
     if fills:
         indices[::4] = NO_INDEX
-    small = call.op.describe((table, dense(INT64, (19,))), (1, 1 if fills else None))
+    small: Any = call.op.describe((table, dense(INT64, (19,))), (1, 1 if fills else None))
     yield samples.of_picking(small, indices), partial(take.plan_take, call=small)
 
 
 def _selections(call: Call, group_size: int, merges: bool) -> Iterator[_Case]:
-    call = call.details.get("topk", call)
+    call = call.topk if isinstance(call, SearchCall) else call
     chunk = 2 * group_size
     for shape in ((2, 3 * chunk + 37 if merges else chunk - 3), (37, 19)):
         inputs = tuple(dense(x.dtype, shape) for x in call.inputs)
-        if isinstance(call.op, TopK):
-            small = call.op.describe(inputs, (min(7, shape[1]), 1, call.details["largest"]))
+        if isinstance(call, TopKCall):
+            small: Any = call.op.describe(inputs, (min(7, shape[1]), 1, call.largest))
             yield samples.of_picking(small), partial(selection.plan_topk, call=small)
         else:
             small = call.op.describe(inputs, (1, False))
@@ -317,6 +318,6 @@ def _attentions(call: Call, variant: Variant, task: Task) -> Iterator[_Case]:
     for batch, queries, keys, causal in ((1, m + 3, n + 7, True), (2, 3, n + 7, False)):
         shapes = (queries, 19), (keys, 19), (keys, value_width), (queries, keys)
         inputs = tuple(dense(x.dtype, (batch, *shape)) for x, shape in zip(call.inputs, shapes, strict=False))
-        small = call.op.describe(inputs, (causal, 1 / 16))
+        small: Any = call.op.describe(inputs, (causal, 1 / 16))
         parts = 1 if causal else 2
         yield samples.of_call(small), partial(attention.plan_in_parts, call=small, method=variant.method, parts=parts)

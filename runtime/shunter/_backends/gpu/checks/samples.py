@@ -11,8 +11,8 @@ from shunter._backends.gpu.checks.bounds import TOLERANCES, Bounds, evaluate, la
 from shunter._backends.gpu.plan import COUNTED
 from shunter._dtypes import INT64, Array, DType, Shape, bits_of, value_of
 from shunter._layout import Layout
-from shunter._ops.base import Call
-from shunter._ops.fused import CONSTANT, Program
+from shunter._ops.base import Call, Program
+from shunter._ops.fused import CONSTANT
 from shunter._ops.matmul import MATMUL
 from shunter._ops.movement import LARGEST_SPECIMEN_INTEGER
 

@@ -13,8 +13,8 @@ from shunter._backends.interface import Backend, Kernel, Variant
 from shunter._backends.planning import Slots
 from shunter._dtypes import Array, DType, Shape
 from shunter._layout import dense
-from shunter._ops.base import Call
-from shunter._ops.fused import CONSTANT, COUNT, MAP, MAP_FOLD, MATMUL_MAP, MATMUL_TOPK, Fused, Program
+from shunter._ops.base import Call, Program
+from shunter._ops.fused import CONSTANT, COUNT, MAP, MAP_FOLD, MATMUL_MAP, MATMUL_TOPK, Fused, SearchCall
 from shunter._ops.matmul import MATMUL
 
 _SHAPE, _DEPTH, _BEST = (19, 37), 23, 5
@@ -26,7 +26,7 @@ class WholeKernel(Build):
     def __init__(self, backend: Backend, call: Call, variant: Variant) -> None:
         self._backend, self._call, self._variant = backend, call, variant
         self._dtypes = [x.dtype.name for x in call.inputs + call.outputs]
-        program = [each[:3] for each in call.details.get("program", ())]
+        program = [each[:3] for each in call.program]
         self.key = backend.name, backend.driver, variant.name, call.label, repr(self._dtypes), repr(program)
 
     @property
@@ -56,7 +56,7 @@ def _run(
 ) -> tuple[Program, list[Array], Bounds]:
     """The group's program for this shape, its stored operands, and its result."""
     counts = FIRST_COUNT, *samples.count_steps(shape)
-    program = tuple(each._replace(given=counts) if each.kernel == COUNT else each for each in call.details["program"])
+    program = tuple(each._replace(given=counts) if each.kernel == COUNT else each for each in call.program)
     layouts = tuple(dense(dtype, shape) for dtype in dtypes)
     chain = Chain.of(MAP.describe(layouts, (call.label, shape, program)), Slots(layouts).operands)
     kinds = samples.kinds_of(chain)
@@ -84,12 +84,12 @@ def _product(call: Call) -> tuple[Call, Sample]:
     if call.op is MATMUL:
         return MATMUL.describe(tuple(map(layout_of, arrays)), options), Sample(arrays, [converted(result, dtype)])
 
-    masked = call.op is MATMUL_TOPK and len(call.details["topk"].inputs) > 1
+    masked = isinstance(call, SearchCall) and len(call.topk.inputs) > 1
     program, extras, result = _run(call, [dtype, *dtypes[2 : len(dtypes) - masked]], _SHAPE, result)
     arrays += [*extras, np.ones(_SHAPE, bool)] if masked else extras
     inputs = tuple(map(layout_of, arrays))
-    if call.op is MATMUL_MAP:
+    if not isinstance(call, SearchCall):
         return MATMUL_MAP.describe(inputs, (call.label, program, options)), Sample(arrays, [result])
-    largest = call.details["topk"].details["largest"]
+    largest = call.topk.largest
     small = MATMUL_TOPK.describe(inputs, (call.label, program, options, _BEST, largest, masked, False))
     return small, Sample(arrays, best(result, _BEST, largest))

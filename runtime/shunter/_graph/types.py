@@ -1,7 +1,7 @@
-"""Sizes that change from call to call."""
+"""The dtypes and shapes of a graph's tensors, and the values that a call gives to their named sizes."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,36 +9,28 @@ import numpy as np
 
 from shunter._dtypes import MAX_RANK, DType, Shape, parse_dtype
 from shunter._errors import ArgumentError, DTypeError, ShapeError, suggest
+from shunter._options import parse_integer
+from shunter._sizes import Size, named
 
 _SIZE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,159}")
 _FIELDS = ("dtype", "shape")
 
 
-class Size(str):
-    """A size by its name."""
-
-    __slots__ = ()
-
-
-class Unnamed(Size):
-    """An input's size that was given as -1."""
-
-    __slots__ = ()
-
-
-class Derived(Size):
-    """A size that follows from the inputs', and is none of them. No step can be given it."""
-
-    __slots__ = ()
-
-
 @dataclass(frozen=True, slots=True)
 class TensorType:
     dtype: DType
-    shape: tuple[int | Size, ...]
+    shape: Shape
 
     def __str__(self) -> str:
-        return f"{self.dtype}[{', '.join('-1' if isinstance(size, Unnamed) else str(size) for size in self.shape)}]"
+        return f"{self.dtype}[{', '.join(map(str, self.shape_in_json()))}]"
+
+    def shape_in_json(self, used: Container[str] = ()) -> list[int | str]:
+        """A size that was given as -1 stays so, unless its made-up name is `used`."""
+
+        def plain(size: Size) -> int | str:
+            return -1 if size.atom and size.atom.function == "unnamed" and str(size) not in used else str(size)
+
+        return [plain(size) if isinstance(size, Size) else size for size in self.shape]
 
 
 def parse_type(name: str, fields: object) -> TensorType:
@@ -59,42 +51,39 @@ def parse_type(name: str, fields: object) -> TensorType:
     return TensorType(dtype, tuple(_parse_size(name, axis, size) for axis, size in enumerate(shape)))
 
 
-def _parse_size(name: str, axis: int, size: Any) -> int | Size:
+def _parse_size(name: str, axis: int, size: Any) -> int:
     if isinstance(size, str) and _SIZE_NAME.fullmatch(size):
-        return Size(size)
+        return named(size)
     is_whole = size.is_integer() if isinstance(size, float) else isinstance(size, int | np.integer)
     if is_whole and not isinstance(size, bool) and size >= -1:
-        return Unnamed(f"_{name}_{axis}") if size == -1 else int(size)
+        return named(f"_{name}_{axis}", is_unnamed=True) if size == -1 else int(size)
     raise ShapeError(f'input {name!r}: a size is a whole number, -1 or a name such as "length", not {size!r:.80}')
 
 
-def sizes_in(value: Any) -> Iterator[Size]:
-    if isinstance(value, Size):
-        yield value
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from sizes_in(item)
+def parse_declared_size(name: object, value: object) -> int:
+    """The default of a size that no input gives, or the value that a call sets."""
+    if not (isinstance(name, str) and _SIZE_NAME.fullmatch(name)):
+        raise ArgumentError(f"{name!r:.80} cannot name a size; use a letter or _, and then digits, . and - too")
+    try:
+        return parse_integer(value, 0, 2**62)
+    except ValueError as error:
+        raise ArgumentError(f"the size {name} {error}, not {value!r:.80}") from None
 
 
-def filled_in(value: Any, sizes: Mapping[Size, int]) -> Any:
-    """Options or a shape with numbers in place of the names."""
-    if isinstance(value, tuple):
-        return tuple(filled_in(item, sizes) for item in value)
-    return sizes[value] if isinstance(value, Size) else value
-
-
-def find_sizes(inputs: Mapping[str, TensorType], shapes: Sequence[Shape]) -> dict[Size, int]:
+def find_sizes(inputs: Mapping[str, TensorType], shapes: Sequence[Shape]) -> dict[str, int]:
     """What each name stands for in one call, whose shapes are checked."""
-    sizes: dict[Size, int] = {}
-    first_seen: dict[Size, str] = {}
+    sizes: dict[str, int] = {}
+    first_seen: dict[str, str] = {}
     for (name, wanted), shape in zip(inputs.items(), shapes, strict=True):
         if len(shape) != len(wanted.shape) or any(
             size != own for size, own in zip(wanted.shape, shape, strict=True) if not isinstance(size, Size)
         ):
             raise ShapeError(f"input {name!r} has the shape {list(shape)}, but the pipeline takes {wanted}")
         for size, own in zip(wanted.shape, shape, strict=True):
-            if isinstance(size, Size) and sizes.setdefault(size, own) != own:
-                raise ShapeError(f"{size} is {sizes[size]} in input {first_seen[size]!r}, but {own} in input {name!r}")
+            if isinstance(size, Size) and sizes.setdefault(str(size), own) != own:
+                raise ShapeError(
+                    f"{size} is {sizes[str(size)]} in input {first_seen[str(size)]!r}, but {own} in input {name!r}"
+                )
             if isinstance(size, Size):
-                first_seen.setdefault(size, name)
+                first_seen.setdefault(str(size), name)
     return sizes
