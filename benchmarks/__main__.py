@@ -16,6 +16,7 @@ from benchmarks.export import measure_export
 from benchmarks.http_service import measure_http
 from benchmarks.interop import interop_table
 from benchmarks.limits import Probe, triple_loop_seconds
+from benchmarks.new_shapes_report import measure_new_shapes
 from benchmarks.plots import write_plots
 from benchmarks.race import Race
 
@@ -71,12 +72,14 @@ def main() -> None:
     case_groups = list(dict.fromkeys(case.group for case in CASES))
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument(
-        "groups", nargs="*", help=f"any of {', '.join(case_groups)}, budgets, http, opencl, export; by default all"
+        "groups",
+        nargs="*",
+        help=f"any of {', '.join(case_groups)}, shapes, budgets, http, opencl, export; by default all",
     )
     parser.add_argument("--rounds", type=int, default=16)
     parser.add_argument("--write", action="store_true", help=f"put the tables and plots into docs/{_PAGE.name}")
     arguments = parser.parse_args()
-    known = [*case_groups, "budgets", "http", "opencl", "export"]
+    known = [*case_groups, "shapes", "budgets", "http", "opencl", "export"]
     if unknown := [group for group in arguments.groups if group not in known]:
         parser.error(f"there is no group {unknown[0]}")
     groups = arguments.groups or known
@@ -94,6 +97,8 @@ def main() -> None:
             sections["cases"] = report.case_table(run)
             if arguments.write:
                 write_plots(run, _PAGE.parent)
+        if "shapes" in groups:
+            sections["shapes"] = measure_new_shapes(shunter.Runtime().devices()["devices"][0]["threads"])
         if "budgets" in groups:
             sections["budgets"] = report.budget_table(measure_budgets())
         if "http" in groups:

@@ -296,6 +296,7 @@ class Shunter(Contender):
         """The tuner gets idle time, as it would between a program's bursts of work."""
         for _ in range(4):
             super().settle(call)
+            self._runtime.synchronize()
             for _ in range(16):
                 if not self._runtime._engine.tuner.pending:
                     return super().settle(call)

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from shunter import _native
 from shunter._errors import DTypeError
 
 DType: TypeAlias = np.dtype[Any]
@@ -20,8 +21,7 @@ FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
-# In the order of the native DType enum.
-DTYPES = (BOOL, INT8, INT32, INT64, FLOAT16, FLOAT32, FLOAT64)
+DTYPES = _native.DTYPES
 MAX_RANK = 32
 
 _NAMES = ", ".join(dtype.name for dtype in DTYPES)

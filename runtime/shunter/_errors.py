@@ -54,6 +54,15 @@ class LimitError(ShunterError, MemoryError):
     code = "limit"
 
 
+class StoppedError(ShunterError):
+    """Work that was told to stop, as a request's is at its timeout."""
+
+    code = "timeout"
+
+    def __init__(self, message: str = "the work was stopped before it was done") -> None:
+        super().__init__(message)
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, or else all of them."""
     import difflib

@@ -40,7 +40,7 @@ def _default_engine() -> Engine:
 
 
 def _apply(op: Op, arguments: tuple[Any, ...], options: tuple[Any, ...], out: Any = None) -> Tensor:
-    result: Tensor | None = replay(op, arguments, options, op.weights)
+    result: Tensor | None = replay(op, arguments, options, op.size_options) if out is None else None
     if result is None:
         result = apply_on(engine_of(arguments, _default_engine), op, arguments, options, out)
     return result if out is None else write_out(op, result, out)

@@ -4,17 +4,19 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import cast
 
 from shunter._dtypes import MAX_RANK, DType, Shape
 from shunter._errors import LimitError
+from shunter._native import Layout as Layout
 from shunter._sizes import Size, exact_quotient, is_certain, same
 
 _MOST_BYTES = 2**62
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Layout:
-    """Made only by `strided` and `dense`, which intern it: a repeated call is recognised by identity."""
+@dataclass(frozen=True, slots=True)
+class _NamedLayout:
+    """Like a Layout, where a size or a stride is a Size."""
 
     dtype: DType
     shape: Shape
@@ -26,19 +28,17 @@ class Layout:
     def rank(self) -> int:
         return len(self.shape)
 
-    @property
-    def is_dense(self) -> bool:
-        return reshaped_strides(self.shape, self.strides, (self.size,), self.dtype.itemsize) == (self.dtype.itemsize,)
 
-
-@lru_cache(maxsize=16384)
+@lru_cache(maxsize=4096)
 def strided(dtype: DType, shape: Shape, strides: Shape) -> Layout:
     if len(shape) > MAX_RANK:
         raise LimitError(f"a tensor has at most {MAX_RANK} axes, not {len(shape)}")
     if math.prod(size or 1 for size in shape if not isinstance(size, Size)) * dtype.itemsize > _MOST_BYTES:
         raise LimitError(f"a tensor of shape {shape} is too large to address")
+    if Size not in map(type, shape + strides):
+        return Layout(dtype, shape, strides)
     size = math.prod(shape)
-    return Layout(dtype, shape, strides, size, size * dtype.itemsize)
+    return cast(Layout, _NamedLayout(dtype, shape, strides, size, size * dtype.itemsize))
 
 
 def dense(dtype: DType, shape: Shape) -> Layout:

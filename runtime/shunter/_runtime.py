@@ -15,7 +15,7 @@ import numpy as np
 from shunter._dispatch.decision import Decision
 from shunter._dtypes import FLOAT32, FLOAT64, Array, DType, parse_dtype, to_supported
 from shunter._errors import ArgumentError, DTypeError
-from shunter._execution.operands import copy_in, from_lender, new_tensor, share, shared_with, to_operands
+from shunter._execution.operands import copy_in, from_lender, new_tensor, shared_with, to_operands
 from shunter._execution.python_data import is_lender, to_array
 from shunter._execution.recording import recorder, register
 from shunter._layout import Layout
@@ -103,7 +103,7 @@ class Runtime:
             if trace and (isinstance(data, np.ndarray) or is_lender(data)):
                 trace.follow(data, tensor)
             return tensor
-        shared = share(self._engine, to_array(data)) if dtype is None or dtype == data.dtype else None
+        shared = self._engine.share(to_array(data)) if dtype is None or dtype == data.dtype else None
         if shared is None:
             raise DTypeError(
                 f"this array of {data.dtype} has to be converted or aligned, so copy=False cannot share it"
@@ -224,11 +224,14 @@ class Runtime:
             definition, values = OPS["astype"], (operands[0]._layout.dtype,)
         return self._engine.explain(definition, operands, values)
 
-    def compile(self, fn: Callable[..., Any], inputs: Any = None, outputs: Any = None) -> Pipeline:
-        """`fn` as a pipeline. Without `inputs`, such as {"q": {"shape": [-1, 384]}}, each new shape is traced."""
+    def compile(self, fn: Callable[..., Any], inputs: Any = None, outputs: Any = None, sizes: Any = None) -> Pipeline:
+        """`fn` as a pipeline. Without `inputs`, such as {"q": {"shape": [-1, 384]}}, each new shape is traced.
+
+        `sizes`, such as {"k": 10}, are keywords of `fn` that each call may set without a new trace.
+        """
         from shunter._pipeline.compiled import CompiledPipeline
 
-        return CompiledPipeline(self._engine, fn, inputs, outputs)
+        return CompiledPipeline(self._engine, fn, inputs, outputs, sizes)
 
     def pipeline(self) -> "Chain":
         """An empty chain, as in `rt.pipeline().matmul(a, b).relu().execute()`."""
@@ -293,7 +296,8 @@ class Runtime:
         return self._engine.sites.tuning_report() | self._engine.profiler.tuning_totals()
 
     def synchronize(self) -> None:
-        """Waits for queued device work, after which the profile is complete."""
+        """Waits for queued device work, after which the profile is complete, and for weights that are being packed."""
+        self._engine.packer.finish()
         self._engine.in_flight.collect(wait=True)
 
     def close(self) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
+from shunter import _native
 from shunter._backends.interface import HOST
 from shunter._dtypes import Array, DType, Shape, parse_dtype, shape_text
 from shunter._errors import ArgumentError, DTypeError, ShapeError
@@ -18,6 +19,7 @@ from shunter._execution.recording import recorder, refuse_while_tracing
 from shunter._native import Handle, replay
 from shunter._ops import OPS
 from shunter._ops.base import Op
+from shunter._ops.views import INDEX
 
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
@@ -31,11 +33,11 @@ _UFUNC_OPS = {
 
 def _operator(name: str, reflected: bool = False, in_place: bool = False) -> Callable[[Tensor, Any], Tensor]:
     op = OPS[name]
-    options, weights = tuple(option.default for option in op.options), op.weights
+    options = tuple(option.default for option in op.options)
 
     def method(self: Tensor, other: Any) -> Any:
         arguments = (other, self) if reflected else (self, other)
-        result = replay(op, arguments, options, weights)
+        result = replay(op, arguments, options, 0)
         if result is None:
             if not isinstance(other, _OPERAND_TYPES) and not is_lender(other) and not _is_a_traced_size(other):
                 return NotImplemented
@@ -236,16 +238,19 @@ class Tensor(Handle):
         return f"Tensor({values}, shape={self.shape}, dtype={self.dtype})"
 
     def __getitem__(self, index: Any) -> Tensor:
+        if (result := _native.get_item(INDEX, self, index)) is not None:
+            return result  # type: ignore[no-any-return]
         trace = recorder.get()
         return cast(Tensor, trace.index(self, index) if trace else get_item(self._engine, self, index))
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        refuse_while_tracing("written")
-        set_item(self._engine, self, index, value)
+        if not _native.set_item(INDEX, self, index, value):
+            refuse_while_tracing("written")
+            set_item(self._engine, self, index, value)
 
     def _apply(self, name: str, *options: Any) -> Tensor:
         op = OPS[name]
-        result: Tensor | None = replay(op, (self,), options, -1)
+        result: Tensor | None = replay(op, (self,), options, op.size_options)
         return apply_on(self._engine, op, (self,), options) if result is None else result
 
     @property

@@ -109,7 +109,7 @@ def run_op(runtime: Runtime, op: Op, operands: tuple[Any, ...], options: tuple[A
         result = dense_copy(engine, result)  # A view has no backend, and would keep all of its source alive.
     results = result if isinstance(result, tuple) else (result,)
     if not results[0]._ticks:
-        runtime.synchronize()
+        engine.in_flight.collect(wait=True)
     return results
 
 

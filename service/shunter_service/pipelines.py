@@ -106,6 +106,7 @@ class StoredPipeline:
             "inputs": {
                 name: {"dtype": x.dtype.name, "shape": x.shape_in_json()} for name, x in self.graph.inputs.items()
             },
+            **({"sizes": self.graph.sizes} if self.graph.sizes else {}),
             "outputs": list(self.graph.outputs),
             "steps": self.graph.step_count,
             "refs": self.resident_refs,

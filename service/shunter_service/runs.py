@@ -1,12 +1,11 @@
 """One run of a pipeline, for the service and the command line alike."""
 
-from collections import defaultdict
 from typing import Any, cast
 
 from shunter import Runtime, Tensor
 from shunter._backends.interface import HOST
+from shunter._execution.plan import Forecast
 from shunter._execution.plan_report import describe_plan
-from shunter._execution.plans import Plan
 from shunter._layout import Layout
 from shunter._native import Handle
 from shunter._pipeline import Linked
@@ -18,30 +17,31 @@ class PreparedRun:
 
     def __init__(self, runtime: Runtime, linked: Linked, inputs: list[Handle]) -> None:
         self._runtime, self._plans, self._tensors = runtime, linked.plans, inputs + linked.refs
-        plan = self._plans.find(self._tensors)
-        self.outputs: tuple[Layout, ...] = tuple(x.layout for _, x in plan.assembly.outputs)
-        self.seconds = plan.arrangement.seconds
-        self.peak_bytes = max(plan.assembly.peak_bytes.get(HOST, 0), sum(layout.nbytes for layout in self.outputs))
+        self._sizes = linked.sizes or linked.plans.default_sizes
+        self._plan = self._plans.find(self._tensors, self._sizes)
+        self._forecast = forecast = self._plan.forecast(self._tensors, self._sizes)
+        self.outputs: tuple[Layout, ...] = tuple(forecast.outputs)
+        self.seconds = forecast.seconds
+        self.peak_bytes = max(forecast.host_bytes, sum(layout.nbytes for layout in self.outputs))
 
     def explain(self) -> dict[str, Any]:
-        described = describe_plan(self._plans, self._tensors)
-        return {"backend": _busiest_backend(self._plans.find(self._tensors)), **described}
+        described = describe_plan(self._plans, self._tensors, self._sizes)
+        return {"backend": _busiest_backend(self._present_forecast()), **described}
 
     def run(self) -> Outcome:
-        plans, clock = self._plans, self._runtime._engine.clock
-        plan, start = plans.find(self._tensors), clock.now()
-        results = cast(list[Tensor], plans.run(self._tensors))
-        if plan.is_stale:  # another took its place
-            plan = plans.find(self._tensors)
-        if any(task.device.id != HOST for task in plan.arrangement.tasks):
-            self._runtime.synchronize()
-        ticks = clock.now() - start
-        named = dict(zip(plans.graph.outputs, results, strict=True))
-        return Outcome(named, _busiest_backend(plan), ticks, clock.seconds(ticks))
+        engine = self._runtime._engine
+        start = engine.clock.now()
+        results = cast(list[Tensor], self._plans.run(self._tensors, self._sizes))
+        forecast = self._present_forecast() if self._plan.is_stale else self._forecast
+        if any(not name.startswith(f"{HOST}/") for name in forecast.seconds_by_backend):
+            engine.in_flight.collect(wait=True)
+        ticks = engine.clock.now() - start
+        named = dict(zip(self._plans.graph.outputs, results, strict=True))
+        return Outcome(named, _busiest_backend(forecast), ticks, engine.clock.seconds(ticks))
+
+    def _present_forecast(self) -> Forecast:
+        return self._plans.find(self._tensors, self._sizes).forecast(self._tensors, self._sizes)
 
 
-def _busiest_backend(plan: Plan) -> str:
-    seconds = defaultdict[str, float](float)
-    for task in plan.arrangement.tasks:
-        seconds[task.binding.choice.winner.backend.name] += task.seconds
-    return max(seconds, key=seconds.__getitem__)
+def _busiest_backend(forecast: Forecast) -> str:
+    return max(forecast.seconds_by_backend, key=forecast.seconds_by_backend.__getitem__)

@@ -116,9 +116,10 @@ class PipelineWork:
         given: Mapping[str, Any],
         input_dtype: object,
         preconditions: Preconditions | None = None,
+        sizes: Mapping[str, Any] | None = None,
     ) -> None:
         self._runtime, self._given, self._input_dtype = runtime, given, input_dtype
-        self._preconditions = preconditions
+        self._preconditions, self._sizes = preconditions, sizes or {}
         self.pipeline_name = self.weights = name
         self.residents = [ref.name for ref in _refs_among(given)]
         self.results: tuple[str, ...] = ()
@@ -139,7 +140,7 @@ class PipelineWork:
             given = _resolved(self._given, snapshot)
             self._inputs = parse_inputs(self._runtime, pipeline.graph, given, self._input_dtype)
             self._parsed_for, self.results = basis, tuple(pipeline.graph.outputs)
-        return pipeline.link(snapshot.tensor), self._inputs
+        return pipeline.link(snapshot.tensor).with_sizes(self._sizes), self._inputs
 
 
 def _refs_among(given: Mapping[str, Any]) -> list[ResidentRef]:

@@ -32,7 +32,7 @@ def test_bound_operands_keep_their_names_and_a_repeated_call_is_native(op, names
         for form in (options, definition.settle(options)):
             assert definition.operand_names(len(operands), form) == names
         first = getattr(shunter, op)(**keywords)
-        assert replay(definition, operands, options, definition.weights).item() == first.item()
+        assert replay(definition, operands, options, definition.size_options).item() == first.item()
 
 
 @pytest.mark.parametrize(

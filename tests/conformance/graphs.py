@@ -33,6 +33,19 @@ class Node:
     number: int
 
 
+def _call(function, values, args, options):
+    def given(x):
+        return list(map(given, x)) if isinstance(x, list) else values[x.number] if isinstance(x, Node) else x
+
+    return function(*map(given, args), **{name: given(x) for name, x in options.items()})
+
+
+def _resized(op, args, sizes):
+    """The tuples among a step's arguments are shapes. arange is given the one that it is to fill."""
+    args = [tuple(sizes.get(n, n) for n in x) if isinstance(x, tuple) else x for x in args]
+    return [math.prod(args[0])] if op == "arange" else args
+
+
 @dataclass
 class RandomGraph:
     random: object
@@ -62,17 +75,30 @@ class RandomGraph:
         self.outputs = sorted({len(self.values) - 1, *random.sample(range(len(self.values)), random.randint(0, 1))})
         return self
 
-    def run(self, sources):
-        """With Shunter's functions, whether they compute or are traced."""
+    def run(self, sources, sizes=None):
+        """With Shunter's functions, whether they compute or are traced. `sizes` gives others in place of some."""
         values = dict(sources)
-
-        def given(x):
-            return list(map(given, x)) if isinstance(x, list) else values[x.number] if isinstance(x, Node) else x
-
         for first, op, args, options in self.steps:
-            results = getattr(shunter, op)(*map(given, args), **{name: given(x) for name, x in options.items()})
+            results = _call(getattr(shunter, op), values, _resized(op, args, sizes or {}), options)
             values |= enumerate(results if isinstance(results, tuple) else (results,), first)
         return [values[number] for number in self.outputs]
+
+    def resized(self, sizes):
+        """Its sources and outputs in NumPy, with other sizes in place of some. None if NumPy or exactness objects."""
+        sources = {
+            number: x[np.ix_(*(np.arange(sizes.get(n, n)) % n for n in x.shape))] if x.ndim else x
+            for number, x in self.sources.items()
+        }
+        values = {number: x.astype(self.values[number].dtype) for number, x in sources.items()}
+        for first, op, args, options in self.steps:
+            try:
+                arrays = self._reference(op, values, _resized(op, args, sizes), options)
+            except (ValueError, IndexError):
+                arrays = None
+            if not arrays:
+                return None
+            values |= enumerate(arrays, first)
+        return sources, [values[number] for number in self.outputs]
 
     def _recent(self):
         """Mostly the last, which makes for long groups."""
@@ -94,13 +120,10 @@ class RandomGraph:
         self.values.append(array.astype(array.dtype.name if self.exact else np.float64))
         return Node(len(self.values) - 1)
 
-    def _add(self, op, *args, **options):
-        def given(x):
-            return list(map(given, x)) if isinstance(x, list) else self.values[x.number] if isinstance(x, Node) else x
-
+    def _reference(self, op, values, args, options):
         try:
             with np.errstate(all="ignore"):
-                results = REFERENCES[op](*map(given, args), **{name: given(x) for name, x in options.items()})
+                results = _call(REFERENCES[op], values, args, options)
         except RefusedError:
             return None
         results = results if isinstance(results, tuple) else (results,)
@@ -108,7 +131,10 @@ class RandomGraph:
         too_large = arrays[0].dtype.kind == "f" and not np.abs(results[0].values).max(initial=0) <= (
             500 if self.exact else 8
         )
-        if too_large or arrays[0].size > 20_000:
+        return None if too_large or arrays[0].size > 20_000 else arrays
+
+    def _add(self, op, *args, **options):
+        if not (arrays := self._reference(op, self.values, _resized(op, args, {}), options)):
             return None
         self.steps.append((len(self.values), op, args, options))
         self.values += arrays
@@ -122,7 +148,7 @@ class RandomGraph:
         if kind == "number":
             return random.choice([2, -1, 3.0, True] if self.exact else [0.5, -1.25])
         if kind == "arange" and self.exact:
-            count = self._add("arange", math.prod(part), dtype=random.choice(["int64", "int8", "float32"]))
+            count = self._add("arange", part, dtype=random.choice(["int64", "int8", "float32"]))
             return (count and self._add("reshape", count, part)) or 1
         if kind == "full":
             return self._add("full", part, 2, random.choice(DTYPES) if self.exact else "float32") or 1

@@ -166,13 +166,13 @@ class Subject:
         engine = setup.runtime._engine
         (backend,) = engine.dispatcher.select(self.name)
         variants, done = [], 0
+        engine.most_packed_at_once = 2**40  # a forced variant has none to stand in for it meanwhile
 
         def only_the_next(call, reused):
             variants[:] = variants or self._affordable_variants(call, _every_variant(backend, call, setup.threads))
             return [variants[done]]
 
         while done < max(1, len(variants)):
-            engine.sites.clear()
             engine.forget()
             backend.variants = only_the_next
             try:

@@ -1,4 +1,6 @@
-"""Random graphs give the same results fused, op by op and in NumPy; and so they do when they come back from JSON."""
+"""Random graphs give the same results fused, op by op and in NumPy; and so they do from JSON, and at other sizes."""
+
+from functools import partial
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shunter
+from shunter._dtypes import widened_dtype
 from tests.conformance.graphs import RandomGraph
 
 
@@ -17,18 +20,43 @@ def graphs(exact):
     )
 
 
+def compare_outputs(graph, expected, way, results):
+    for result, wanted in zip(results, expected, strict=True):
+        assert result.shape == wanted.shape, way
+        if graph.exact:
+            assert result.dtype == wanted.dtype, way
+            np.testing.assert_array_equal(result.numpy(), wanted, way)
+        else:
+            np.testing.assert_allclose(result.numpy(), wanted, rtol=1e-4, atol=1e-4, err_msg=way)
+
+
+def check_at_other_sizes(backend, graph):
+    """Each size of the sources becomes a name, and the graph is compiled once for all of their values."""
+    random, varied = graph.random, sorted({n for x in graph.sources.values() for n in x.shape} - {1})
+    inputs = {
+        f"x{number}": {"dtype": widened_dtype(x.dtype), "shape": [1 if n == 1 else f"size{n}" for n in x.shape]}
+        for number, x in graph.sources.items()
+    }
+
+    def function(*tensors):
+        shapes = zip(graph.sources.values(), tensors, strict=True)
+        sizes = {n: size for x, tensor in shapes for n, size in zip(x.shape, tensor.shape, strict=True)}
+        return graph.run(dict(zip(graph.sources, tensors, strict=True)), sizes)
+
+    choices = [{n: random.choice([n, n, n - 1, n + 3, 1, 0]) for n in varied} for _ in range(3)]
+    choices += [{}, dict.fromkeys(varied, 1), dict.fromkeys(varied[-1:], 0)]
+    random.shuffle(choices)
+    with backend.using(backend.runtime):
+        pipeline = backend.runtime.compile(function, inputs)
+        for sizes in choices if backend.name.startswith("cpu") else choices[:2]:
+            if found := graph.resized(sizes):
+                sources, expected = found
+                compare_outputs(graph, expected, f"sizes {sizes}", pipeline(*sources.values()))
+        compare_outputs(graph, graph.resized({})[1], "as given", pipeline(*graph.sources.values()))
+
+
 def check_graph(backend, graph):
-    expected = [graph.values[number] for number in graph.outputs]
-
-    def compare(way, results):
-        for result, wanted in zip(results, expected, strict=True):
-            assert result.shape == wanted.shape, way
-            if graph.exact:
-                assert result.dtype == wanted.dtype, way
-                np.testing.assert_array_equal(result.numpy(), wanted, way)
-            else:
-                np.testing.assert_allclose(result.numpy(), wanted, rtol=1e-4, atol=1e-4, err_msg=way)
-
+    compare = partial(compare_outputs, graph, [graph.values[number] for number in graph.outputs])
     for runtime in backend.runtimes:
         with backend.using(runtime):
             # Every other source is an input, and the rest are captured.
@@ -58,5 +86,6 @@ def test_random_graphs(backend, exact, part):
     @given(st.lists(graphs(exact), min_size=part + 1, max_size=part + 1))
     def check(several):
         check_graph(backend, several[-1])
+        check_at_other_sizes(backend, several[-1])
 
     check()

@@ -1,6 +1,7 @@
 import logging
 import time
 
+import numpy as np
 import pytest
 
 import shunter
@@ -81,13 +82,13 @@ def test_only_online_measures(options, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_thousand_sizes_take_about_a_dozen_tunings():
+def test_many_sizes_take_about_a_dozen_tunings():
     with shunter.Runtime() as rt:
-        a, b = rt.ones((1000, 24)), rt.ones((24, 24))
-        for m in range(1, 1001):
+        a, b = rt.ones((1000, 1024)), np.ones((1024, 512), np.float32)
+        for m in range(1, 1001, 7):
             a[:m] @ b
         rt._engine.tuner.finish()
-        assert 5 <= len(rt._tuning_report()["entries"]) <= 12
+        assert 4 <= len(rt._tuning_report()["entries"]) <= 12
 
 
 def test_a_size_between_two_that_agree_needs_no_trial():

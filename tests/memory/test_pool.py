@@ -46,6 +46,7 @@ def test_weights_are_packed_on_second_use_and_again_after_a_write():
             if step == 3:
                 weights[:, 7] = 2
             assert (x @ weights)[3, 7].item() == (512 if step < 3 else 1024)
+            rt.synchronize()
             packed.append(pool_of(rt).evictable_bytes > 0)
         assert packed == [False, True, True, False, True]
         del weights
@@ -58,13 +59,14 @@ def test_views_of_one_storage_are_packed_apart_and_within_bounds():
         x, resident = rt.ones((16, 512)), rt.tensor(weights)
         for start in [*range(20), *range(20)]:
             assert np.array_equal((x @ resident[start : start + 512])[0].numpy(), weights[start : start + 512].sum(0))
+            rt.synchronize()
         assert 0 < pool_of(rt).evictable_bytes <= 2.2 * weights.nbytes
 
 
 def test_packed_forms_and_spare_blocks_go_first():
     with shunter.Runtime(tuning="off", memory_limit="10MiB") as rt:
         x, weights = rt.ones((16, 1024)), rt.ones((1024, 1024))
-        x @ weights, x @ weights
+        x @ weights, x @ weights, rt.synchronize()
         assert pool_of(rt).evictable_bytes >= 4 * MIB
         ballast = rt.ones(MIB)
         for _ in range(3):

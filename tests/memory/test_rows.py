@@ -68,7 +68,7 @@ def test_a_packed_form_is_kept(transposed, place):
             product = shunter.matmul(a, tensor, transpose_b=transposed)
             assert_array_equal(product.numpy(), a @ (expected.T if transposed else expected))
 
-        check(), check()
+        check(), check(), rt.synchronize()
         (before,) = forms_of(tensor)
         tensor, expected = written(rt, tensor, expected, place, whole(3, 64, seed=1))
         assert forms_of(tensor) == [before]

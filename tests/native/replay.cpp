@@ -57,8 +57,7 @@ void answer(const shunter::KernelTable& kernels) {
     if (i < inputs) receive(blocks[i].get(), sizes[i]);
   }
 
-  const std::atomic<bool> cancelled = false;
-  const shunter::Outcome outcome = plan.run(slots.data(), allocate(plan.scratch_bytes()).get(), cancelled);
+  const shunter::Outcome outcome = plan.run(slots.data(), allocate(plan.scratch_bytes()).get(), shunter::Stop());
   const Index header[] = {outcome.fault, outcome.value};
   std::fwrite(header, sizeof header, 1, stdout);
   for (Index i = inputs; i < plan.operand_count(); ++i) std::fwrite(blocks[i].get(), 1, sizes[i], stdout);

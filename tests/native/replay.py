@@ -62,12 +62,14 @@ class Replayer:
 
 
 class _ReplayBackend(SimdBackend):
+    runs_in_process = False
+
     def __init__(self, device, target, build_name, replayer):
         super().__init__(device, target, build_name)
         self.name = f"{device.id}/{build_name}-{target.isa.name}"
         self._replayer = replayer
 
-    def load(self, call, plan, releases_gil):
+    def load(self, call, plan, seconds, threads):
         return _ReplayKernel(self._replayer, self.target.isa, call, plan)
 
     def compile(self, call, variant):
@@ -83,7 +85,8 @@ class _ReplayKernel(Kernel):
     def __init__(self, replayer, isa, call, plan):
         self._replayer, self._isa, self._call, self._plan = replayer, isa, call, plan
         # Only the bytes that an operand covers are sent, so ASan guards both ends of a view.
-        self.inputs, self.outputs = list(map(extent, call.inputs)), list(map(extent, call.outputs))
+        if call:  # or else it packs, and its backend says
+            self.inputs, self.outputs = list(map(extent, call.inputs)), list(map(extent, call.outputs))
 
     def launch(self, regions, scratch, is_trial=False):
         operands = [

@@ -19,7 +19,7 @@ void run(int threads, Index count, const std::atomic<bool>& cancelled, const Tas
   shunter::run_in_parallel(
       threads, count,
       [](const void* closure, Index number, int worker) { (*static_cast<const Task*>(closure))(number, worker); },
-      &task, cancelled);
+      &task, shunter::Stop(&cancelled, nullptr, nullptr));
 }
 
 void check_each_task_runs_once(int threads, Index count) {

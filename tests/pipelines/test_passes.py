@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import shunter
-from shunter._execution import plans
+from shunter._execution import recent
 from tests.pipelines.plans import groups_of, plan_of, whole
 
 
@@ -80,10 +80,10 @@ def test_a_plan_past_the_memory_limit_is_refused():
 
 
 def test_the_cache_of_plans_is_bounded(rt, monkeypatch):
-    monkeypatch.setattr(plans, "MOST_PLANS", 4)
-    pipeline = rt.compile(lambda x: x + 1, inputs={"x": {"shape": [-1]}})
-    for size in (*range(1, 12), 1):
-        assert_array_equal(pipeline(whole(size)).numpy(), whole(size) + 1)
+    monkeypatch.setattr(recent, "MOST_ITEMS", 4)
+    pipeline, x = rt.compile(lambda x: x + 1, inputs={"x": {"shape": [3]}}), whole(40)
+    for step in (*range(1, 12), 1):
+        assert_array_equal(pipeline(x[::step][:3]).numpy(), x[::step][:3] + 1)
     assert len(pipeline._latest().plans._plans) == len(pipeline._latest().plans._schedules) == 4
 
 

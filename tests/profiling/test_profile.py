@@ -77,8 +77,9 @@ def test_switching_off_and_resetting(rt):
     assert [row["calls"] for row in rt.profile()["ops"]] == [1]
 
 
-def test_endless_shapes_take_bounded_room_and_lose_no_call(rt, monkeypatch):
+def test_endless_shapes_take_bounded_room_and_lose_no_call(monkeypatch):
     monkeypatch.setattr(profiler, "MOST_ROWS", 10)
+    rt = shunter.Runtime()
     for size in range(1, 51):
         shunter.relu(rt.tensor(np.ones(size, np.float32)))
     rows = rt.profile()["ops"]

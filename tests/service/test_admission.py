@@ -1,6 +1,7 @@
 """The bounded queue, the timeout, memory among requests, readiness and draining."""
 
 import io
+import json
 import re
 import signal
 import threading
@@ -117,6 +118,26 @@ def test_the_timeout(start_service, refused, npy):
         refused(stalls_in_its_body.answer(), 504, "timeout")
         wait_until(lambda: metric(service, "claimed_bytes") == 0)
         assert service.get("/devices").json()["devices"][0]["memory_used_bytes"] < MIB
+
+
+@pytest.mark.parametrize("cause", ["timeout", "hang-up"])
+def test_a_kernel_stops_when_nobody_waits_for_it(start_service, refused, cause):
+    """The model takes this pow for far quicker than it is, so the request is admitted."""
+    service = start_service("--timeout", "4" if cause == "timeout" else "600", "--tuning", "off", "--threads", "2")
+    steps = [
+        {"op": "arange", "stop": 2 * 10**9, "out": "n"},
+        {"op": "pow", "a": "n", "b": "x", "out": "powers"},
+        {"op": "sum", "x": "powers", "out": "y"},
+    ]
+    inputs, body = {"x": {"dtype": "int64", "shape": []}}, {"inputs": {"x": 2**62 - 1}}
+    service.put("/pipelines/slow", json={"version": 2, "inputs": inputs, "steps": steps, "outputs": ["y"]})
+    if cause == "timeout":
+        refused(service.post("/pipelines/slow/run", json=body), 504, "timeout", "took more")
+    else:
+        with closing(Pending(service, "/pipelines/slow/run", json.dumps(body).encode())):
+            wait_until(lambda: metric(service, "claimed_bytes") > 0)
+    wait_until(lambda: metric(service, "claimed_bytes") == 0)
+    assert service.get("/profile").json()["ops"] == []
 
 
 def test_without_a_required_gpu_it_is_alive_but_not_ready(start_service, refused):

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shunter
+from shunter import Client
 
 MIB = 1 << 20
 NPY = {"accept": "application/x-npy"}
@@ -344,3 +345,23 @@ def test_no_value_in_a_pipeline_or_its_inputs_gives_a_500(small_service, data):
         answer = small_service.post("/pipelines/fuzzed/run", content=json.dumps(bodies[1]))
     assert answer.status_code < 500
     assert ("error" in answer.json()) == answer.is_error
+
+
+def test_a_request_sets_declared_sizes(service, refused, shunter, tmp_path):
+    steps = {"op": "topk", "x": "x", "k": "k + 1", "out": ["best", "y"]}
+    pipeline = graph({"x": ("float32", [-1])}, steps) | {"version": 2, "sizes": {"k": 1}}
+    run, inputs = put(service, "best", pipeline), {"inputs": {"x": [5, 7, 6, 9]}}
+    assert [x["sizes"] for x in service.get("/pipelines").json()["pipelines"] if x["name"] == "best"] == [{"k": 1}]
+    assert outputs(service.post(run, json=inputs))["y"] == [3, 1]
+    assert outputs(service.post(run, json=inputs | {"sizes": {"k": 2}}))["y"] == [3, 1, 2]
+    assert outputs(service.post(f"{run}?size.k=0", json=inputs))["y"] == [3]
+    with Client(str(service.base_url)) as client:
+        assert client.run("best", {"x": np.float32([1, 2])}, sizes={"k": 0})["y"].tolist() == [1]
+    refused(service.post(f"{run}?size.k=4", json=inputs), 422, "shape", "from 0 to 4")
+    refused(service.post(f"{run}?size.n=1", json=inputs), 422, "argument", "'n' is not among the pipeline's sizes")
+    refused(service.post(f"{run}?size.k=1", json=inputs | {"sizes": {"k": 2}}), 422, "argument", "twice")
+    refused(service.post(run, json=inputs | {"sizes": {"k": -1}}), 422, "argument", "at least 0")
+
+    (tmp_path / "best.json").write_text(json.dumps(pipeline))
+    (tmp_path / "x.json").write_text("[5, 7, 6, 9]")
+    assert shunter("run", "best.json", "x.json", "--size", "k=2").stdout.split() == ["3", "1", "2"]

@@ -36,7 +36,9 @@ struct Clock {
 struct Tally {
   static constexpr std::size_t kRingSize = 256;
 
-  std::uint64_t id;  // what a timeline's events call it
+  static inline std::uint64_t made = 0;
+
+  std::uint64_t id = made++;  // what a timeline's events call it
   std::uint64_t calls = 0;
   Ticks ticks = 0;
   double flops = 0, bytes = 0;

@@ -30,8 +30,9 @@ void relax() {
 // Lets one thread wait for a condition on atomics: spinning at first, then asleep.
 class Waiter {
  public:
+  // With `stop`, it wakes now and then to ask that, which may have to be polled on this thread.
   template <class Condition>
-  void wait_until(Condition holds) {
+  void wait_until(Condition holds, const Stop* stop = nullptr) {
     if (holds()) return;
     const auto give_up = std::chrono::steady_clock::now() + kSpinTime;
     do {
@@ -43,6 +44,11 @@ class Waiter {
     } while (std::chrono::steady_clock::now() < give_up);
     std::unique_lock lock(mutex_);
     asleep_ = true;
+    while (stop && !wake_.wait_for(lock, Stop::kPollInterval, holds)) {
+      lock.unlock();
+      static_cast<void>(static_cast<bool>(*stop));
+      lock.lock();
+    }
     wake_.wait(lock, holds);
     asleep_ = false;
   }
@@ -50,7 +56,9 @@ class Waiter {
   // Call after making the condition true.
   void notify() {
     if (!asleep_) return;
-    { std::lock_guard lock(mutex_); }
+    {
+      std::lock_guard lock(mutex_);
+    }
     wake_.notify_one();
   }
 
@@ -62,11 +70,11 @@ class Waiter {
 
 class ThreadPool {
  public:
-  void run(int threads, Index count, TaskFunction function, const void* closure, const std::atomic<bool>& cancelled) {
+  void run(int threads, Index count, TaskFunction function, const void* closure, const Stop& cancelled) {
     // While another call has the pool, this one works alone, from its last task back.
-    std::unique_lock turn(turn_, std::defer_lock);
-    while (count > 0 && !cancelled && !turn.try_lock()) function(closure, --count, 0);
-    if (!turn) return;
+    for (; is_taken_.exchange(true, std::memory_order_acquire); function(closure, --count, 0)) {
+      if (count == 0 || cancelled) return;
+    }
     threads = grow_to(threads);
     job_ = {function, closure, &cancelled, threads};
     for (int i = 0; i < threads; ++i) {
@@ -81,7 +89,8 @@ class ThreadPool {
     work(0);
     // Only workers that came in are waited for, so one that is slow to wake costs nothing.
     gate_ -= kOpen;
-    caller_.wait_until([&] { return gate_ == 0; });
+    caller_.wait_until([&] { return gate_ == 0; }, &cancelled);
+    is_taken_.store(false, std::memory_order_release);
   }
 
  private:
@@ -90,7 +99,7 @@ class ThreadPool {
   struct Job {
     TaskFunction function;
     const void* closure;
-    const std::atomic<bool>* cancelled;
+    const Stop* cancelled;
     int threads;
   };
   struct alignas(128) Stretch {
@@ -140,15 +149,14 @@ class ThreadPool {
   void work(int id) {
     for (int offset = 0; offset < job_.threads; ++offset) {
       Stretch& stretch = stretches_[(id + offset) % job_.threads];
-      while (stretch.next.load(std::memory_order_relaxed) < stretch.end &&
-             !job_.cancelled->load(std::memory_order_relaxed)) {
+      while (stretch.next.load(std::memory_order_relaxed) < stretch.end && !*job_.cancelled) {
         const Index task = stretch.next.fetch_add(1, std::memory_order_relaxed);
         if (task < stretch.end) job_.function(job_.closure, task, id);
       }
     }
   }
 
-  std::mutex turn_;
+  std::atomic<bool> is_taken_ = false;  // no mutex, since a signal handler may call in on the thread that has it
   std::vector<std::unique_ptr<Worker>> workers_;
   Waiter caller_;
   Job job_{};
@@ -164,12 +172,11 @@ ThreadPool* pool = [] {
 
 }  // namespace
 
-void run_in_parallel(int threads, Index count, TaskFunction function, const void* closure,
-                     const std::atomic<bool>& cancelled) {
+void run_in_parallel(int threads, Index count, TaskFunction function, const void* closure, const Stop& cancelled) {
   if (threads > 1 && count > 1) {
     return pool->run(static_cast<int>(std::min<Index>(threads, count)), count, function, closure, cancelled);
   }
-  for (Index task = 0; task < count && !cancelled.load(std::memory_order_relaxed); ++task) function(closure, task, 0);
+  for (Index task = 0; task < count && !cancelled; ++task) function(closure, task, 0);
 }
 
 }  // namespace shunter

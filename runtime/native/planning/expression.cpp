@@ -195,7 +195,7 @@ Fields Expression::fields(const Sizes& outer, BlockShape block, std::span<const 
   };
   Fields written;
   written.add(outer, block.rows, block.columns);
-  const std::size_t slot_count_at = written.words().size();
+  const Index slot_count_at = written.words().size();
   written.add(0, block.rows * block.columns * widest_item(), std::ssize(inputs_));
   Index slots = 0;
   auto buffer = buffers.begin();

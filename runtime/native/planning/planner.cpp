@@ -52,7 +52,7 @@ std::vector<Estimated> variants(const Target& target, const Problem& problem, bo
   constexpr std::size_t kMostThreadCounts = 3;  // for one method
   const std::optional<Factors> factors = factors_of(problem);
   std::vector<Estimated> found;
-  found.reserve(16);
+  found.reserve(factors ? 16 : 4);
   for (Variant variant : methods_of(target, problem, factors, reused)) {
     const Work work = work_of(target, problem, factors, variant);
     const std::size_t first = found.size();
@@ -74,7 +74,7 @@ double estimate(const Target& target, const Problem& problem, const Variant& var
   return target.seconds(work.vector_ops, work.moved_bytes, variant.threads);
 }
 
-std::vector<Index> plan(const Target& target, const Problem& problem, const Variant& variant) {
+PlanWords plan(const Target& target, const Problem& problem, const Variant& variant) {
   const bool has_sketch = variant.method == Method::kScreened;
   PlanWriter writer(target, variant.threads, std::ssize(problem.inputs) + has_sketch + std::ssize(problem.outputs));
   // clang-format off
@@ -104,7 +104,7 @@ PanelForm packed_form(const Target& target, const Problem& problem, const Varian
   return panel_form(target, problem, variant);
 }
 
-std::vector<Index> plan_packing(const Target& target, const PanelForm& form) {
+PlanWords plan_packing(const Target& target, const PanelForm& form) {
   const DType held = static_cast<DType>(form.held_dtype);
   const Strided source{0, 0, static_cast<DType>(form.source_dtype), {}, {form.row_stride, form.column_stride}};
   const Strided packed = Strided{1, 0, held}.densely({form.bytes() / kItemSize[held]});

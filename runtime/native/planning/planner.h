@@ -41,7 +41,7 @@ struct Estimated {
 // Those within `margin` times the best estimate. With `reused`, the weights may be packed.
 std::vector<Estimated> variants(const Target& target, const Problem& problem, bool reused, double margin);
 double estimate(const Target& target, const Problem& problem, const Variant& variant);
-std::vector<Index> plan(const Target& target, const Problem& problem, const Variant& variant);
+PlanWords plan(const Target& target, const Problem& problem, const Variant& variant);
 
 // A matrix in panels, as shunter._backends.cpu.panels describes. Its numbers are the key of a packed form.
 struct PanelForm {
@@ -57,7 +57,7 @@ struct PanelForm {
 
 // For a variant that packs: the form that it reads, and the plan that makes that from the weights.
 PanelForm packed_form(const Target& target, const Problem& problem, const Variant& variant);
-std::vector<Index> plan_packing(const Target& target, const PanelForm& form);
+PlanWords plan_packing(const Target& target, const PanelForm& form);
 
 // Equal for calls that the same variant should suit: those whose main sizes round up to the same powers of two.
 std::uint64_t bucket_of(const Problem& problem);

@@ -5,15 +5,13 @@
 namespace shunter {
 namespace {
 
-Sizes read_sizes(Words& words) { return Sizes(words.next(words.next())); }
-
 Operands read_operands(Words& words, Index first_slot) {
   Operands operands(words.next());
   for (Strided& x : operands) {
     x.slot = first_slot++;
     x.dtype = static_cast<DType>(words.next());
-    x.shape = read_sizes(words);
-    x.strides = read_sizes(words);
+    x.shape = words.sizes();
+    x.strides = words.sizes();
   }
   return operands;
 }
@@ -30,12 +28,12 @@ Problem::Problem(std::span<const Index> list) {
   bytes = static_cast<double>(words.next());
   inputs = read_operands(words, 0);
   outputs = read_operands(words, std::ssize(inputs));
-  shape = read_sizes(words);
+  shape = words.sizes();
   program.resize(words.next());
   for (Operation& operation : program) {
-    operation = {words.next(), static_cast<DType>(words.next()), read_sizes(words), read_sizes(words)};
+    operation = {words.next(), static_cast<DType>(words.next()), words.sizes(), words.sizes()};
   }
-  axes = read_sizes(words);
+  axes = words.sizes();
   while (!words.finished()) {
     const auto option = kOptions.at(words.next());
     this->*option = words.next();

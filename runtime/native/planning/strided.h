@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "planning/sizes.h"
+#include "steps/sizes.h"
 
 namespace shunter {
 

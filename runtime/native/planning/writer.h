@@ -13,23 +13,21 @@ namespace shunter {
 // Fields that are written before the step that they belong to.
 class Fields {
  public:
-  Fields() { words_.reserve(128); }
-
   template <class... Items>
   Fields& add(const Items&... items) {
     (write(items), ...);
     return *this;
   }
-  std::vector<Index>& words() { return words_; }
+  PlanWords& words() { return words_; }
 
  private:
   void write(Index word) { words_.push_back(word); }
-  void write(const Fields& fields) { words_.insert(words_.end(), fields.words_.begin(), fields.words_.end()); }
+  void write(const Fields& fields) { words_.append(fields.words_); }
   void write(const Strided& x) { add(x.slot, x.offset, x.dtype, x.strides); }
   // A list has its length in front. What is optional is a list of none or one.
   void write(const Sizes& list) {
     write(list.size());
-    words_.insert(words_.end(), list.begin(), list.end());
+    words_.append(list);
   }
   template <class Item>
   void write(const std::optional<Item>& item) {
@@ -37,7 +35,7 @@ class Fields {
     if (item) write(*item);
   }
 
-  std::vector<Index> words_;
+  PlanWords words_;
 };
 
 class PlanWriter {
@@ -64,7 +62,7 @@ class PlanWriter {
     steps_.add(static_cast<Index>(kind), step_threads, fields...);
   }
 
-  std::vector<Index> finish() { return std::move(steps_.words()); }
+  PlanWords finish() { return steps_.words(); }
 
   const Target& target;
   const Index threads;

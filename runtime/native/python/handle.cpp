@@ -2,6 +2,8 @@
 
 #include <optional>
 
+#include "python/launcher.h"
+
 namespace shunter {
 namespace {
 
@@ -23,16 +25,38 @@ struct Borrowed {
   std::optional<Buffer> window;
 };
 
-}  // namespace
-
-std::pair<std::shared_ptr<Storage>, Index> borrow(nb::handle array) {
-  const auto borrowed = std::make_shared<Borrowed>(array);
+std::shared_ptr<Storage> storage_over(const std::shared_ptr<Borrowed>& borrowed) {
   auto storage = std::make_shared<Storage>();
   storage->host = std::shared_ptr<Buffer>(borrowed, &*borrowed->window);
   storage->size = storage->host->size;
   storage->shared = true;
   storage->writable = !borrowed->view.readonly;
-  return {std::move(storage), borrowed->lead};
+  return storage;
+}
+
+}  // namespace
+
+std::pair<std::shared_ptr<Storage>, Index> borrow(nb::handle array) {
+  const auto borrowed = std::make_shared<Borrowed>(array);
+  return {storage_over(borrowed), borrowed->lead};
+}
+
+nb::object share(const Launcher& launcher, nb::handle array) {
+  static const nb::handle attribute = PyUnicode_InternFromString("dtype");
+  const std::optional<DType> dtype = find_dtype(array.attr(attribute));
+  if (!dtype) return nb::none();
+  const auto borrowed = std::make_shared<Borrowed>(array);
+  const Py_buffer& view = borrowed->view;
+  Sizes shape, strides;
+  Index alignment = reinterpret_cast<Index>(view.buf);
+  for (int axis = 0; axis < view.ndim; ++axis) {
+    shape.push_back(view.shape[axis]);
+    strides.push_back(view.strides[axis]);
+    if (view.shape[axis] > 1) alignment |= view.strides[axis];
+  }
+  std::optional<Layout> layout = Layout::of(*dtype, shape, strides);
+  if (!layout || (view.len && alignment % view.itemsize)) return nb::none();
+  return launcher.wrap(storage_over(borrowed), to_python(std::move(*layout)), borrowed->lead);
 }
 
 }  // namespace shunter

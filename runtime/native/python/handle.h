@@ -8,6 +8,7 @@
 
 #include "machine/clock.h"
 #include "machine/host_pool.h"
+#include "planning/planner.h"
 
 namespace shunter {
 
@@ -20,10 +21,10 @@ struct HostBuffer {
 };
 
 struct PackedForm {
-  PackedForm(nb::object form_key, Index operand_offset, std::shared_ptr<HostPool> pool, std::shared_ptr<Buffer> buffer)
-      : key(std::move(form_key)), offset(operand_offset), contents(std::move(pool), std::move(buffer)) {}
+  PackedForm(PanelForm form_key, Index operand_offset, std::shared_ptr<HostPool> pool, std::shared_ptr<Buffer> buffer)
+      : key(form_key), offset(operand_offset), contents(std::move(pool), std::move(buffer)) {}
 
-  nb::object key;
+  PanelForm key;
   Index offset;
   Evictable contents;
 };
@@ -50,31 +51,40 @@ struct Storage : std::enable_shared_from_this<Storage> {
   WeakStorage weak_reference() { return {weak_from_this()}; }
   bool reused() const { return uses > 0 && !shared; }
 
-  // Keys are plain tuples, whose comparison runs no Python: no write comes between this and a look at `host`.
-  std::shared_ptr<Buffer> find_packed(nb::handle key, Index offset) const {
+  void start_new_version() {
+    ++version;
+    uses = 0;
+    packed.clear();
+  }
+
+  std::shared_ptr<Buffer> find_packed(const PanelForm& key, Index offset) const {
     for (const PackedForm& form : packed) {
-      if (form.offset == offset && (form.key.is(key) || form.key.equal(key))) return form.contents.buffer;
+      if (form.offset == offset && form.key == key) return form.contents.buffer;
     }
     return nullptr;
   }
 
   // Overlapping views of one storage could each be packed, so the forms' total size is bounded.
-  void keep_packed(nb::object key, Index offset, std::shared_ptr<HostPool> pool, std::shared_ptr<Buffer> buffer) {
+  void keep_packed(const PanelForm& key, Index offset, std::shared_ptr<HostPool> pool, std::shared_ptr<Buffer> buffer) {
     Index total = buffer->size;
     const Index most = 2 * std::max(size, buffer->size);
     packed.remove_if(
         [&](const PackedForm& form) { return !form.contents.buffer || (total += form.contents.buffer->size) > most; });
-    packed.emplace_front(std::move(key), offset, std::move(pool), std::move(buffer));
+    packed.emplace_front(key, offset, std::move(pool), std::move(buffer));
   }
 };
 
 // Storage over an object with the buffer protocol, and the offset of its first element.
 std::pair<std::shared_ptr<Storage>, Index> borrow(nb::handle array);
 
+class Launcher;
+// A tensor over a NumPy array's own memory; None if kernels cannot read that.
+nb::object share(const Launcher& launcher, nb::handle array);
+
 struct Handle {
   nb::object engine;  // a Launcher
   std::shared_ptr<Storage> storage;
-  nb::object layout;  // interned, so that its address stands for dtype, shape and strides
+  nb::object layout;  // a Layout
   Index offset;
   nb::object backend;
   Ticks ticks;  // of the kernel that computed it

@@ -12,20 +12,12 @@
 #include "machine/cpuid.h"
 #include "python/dlpack.h"
 #include "python/planning.h"
-#include "python/sequence.h"
+#include "python/rules.h"
 
 namespace shunter {
 namespace {
 
 using namespace nb::literals;
-using Region = std::pair<HostBuffer, Index>;
-using Outputs = std::vector<std::tuple<nb::object, Index, nb::object>>;
-
-std::vector<Launch::Output> read_outputs(const Outputs& outputs) {
-  std::vector<Launch::Output> read;
-  for (const auto& [layout, size, backend] : outputs) read.push_back({layout, size, backend});
-  return read;
-}
 
 int export_buffer(PyObject* self, Py_buffer* view, int flags) {
   const HostBuffer& host = *nb::inst_ptr<HostBuffer>(self);
@@ -40,7 +32,7 @@ void bind_machine(nb::module_& m) {
   m.def("cpuid", cpuid).def("xcr0", xcr0).def("arm_capabilities", arm_capabilities);
   nb::class_<Clock>(m, "Clock").def(nb::init<bool>()).def("now", &Clock::now);
   nb::class_<Tally>(m, "Tally")
-      .def("__init__", [](Tally* self, std::uint64_t id) { new (self) Tally{id}; })
+      .def(nb::init<>())
       .def_ro("id", &Tally::id)
       .def_ro("calls", &Tally::calls)
       .def_ro("ticks", &Tally::ticks)
@@ -97,25 +89,23 @@ void bind_memory(nb::module_& m) {
              // Freeing a device's copy runs Python, and so other threads. They must find nothing of the old version.
              const nb::object copies = std::exchange(self.copies, nb::none());
              const nb::object credit = std::exchange(self.credit, nb::none());
-             ++self.version;
-             self.uses = 0;
-             self.packed.clear();
+             self.start_new_version();
            })
-      .def("find_packed",
-           [](const Storage& self, nb::handle key, Index offset) { return for_reading(self.find_packed(key, offset)); })
+      .def("find_packed", [](const Storage& self, const FormNumbers& key,
+                             Index offset) { return for_reading(self.find_packed(form_of(key), offset)); })
       .def("take_packed",
            [](Storage& self) {
              nb::list forms;
-             for (const PackedForm& form : self.packed) {
+             for (const PackedForm& form : std::exchange(self.packed, {})) {
                const std::shared_ptr<Buffer>& buffer = form.contents.buffer;
-               if (buffer) forms.append(nb::make_tuple(form.key, form.offset, HostBuffer{buffer, true}));
+               if (buffer) forms.append(nb::make_tuple(key_of(form.key), form.offset, HostBuffer{buffer, true}));
              }
-             self.packed.clear();
              return forms;
            })
-      .def("keep_packed", [](Storage& self, nb::object key, Index offset, HostPool& pool, const HostBuffer& packed) {
-        self.keep_packed(std::move(key), offset, pool.shared_from_this(), packed.buffer);
-      });
+      .def("keep_packed",
+           [](Storage& self, const FormNumbers& key, Index offset, HostPool& pool, const HostBuffer& packed) {
+             self.keep_packed(form_of(key), offset, pool.shared_from_this(), packed.buffer);
+           });
   nb::class_<Handle>(m, "Handle", nb::is_weak_referenceable())
       .def_ro("_engine", &Handle::engine)
       .def_ro("_storage", &Handle::storage)
@@ -136,80 +126,75 @@ void bind_execution(nb::module_& m) {
     }
     return sets;
   });
-  nb::class_<Program>(m, "Program")
-      .def("__init__",
-           [](Program* self, std::string_view set, const std::vector<Index>& words, Clock clock, bool releases_gil) {
-             new (self) Program{Plan(kernel_table(set), words), clock, releases_gil};
-           })
-      .def_prop_ro("scratch_bytes", [](const Program& self) { return self.plan.scratch_bytes(); })
-      .def("run",
-           [](const Program& self, const std::vector<Region>& regions, const HostBuffer& scratch, bool is_trial) {
-             if (std::ssize(regions) != self.plan.operand_count())
-               throw std::invalid_argument("wrong number of operands");
-             std::vector<char*> slots;
-             for (const auto& [host, offset] : regions) slots.push_back(host.buffer->data + offset);
-             slots.push_back(nullptr);
-             const Timed timed = self.run(slots.data(), scratch.buffer->data, is_trial);
-             return nb::make_tuple(static_cast<int>(timed.outcome.fault), timed.outcome.value, timed.ticks);
-           });
-  nb::class_<Activity>(m, "Activity")
-      .def_ro("started", &Activity::started)
-      .def_rw("running", &Activity::running)
-      .def("begin", &Activity::begin)
-      .def("end", &Activity::end)
-      .def("begin_trial", [](Activity& self) { self.interrupts_trial = false; });
-  m.attr("activity") = nb::cast(&activity, nb::rv_policy::reference);
   nb::class_<Launch>(m, "Launch")
-      .def("__init__",
-           [](Launch* self, const Outputs& outputs, double flops, double bytes) {
-             new (self) Launch{nb::none(), nb::none(), read_outputs(outputs), flops, bytes};
-           })
-      .def_rw("program", &Launch::program, nb::for_setter("value"_a.none()))
-      .def_rw("packing", &Launch::packing, nb::for_setter("value"_a.none()))
+      .def(nb::init<nb::object, double, double>())
+      .def(
+          "set_kernel",
+          [](Launch& self, std::shared_ptr<Program> program, const std::optional<FormNumbers>& packing) {
+            self.program = std::move(program);
+            if (packing) self.packing = form_of(*packing);
+          },
+          "program"_a.none(), "packing"_a.none())
+      .def_rw("seconds", &Launch::seconds)
       .def_rw("row", &Launch::row)
       .def_rw("calls", &Launch::calls)
       .def_ro("fastest", &Launch::fastest)
       .def_rw("review_calls", &Launch::review_calls)
       .def_rw("review_at", &Launch::review_at);
-  nb::class_<Launcher>(m, "Launcher")
+  nb::class_<Family::Choice>(m, "BucketChoice")
+      .def(nb::init<Index, std::optional<Variant>, double, double, nb::object>(), "backend"_a, "variant"_a.none(),
+           "correction"_a, "python_from_seconds"_a, "reason"_a);
+  nb::class_<Family>(m, "Family")
+      .def("__init__", [](Family* self, const std::vector<std::tuple<Target, nb::object, nb::object>>& backends,
+                          bool may_pack, Index python_from_elements, const Family::Choice& otherwise) {
+        new (self) Family{{}, may_pack, python_from_elements, otherwise};
+        for (const auto& [target, name, kind] : backends) self->backends.push_back({target, name, kind});
+      });
+  nb::class_<ProfileRows>(m, "ProfileRows")
+      .def("tally",
+           [](ProfileRows& self, nb::handle kind, const std::vector<std::vector<Index>>& shapes, nb::object reason) {
+             Sizes flat;
+             for (const auto& shape : shapes) flat = flat + Sizes{std::ssize(shape)} + Sizes(shape);
+             ProfileRows::Row& row = self.find(kind, flat);
+             row.reason = std::move(reason);
+             return row.tally;
+           })
+      .def("list", &ProfileRows::list)
+      .def("clear", &ProfileRows::clear);
+  nb::class_<Launches>(m, "Launches")
+      .def(nb::init<Clock, std::size_t>())
+      .def_ro("rows", &Launches::rows)
+      .def_ro("timeline", &Launches::timeline)
+      .def("adopt", &Launches::adopt)
+      .def("times_of", &Launches::times_of)
+      .def("doubt", &Launches::doubt)
+      .def("clear", &Launches::clear);
+  nb::class_<Launcher> launcher(m, "Launcher");
+  launcher
       .def("__init__",
-           [](nb::pointer_and_handle<Launcher> self, nb::object type, nb::object selector,
-              std::shared_ptr<HostPool> pool, Clock clock) {
-             new (self.p) Launcher(std::move(type), std::move(selector), std::move(pool), clock);
+           [](nb::pointer_and_handle<Launcher> self, nb::object type, nb::object selector, nb::object lock,
+              std::shared_ptr<HostPool> pool, Clock clock, Ticks between_reviews, std::shared_ptr<Launches> launches) {
+             new (self.p) Launcher(type, selector, lock, std::move(pool), clock, between_reviews, launches);
              self.p->self = self.h;
            })
-      .def_ro("timeline", &Launcher::timeline)
       .def_rw("profiling", &Launcher::profiling)
+      .def_rw("most_packed_at_once", &Launcher::most_packed_at_once)
       .def_ro("busy_ticks", &Launcher::busy_ticks)
-      .def("remember", &Launcher::remember)
-      .def("forget", &Launcher::forget)
+      .def("forget_rules", [](Launcher& self) { self.rules->clear(); })
       .def("record", &Launcher::record)
-      .def("wrap",
-           [](Launcher& self, std::shared_ptr<Storage> storage, nb::object layout, Index offset) {
-             return self.wrap({nb::borrow(self.self), std::move(storage), std::move(layout), offset, nb::none(), 0});
-           })
+      .def("wrap", [](Launcher& self, std::shared_ptr<Storage> storage, nb::pointer_and_handle<Layout> layout,
+                      Index offset) { return self.wrap(std::move(storage), nb::borrow(layout.h), offset); })
       .def("placeholder",
-           [](Launcher& self, nb::type_object type, nb::object layout) {
-             return self.wrap({nb::borrow(self.self), std::make_shared<Storage>(), std::move(layout), 0, nb::none(), 0},
-                              type);
+           [](Launcher& self, nb::type_object type, nb::pointer_and_handle<Layout> layout) {
+             return self.wrap(std::make_shared<Storage>(), nb::borrow(layout.h), 0, nb::none(), 0, type);
            })
-      .def("borrow", [](Launcher& self, nb::handle array, nb::object layout) {
-        auto [storage, offset] = borrow(array);
-        return self.wrap({nb::borrow(self.self), std::move(storage), std::move(layout), offset, nb::none(), 0});
-      });
-  nb::class_<Sequence>(m, "KernelSequence")
-      .def("__init__",
-           [](Sequence* self, const nb::list& sources, const Outputs& outputs, Index arena_bytes,
-              std::vector<Sequence::Stage> stages) {
-             std::vector<Sequence::Source> read;
-             for (nb::handle source : sources)
-               read.emplace_back(nb::cast<Index>(source[0]), nb::cast<Index>(source[1]), source[2]);
-             new (self) Sequence(std::move(read), read_outputs(outputs), arena_bytes, std::move(stages));
+      .def("borrow",
+           [](Launcher& self, nb::handle array, nb::pointer_and_handle<Layout> layout) {
+             auto [storage, offset] = borrow(array);
+             return self.wrap(std::move(storage), nb::borrow(layout.h), offset);
            })
-      .def_prop_ro("scratch_bytes", &Sequence::scratch_bytes)
-      .def("run", &Sequence::run);
-  m.def("states_of", states_of);
-  m.def("replay", &Launcher::replay);
+      .def("share", share);
+  bind_rules(m, launcher);
 }
 
 }  // namespace
@@ -218,8 +203,11 @@ void bind_execution(nb::module_& m) {
 NB_MODULE(_native, m) {
   nanobind::set_leak_warnings(false);  // tensors in module globals are alive at exit
   shunter::bind_machine(m);
+  shunter::bind_layout(m);
   shunter::bind_memory(m);
+  shunter::bind_running(m);
   shunter::bind_execution(m);
   shunter::bind_planning(m);
+  shunter::bind_sequence(m);
   shunter::bind_dlpack(m);
 }

@@ -5,16 +5,14 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include <bit>
-
 #include "planning/expression.h"
+#include "python/layout.h"
 
 namespace shunter {
 namespace {
 
 namespace nb = nanobind;
 using namespace nb::literals;
-using FormNumbers = std::array<Index, sizeof(PanelForm) / sizeof(Index)>;
 
 Method method_named(std::string_view name) {
   const auto found = std::ranges::find(kMethodNames, name);
@@ -60,12 +58,12 @@ void bind_planning(nb::module_& m) {
              return found;
            })
       .def("estimate", estimate)
-      .def("plan", plan)
+      .def("plan", [](const Target& self, const Problem& problem,
+                      const Variant& variant) { return to_python(plan(self, problem, variant)); })
       .def("packed_form", [](const Target& self, const Problem& problem,
                              const Variant& variant) { return key_of(packed_form(self, problem, variant)); })
-      .def("plan_packing", [](const Target& self, const FormNumbers& form) {
-        return plan_packing(self, std::bit_cast<PanelForm>(form));
-      });
+      .def("plan_packing",
+           [](const Target& self, const FormNumbers& form) { return to_python(plan_packing(self, form_of(form))); });
 }
 
 }  // namespace shunter

@@ -3,11 +3,15 @@
 
 #include <nanobind/nanobind.h>
 
+#include <bit>
+
 #include "planning/planner.h"
 
 namespace shunter {
 
-// A form's numbers, as a tuple.
+// To Python, a form is its numbers.
+using FormNumbers = std::array<Index, sizeof(PanelForm) / sizeof(Index)>;
+inline PanelForm form_of(const FormNumbers& numbers) { return std::bit_cast<PanelForm>(numbers); }
 nanobind::object key_of(const PanelForm& form);
 
 void bind_planning(nanobind::module_& m);

@@ -1,82 +1,230 @@
 #include "python/sequence.h"
 
-#include <string>
+#include "planning/arena.h"
 
 namespace shunter {
+namespace {
 
-Sequence::Sequence(std::vector<Source> sources, std::vector<Launch::Output> outputs, Index arena_bytes,
-                   std::vector<Stage> stages)
-    : sources_(std::move(sources)), outputs_(std::move(outputs)), arena_bytes_(round_up(arena_bytes, 64)) {
-  constexpr std::size_t kMostStagesWithGil = 8;
-  for (auto& [entry, places] : stages) {
-    Launch& launch = nb::cast<Launch&>(entry);
-    const Program& program = nb::cast<const Program&>(launch.program);
-    if (std::ssize(places) != program.plan.operand_count()) throw std::invalid_argument("wrong number of operands");
-    stage_scratch_bytes_ = std::max(stage_scratch_bytes_, program.plan.scratch_bytes());
-    most_operands_ = std::max(most_operands_, places.size());
-    releases_gil_ |= program.releases_gil || stages.size() > kMostStagesWithGil;
-    keeps_stages_alive_.insert(keeps_stages_alive_.end(), {entry, launch.program});
-    stages_.push_back({&launch, &program, std::move(places)});
+// Room for `count` items, on the stack if they are few.
+template <class Item>
+class Room {
+ public:
+  explicit Room(std::size_t count) : many_(count > kFew ? count : 0) {}
+  Item* data() { return many_.empty() ? few_ : many_.data(); }
+  Item& operator[](std::size_t position) { return data()[position]; }
+
+ private:
+  static constexpr std::size_t kFew = 12;
+  Item few_[kFew];
+  std::vector<Item> many_;
+};
+
+Sizes values_of(const std::vector<Index>& numbers, const std::vector<Index>& registers) {
+  Sizes values;
+  for (Index number : numbers) values.push_back(registers[number]);
+  return values;
+}
+
+}  // namespace
+
+Sequence::Sequence(Formulas formulas, Index sources, Sizes varying, std::vector<Index> buffer_bytes,
+                   std::vector<Kernel> kernels, std::vector<Stage> stages, std::vector<Result> results)
+    : source_count(sources),
+      formulas_(std::move(formulas)),
+      varying_(varying),
+      buffer_bytes_(std::move(buffer_bytes)),
+      kernels_(std::move(kernels)),
+      stages_(std::move(stages)),
+      results_(std::move(results)),
+      leaves_as_(buffer_bytes_.size(), kStays),
+      last_use_(buffer_bytes_.size(), -1),
+      first_use_(buffer_bytes_.size(), -1),
+      recent_(stages_.size() <= 8 ? 64 : 16) {
+  for (const Result& result : results_) {
+    const Index buffer = result.place.slot - source_count;
+    if (buffer >= 0 && leaves_as_.at(buffer) == kStays) leaves_as_[buffer] = leaving_count_++;
+  }
+  for (const Stage& stage : stages_) {
+    for (const Place& place : stage.operands) {
+      const Index buffer = place.slot - source_count;
+      if (buffer < 0) continue;
+      last_use_.at(buffer) = &stage - stages_.data();
+      if (first_use_[buffer] < 0) first_use_[buffer] = last_use_[buffer];
+    }
+    most_operands_ = std::max(most_operands_, stage.operands.size());
+    const Index position = kernels_.at(stage.kernel).weights;
+    const Index slot = position < 0 ? source_count : stage.operands.at(position).slot;
+    if (slot < source_count && !weights_.contains(slot)) weights_.push_back(slot);
+    weights_at_.push_back(slot < source_count ? weights_.position_of(slot) : -1);
   }
 }
 
-nb::object Sequence::run(Launcher& launcher, const nb::list& tensors, bool resolved) const {
-  // Holding the buffers makes a write on another thread replace them and not change them.
-  std::vector<std::shared_ptr<Buffer>> held;
-  std::vector<char*> slots;
-  held.reserve(sources_.size() + outputs_.size() + 1);
-  slots.reserve(held.capacity() + most_operands_ + 1);
-  for (const auto& [position, offset, packing] : sources_) {
-    const Handle& tensor = nb::cast<const Handle&>(tensors[resolved ? std::ssize(held) : position]);
-    const bool packed = !resolved && !packing.is_none();
-    held.push_back(packed ? tensor.storage->find_packed(packing, tensor.offset + offset) : tensor.storage->host);
-    if (!held.back()) return nb::none();
-    slots.push_back(held.back()->data + (packed ? 0 : tensor.offset));
+std::shared_ptr<const Sequence::Bound> Sequence::bind(Launcher& launcher, std::span<const Argument> sources,
+                                                      const Sizes& more_sizes, bool is_eager) {
+  Sizes sizes;
+  for (Index position : varying_) {
+    const Layout& layout = layout_in(sources[position].tensor->layout);
+    sizes.append(layout.shape);
+    sizes.append(layout.strides);
   }
-  for (const Launch::Output& output : outputs_) held.push_back(launcher.allocate(output.bytes));
-  held.push_back(launcher.allocate(scratch_bytes()));
-  for (std::size_t i = slots.size(); i < held.size(); ++i) slots.push_back(held[i]->data);
-  char* scratch = slots.back() + arena_bytes_;
-  slots.resize(held.size() + most_operands_ + 1);
-  char** operands = slots.data() + held.size();
+  sizes.append(more_sizes);
+  for (Index position : weights_)
+    sizes.push_back(sources[position].tensor && sources[position].tensor->storage->reused());
+  const std::size_t hash = hash_of(sizes);
+  if (const auto& known = recent_[hash % recent_.size()]; known && known->epoch == launcher.launches->epoch) {
+    if (known->sizes == sizes) return known;
+  }
+  // Keeping a plan costs as much as making it, since its memory goes cold. So an eager call's is kept the second time.
+  const std::uint16_t mark = hash >> 48;
+  const bool may_recur = !is_eager || std::exchange(seen_[hash % seen_.size()], mark) == mark;
+  std::shared_ptr<const Bound> bound = make(launcher, sizes, {is_eager, may_recur});
+  if (bound && may_recur) recent_[hash % recent_.size()] = bound;
+  return bound;
+}
 
-  static const std::atomic<bool> never = false;
-  std::vector<Ticks> moments;
-  moments.reserve(stages_.size() + 1);
-  Outcome outcome{kNoFault, 0};
+std::shared_ptr<const Sequence::Bound> Sequence::make(Launcher& launcher, const Sizes& sizes, Occasion occasion) const {
+  std::vector<Index> registers;
+  if (!formulas_.evaluate(std::span(sizes).first(sizes.size() - weights_.size()), registers)) return nullptr;
+  auto bound = std::make_shared<Bound>(sizes, launcher.launches->epoch);
+  // Planning may take sizes that no memory could hold for granted.
+  for (Index bytes : buffer_bytes_) {
+    if (registers[bytes] > launcher.pool->limit()) return nullptr;
+  }
+  if (!place_stages(launcher, registers, occasion, *bound)) return nullptr;
+  for (const auto& [place, dtype, shape, strides] : results_) {
+    std::optional<Layout> layout = Layout::of(dtype, values_of(shape, registers), values_of(strides, registers));
+    if (!layout) return nullptr;
+    const Index buffer = place.slot - source_count;
+    bound->outputs.push_back({{buffer < 0 ? place.slot : source_count + leaves_as_[buffer], registers[place.offset]},
+                              to_python(std::move(*layout)),
+                              buffer < 0 ? nb::object() : bound->launches[first_use_[buffer]]->backend});
+  }
+  return bound;
+}
+
+bool Sequence::place_stages(Launcher& launcher, const std::vector<Index>& registers, Occasion occasion,
+                            Bound& bound) const {
+  constexpr std::size_t kMostStagesWithGil = 8;
+  const Index arena_slot = source_count + leaving_count_;
+  Room<std::shared_ptr<Launch>> planned(2 * kernels_.size());  // with fresh weights, and with reused ones
+  Sizes starts = Sizes::filled(buffer_bytes_.size(), -1);      // in the arena, while they live
+  Arena arena;
+  bound.buffer_bytes = Sizes::filled(leaving_count_, 0);
+  bound.launches.reserve(stages_.size());
+  bound.operands.reserve(stages_.size() * (most_operands_ + 1));
+  for (Index number = 0; number < std::ssize(stages_); ++number) {
+    const Stage& stage = stages_[number];
+    const Kernel& kernel = kernels_[stage.kernel];
+    const bool reused = weights_at_[number] >= 0 && bound.sizes[weights_at_[number] - weights_.size()];
+    std::shared_ptr<Launch>& launch = planned[2 * stage.kernel + reused];
+    if (!launch) {
+      std::vector<Index> words;
+      words.reserve(kernel.words.size() + 2);
+      words.resize(kernel.words.size());
+      std::ranges::transform(kernel.words, words.begin(), [&](Index word) { return registers[word]; });
+      launch = launcher.launches->find(kernel.family, std::move(words), reused, occasion.is_eager, occasion.may_recur);
+      if (!launch) return false;
+    }
+    bound.launches.push_back(launch);
+    bound.scratch_bytes = std::max(bound.scratch_bytes, launch->program->plan.scratch_bytes());
+    bound.releases_gil |= launch->program->releases_gil || stages_.size() > kMostStagesWithGil;
+
+    const std::size_t first = bound.operands.size();
+    for (const auto& [slot, offset] : stage.operands) {
+      const Index buffer = slot - source_count;
+      if (buffer < 0) {
+        bound.operands.push_back({slot, registers[offset]});
+      } else if (leaves_as_[buffer] != kStays) {
+        bound.buffer_bytes[leaves_as_[buffer]] = registers[buffer_bytes_[buffer]];
+        bound.operands.push_back({source_count + leaves_as_[buffer], registers[offset]});
+      } else {
+        if (starts[buffer] < 0) starts[buffer] = arena.take(registers[buffer_bytes_[buffer]]);
+        bound.operands.push_back({arena_slot, starts[buffer] + registers[offset]});
+      }
+    }
+    for (const Place& place : stage.operands) {
+      const Index buffer = place.slot - source_count;
+      if (buffer < 0 || starts[buffer] < 0 || last_use_[buffer] != number) continue;
+      arena.give_back(std::exchange(starts[buffer], -1), registers[buffer_bytes_[buffer]]);
+    }
+    if (!launch->packing) continue;
+    const auto inputs = bound.operands.begin() + first;
+    const Place form{arena_slot + 1 + std::ssize(bound.packed), 0};
+    bound.packed.push_back({inputs[kernel.weights], launch.get(), kernel.family.get()});
+    if (launch->packing->is_sketch) {  // It is one more input. Other forms stand in for the weights.
+      bound.operands.insert(inputs + kernel.input_count, form);
+    } else {
+      inputs[kernel.weights] = form;
+    }
+  }
+  bound.arena_bytes = arena.size();
+  return true;
+}
+
+Sequence::Failure Sequence::run(Launcher& launcher, const Bound& bound, std::span<const Argument> sources,
+                                nb::object* results) const {
+  const Index arena_slot = source_count + leaving_count_, slot_count = arena_slot + 1 + std::ssize(bound.packed);
+  // All buffers are taken at one moment. Holding them makes a write on another thread replace them, not change them.
+  Room<std::shared_ptr<Buffer>> held(slot_count);
+  Room<char*> slots(slot_count + most_operands_ + 2);
+  for (Index slot = 0; slot < source_count; ++slot) {
+    const auto& [tensor, bits] = sources[slot];
+    if (tensor && !(held[slot] = tensor->storage->host)) return {Failure::kNotOnHost};
+    slots[slot] = tensor ? held[slot]->data + tensor->offset : reinterpret_cast<char*>(const_cast<Index*>(&bits));
+  }
+  for (Index at = 0; at < std::ssize(bound.packed); ++at) {
+    const auto& [weights, launch, family] = bound.packed[at];
+    const Handle& tensor = *sources[weights.slot].tensor;
+    const Index slot = arena_slot + 1 + at;
+    const Index offset = tensor.offset + weights.offset;
+    held[slot] = tensor.storage->find_packed(*launch->packing, offset);
+    if (!held[slot]) held[slot] = launcher.pack(*tensor.storage, offset, family->target_of(*launch), *launch->packing);
+    if (!held[slot]) return {Failure::kNotPacked, at};
+    slots[slot] = held[slot]->data;
+  }
+  for (Index slot = source_count; slot < arena_slot; ++slot) {
+    held[slot] = launcher.pool->allocate(bound.buffer_bytes[slot - source_count]);
+    slots[slot] = held[slot]->data;
+  }
+  alignas(kScratchAlignment) char small_arena[4096];
+  const Index work_bytes = bound.arena_bytes + bound.scratch_bytes;
+  if (work_bytes > Index{sizeof small_arena}) held[arena_slot] = launcher.pool->allocate(work_bytes);
+  slots[arena_slot] = held[arena_slot] ? held[arena_slot]->data : small_arena;
+
+  const Index stage_count = std::ssize(stages_);
+  Room<Ticks> moments(stage_count + 1);
+  Failure failure;
   activity.begin();
   {
-    const WithoutGil released(releases_gil_);
-    moments.push_back(launcher.clock().now());
-    for (const Bound& stage : stages_) {
-      std::ranges::transform(stage.places, operands, [&](Place place) { return slots[place.first] + place.second; });
-      outcome = stage.program->plan.run(operands, scratch, never);
-      if (outcome.fault != kNoFault) break;
-      moments.push_back(launcher.clock().now());
+    const Running running(bound.releases_gil, false);
+    char **operands = slots.data() + slot_count, *scratch = slots[arena_slot] + bound.arena_bytes;
+    const Place* place = bound.operands.data();
+    moments[0] = launcher.clock.now();
+    for (; failure.at < stage_count; moments[++failure.at] = launcher.clock.now()) {
+      const Plan& plan = bound.launches[failure.at]->program->plan;
+      for (Index i = 0; i < plan.operand_count(); ++i, ++place) operands[i] = slots[place->slot] + place->offset;
+      failure.outcome = plan.run(operands, scratch, running.stop());
+      if (failure.outcome.fault != kNoFault) break;
     }
   }
   activity.end();
-  if (outcome.fault != kNoFault) return nb::make_tuple(moments.size() - 1, int{outcome.fault}, outcome.value);
-  for (std::size_t i = 0; i < stages_.size(); ++i) {
-    launcher.record(*stages_[i].launch, moments[i], std::max(moments[i + 1], moments[i] + 1) - moments[i]);
-  }
+  raise_if_interrupted(failure.outcome);
+  if (failure.at < stage_count) return {Failure::kFault, failure.at, failure.outcome};
 
-  nb::list results;
-  for (std::size_t i = 0; i < outputs_.size(); ++i) {
-    results.append(
-        launcher.wrap_output(outputs_[i], std::move(held[sources_.size() + i]), moments.back() - moments[0]));
+  for (Index i = 0; i < stage_count; ++i) {
+    launcher.record(*bound.launches[i], moments[i], std::max(moments[i + 1], moments[i] + 1) - moments[i]);
   }
-  return results;
-}
-
-nb::bytes states_of(const nb::list& tensors) {
-  std::string states;
-  for (nb::handle tensor : tensors) {
-    const Storage& storage = *nb::cast<const Handle&>(tensor).storage;
-    states +=
-        static_cast<char>(storage.reused() | storage.shared << 1 | !storage.host << 2 | !storage.copies.is_none() << 3);
+  for (Index position : weights_) {
+    if (sources[position].tensor) ++sources[position].tensor->storage->uses;
   }
-  return nb::bytes(states.data(), states.size());
+  for (const auto& [place, layout, backend] : bound.outputs) {
+    auto storage = std::make_shared<Storage>();
+    storage->size = bound.buffer_bytes[place.slot - source_count];
+    storage->host = std::move(held[place.slot]);
+    const Ticks ticks = std::max<Ticks>(1, moments[stage_count] - moments[0]);
+    *results++ = launcher.wrap(std::move(storage), layout, place.offset, backend, ticks);
+  }
+  return {};
 }
 
 }  // namespace shunter

@@ -1,47 +1,108 @@
-// A stretch of a pipeline on the CPU: its kernels back to back, in one call without the GIL.
+// Kernels back to back on the CPU, in one call without the GIL, for any sizes that meet its guards.
+// It is a stretch of a pipeline, or one eager op. A view is a sequence without kernels.
+//
+// Its slots are the caller's sources and then its own buffers. Every size, stride and offset in it is the number of a
+// register of its formulas. Those start from the shape and strides of each varying source, and then any further sizes.
 #pragma once
 
-#include <tuple>
-
+#include "planning/formulas.h"
 #include "python/launcher.h"
 
 namespace shunter {
 
-class Sequence {
- public:
-  // A slot and an offset into it. The slots are the sources, then the outputs, then the arena.
-  using Place = std::pair<Index, Index>;
-  // Which of the caller's tensors; an offset into it; and the key of the packed form that stands in for it, or None.
-  using Source = std::tuple<Index, Index, nb::object>;
-  using Stage = std::pair<nb::object, std::vector<Place>>;  // a Launch, and its operands
-
-  // Values that never leave the sequence live in the arena, at the places that the planner gave them.
-  Sequence(std::vector<Source> sources, std::vector<Launch::Output> outputs, Index arena_bytes,
-           std::vector<Stage> stages);
-
-  Index scratch_bytes() const { return arena_bytes_ + stage_scratch_bytes_; }
-
-  // The outputs, as tensors. Or None if a source is not on the host or not packed; with `resolved`, the tensors are the
-  // sources themselves, one for each. A fault gives (stage, fault, value) in place of the list.
-  nb::object run(Launcher& launcher, const nb::list& tensors, bool resolved) const;
-
- private:
-  struct Bound {
-    Launch* launch;
-    const Program* program;
-    std::vector<Place> places;
-  };
-
-  std::vector<Source> sources_;
-  std::vector<Launch::Output> outputs_;
-  std::vector<Bound> stages_;
-  std::vector<nb::object> keeps_stages_alive_;
-  Index arena_bytes_, stage_scratch_bytes_ = 0;
-  std::size_t most_operands_ = 0;
-  bool releases_gil_ = false;
+// A tensor; or without one, a number.
+struct Argument {
+  const Handle* tensor;
+  Index bits;
 };
 
-// What a plan depends on besides layouts, as a byte for each tensor: whether it is worth packing, and where it is.
-nb::bytes states_of(const nb::list& tensors);
+class Sequence {
+ public:
+  struct Place {
+    Index slot, offset;
+  };
+  struct Kernel {
+    std::shared_ptr<Family> family;
+    std::vector<Index> words;  // of a Problem
+    Index input_count, weights;
+  };
+  struct Stage {
+    Index kernel;
+    std::vector<Place> operands;
+  };
+  struct Result {
+    Place place;
+    DType dtype;
+    std::vector<Index> shape, strides;
+  };
+
+  // The sequence for one set of sizes. Its slots are the sources, the buffers that leave, the arena and packed forms.
+  struct Bound {
+    struct Output {
+      Place place;
+      nb::object layout, backend;
+    };
+    struct Packed {
+      Place weights;
+      const Launch* launch;
+      const Family* family;
+    };
+
+    Sizes sizes;
+    std::uint64_t epoch;
+    std::vector<std::shared_ptr<Launch>> launches = {};  // for each stage
+    std::vector<Place> operands = {};                    // of one stage after another
+    std::vector<Output> outputs = {};
+    std::vector<Packed> packed = {};
+    Sizes buffer_bytes = {};
+    Index arena_bytes = 0, scratch_bytes = 0;
+    bool releases_gil = false;
+  };
+
+  Sequence(Formulas formulas, Index source_count, Sizes varying, std::vector<Index> buffer_bytes,
+           std::vector<Kernel> kernels, std::vector<Stage> stages, std::vector<Result> results);
+
+  // Null if a guard fails; or if Python should decide this eager call.
+  std::shared_ptr<const Bound> bind(Launcher& launcher, std::span<const Argument> sources, const Sizes& more_sizes,
+                                    bool is_eager);
+
+  // Why a run gave no results.
+  struct Failure {
+    enum Kind { kNone, kNotOnHost, kNotPacked, kFault } kind = kNone;
+    Index at = 0;  // which packed form, or which stage
+    Outcome outcome = {};
+  };
+  Failure run(Launcher& launcher, const Bound& bound, std::span<const Argument> sources, nb::object* results) const;
+
+  bool has_kernels() const { return !stages_.empty(); }
+  const Index source_count;
+
+ private:
+  static constexpr Index kStays = -1;
+  struct Occasion {
+    bool is_eager, may_recur;
+  };
+
+  std::shared_ptr<const Bound> make(Launcher& launcher, const Sizes& sizes, Occasion occasion) const;
+  bool place_stages(Launcher& launcher, const std::vector<Index>& registers, Occasion occasion, Bound& bound) const;
+
+  const Formulas formulas_;
+  const Sizes varying_;
+  const std::vector<Index> buffer_bytes_;
+  const std::vector<Kernel> kernels_;
+  const std::vector<Stage> stages_;
+  const std::vector<Result> results_;
+  Sizes weights_;                  // the sources that a kernel might read packed
+  std::vector<Index> weights_at_;  // for each stage, which of those it reads; or -1
+  std::vector<Index> leaves_as_;   // for each buffer, its number among those that leave; or kStays
+  std::vector<Index> last_use_;    // for each buffer, a stage
+  std::vector<Index> first_use_;   // likewise
+  Index leaving_count_ = 0;
+  std::size_t most_operands_ = 0;
+  std::vector<std::shared_ptr<const Bound>> recent_;  // by a hash of their sizes
+  std::array<std::uint16_t, 512> seen_ = {};          // likewise, a few more bits of that hash
+};
+
+void bind_sequence(nb::module_& m);
 
 }  // namespace shunter

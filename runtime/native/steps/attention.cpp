@@ -20,7 +20,7 @@ class AttentionStep final : public Step {
         causal_(words.next()),
         scale_(std::bit_cast<double>(words.next())),
         dtype_(static_cast<DType>(words.next())),
-        batch_(words.list<Index>()),
+        batch_(words.sizes()),
         queries_(words.next()),
         keys_(words.next()),
         width_(words.next()),
@@ -56,11 +56,11 @@ class AttentionStep final : public Step {
     offsets_.staged_k = reserve(staging_bytes(k_, dtype_, block_keys_, width_));
     offsets_.staged_v = reserve(staging_bytes(v_, dtype_, block_keys_, value_width_));
     offsets_.staged_mask = reserve(masks_.empty() ? 0 : staging_bytes(masks_[0], mask_dtype(), panel_, block_keys_));
-    if (parts_ > 1) shared_scratch_bytes = product(batch_) * down_ * parts_ * state_bytes_;
+    if (parts_ > 1) shared_scratch_bytes = batch_.product() * down_ * parts_ * state_bytes_;
   }
 
   void run(Run& run) const override {
-    const Index blocks = product(batch_) * down_;
+    const Index blocks = batch_.product() * down_;
     const Index longest = items_in_range(block_queries_ * std::min(keys_, part_keys_) * (width_ + value_width_) / 64);
     const auto shared_state = [&](Index number) { return state_in(shared_scratch(run) + number * state_bytes_); };
     for_ranges(run, blocks * parts_, longest, [&](Index first, Index last, char* scratch) {
@@ -220,7 +220,7 @@ class AttentionStep final : public Step {
   bool by_rows_, packs_values_, causal_;
   double scale_;
   DType dtype_;
-  std::vector<Index> batch_;
+  Sizes batch_;
   Index queries_, keys_, width_, value_width_, block_queries_, block_keys_, part_keys_;
   Operand q_, k_, v_, out_;
   std::vector<Operand> masks_;  // one or none

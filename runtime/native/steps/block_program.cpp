@@ -7,8 +7,8 @@ Matrix dense(const void* data, DType dtype, const Block& block) {
   return {static_cast<char*>(const_cast<void*>(data)), block.columns * kItemSize[dtype], kItemSize[dtype]};
 }
 
-void count(Index* values, const Operand& counter, const std::vector<Index>& outer, const Block& block) {
-  const Index down = counter.strides.end()[-2], across = counter.strides.back();
+void count(Index* values, const Operand& counter, const Sizes& outer, const Block& block) {
+  const Index down = counter.strides[-2], across = counter.strides[-1];
   const Index first = counter.offset_at(outer, block.outer) + block.row * down + block.column * across;
   for (Index row = 0; row < block.rows; ++row) {
     for (Index column = 0; column < block.columns; ++column) *values++ = first + row * down + column * across;
@@ -18,7 +18,7 @@ void count(Index* values, const Operand& counter, const std::vector<Index>& oute
 }  // namespace
 
 BlockProgram::BlockProgram(const KernelTable& kernels, Words& words)
-    : outer(words.list<Index>()),
+    : outer(words.sizes()),
       block_rows(words.next()),
       block_columns(words.next()),
       kernels_(kernels),
@@ -110,7 +110,7 @@ void BlockProgram::compute(Run& run, const Block& part, const Matrix& target, ch
       const auto& [source, slot, operand] = loads_[i];
       if (source == kInPlace) {
         registers[i] = corner_of(operand.matrix(run, outer, part.outer), part.row, part.column + column).data;
-        steps[i] = block_rows * operand.strides.end()[-2];
+        steps[i] = block_rows * operand.strides[-2];
       } else {
         registers[i] = source == kTargetInPlace ? out : scratch + slot * slot_bytes_;
         steps[i] = source == kTargetInPlace ? block_rows * target.row_stride : 0;

@@ -28,7 +28,7 @@ class BlockProgram {
   // `target` is at the corner of `part`, which is taken block_rows by block_columns at a time.
   void compute(Run& run, const Block& part, const Matrix& target, char* scratch) const;
 
-  const std::vector<Index> outer;
+  const Sizes outer;
   const Index block_rows, block_columns;
 
  private:
@@ -47,15 +47,11 @@ class BlockProgram {
   };
   struct Instruction {
     explicit Instruction(Words& words)
-        : opcode(words.next()),
-          dtype(words.next()),
-          slot(words.next()),
-          is_slow(words.next()),
-          inputs(words.list<Index>()) {}
+        : opcode(words.next()), dtype(words.next()), slot(words.next()), is_slow(words.next()), inputs(words.sizes()) {}
 
     Index opcode, dtype, slot;
     bool is_slow;  // a function of one input, which keeps its dtype, and beside which the next block is fetched
-    std::vector<Index> inputs;
+    Sizes inputs;
     BlockKernel function = nullptr;
   };
   // A broadcast operand is gathered once and serves many blocks.

@@ -14,19 +14,19 @@ class ElementwiseStep final : public Step {
   void run(Run& run) const override {
     const Index block_rows = program_.block_rows, block_columns = program_.block_columns;
     const Index across = divide_up(columns_, block_columns), down = divide_up(rows_, block_rows);
-    for_ranges(
-        run, product(program_.outer) * down * across, items_in_range(block_rows * block_columns),
-        [&](Index first, Index last, char* scratch) {
-          program_.begin(scratch);
-          Block block{first / across / down, first / across % down * block_rows, first % across * block_columns, 0, 0};
-          for (Index left = last - first; left > 0; --left, advance(block)) {
-            block.rows = std::min(block_rows, rows_ - block.row);
-            block.columns = std::min(block_columns, columns_ - block.column);
-            const Matrix out = out_.matrix(run, program_.outer, block.outer);
-            program_.compute(run, block, corner_of(out, block.row, block.column), scratch);
-          }
-          program_.end();
-        });
+    for_ranges(run, program_.outer.product() * down * across, items_in_range(block_rows * block_columns),
+               [&](Index first, Index last, char* scratch) {
+                 program_.begin(scratch);
+                 Block block{first / across / down, first / across % down * block_rows, first % across * block_columns,
+                             0, 0};
+                 for (Index left = last - first; left > 0; --left, advance(block)) {
+                   block.rows = std::min(block_rows, rows_ - block.row);
+                   block.columns = std::min(block_columns, columns_ - block.column);
+                   const Matrix out = out_.matrix(run, program_.outer, block.outer);
+                   program_.compute(run, block, corner_of(out, block.row, block.column), scratch);
+                 }
+                 program_.end();
+               });
   }
 
  private:

@@ -14,7 +14,7 @@ class FinishStep final : public Step {
       : Step(table, words),
         is_norm_(words.next()),
         opcode_(words.next()),
-        outer_(words.list<Index>()),
+        outer_(words.sizes()),
         rows_(words.next()),
         columns_(words.next()),
         segments_(words.next()),
@@ -23,7 +23,7 @@ class FinishStep final : public Step {
         out_(words),
         source_(read_optional_program(table, words)),
         item_(kItemSize[out_.dtype]),
-        lines_(product(outer_) * rows_ / segments_),
+        lines_(outer_.product() * rows_ / segments_),
         block_(std::min(lines_, kLongestBlock)),
         counts_bytes_(round_up(block_ * item_, kScratchAlignment)),
         piece_bytes_(round_up(piece_ * item_, kScratchAlignment)) {
@@ -101,7 +101,7 @@ class FinishStep final : public Step {
 
   bool is_norm_;
   Index opcode_;  // of sqrt, or of divide
-  std::vector<Index> outer_;
+  Sizes outer_;
   Index rows_, columns_, segments_, piece_;
   Operand x_, out_;
   std::unique_ptr<BlockProgram> source_;

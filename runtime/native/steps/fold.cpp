@@ -12,7 +12,7 @@ class FoldStep final : public Step {
       : Step(table, words),
         fold_(words.next()),
         down_(words.next()),
-        outer_(words.list<Index>()),
+        outer_(words.sizes()),
         rows_(words.next()),
         columns_(words.next()),
         block_rows_(words.next()),
@@ -31,7 +31,7 @@ class FoldStep final : public Step {
     const NumericKernels& numeric = kernels.numeric[out_.dtype];
     const FoldKernel fold = down_ ? numeric.fold_columns[fold_] : numeric.fold_rows[fold_];
     const Index across = divide_up(columns_, block_columns_), blocks = across * divide_up(rows_, block_rows_);
-    for_ranges(run, product(outer_) * blocks, items_in_range(block_rows_ * block_columns_),
+    for_ranges(run, outer_.product() * blocks, items_in_range(block_rows_ * block_columns_),
                [&](Index first, Index last, char* results) {
                  if (source_) source_->begin(results + result_bytes_ + block_bytes_);
                  for (Index number = first; number < last; ++number) {
@@ -61,7 +61,7 @@ class FoldStep final : public Step {
 
   Index fold_;
   bool down_;
-  std::vector<Index> outer_;
+  Sizes outer_;
   Index rows_, columns_, block_rows_, block_columns_;
   Operand x_, out_;
   std::unique_ptr<BlockProgram> source_;

@@ -15,7 +15,7 @@ class MatmulStep final : public Step {
     const Multiplier& p = *multiplier_;
     const Index down = divide_up(p.m, p.block_rows), across = divide_up(p.n, p.block_columns);
     const Index longest = items_in_range(p.block_rows * p.block_columns * p.k / 64);
-    for_ranges(run, product(p.batch) * across * down, longest, [&](Index first, Index last, char* scratch) {
+    for_ranges(run, p.batch.product() * across * down, longest, [&](Index first, Index last, char* scratch) {
       for (Index number = first; number < last; ++number) {
         const Index matrix = number / (across * down), place = number % (across * down);
         const Index row = place % down * p.block_rows, column = place / down * p.block_columns;

@@ -93,12 +93,13 @@ class TiledMatmul final : public BlockedMultiplier {
     const Index staged_rows = std::min(block_rows, kStagedRows);
     const Index a_bytes =
         held_.dtype == kInt8 ? staged_rows * byte_row_stride() : staging_bytes(a, dtype, staged_rows, block_depth);
-    rows_at_once_ = a_bytes ? kStagedRows : block_rows;
+    rows_at_once_ = a_bytes ? kStagedRows : std::min(block_rows, kMostRowsAtOnce);
     work_bytes = panel_bytes_ + std::max(a_bytes, conversion_bytes(b, held_.dtype, block_depth, block_columns));
   }
 
  private:
   static constexpr Index kStagedRows = 48;  // whole tiles and whole cache lines on every instruction set
+  static constexpr Index kMostRowsAtOnce = 100 * kStagedRows;  // so that a cancelled run ends soon
   static constexpr Index kFinishedRows = 24;
 
   void compute(const Task& task, char* scratch) const override {
@@ -113,6 +114,7 @@ class TiledMatmul final : public BlockedMultiplier {
       const bool last = first + depth == k;
       const Index rows_at_once = last && epilogue ? std::min(rows_at_once_, kFinishedRows) : rows_at_once_;
       for (Index row = 0; row < task.block.rows; row += rows_at_once) {
+        if (row > 0 && row % kMostRowsAtOnce == 0 && task.run.cancelled) return;
         const Index rows = std::min(rows_at_once, task.block.rows - row);
         const Matrix left = left_rows(corner_of(task.a, row, first), rows, depth, staging);
         Product p{left.data,
@@ -189,6 +191,7 @@ class StreamedMatmul final : public BlockedMultiplier {
     char *total = scratch, *part = total + sum_bytes, *a_staging = part + sum_bytes;
     char *edge = a_staging + a_bytes_, *b_staging = edge + edge_bytes();
     for (Index start = 0; start < k; start += kLongestSum) {
+      if (start > 0 && task.run.cancelled) return;
       const Index length = std::min(kLongestSum, k - start);
       const Matrix left =
           contiguous_rows(corner_of(task.a, 0, start), a.dtype, dtype, task.block.rows, length, a_staging);
@@ -228,6 +231,7 @@ class DotMatmul final : public BlockedMultiplier {
 
   void compute(const Task& task, char* scratch) const override {
     for (Index first = 0; first < k; first += block_depth) {
+      if (first > 0 && task.run.cancelled) return;
       const Index depth = std::min(block_depth, k - first);
       const Matrix left = contiguous_rows(corner_of(task.a, 0, first), a.dtype, dtype, task.block.rows, depth, scratch);
       for (Index column = 0; column < task.block.columns; column += columns_at_once_) {

@@ -17,13 +17,13 @@ class Multiplier {
   virtual void multiply(Run& run, const Block& block, Matrix c, char* scratch) const = 0;
   virtual Index scratch_bytes() const = 0;
 
-  const std::vector<Index> batch;
+  const Sizes batch;
   const Index m, n, k, block_rows, block_columns, block_depth;
   const DType dtype;  // everything is computed in it
 
  protected:
   explicit Multiplier(Words& words)
-      : batch(words.list<Index>()),
+      : batch(words.sizes()),
         m(words.next()),
         n(words.next()),
         k(words.next()),

@@ -13,7 +13,7 @@ class NormStep final : public Step {
         centred_(words.next()),
         eps_(std::bit_cast<double>(words.next())),
         dtype_(static_cast<DType>(words.next())),
-        outer_(words.list<Index>()),
+        outer_(words.sizes()),
         rows_(words.next()),
         length_(words.next()),
         x_(words),
@@ -27,7 +27,7 @@ class NormStep final : public Step {
 
   void run(Run& run) const override {
     const Index down = divide_up(rows_, block_rows_), longest = items_in_range(block_rows_ * length_);
-    for_ranges(run, product(outer_) * down, longest, [&](Index first, Index last, char* scratch) {
+    for_ranges(run, outer_.product() * down, longest, [&](Index first, Index last, char* scratch) {
       for (Index block = first; block < last; ++block)
         normalize(run, block / down, block % down * block_rows_, scratch);
     });
@@ -56,7 +56,7 @@ class NormStep final : public Step {
   bool centred_;
   double eps_;
   DType dtype_;
-  std::vector<Index> outer_;
+  Sizes outer_;
   Index rows_, length_;
   Operand x_, out_;
   std::vector<Operand> weight_, bias_;  // one or none

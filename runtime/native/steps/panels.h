@@ -7,7 +7,7 @@
 namespace shunter {
 
 inline Operand transposed(Operand operand) {
-  std::swap(operand.strides.end()[-1], operand.strides.end()[-2]);
+  std::swap(operand.strides[-1], operand.strides[-2]);
   return operand;
 }
 
@@ -47,7 +47,7 @@ class Panels : protected Stager {
   }
 
  private:
-  static bool runs_along_depth(const Operand& b) { return b.strides.end()[-2] == kItemSize[b.dtype]; }
+  static bool runs_along_depth(const Operand& b) { return b.strides[-2] == kItemSize[b.dtype]; }
 };
 
 }  // namespace shunter

@@ -24,12 +24,12 @@ Plan::Plan(const KernelTable& kernels, std::span<const Index> list) {
   }
 }
 
-Outcome Plan::run(char** slots, char* scratch, const std::atomic<bool>& cancelled) const {
+Outcome Plan::run(char** slots, char* scratch, const Stop& cancelled) const {
   slots[operand_count_] = scratch;
   Run run{slots, scratch + temporary_bytes_, cancelled};
   for (const auto& step : steps_) {
     step->run(run);
-    if (cancelled.load(std::memory_order_relaxed)) return {kCancelled, 0};
+    if (cancelled) return {kCancelled, 0};
     if (run.fault != kNoFault) break;
   }
   return {run.fault, run.faulty_value};

@@ -24,7 +24,7 @@ class Plan {
   Index scratch_bytes() const { return temporary_bytes_ + step_scratch_bytes_; }
 
   // `slots` holds the inputs and then the outputs, and has room for one more.
-  Outcome run(char** slots, char* scratch, const std::atomic<bool>& cancelled) const;
+  Outcome run(char** slots, char* scratch, const Stop& cancelled) const;
 
  private:
   Index operand_count_, temporary_bytes_, step_scratch_bytes_ = 0;

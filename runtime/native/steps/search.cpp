@@ -36,7 +36,7 @@ class SearchStep final : public Step {
   void run(Run& run) const override {
     const Multiplier& p = *multiplier_;
     const Index down = divide_up(p.m, p.block_rows);
-    for_ranges(run, product(p.batch) * parts_ * down, 1, [&](Index number, Index, char* scratch) {
+    for_ranges(run, p.batch.product() * parts_ * down, 1, [&](Index number, Index, char* scratch) {
       const Index row = number % down * p.block_rows, column = number / down % parts_ * part_columns_;
       search(run,
              {number / down / parts_, row, column, std::min(p.block_rows, p.m - row),
@@ -56,7 +56,7 @@ class SearchStep final : public Step {
   }
 
  private:
-  Index lines() const { return product(multiplier_->batch) * multiplier_->m; }
+  Index lines() const { return multiplier_->batch.product() * multiplier_->m; }
 
   Scored* found(const Run& run, Index line, Index part) const {
     return reinterpret_cast<Scored*>(shared_scratch(run)) + (line * parts_ + part) * kept_;

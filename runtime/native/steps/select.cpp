@@ -11,7 +11,7 @@ class SelectStep final : public Step {
   SelectStep(const KernelTable& table, Words& words)
       : Step(table, words),
         ranking_(table, words),
-        outer_(words.list<Index>()),
+        outer_(words.sizes()),
         x_(words),
         indices_(words),
         values_(words.list<Operand>()),
@@ -21,7 +21,7 @@ class SelectStep final : public Step {
   }
 
   void run(Run& run) const override {
-    for_ranges(run, product(outer_), items_in_range(ranking_.length), [&](Index first, Index last, char* scratch) {
+    for_ranges(run, outer_.product(), items_in_range(ranking_.length), [&](Index first, Index last, char* scratch) {
       for (Index line = first; line < last; ++line) {
         Shortlist<Candidate> list{reinterpret_cast<Candidate*>(scratch + staging_bytes_)};
         ranking_.in_its_type([&]<class T>(T) { search<T>(run, line, list, scratch); });
@@ -34,9 +34,10 @@ class SelectStep final : public Step {
  private:
   template <class T>
   void search(const Run& run, Index line, Shortlist<Candidate>& list, char* staging) const {
-    const Matrix x{x_.at(run, outer_, line), 0, x_.strides.back()};
-    const Mask mask = mask_.empty() ? Mask{} : Mask{mask_[0].at(run, outer_, line), mask_[0].strides.back()};
+    const Matrix x{x_.at(run, outer_, line), 0, x_.strides[-1]};
+    const Mask mask = mask_.empty() ? Mask{} : Mask{mask_[0].at(run, outer_, line), mask_[0].strides[-1]};
     for (Index start = 0; start < ranking_.length; start += Ranking::kLongestPiece) {
+      if (start % (256 * Ranking::kLongestPiece) == 0 && start > 0 && run.cancelled) return;
       const Index size = std::min(Ranking::kLongestPiece, ranking_.length - start);
       const Matrix piece = contiguous_rows(corner_of(x, 0, start), x_.dtype, ranking_.dtype, 1, size, staging);
       ranking_.offer(list, reinterpret_cast<const T*>(piece.data), start, size, mask, [](Candidate&, T) {});
@@ -46,21 +47,21 @@ class SelectStep final : public Step {
   void write(const Run& run, Index line, const Shortlist<Candidate>& list) const {
     char* indices = indices_.at(run, outer_, line);
     for (Index i = 0; i < ranking_.k; ++i) {
-      *reinterpret_cast<Index*>(indices + i * indices_.strides.back()) = i < list.count ? list.best[i].index : kNoIndex;
+      *reinterpret_cast<Index*>(indices + i * indices_.strides[-1]) = i < list.count ? list.best[i].index : kNoIndex;
     }
     for (const Operand& values : values_) {
       const char* x = x_.at(run, outer_, line);
       char* out = values.at(run, outer_, line);
       for (Index i = 0; i < ranking_.k; ++i) {
         const void* value = &ranking_.filler_bits;
-        if (i < list.count) value = x + list.best[i].index * x_.strides.back();
-        std::memcpy(out + i * values.strides.back(), value, kItemSize[x_.dtype]);
+        if (i < list.count) value = x + list.best[i].index * x_.strides[-1];
+        std::memcpy(out + i * values.strides[-1], value, kItemSize[x_.dtype]);
       }
     }
   }
 
   Ranking ranking_;
-  std::vector<Index> outer_;
+  Sizes outer_;
   Operand x_, indices_;
   std::vector<Operand> values_, mask_;  // none or one of each
   Index staging_bytes_;

@@ -32,7 +32,7 @@ Matrix Stager::contiguous_rows(Matrix block, DType from, DType to, Index rows, I
 }
 
 Index Stager::staging_bytes(const Operand& operand, DType to, Index rows, Index columns) {
-  const bool gathers = operand.strides.back() != kItemSize[operand.dtype];
+  const bool gathers = operand.strides[-1] != kItemSize[operand.dtype];
   return (gathers ? staged_bytes(operand.dtype, rows, columns) : 0) +
          (operand.dtype != to ? staged_bytes(to, rows, columns) : 0);
 }

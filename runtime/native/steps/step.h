@@ -12,6 +12,7 @@
 
 #include "kernels/table.h"
 #include "machine/thread_pool.h"
+#include "steps/sizes.h"
 
 namespace shunter {
 
@@ -33,20 +34,16 @@ class Words {
     position_ += count;
     return words_.subspan(position_ - count, count);
   }
+  Sizes sizes() { return Sizes(next(next())); }
   bool finished() const { return position_ == words_.size(); }
 
   template <class Item>
   std::vector<Item> list() {
     const Index count = next();
-    if constexpr (std::is_integral_v<Item>) {
-      const std::span<const Index> items = next(count);
-      return {items.begin(), items.end()};
-    } else {
-      std::vector<Item> items;
-      items.reserve(count);
-      while (std::ssize(items) < count) items.emplace_back(*this);
-      return items;
-    }
+    std::vector<Item> items;
+    items.reserve(count);
+    while (std::ssize(items) < count) items.emplace_back(*this);
+    return items;
   }
 
  private:
@@ -61,7 +58,7 @@ enum Fault : int { kNoFault, kIndexOutOfRange, kOutsideDomain, kCancelled };
 struct Run {
   char* const* slots;  // the inputs, the outputs, and the plan's own temporaries
   char* scratch;       // the running step's
-  const std::atomic<bool>& cancelled;
+  const Stop& cancelled;
   std::atomic<Fault> fault = kNoFault;
   std::atomic<Index> faulty_value = 0;
 };
@@ -69,41 +66,30 @@ struct Run {
 // Strided data in one of a run's slots. Offsets and strides are in bytes.
 struct Operand {
   explicit Operand(Words& words)
-      : slot(words.next()),
-        offset(words.next()),
-        dtype(static_cast<DType>(words.next())),
-        strides(words.list<Index>()) {}
+      : slot(words.next()), offset(words.next()), dtype(static_cast<DType>(words.next())), strides(words.sizes()) {}
 
   char* start(const Run& run) const { return run.slots[slot] + offset; }
 
   // Where item number `flat` is in the slot, counted over the leading axes, whose sizes are `shape`.
-  Index offset_at(const std::vector<Index>& shape, Index flat) const {
+  Index offset_at(const Sizes& shape, Index flat) const {
     Index place = offset;
-    for (std::size_t axis = shape.size(); axis-- > 0 && flat > 0; flat /= shape[axis]) {
+    for (Index axis = shape.size(); axis-- > 0 && flat > 0; flat /= shape[axis]) {
       place += flat % shape[axis] * strides[axis];
     }
     return place;
   }
 
-  char* at(const Run& run, const std::vector<Index>& shape, Index flat) const {
-    return run.slots[slot] + offset_at(shape, flat);
-  }
+  char* at(const Run& run, const Sizes& shape, Index flat) const { return run.slots[slot] + offset_at(shape, flat); }
 
   // The last two axes, at one position of the leading ones.
-  Matrix matrix(const Run& run, const std::vector<Index>& shape, Index flat) const {
-    return {at(run, shape, flat), strides[strides.size() - 2], strides.back()};
+  Matrix matrix(const Run& run, const Sizes& shape, Index flat) const {
+    return {at(run, shape, flat), strides[-2], strides[-1]};
   }
 
   Index slot, offset;
   DType dtype;
-  std::vector<Index> strides;
+  Sizes strides;
 };
-
-inline Index product(const std::vector<Index>& sizes) {
-  Index total = 1;
-  for (Index size : sizes) total *= size;
-  return total;
-}
 
 inline Matrix corner_of(Matrix matrix, Index row, Index column) {
   matrix.data += row * matrix.row_stride + column * matrix.column_stride;

@@ -18,7 +18,7 @@ class TakeStep final : public Step {
         x_(words),
         indices_(words),
         out_(words),
-        fill_bits_(words.list<Index>()) {}
+        fill_bits_(words.sizes()) {}
 
   void run(Run& run) const override {
     const Index item = kItemSize[x_.dtype];
@@ -64,7 +64,7 @@ class TakeStep final : public Step {
 
   Index outer_, length_, inner_, count_;
   Operand x_, indices_, out_;
-  std::vector<Index> fill_bits_;  // none or one
+  Sizes fill_bits_;  // none or one
 };
 
 }  // namespace

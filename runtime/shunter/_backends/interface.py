@@ -5,7 +5,7 @@ A queue keeps the buffers that it was given alive until it is done with them.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
@@ -165,7 +165,7 @@ class Variant:
 class Packing:
     """A form of the weights that is made once for each version of them. `kernel` takes them, and writes it."""
 
-    key: Hashable
+    key: tuple[int, ...]
     size: int
     kernel: "Kernel"
     beside: bool = False  # whether it is one more input, and does not stand in for the weights
@@ -173,10 +173,6 @@ class Packing:
     def place(self, weights: int, input_count: int) -> int:
         """Among the kernel's inputs."""
         return input_count if self.beside else weights
-
-
-class InterruptedTrialError(Exception):
-    """A trial gave way to a user's call."""
 
 
 class Kernel(ABC):

@@ -7,9 +7,8 @@ from enum import IntEnum
 
 import numpy as np
 
-from shunter._backends.interface import InterruptedTrialError
 from shunter._dtypes import DType, Shape
-from shunter._errors import DTypeError
+from shunter._errors import DTypeError, StoppedError
 from shunter._layout import Layout, broadcast_strides, coalesce, dense_strides, reshaped_strides
 from shunter._ops.base import Call
 from shunter._ops.layers import AttentionCall, AttentionSizes, NormCall
@@ -195,14 +194,14 @@ def worst_value(dtype: DType, largest: bool) -> np.generic:
     return worst
 
 
-def raise_fault(call: Call, fault: int, value: int) -> None:
+def raise_fault(call: Call | None, fault: int, value: int) -> None:
     if fault == _INDEX_OUT_OF_RANGE:
         assert isinstance(call, TakeCall)
         raise out_of_range(call.inputs[0].shape, call.axis, value)
     if fault == _OUTSIDE_DOMAIN:
         raise DTypeError("pow: integers have no negative powers; convert to a float with astype")
     if fault == _CANCELLED:
-        raise InterruptedTrialError
+        raise StoppedError
 
 
 def divide_up(size: int, step: int) -> int:

@@ -52,10 +52,13 @@ class Client:
             results = tuple(results.values()) if len(results) > 1 else results["result"]
         return results if decision is None else (results, decision)
 
-    def run(self, name: str, inputs: Mapping[str, Any], /, **options: Any) -> Any:
-        """Runs a stored pipeline. Gives its outputs by name."""
+    def run(
+        self, name: str, inputs: Mapping[str, Any], /, sizes: Mapping[str, int] | None = None, **options: Any
+    ) -> Any:
+        """Runs a stored pipeline. Gives its outputs by name. `sizes` sets those that it declares."""
         if not isinstance(inputs, Mapping):
             raise ArgumentError(f"run: inputs must be a dict of tensors by name, not {type(inputs).__name__}")
+        options |= {f"size.{size}": value for size, value in (sizes or {}).items()}
         payload = payload_by_name(list(inputs.items()), options)
         results, decision = self._compute(f"/pipelines/{checked_name(name)}/run", payload, options)
         return results if decision is None else (results, decision)

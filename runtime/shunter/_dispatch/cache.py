@@ -3,17 +3,15 @@
 import logging
 import math
 import os
+import sqlite3
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import astuple
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from shunter._dispatch.measurements import Entrant, Measurement, Results, TuningKey
 from shunter._formats.private_files import create_cache_folder, open_private, protect_cache
-
-if TYPE_CHECKING:
-    import sqlite3
 
 _log = logging.getLogger("shunter")
 _T = TypeVar("_T")
@@ -44,7 +42,7 @@ class TuningCache:
         """`drivers` gives the backends to load, each with all that its timings depend on."""
         self._drivers |= drivers
 
-        def select(database: "sqlite3.Connection") -> dict[TuningKey, Results]:
+        def select(database: sqlite3.Connection) -> dict[TuningKey, Results]:
             known: dict[TuningKey, dict[Entrant, Measurement]] = {}
             query = "SELECT * FROM measurements WHERE backend = ? AND driver = ?"
             for row in (row for pair in drivers.items() for row in database.execute(query, pair)):
@@ -67,7 +65,7 @@ class TuningCache:
     def save(self, patient: bool) -> None:
         """What cannot be written now is kept for the next try. `patient` is for when no call waits on us."""
 
-        def insert(database: "sqlite3.Connection") -> None:
+        def insert(database: sqlite3.Connection) -> None:
             rows = [
                 (
                     self._drivers[entrant.backend],
@@ -96,9 +94,7 @@ class TuningCache:
             create_cache_folder(self.path.parent)
             open(self.path, "xb", opener=open_private).close()
 
-    def _transact(self, mode: str, work: Callable[["sqlite3.Connection"], _T], retry: bool = True) -> _T | None:
-        import sqlite3
-
+    def _transact(self, mode: str, work: Callable[[sqlite3.Connection], _T], retry: bool = True) -> _T | None:
         try:
             with closing(sqlite3.connect(f"{self.path.as_uri()}?mode={mode}", _PATIENCE_SECONDS, uri=True)) as database:
                 return work(database)

@@ -49,6 +49,7 @@ class Choice:
     seconds: Mapping[Entrant, float]  # predicted, for the kernel alone
     results: Results  # that it rests on
     untried: tuple[Contender, ...]  # what the tuner should still measure
+    is_measured: bool = False  # in this bucket, or in those around it
 
     @property
     def is_wrong(self) -> bool:
@@ -161,18 +162,24 @@ class AutoDispatcher:
             reason += f", against {duration_text(cost(rival))} on {rival.backend.name}"
         if field.selector != "auto":
             reason = f"pinned to {field.selector}; {reason}"
-        return Choice(winner, reason, seconds, results, tuple(untried))
+        return Choice(winner, reason, seconds, results, tuple(untried), basis != "estimated")
 
     def untried(self, field: Field, known: Measurements) -> Sequence[Contender]:
         return self.choose(field, known).untried
 
     def _by_rule(self, field: Field) -> tuple[Contender, str]:
         winner = min(field.contenders, key=lambda each: (-each.backend.rule_rank, each.estimate))
-        if field.selector != "auto":
-            return winner, f"pinned to {field.selector}"
+        return winner, self.reason_without_measuring(field.selector, field.device.id)
+
+    def reason_without_measuring(self, selector: str, device: str = HOST) -> str:
+        if not self.follows_rule:
+            reason = "estimated: the widest SIMD, with the variant that the model expects to be quickest"
+            return reason if selector == "auto" else f"pinned to {selector}; {reason}"
+        if selector != "auto":
+            return f"pinned to {selector}"
         why = "deterministic" if self._options.deterministic else "tuning is off"
-        rule = "the widest SIMD" if field.device.id == HOST else f"a GPU from {self._options.gpu_threshold} elements"
-        return winner, f"by rule ({why}): {rule}"
+        rule = "the widest SIMD" if device == HOST else f"a GPU from {self._options.gpu_threshold} elements"
+        return f"by rule ({why}): {rule}"
 
 
 def _is_rejected(contender: Contender, results: Results) -> bool:

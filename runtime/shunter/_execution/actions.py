@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from shunter import _native
+from shunter._backends.cpu.panels import PanelForm
+from shunter._backends.cpu.simd import SimdBackend
 from shunter._backends.in_flight import setting_aside
 from shunter._backends.interface import Device, DeviceError, DeviceFullError, Packing
 from shunter._backends.planning import raise_fault
@@ -16,11 +17,12 @@ from shunter._errors import DTypeError, LimitError, ShapeError
 from shunter._execution.apply import view_of
 from shunter._execution.binding import ChooseAgainError
 from shunter._execution.planner import Task, steps_text
-from shunter._execution.versions import from_one_version
+from shunter._graph.builder import naming
 from shunter._memory import storage_on
 from shunter._memory.copies import copy_on
+from shunter._memory.foreign import foreign_copy
 from shunter._native import Handle
-from shunter._scheduling import Value
+from shunter._scheduling import Node, Value
 
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
@@ -41,7 +43,7 @@ class Action(ABC):
 
 
 def seen_as(tensor: Handle, x: Value) -> Handle:
-    return tensor if x.layout is tensor._layout and not x.offset else view_of(tensor, x.layout, x.offset)
+    return tensor if x.layout == tensor._layout and not x.offset else view_of(tensor, x.layout, x.offset)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -93,33 +95,57 @@ class Stretch(Action):
 
     tasks: Sequence[Task]
     sequence: _native.KernelSequence
-    sources: Sequence[tuple[int, Value, Packing | None]]  # each with its position in `reads`
 
     def run(self, engine: Engine, slots: Slots) -> None:
         tensors = [slots[slot] for slot in self.reads]
-        try:
-            outcome = self.sequence.run(engine, tensors, False)
-            if outcome is None:
-                sources = from_one_version(engine.memory, tensors, partial(self._resolve, engine))
-                outcome = self.sequence.run(engine, sources, True)
-        except _native.OverLimit as error:
-            raise LimitError(f"the pipeline {error}") from None
-        if isinstance(outcome, tuple):
-            node = self.tasks[outcome[0]].node
-            try:
-                raise_fault(node.call, *outcome[1:])
-            except (ShapeError, DTypeError) as error:
-                raise type(error)(f"{steps_text(node)}: {error}") from None
-        for slot, result in zip(self.fills, outcome, strict=True):
+        results = run_sequence(engine, self.sequence, tensors, (), lambda stage: self.tasks[stage].node)
+        for slot, result in zip(self.fills, results, strict=True):
             slots[slot] = result
 
-    def _resolve(self, engine: Engine, tensors: Sequence[Handle]) -> list[Handle]:
-        return [_resolved(engine, tensors[at], x, packing) for at, x, packing in self.sources]
+
+def run_sequence(
+    engine: Engine,
+    sequence: _native.KernelSequence,
+    tensors: list[Handle],
+    sizes: Sequence[int],
+    node_at: Callable[[int], Node],
+) -> list[Handle]:
+    """Native code takes all of its tensors at one moment. What stands in its way is seen to, and it tries again."""
+    while True:
+        try:
+            outcome = sequence.run(engine, tensors, sizes)
+        except _native.OverLimit as error:
+            raise LimitError(f"the pipeline {error}") from None
+        match outcome:
+            case list():
+                return outcome
+            case ("elsewhere",):
+                tensors = [_on_host(engine, x) for x in tensors]
+            case ("unpacked", forms):
+                _have_packed(engine, tensors, forms)
+            case ("fault", stage, fault, value):
+                node = node_at(stage)
+                with naming(steps_text(node)):
+                    raise_fault(node.call, fault, value)
+            case _:
+                raise AssertionError(f"a plan was run on sizes that it does not cover: {outcome}")
 
 
-def _resolved(engine: Engine, tensor: Handle, x: Value, packing: Packing | None) -> Handle:
-    """A tensor of our own over its host copy or its packed form, which no write on another thread can take away."""
+def _on_host(engine: Engine, x: Handle) -> Handle:
     host = engine.hardware.host
-    if not packing:
-        return engine.wrap(storage_on(host, engine.memory.current(tensor._storage, host), 0), x.layout, tensor._offset)
-    return engine.wrap(storage_on(host, engine.packed(seen_as(tensor, x), packing), 0), x.layout, 0)
+    buffer = engine.memory.current(x._storage, host)
+    # No copy of memory that others can write stays current.
+    return engine.wrap(storage_on(host, buffer, 0), x._layout, x._offset) if foreign_copy(x._storage) else x
+
+
+def _have_packed(engine: Engine, tensors: list[Handle], forms: list[tuple[int, int, str, tuple[int, ...]]]) -> None:
+    backends = {each.name: each for each in engine.hardware.host.backends if isinstance(each, SimdBackend)}
+    packings: dict[tuple[str, tuple[int, ...]], Packing] = {}
+    job = []
+    for position, offset, backend, form in forms:
+        x = tensors[position]
+        if not x._storage.find_packed(form, x._offset + offset):
+            if (backend, form) not in packings:
+                packings[backend, form] = backends[backend].packing(PanelForm(*form))
+            job.append((view_of(x, x._layout, offset), packings[backend, form]))
+    engine.packer.request(job)

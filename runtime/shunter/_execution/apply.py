@@ -13,10 +13,11 @@ from shunter._execution.operands import shared_with, to_operands
 from shunter._execution.python_data import is_lender, is_masked_array
 from shunter._execution.recording import recorder
 from shunter._layout import Layout
-from shunter._native import Handle, replay
+from shunter._native import Handle
 from shunter._ops import OPS
 from shunter._ops.base import Op
 from shunter._ops.elementwise import Astype
+from shunter._ops.numbers import NUMBERS
 from shunter._ops.views import View
 
 if TYPE_CHECKING:
@@ -38,11 +39,21 @@ def apply_on(engine: Engine, op: Op, arguments: tuple[Any, ...], options: tuple[
     """A tensor, or a tuple of them. `out` is where the caller will put it, which may ask for more digits."""
     if trace := recorder.get():
         return trace.apply(op, arguments, options, out)
+    if out is None and (result := engine.replay(op, arguments, options, op.size_options)) is not None:
+        return result
     operands = to_operands(engine, op, arguments, options, out)
     if isinstance(op, View):
-        return _view(engine, op, operands[0], op.settle(options))
-    result = replay(op, operands, options, op.weights)
-    return engine.run(op, operands, options) if result is None else result
+        result = _view(engine, op, operands[0], op.settle(options))
+    else:
+        is_converted = out is not None or any(not isinstance(x, Handle) and type(x) not in NUMBERS for x in arguments)
+        if is_converted and (result := engine.replay(op, operands, options, op.size_options)) is not None:
+            return result
+        result = engine.run(op, operands, options)
+    # Beside a list or `out`, a number may have taken another dtype than it usually does.
+    if out is None and all(type(x) in NUMBERS or isinstance(x, Handle | np.ndarray) for x in arguments):
+        operands = tuple(x if type(x) in NUMBERS else tensor for x, tensor in zip(arguments, operands, strict=True))
+    engine.learn(op, operands, options)
+    return result
 
 
 def view_of(x: Handle, layout: Layout, offset: int) -> Handle:

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from shunter import _native
-from shunter._backends.interface import Device, Packing
-from shunter._errors import LimitError
+from shunter._backends.interface import Device
 from shunter._execution.actions import Action, Launch, Slots, Stretch, Transfer, seen_as
-from shunter._execution.planner import Task, steps_text
-from shunter._execution.sites import too_large
+from shunter._execution.planner import Task
+from shunter._execution.sequences import Variables, write_sequence
 from shunter._execution.versions import from_one_version
 from shunter._memory.copies import copies_of
 from shunter._native import Handle
 from shunter._scheduling import Value
-from shunter._scheduling.arena import Arena
 
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
@@ -49,35 +46,19 @@ class Assembly:
         return [seen_as(slots[slot], x) for slot, x in self.outputs]
 
 
-def assemble(tasks: Sequence[Task], tensors: dict[int, Handle], outputs: Sequence[Value], host: Device) -> Assembly:
-    assembler = _Assembler(tasks, tensors, outputs, host)
-    for is_native, run in itertools.groupby(tasks, _is_native):
+def assemble(engine: Engine, tasks: Sequence[Task], tensors: dict[int, Handle], outputs: Sequence[Value]) -> Assembly:
+    assembler = _Assembler(engine, tasks, tensors, outputs)
+    for is_native, run in itertools.groupby(tasks, lambda task: task.is_native):
         (assembler.add_native if is_native else assembler.add_launches)(list(run))
     return assembler.finish(outputs)
 
 
-def _is_native(task: Task) -> bool:
-    try:
-        return task.binding.kernel.program is not None
-    except LimitError as error:
-        raise LimitError(f"{steps_text(task.node)}: {too_large(task.node.call, error)}") from None
-
-
-def _kernel_inputs(task: Task) -> list[tuple[Value, Packing | None]]:
-    """Each with the packed form that the kernel reads it in, if any."""
-    inputs: list[tuple[Value, Packing | None]] = [(x, None) for x in task.node.inputs]
-    if packing := task.binding.kernel.packing:
-        weights = task.node.call.op.weights
-        place = packing.place(weights, len(inputs))
-        inputs[place : place + 1] = [(task.node.inputs[weights], packing)]
-    return inputs
-
-
 class _Assembler:
     def __init__(
-        self, tasks: Sequence[Task], tensors: dict[int, Handle], outputs: Sequence[Value], host: Device
+        self, engine: Engine, tasks: Sequence[Task], tensors: dict[int, Handle], outputs: Sequence[Value]
     ) -> None:
-        self._host = host
+        self._engine, self._tensors = engine, tensors
+        self._host = host = engine.hardware.host
         self._actions: list[Action] = []
         self._slots = {buffer: slot for slot, buffer in enumerate(tensors)}
         self._given = list(tensors)
@@ -128,61 +109,18 @@ class _Assembler:
         self._add_stretch(tasks[start:])
 
     def _add_stretch(self, tasks: list[Task]) -> None:
-        reads_inside = Counter(x.buffer for task in tasks for x in task.node.inputs)
-        self._reads_left.subtract(reads_inside)
-        made = {x.buffer: (x, task) for task in tasks for x in task.node.results}
-        leaving = [buffer for buffer in made if self._reads_left[buffer]]
-
-        def source_key(x: Value, packing: Packing | None) -> Hashable:
-            return (x.buffer, x.offset, packing.key) if packing else x.buffer
-
-        reads: dict[int, int] = {}
-        sources: dict[Hashable, tuple[int, Value, Packing | None]] = {}
-        for task in tasks:
-            for x, packing in _kernel_inputs(task):
-                if x.buffer not in made:
-                    at = reads.setdefault(self._slot_on(x.buffer, self._host), len(reads))
-                    sources.setdefault(source_key(x, packing), (at, x, packing))
-
-        # A place is one of the sequence's own slots and an offset.
-        places = {key: (slot, 0) for slot, key in enumerate([*sources, *leaving])}
-        arena, arena_slot, stages = Arena(), len(places), []
-        for task in tasks:
-            node = task.node
-            places |= {
-                x.buffer: (arena_slot, arena.take(x.layout.nbytes)) for x in node.results if x.buffer not in places
-            }
-            operands = []
-            for x, packing in [*_kernel_inputs(task), *((x, None) for x in node.results)]:
-                slot, offset = places[source_key(x, packing)]
-                operands.append((slot, offset if packing else offset + x.offset))
-            stages.append((task.binding.launch, operands))
-            reads_inside.subtract(x.buffer for x in node.inputs)
-            for buffer in {*(x.buffer for x in node.inputs), *node.outputs}:
-                if buffer in made and not reads_inside[buffer] and places[buffer][0] == arena_slot:
-                    arena.give_back(places[buffer][1], made[buffer][0].layout.nbytes)
-
-        sequence = _native.KernelSequence(
-            [(at, x.offset, packing.key if packing else None) for at, x, packing in sources.values()],
-            [
-                (x.layout, x.layout.nbytes, task.binding.choice.winner.backend.name)
-                for x, task in map(made.__getitem__, leaving)
-            ],
-            arena.size,
-            stages,
-        )
-        fills = [self._filled(made[buffer][0], self._host) for buffer in leaving]
-        self._actions.append(
-            Stretch(
-                self._host,
-                list(reads),
-                fills,
-                sequence.scratch_bytes,
-                tasks=tasks,
-                sequence=sequence,
-                sources=list(sources.values()),
-            )
-        )
+        self._reads_left.subtract(x.buffer for task in tasks for x in task.node.inputs)
+        made = {x.buffer: x for task in tasks for x in task.node.results}
+        leaving = [x for buffer, x in made.items() if self._reads_left[buffer]]
+        sources = list(dict.fromkeys(x.buffer for task in tasks for x in task.node.inputs if x.buffer not in made))
+        families = [self._engine.families.find(task.node.call, task.selector, planned=True) for task in tasks]
+        nodes = [(task.node, family) for task, family in zip(tasks, families, strict=True) if family]
+        sequence = write_sequence(nodes, sources, leaving, Variables())
+        _, peak, _ = sequence.forecast(self._engine, list(map(self._tensors.get, sources)), ())
+        scratch = peak - sum(x.layout.nbytes for x in leaving)
+        reads = [self._slot_on(buffer, self._host) for buffer in sources]
+        fills = [self._filled(x, self._host) for x in leaving]
+        self._actions.append(Stretch(self._host, reads, fills, scratch, tasks=tasks, sequence=sequence))
 
     def finish(self, outputs: Sequence[Value]) -> Assembly:
         results = [(self._slots[x.buffer], x) for x in outputs]

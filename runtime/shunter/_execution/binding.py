@@ -28,8 +28,7 @@ class Binding:
         call = field.call
         self.field = field
         self.choice = choice
-        outputs = [(layout, layout.nbytes, choice.winner.backend.name) for layout in call.outputs]
-        self.launch = _native.Launch(outputs, call.flops, call.bytes)
+        self.launch = _native.Launch(choice.winner.backend.name, call.flops, call.bytes)
         self.profile_epoch = -1
         self.reviewed = False
         self._reviewed_ticks = 0
@@ -43,7 +42,7 @@ class Binding:
         """Compiled only once its device has been chosen."""
         winner = self.choice.winner
         kernel = self.field.device.compile(winner.backend, self.field.call, winner.variant, self.field.cache_dir)
-        self.launch.program, self.launch.packing = kernel.program, kernel.packing.key if kernel.packing else None
+        self.launch.set_kernel(kernel.program, kernel.packing.key if kernel.packing else None)
         return kernel
 
     @property
@@ -93,6 +92,9 @@ class Site:
     """One op on one set of layouts and options, under one selector."""
 
     call: Call
+    selector: str
+    reused: bool  # whether its weights have been used before
+    planned: bool  # whether it is part of a pipeline
     bindings: dict[Device, Binding]
     drivers_seen: object  # what was open when it was made
     set_aside: dict[Entrant, str]  # the contenders whose kernels are wrong or failed, and why

@@ -1,4 +1,4 @@
-"""The working part of a runtime. Python decides a call once; the native launcher then repeats it."""
+"""The working part of a runtime. Python decides the first call of a kind; native code plans and runs the rest."""
 
 import sys
 import time
@@ -19,19 +19,22 @@ from shunter._dispatch.tuner import AutoTuner
 from shunter._errors import ArgumentError, LimitError, ShunterError
 from shunter._execution.binding import Binding, ChooseAgainError, Site
 from shunter._execution.evictor import Evictor
-from shunter._execution.sites import Operands, Sites, is_reused, too_large
+from shunter._execution.families import Families
+from shunter._execution.packer import Packer, put_off_packing
+from shunter._execution.rules import add_rule
+from shunter._execution.sites import Operands, Sites, too_large
 from shunter._execution.splitting import best_cut, run_in_halves
 from shunter._execution.versions import input_regions
-from shunter._memory import Memory, storage_on
+from shunter._memory import Memory, changes, storage_on
 from shunter._memory.copies import copies_of
 from shunter._memory.foreign import foreign_copy
 from shunter._native import Handle, HostBuffer, activity
 from shunter._ops.base import Op
 from shunter._options import Options
+from shunter._profiling import profiler
 from shunter._profiling.clock import system_clock
-from shunter._profiling.profiler import Profiler
 
-_USES_BEFORE_PACKING_AGAIN = 64  # after there was no room
+_BUSY_SECONDS_BETWEEN_REVIEWS = 0.025  # of eager calls that native code planned itself
 
 
 class Engine(_native.Launcher):
@@ -41,22 +44,30 @@ class Engine(_native.Launcher):
         self.clock = system_clock()
         selector = sys.intern(options.backend)  # the launcher compares selectors by identity
         self.selector = ContextVar("shunter_selector", default=selector)
-        super().__init__(tensor_type, self.selector, hardware.host.pool, self.clock.native)
+        self.launches = _native.Launches(self.clock.native, profiler.MOST_ROWS)
+        reviews = self.clock.ticks(_BUSY_SECONDS_BETWEEN_REVIEWS)
+        super().__init__(
+            tensor_type, self.selector, changes, hardware.host.pool, self.clock.native, reviews, self.launches
+        )
         self.profiling = options.profiling
-        self.profiler = Profiler(self.clock, self.timeline)
+        self.profiler = profiler.Profiler(self.clock, self.launches.timeline, self.launches.rows)
         self.in_flight = InFlight(self.clock)
         self.memory = Memory(hardware.host, self.profiler, self.in_flight)
-        self.sites = Sites(options, hardware, self.profiler, partial(_forget, weakref.ref(self)))
+        self.sites = Sites(options, hardware, self.profiler, self.launches)
+        self.packer = Packer(self.memory)
         self.dispatcher: AutoDispatcher = self.sites.dispatcher
         self.tuner: AutoTuner = self.sites.tuner
         self.dispatcher.select(selector)
+        # Both read files, which the first call should not wait for.
+        self.dispatcher.wants_gpu(selector)
+        self.tuner.known(hardware.host)
+        self.families = Families(options, self.dispatcher, self.launches, self.profiler)
         self.profile_epoch = 0
         self._closed = False
 
     def run(self, op: Op, operands: Operands, options: tuple[Any, ...], selector: str | None = None) -> Any:
         """A tensor, or a tuple of them. `selector` overrides the one in use."""
         self.check_open()
-        reused = is_reused(op, operands)
         site = self.sites.find(op, operands, op.settle(options), selector or self.selector.get(), self.busy_ticks)
         results = repeatable = cut = None
         try:
@@ -75,9 +86,14 @@ class Engine(_native.Launcher):
                 return self.run(op, parts, op.options_for_part(options, cut, size), selector)
 
             results = run_in_halves(self, self.memory, site.call, cut, operands, run)
-        if repeatable and repeatable.kernel.program and not selector:
-            self.remember(op, operands, options, reused, repeatable.launch)
+        if not selector and not any(x._storage.copies for x in operands):
+            self.families.adopt(site, repeatable)
         return results[0] if len(results) == 1 else results
+
+    def learn(self, op: Op, operands: tuple[Any, ...], options: tuple[Any, ...]) -> None:
+        """After a call that came through Python, so that those like it need not."""
+        if self.lacks_rule(op, operands, options, op.size_options):
+            add_rule(self, op, operands, options)
 
     def _place_and_launch(self, site: Site, operands: Operands) -> tuple[Operands, Binding | None]:
         """Also gives the binding, if the next such call on host data need not be placed again."""
@@ -149,9 +165,15 @@ class Engine(_native.Launcher):
         return results
 
     def packed(self, weights: Handle, packing: Packing) -> HostBuffer:
-        if form := self.memory.packed(weights, packing):
+        """If the form is not to be had at once, the call is chosen again for weights that are not packed."""
+        if form := weights._storage.find_packed(packing.key, weights._offset):
             return form
-        weights._storage.uses = -_USES_BEFORE_PACKING_AGAIN
+        if packing.size > self.most_packed_at_once:
+            self.packer.request([(weights, packing)])
+        elif form := self.memory.packed(weights, packing):
+            return form
+        else:
+            put_off_packing(weights)
         raise ChooseAgainError
 
     def enter_in_profile(self, binding: Binding, quotes: list[Quote]) -> None:
@@ -163,6 +185,7 @@ class Engine(_native.Launcher):
 
     def explain(self, op: Op, operands: Operands, options: tuple[Any, ...]) -> Decision:
         self.check_open()
+        self.packer.finish()
         self.in_flight.collect()
         return self.sites.explain(op, operands, op.settle(options), self.selector.get())
 
@@ -194,7 +217,13 @@ class Engine(_native.Launcher):
         self.in_flight.collect(wait=True)
         self.profiler.reset()
         self.profile_epoch += 1
-        self.forget()
+        self.launches.clear()
+
+    def forget(self) -> None:
+        """Every call is decided afresh."""
+        self.sites.clear()
+        self.launches.clear()
+        self.forget_rules()
 
     def check_open(self) -> None:
         if self._closed:
@@ -203,8 +232,8 @@ class Engine(_native.Launcher):
     def close(self) -> None:
         self._closed = True
         self.tuner.stop()
+        self.packer.finish()
         self.in_flight.collect(wait=True)
-        self.sites.clear()
         self.forget()
         while self.hardware.guests:
             self.forget_device(self.hardware.guests.popitem()[1])
@@ -220,9 +249,3 @@ def _record(
     for reference in results:
         if (result := reference()) is not None:
             result._ticks = ticks
-
-
-def _forget(engine: "weakref.ref[Engine]") -> None:
-    """Sends each repeated call through Python once more, where it learns of new measurements."""
-    if alive := engine():
-        alive.forget()

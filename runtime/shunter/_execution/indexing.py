@@ -15,12 +15,12 @@ from shunter._errors import DTypeError, LimitError, OutOfRangeError, ShapeError,
 from shunter._execution.apply import dense_copy, is_scalar, refuse_writing_element, view_of
 from shunter._execution.operands import copy_in
 from shunter._execution.python_data import is_lender, refuse_masked, to_array
-from shunter._layout import Layout, strided
+from shunter._layout import Layout
 from shunter._memory import storage_on
 from shunter._memory.foreign import foreign_copy
 from shunter._native import Handle
 from shunter._ops.movement import NO_INDEX, refuse_no_index
-from shunter._ops.views import slice_axis
+from shunter._ops.views import INDEX
 
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
@@ -32,7 +32,8 @@ def get_item(engine: Engine, x: Handle, index: Any) -> Handle:
         return _picked(engine, x, parts)
     if not x._layout.shape and is_scalar(x):
         x = dense_copy(engine, x)
-    layout, offset = _basic_view(x._layout, parts)
+    layout, offset = INDEX.view(x._layout, (parts,))
+    engine.learn(INDEX, (x,), (index,))
     return view_of(x, layout, offset) if layout.shape or Ellipsis in parts else _element(engine, x, layout, offset)
 
 
@@ -64,10 +65,10 @@ def as_element(x: Any) -> Handle:
 def set_item(engine: Engine, x: Handle, index: Any, value: Any) -> None:
     refuse_writing_element("indexing", x)
     refuse_masked(value)
-    parts = _parts(index)
+    parts, whole = _parts(index), x
     if foreign_copy(x._storage) and _is_basic(parts):
         # Only what is written is written back, since its owner may be at work on the rest.
-        x, parts = view_of(x, *_basic_view(x._layout, parts)), (...,)
+        x, parts = view_of(x, *INDEX.view(x._layout, (parts,))), (...,)
     if is_lender(value):
         value = to_array(value)
     elif isinstance(value, Handle):
@@ -83,6 +84,8 @@ def set_item(engine: Engine, x: Handle, index: Any, value: Any) -> None:
         _refuse_unfilled(parts)
         with engine.memory.writing(x) as target:
             target[parts] = value
+    if x is whole and _is_basic(parts):
+        engine.learn(INDEX, (x,), (index,))
 
 
 def _parts(index: Any) -> tuple[Any, ...]:
@@ -109,29 +112,6 @@ def _refuse_unfilled(parts: tuple[Any, ...]) -> None:
 
 def _is_basic(parts: tuple[Any, ...]) -> bool:
     return all(part is None or part is Ellipsis or type(part) in (int, slice) for part in parts)
-
-
-def _basic_view(x: Layout, parts: tuple[Any, ...]) -> tuple[Layout, int]:
-    named = sum(type(part) in (int, slice) for part in parts)
-    if named > x.rank or parts.count(Ellipsis) > 1:
-        raise OutOfRangeError(f"the tensor is {shape_text(x.shape)}, and {parts} has too many indices for it")
-    gap = parts.index(Ellipsis) if Ellipsis in parts else len(parts)
-    axes = enumerate(zip(x.shape, x.strides, strict=True))
-    shape, strides, offset = [], [], 0
-    for part in (*parts[:gap], *[slice(None)] * (x.rank - named), *parts[gap + 1 :]):
-        axis, (size, stride) = (0, (1, x.dtype.itemsize)) if part is None else next(axes)
-        if isinstance(part, int):
-            if part == NO_INDEX:
-                refuse_no_index(part)
-            if not -size <= part < size:
-                raise OutOfRangeError(f"index {part} is out of range for axis {axis} of size {size}")
-            offset += part % size * stride
-        else:
-            size, stride, start = slice_axis(size, stride, slice(None) if part is None else part)
-            shape.append(size)
-            strides.append(stride)
-            offset += start
-    return strided(x.dtype, tuple(shape), tuple(strides)), offset if x.size else 0
 
 
 def _picked_size(x: Layout, parts: tuple[Any, ...]) -> int:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shunter._dtypes import DTYPES, Array, DType, shape_text, supported_dtype, widened_dtype
+from shunter._dtypes import Array, DType, shape_text, supported_dtype, widened_dtype
 from shunter._errors import ArgumentError, DTypeError, LimitError, ShapeError
 from shunter._execution.python_data import PYTHON_DATA, detached, is_lender, to_array, with_lists_read
 from shunter._layout import Layout, dense, strided
@@ -18,8 +18,6 @@ from shunter._ops.numbers import NUMBERS, number_array, number_dtypes
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
     from shunter._execution.sites import Operands
-
-_OWN_DTYPES = {dtype: dtype for dtype in DTYPES}
 
 
 def new_tensor(engine: Engine, layout: Layout) -> tuple[Handle, Array]:
@@ -39,14 +37,6 @@ def copy_in(engine: Engine, array: Array, dtype: DType | None = None) -> Handle:
     with np.errstate(all="ignore"):
         np.copyto(values, array, casting="unsafe")
     return tensor
-
-
-def share(engine: Engine, array: Array) -> Handle | None:
-    """A tensor over the array's own memory; None if kernels cannot read that."""
-    dtype = _OWN_DTYPES.get(array.dtype)
-    if dtype is None or not array.flags.aligned:
-        return None
-    return engine.borrow(array, strided(dtype, array.shape, array.strides))
 
 
 def shared_with(engine: Engine, lender: Any) -> Handle:
@@ -106,5 +96,5 @@ def _from_data(engine: Engine, data: Any) -> Handle:
         if isinstance(data, Handle) and data._storage.shared:
             return adopted(engine, data)
         data = to_array(data)
-    tensor = share(engine, data)
+    tensor = engine.share(data)
     return copy_in(engine, data) if tensor is None else tensor

@@ -6,16 +6,17 @@ from typing import Any, Self
 from shunter._backends.interface import SeparateDevice
 from shunter._execution.actions import Launch, Stretch, Transfer
 from shunter._execution.engine import Engine
+from shunter._execution.plan import Sizes
 from shunter._execution.planner import Task
 from shunter._execution.plans import Plans
 from shunter._native import Handle
 from shunter._table import duration_text, size_text, text_table
 
 
-def describe_plan(plans: Plans, tensors: list[Handle]) -> dict[str, Any]:
+def describe_plan(plans: Plans, tensors: list[Handle], sizes: Sizes = ()) -> dict[str, Any]:
     engine = plans.engine
     engine.in_flight.collect()
-    plan = plans.find(tensors, patient=True)
+    plan = plans.find_placed(tensors, sizes or plans.default_sizes)
     actions: list[dict[str, Any]] = []
     tasks = {task.binding: task for task in plan.arrangement.tasks}
     measured = {binding: _measured_seconds(task, engine) for binding, task in tasks.items()}

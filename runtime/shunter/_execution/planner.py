@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from shunter._backends.interface import Device, SeparateDevice
+from shunter._backends.interface import HOST, Device, SeparateDevice
 from shunter._dispatch.graph_placement import Buffers, Cost, Job, Placement, place, rehearse, shares
-from shunter._errors import ShunterError
+from shunter._errors import LimitError, ShunterError
 from shunter._execution.binding import Binding, Site
+from shunter._execution.sites import too_large
 from shunter._execution.splitting import best_cut
 from shunter._memory.copies import copies_of
 from shunter._memory.foreign import guest_of
@@ -42,6 +43,13 @@ class Task:
     @property
     def device(self) -> Device:
         return self.binding.field.device
+
+    @property
+    def is_native(self) -> bool:
+        try:
+            return self.binding.kernel.program is not None
+        except LimitError as error:
+            raise LimitError(f"{steps_text(self.node)}: {too_large(self.node.call, error)}") from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,8 +82,7 @@ class Planner:
         jobs = [self._job(node, patient) for node in nodes]
         devices = [next(iter(job.costs)) for job in jobs]
         if {device for job in jobs for device in job.costs} == {self._engine.hardware.host}:
-            seconds = sum(job.costs[device].seconds for job, device in zip(jobs, devices, strict=True))
-            return self._arranged(nodes, Placement(devices, range(len(jobs)), seconds), f"all on {devices[0].id}")
+            return self.on_host(f"all on {HOST}")
         if all(len(job.costs) == 1 for job in jobs) or self._engine.dispatcher.follows_rule:
             placement = rehearse(jobs, devices, self._buffers(nodes, False))
             return self._arranged(nodes, placement, "as pinned, or by rule")
@@ -89,6 +96,11 @@ class Planner:
         moved_jobs = [self._job(task.node) for task in moved.tasks]
         price = rehearse(moved_jobs, chosen, self._buffers([task.node for task in moved.tasks], False)).seconds
         return replace(as_they_are, runs_until_moving=max(1.0, (price - moved.seconds) / lost))
+
+    def on_host(self, reason: str) -> Arrangement:
+        nodes, host = self._schedule.nodes, self._engine.hardware.host
+        arrangement = self._arranged(nodes, Placement([host] * len(nodes), range(len(nodes)), 0.0), reason)
+        return replace(arrangement, seconds=sum(task.seconds for task in arrangement.tasks))
 
     def _best(self, jobs: list[Job], moves_weights: bool) -> Arrangement:
         nodes = self._schedule.nodes
@@ -123,7 +135,7 @@ class Planner:
                 assert cut
                 pieces = in_parts(node, cut, list(sizes.values()), unused)
             # A part has kernels of its own, which may be set aside.
-            if not pieces or any(on not in self._site(part).bindings for part, on in zip(pieces, sizes, strict=False)):
+            if not pieces or any(on not in self.site(part).bindings for part, on in zip(pieces, sizes, strict=False)):
                 nodes.append(node)
                 shared.append(job)
                 continue
@@ -141,14 +153,14 @@ class Planner:
 
     def _job(self, node: Node, patient: bool = False) -> Job:
         costs: dict[Device, Cost] = {}
-        for device, binding in self._site(node, patient).bindings.items():
+        for device, binding in self.site(node, patient).bindings.items():
             seconds = binding.expected_seconds(self._engine.clock)
             on_host = binding.choice.winner.backend.overhead_seconds if isinstance(device, SeparateDevice) else seconds
             if not (isinstance(device, SeparateDevice) and costs and node.call.bytes > device.card.limit_bytes):
                 costs[device] = Cost(seconds, min(seconds, on_host))
         return Job(tuple(x.buffer for x in node.inputs), node.outputs, costs)
 
-    def _site(self, node: Node, patient: bool = False) -> Site:
+    def site(self, node: Node, patient: bool = False) -> Site:
         if node not in self._sites:
             call, selector = node.call, node.backend or self._selector
             weights = self._tensors.get(node.inputs[call.op.weights].buffer) if call.op.weights >= 0 else None
@@ -176,7 +188,7 @@ class Planner:
     def _arranged(self, nodes: Sequence[Node], placement: Placement, reason: str) -> Arrangement:
         tasks = []
         for number in placement.order:
-            node, site = nodes[number], self._site(nodes[number])
+            node, site = nodes[number], self.site(nodes[number])
             binding = site.bindings[placement.devices[number]]
             seconds = binding.expected_seconds(self._engine.clock)
             tasks.append(Task(node, node.backend or self._selector, site, binding, seconds))

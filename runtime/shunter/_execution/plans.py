@@ -1,141 +1,44 @@
-"""A graph's plans, made once for each set of layouts and kept in a bounded cache; and their executor."""
+"""A graph's plans. It is scheduled once over its named sizes, and on the CPU one plan serves all of their values."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shunter._backends.in_flight import setting_aside
-from shunter._backends.interface import HOST, DeviceError, DeviceFullError, KernelError
+from shunter._backends.interface import HOST
 from shunter._dtypes import Array
-from shunter._errors import BackendUnavailableError, DTypeError
-from shunter._execution.assembly import assemble
-from shunter._execution.binding import REVIEW_SECONDS, REVIEW_SECONDS_WHILE_TUNING, ChooseAgainError
+from shunter._errors import BackendUnavailableError, DTypeError, ShunterError
+from shunter._execution.binding import ChooseAgainError
 from shunter._execution.operands import copy_in, to_operands
+from shunter._execution.plan import NativePlan, PlacedPlan, Plan, Sizes
 from shunter._execution.planner import Arrangement, Planner
+from shunter._execution.recent import Recent
+from shunter._execution.sequences import Variables, any_layout, write_sequence
 from shunter._graph import Graph, Literal
-from shunter._layout import Layout
+from shunter._layout import Layout, dense, strided
 from shunter._memory.foreign import guest_of
-from shunter._native import Handle, states_of
+from shunter._native import Handle, plan_key
 from shunter._ops.base import Op
 from shunter._scheduling import Schedule
+from shunter._scheduling.filling import Filler
 from shunter._scheduling.lowering import schedule
+from shunter._sizes import Case, Size, Values, equal, named
 
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
 
-MOST_PLANS = 128
-_MOST_REVIEW_SHARE = 0.01  # of the time between reviews
-_DRIFT = 1.25
-_Item = TypeVar("_Item")
-
-
-class Recent(Generic[_Item]):
-    """Forgets the item that has gone unused for longest. Threads may race, and at worst make an item twice."""
-
-    def __init__(self) -> None:
-        self._items: dict[Hashable, _Item] = {}
-
-    def __len__(self) -> int:
-        return len(self._items)
-
-    def get(self, key: Hashable) -> _Item | None:
-        if len(self._items) < MOST_PLANS:
-            return self._items.get(key)
-        item = self._items.pop(key, None)
-        return None if item is None else self.put(key, item)
-
-    def put(self, key: Hashable, item: _Item) -> _Item:
-        self._items[key] = item
-        for oldest in list(self._items)[:-MOST_PLANS] if len(self._items) > MOST_PLANS else ():
-            self._items.pop(oldest, None)
-        return item
+_MOST_CASES = 16  # of one graph, for one kind of layouts
 
 
 @dataclass(frozen=True, slots=True)
 class _Scheduled:
     schedule: Schedule
     constants: list[Handle]
-
-
-class Plan:
-    def __init__(self, engine: Engine, scheduled: _Scheduled, tensors: dict[int, Handle], arrangement: Arrangement):
-        self.arrangement = arrangement
-        self.assembly = assemble(arrangement.tasks, tensors, scheduled.schedule.outputs, engine.hardware.host)
-        self.is_stale = False
-        self.runs = 0
-        self._rest: list[Any] = [*scheduled.constants, *[None] * (self.assembly.slot_count - len(tensors))]
-        self._tasks = list({task.binding: task for task in arrangement.tasks}.values())
-        self._profile_epoch = -1
-        self._drivers_seen = engine.hardware.drivers.found
-        self._review_at = 0
-        # Native kernels do not count the uses of their weights, and a second use is what has those packed.
-        slots = {buffer: slot for slot, buffer in enumerate(tensors)}
-        nodes = (task.node for task in arrangement.tasks if task.binding.kernel.program)
-        weights = {node.inputs[node.call.op.weights].buffer for node in nodes if node.call.op.weights >= 0}
-        self._unpacked = [slots[buffer] for buffer in weights & slots.keys() if not tensors[buffer]._storage.reused]
-
-    def run(self, engine: Engine, tensors: list[Handle]) -> list[Handle]:
-        if not self.runs:
-            self._check_kernels(engine)
-        if self._profile_epoch != engine.profile_epoch:
-            self._profile_epoch = engine.profile_epoch
-            for task in self._tasks:
-                engine.enter_in_profile(task.binding, [])
-        for slot in self._unpacked:
-            (tensors[slot] if slot < len(tensors) else self._rest[slot - len(tensors)])._storage.uses += 1
-        outputs = self.assembly.run(engine, tensors, self._rest)
-        self.runs += 1
-        return outputs
-
-    def _check_kernels(self, engine: Engine) -> None:
-        """All before any runs, or the work so far would be done again for each one that is set aside."""
-        is_sound = True
-        for task in self._tasks:
-            try:
-                with setting_aside(task.device):
-                    task.binding.kernel.prepare()
-            except DeviceFullError:
-                continue  # its launch evicts for it
-            except DeviceError:
-                is_sound = False
-            except KernelError as error:
-                engine.sites.set_aside(task.site, task.binding, error)
-                is_sound = False
-        if not is_sound:
-            raise ChooseAgainError
-
-    def has_lost_a_device(self, engine: Engine) -> bool:
-        return not all(engine.sites.is_current(task.site) for task in self._tasks)
-
-    def still_holds(self, engine: Engine) -> bool:
-        """Now and then, this gives the tuner its turn and sees whether it has found anything better."""
-        if self.is_stale or self._drivers_seen is not engine.hardware.drivers.found:
-            return False
-        clock = engine.clock
-        if (start := clock.now()) < self._review_at or not self._review_at:
-            self._review_at = self._review_at or start + clock.ticks(REVIEW_SECONDS_WHILE_TUNING)
-            return True
-        tuning = False
-        for task in self._tasks:
-            site, rivals = task.site, list(task.site.bindings.values())
-            before = [binding.predicted_seconds for binding in rivals]
-            engine.sites.review(site, engine.busy_ticks)
-            tuning |= any(site.bindings[device].choice.untried for device in engine.sites.hopeful(site))
-            self.is_stale |= site.bindings[task.device] is not task.binding
-            if len(rivals) > 1:
-                now = [task.binding.expected_seconds(clock), *(b.predicted_seconds for b in site.bindings.values())]
-                pairs = zip(now, [task.seconds, *before], strict=True)
-                self.is_stale |= any(not old / _DRIFT <= new <= old * _DRIFT for new, old in pairs)
-        self._profile_epoch = -1  # reasons change with measurements
-        pause = clock.ticks(REVIEW_SECONDS_WHILE_TUNING if tuning else REVIEW_SECONDS)
-        self._review_at = clock.now() + (
-            pause if tuning else max(pause, int((clock.now() - start) / _MOST_REVIEW_SHARE))
-        )
-        return not self.is_stale and not self.has_lost_a_device(engine)
+    guards: Sequence[Size]
 
 
 class Plans:
@@ -143,50 +46,133 @@ class Plans:
 
     def __init__(self, engine: Engine, graph: Graph) -> None:
         self.engine, self.graph = engine, graph
-        self._schedules: Recent[_Scheduled] = Recent()
-        self._plans: Recent[Plan] = Recent()
+        self.default_sizes = tuple(graph.sizes.values())
+        self._varying = [at for at, x in enumerate(graph.inputs.values()) if Size in map(type, x.shape)]
+        self._variables, self._input_guards = _variables_of(graph, self._varying)
+        self._names_in = partial(_names_in, self._variables)
+        self._schedules: Recent[list[_Scheduled]] = Recent()
+        self._plans: Recent[list[Plan]] = Recent()
         self._moves_weights = False
         literals = (x for step in graph.steps for x in step.arguments if isinstance(x, Literal))
         self._literals: dict[int, Handle | None] = {id(x.array): None for x in literals}  # shared by all schedules
 
-    def run(self, tensors: list[Handle]) -> list[Handle]:
+    def run(self, tensors: list[Handle], sizes: Sizes = ()) -> list[Handle]:
+        sizes = sizes or self.default_sizes
         while True:
-            plan = self.find(tensors)
+            plan = self.find(tensors, sizes)
             try:
-                return plan.run(self.engine, tensors)
+                return plan.run(tensors, sizes)
             except ChooseAgainError:
                 plan.is_stale = True
             except BackendUnavailableError:
                 # What was lost with a device can be computed again elsewhere.
-                if not plan.has_lost_a_device(self.engine):
+                if not plan.has_lost_a_device():
                     raise
                 plan.is_stale = True
 
-    def find(self, tensors: list[Handle], patient: bool = False) -> Plan:
-        engine = self.engine
+    def find(self, tensors: list[Handle], sizes: Sizes, patient: bool = False) -> Plan:
+        """With `patient`, drivers are waited for."""
+        engine, hardware = self.engine, self.engine.hardware
         engine.check_open()
-        layouts = tuple([x._layout for x in tensors])
-        guest = guest_of(x._storage for x in tensors) if engine.hardware.guests else None
-        key = layouts, states_of(tensors), engine.selector.get(), guest
-        plan = self._plans.get(key)
-        if plan and plan.runs >= plan.arrangement.runs_until_moving:
-            self._moves_weights = True
-        elif plan and plan.still_holds(engine):
-            return plan
-        scheduled = self._schedules.get(layouts) or self._schedules.put(layouts, self._schedule(layouts))
-        constants = dict(zip(scheduled.schedule.constants, scheduled.constants, strict=True))
-        given = dict(enumerate(tensors)) | constants
-        lasting = {*range(len(self.graph.inputs), len(tensors)), *constants}
-        planner = Planner(engine, scheduled.schedule, given, lasting, key[2])
-        arrangement, self._moves_weights = planner.arrange(self._moves_weights, patient), False
-        return self._plans.put(key, Plan(engine, scheduled, given, arrangement))
+        guest = guest_of(x._storage for x in tensors) if hardware.guests else None
+        key: Hashable = plan_key(tensors, self._varying, bool(hardware.drivers.found)), engine.selector.get(), guest
+        for plan in self._plans.get(key) or ():
+            if not self._variables.names or plan.covers(tensors, sizes):
+                if self._holds(plan, tensors, sizes):
+                    return plan
+                plan.is_stale = True
+        exact_key = key, tuple([tensors[at]._layout for at in self._varying]), sizes
+        for plan in self._plans.get(exact_key) or ():
+            if self._holds(plan, tensors, sizes):
+                return plan
+        plan, is_exact = self._new_plan(tensors, sizes, patient)
+        if is_exact and self._variables.names:
+            self._plans.put(exact_key, [plan])
+        else:
+            others = [each for each in self._plans.get(key) or () if not each.is_stale]
+            self._plans.put(key, [plan, *others][:_MOST_CASES])
+        return plan
 
-    def _schedule(self, layouts: Sequence[Layout]) -> _Scheduled:
-        for (name, declared), layout in zip(self.graph.inputs.items(), layouts, strict=False):
+    def find_placed(self, tensors: list[Handle], sizes: Sizes) -> PlacedPlan:
+        """What a run would do, with each kernel chosen for these very sizes."""
+        self.engine.packer.finish()
+        if isinstance(plan := self.find(tensors, sizes, patient=True), PlacedPlan):
+            return plan
+        _, filled, given = self._scheduled_for(tensors, sizes)
+        planner = self._planner(filled, given)
+        return PlacedPlan(self.engine, planner.on_host(plan.arrangement.reason), filled, given)
+
+    def _holds(self, plan: Plan, tensors: list[Handle], sizes: Sizes) -> bool:
+        if plan.runs >= plan.arrangement.runs_until_moving and not plan.is_stale:
+            self._moves_weights = True
+            return False
+        return plan.still_holds(tensors, sizes)
+
+    def _new_plan(self, tensors: list[Handle], sizes: Sizes, patient: bool) -> tuple[Plan, bool]:
+        """Also gives whether it is only for these sizes."""
+        engine = self.engine
+        scheduled, filled, given = self._scheduled_for(tensors, sizes)
+        arrangement, self._moves_weights = self._planner(filled, given).arrange(self._moves_weights, patient), False
+        is_at_home = all(x._storage.host for x in tensors)
+        if is_at_home and len(arrangement.tasks) == len(filled.nodes) and all(x.is_native for x in arrangement.tasks):
+            plan, is_exact = self._native_plan(scheduled, arrangement, tensors, sizes)
+            if plan.covers(tensors, sizes):  # Its formulas may overflow, where Python's integers do not.
+                return plan, is_exact
+        return PlacedPlan(engine, arrangement, filled, given), True
+
+    def _native_plan(
+        self, scheduled: _Scheduled, arrangement: Arrangement, tensors: list[Handle], sizes: Sizes
+    ) -> tuple[Plan, bool]:
+        engine, made, selector = self.engine, scheduled.schedule, self.engine.selector.get()
+        families = [engine.families.find(node.call, node.backend or selector, planned=True) for node in made.nodes]
+        nodes = [(node, family) for node, family in zip(made.nodes, families, strict=True) if family]
+        guards: list[int] = [*self._input_guards, *self.graph.requires, *scheduled.guards]
+        may_leave = any(family.may_leave for _, family in nodes)
+        if may_leave:  # A larger call is placed afresh, since a card may be quicker there.
+            own = {str(size) for x in self.graph.inputs.values() for size in x.shape} | {*self.graph.sizes}
+            values = self._names_in(tensors, sizes)
+            guards += (named(name) <= 1 << max(0, values[name] - 1).bit_length() for name in own & values.keys())
+        sources = [*range(len(tensors)), *made.constants]
+        sequence = write_sequence(nodes, sources, made.outputs, self._variables, guards)
+        plan = NativePlan(engine, arrangement, made, scheduled.constants, sequence, self._names_in)
+        return plan, may_leave and engine.dispatcher.follows_rule
+
+    def _planner(self, filled: Schedule, given: dict[int, Handle]) -> Planner:
+        lasting = given.keys() - range(len(self.graph.inputs))
+        return Planner(self.engine, filled, given, lasting, self.engine.selector.get())
+
+    def _scheduled_for(self, tensors: list[Handle], sizes: Sizes) -> tuple[_Scheduled, Schedule, dict[int, Handle]]:
+        """The schedule, the same with this call's sizes, and the tensors of the buffers that no node fills."""
+        actual = [x._layout for x in tensors]
+        for (name, declared), layout in zip(self.graph.inputs.items(), actual, strict=False):
             if layout.dtype != declared.dtype:
                 raise DTypeError(f"input {name!r} is {layout.dtype}, but the pipeline takes {declared}; use astype")
-        made = schedule(self.graph, layouts, self.graph.sizes_in_call([x.shape for x in layouts]), self.evaluate)
-        return _Scheduled(made, [self._constant(array) for array in made.constants.values()])
+        own_sizes = self.graph.sizes_in_call([x.shape for x in actual], sizes)
+        names, layouts = self._names_in(tensors, sizes), self._general(actual)
+        known, values = self._schedules.get(layouts) or [], Values(names)
+        try:
+            scheduled = next((each for each in known if all(map(values.fill, each.guards))), None)
+            if not scheduled:
+                with Case(names).entered() as case:
+                    made = schedule(self.graph, layouts, None, self.evaluate)
+                scheduled = _Scheduled(made, list(map(self._constant, made.constants.values())), list(case.guards))
+                self._schedules.put(layouts, [scheduled, *known][:_MOST_CASES])
+            filled = Filler(names).schedule(scheduled.schedule)
+        except ShunterError:
+            if names:  # This raises the same with numbers, which say more than names.
+                schedule(self.graph, actual, own_sizes, self.evaluate)
+            raise
+        constants = dict(zip(scheduled.schedule.constants, scheduled.constants, strict=True))
+        return scheduled, filled, dict(enumerate(tensors)) | constants
+
+    def _general(self, actual: Sequence[Layout]) -> tuple[Layout, ...]:
+        """With names for the sizes that vary, and for the strides of such an input unless it is dense."""
+        layouts, declared = list(actual), list(self.graph.inputs.values())
+        for at in self._varying:
+            dtype, shape = declared[at].dtype, declared[at].shape
+            strides = any_layout(at, dtype, len(shape)).strides
+            layouts[at] = dense(dtype, shape) if actual[at].is_dense else strided(dtype, shape, strides)
+        return tuple(layouts)
 
     def _constant(self, array: Array) -> Handle:
         tensor = self._literals.get(id(array))
@@ -201,3 +187,25 @@ class Plans:
         engine = self.engine
         results = engine.run(op, to_operands(engine, op, tuple(map(np.asarray, arrays))), settled, HOST)
         return [engine.memory.read(x) for x in (results if isinstance(results, tuple) else (results,))]
+
+
+def _variables_of(graph: Graph, varying: Sequence[int]) -> tuple[Variables, list[int]]:
+    """A name takes its value from the first axis that has it. Guards hold the other axes to what is declared."""
+    names: dict[str, None] = {}
+    guards = []
+    for at, declared in ((at, x) for at, x in enumerate(graph.inputs.values()) if at in varying):
+        given = any_layout(at, declared.dtype, len(declared.shape))
+        for wanted, own in zip(declared.shape, given.shape, strict=True):
+            if isinstance(wanted, Size) and str(wanted) not in names:
+                names[str(wanted)] = None
+            else:
+                names[str(own)] = None
+                guards.append(equal(own, wanted))
+        names |= dict.fromkeys(map(str, given.strides))
+    return Variables(varying, [*names, *graph.sizes]), guards
+
+
+def _names_in(variables: Variables, tensors: list[Handle], sizes: Sizes) -> dict[str, int]:
+    layouts = (tensors[at]._layout for at in variables.positions)
+    values = [*(size for x in layouts for size in (*x.shape, *x.strides)), *sizes]
+    return dict(zip(variables.names, values, strict=True))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -58,6 +58,7 @@ def has_room(x: Handle, length: int) -> bool:
 
 def is_held(x: Handle) -> bool:
     """Whether a snapshot or a running op has its host buffer."""
+    cast("Engine", x._engine).packer.finish()
     buffer = x._storage.host
     return buffer is not None and buffer.holders > 2  # beside the storage and this look at it
 
@@ -69,6 +70,7 @@ def overwrite_rows(engine: Engine, x: Handle, place: int | Sequence[int], rows: 
     if not rows.size and isinstance(place, int):  # Empty rows may be too many to number.
         return engine.wrap(x._storage, _with_length(x._layout, max(x._layout.shape[0], place + len(rows))), x._offset)
     places = np.arange(place, place + len(rows)) if isinstance(place, int) else np.asarray(place, np.int64)
+    engine.packer.finish()
     storage, length = x._storage, x._layout.shape[0]
     grown = engine.wrap(storage, _with_length(x._layout, max(length, int(places.max()) + 1)), x._offset)
     forms, copies, uses, credit = storage.take_packed(), copies_of(storage), storage.uses, storage.credit
@@ -80,8 +82,7 @@ def overwrite_rows(engine: Engine, x: Handle, place: int | Sequence[int], rows: 
 
     matrix = np.ascontiguousarray(rows).reshape(len(rows), -1)
     for form, offset, packed in forms:
-        follows = offset == x._offset and isinstance(form, PanelForm)
-        if follows and (patched := form.overwrite(packed, length, places, matrix)):
+        if offset == x._offset and (patched := PanelForm(*form).overwrite(packed, length, places, matrix)):
             storage.keep_packed(patched, offset, engine.hardware.host.pool, packed)
     for copy in copies:
         # A copy that cannot follow is stale, as after any other write.

@@ -1,9 +1,11 @@
 """The bounded table of calls that have been decided, and keeping their choices up with the measurements."""
 
-from collections.abc import Callable, Hashable, Mapping
+import math
+from collections.abc import Hashable, Mapping
 from functools import partial
 from typing import Any
 
+from shunter._backends.cpu.problems import problem_words
 from shunter._backends.hardware import Hardware
 from shunter._backends.interface import Device, KernelError, SeparateDevice
 from shunter._dispatch.cache import TuningCache
@@ -19,7 +21,7 @@ from shunter._execution.binding import Binding, Site
 from shunter._execution.trials import Trials
 from shunter._layout import Layout
 from shunter._memory.foreign import guest_of
-from shunter._native import Handle
+from shunter._native import CALL_SECONDS, Handle, Launches
 from shunter._ops.base import Call, Op
 from shunter._options import Options
 from shunter._profiling.profiler import Profiler
@@ -29,13 +31,13 @@ Operands = tuple[Handle, ...]
 
 
 class Sites:
-    def __init__(self, options: Options, hardware: Hardware, profiler: Profiler, on_news: Callable[[], None]) -> None:
+    def __init__(self, options: Options, hardware: Hardware, profiler: Profiler, launches: Launches) -> None:
         self._options = options
         self._hardware = hardware
-        self._clock = profiler.clock
+        self._clock, self._launches = profiler.clock, launches
         self.dispatcher = AutoDispatcher(options, hardware)
         open_cache = (lambda: None) if self.dispatcher.follows_rule else partial(TuningCache, options.cache_dir)
-        self.tuner = AutoTuner(open_cache, profiler, on_news)
+        self.tuner = AutoTuner(open_cache, profiler, launches.doubt)
         self._sites: dict[tuple[Hashable, ...], Site] = {}
 
     def clear(self) -> None:
@@ -106,7 +108,7 @@ class Sites:
         planned: bool,
         guest: SeparateDevice | None,
     ) -> Site:
-        site = Site(call, {}, self._hardware.drivers.found, dict(set_aside))
+        site = Site(call, selector, reused, planned, {}, self._hardware.drivers.found, dict(set_aside))
         reasons = list(site.set_aside.values())
         for field in self.dispatcher.fields(call, selector, reused, planned, guest, site.set_aside):
             binding = self._bind(field)
@@ -194,6 +196,8 @@ class Sites:
     def live_seconds(self, op: Op, inputs: tuple[Layout, ...], settled: tuple[Any, ...]) -> dict[str, float]:
         """The best recent time of each backend that has run this very call, packed or not, under any selector."""
         live: dict[str, float] = {}
+        for name, ticks in self._launches.times_of(problem_words(op.describe(inputs, settled))):
+            live[name] = min(self._clock.seconds(ticks) + CALL_SECONDS, live.get(name, math.inf))
         for key, site in list(self._sites.items()):
             for binding in site.bindings.values() if key[:3] == (op, inputs, settled) else ():
                 if binding.live_ticks:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from shunter._backends.cpu.device import CpuDevice
-from shunter._backends.interface import Device, InterruptedTrialError, Kernel, Region, SeparateDevice
+from shunter._backends.interface import Device, Kernel, Region, SeparateDevice
 from shunter._dispatch.dispatcher import LARGEST_SPECIMEN_BYTES, Contender, Field
 from shunter._dispatch.measurements import Measurement
 from shunter._dtypes import Array
-from shunter._errors import LimitError
+from shunter._errors import LimitError, StoppedError
 from shunter._layout import strided
 from shunter._memory import as_array, as_bytes
 from shunter._native import HostBuffer, activity
@@ -95,7 +95,7 @@ class Trials:
                 if activity.started != calls:
                     return None
                 samples.append(kernel.launch(regions, scratch, is_trial=True).wait())
-        except InterruptedTrialError:
+        except StoppedError:  # it gave way to a user's call
             return None
         share = (time.thread_time() - cpu) / (time.perf_counter() - wall)
         if activity.started != calls or (backend.device is self._host and share < _LEAST_CPU_SHARE):

@@ -14,7 +14,6 @@ namespace {
 constexpr int kOutOfMemory = 3, kUnfilledIndex = 4;
 constexpr Index kHugePage = 2 << 20;
 using Block = std::unique_ptr<char, decltype([](char* data) { std::free(data); })>;
-const std::atomic<bool> kNeverCancelled = false;
 
 Block allocate(Index size) {
   const bool huge = size >= kHugePage;
@@ -45,7 +44,7 @@ int run(const Plan& plan, char** slots) {
     scratch = allocate(plan.scratch_bytes());
     scratch_bytes = plan.scratch_bytes();
   }
-  const Outcome outcome = plan.run(slots, scratch.get(), kNeverCancelled);
+  const Outcome outcome = plan.run(slots, scratch.get(), Stop());
   return outcome.fault == kIndexOutOfRange && outcome.value == kNoIndex ? kUnfilledIndex : int{outcome.fault};
 }
 

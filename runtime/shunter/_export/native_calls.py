@@ -43,7 +43,8 @@ class NativeCalls:
         table = self._units.index(w.unit)
         backend, reused = self._backends[table], call.op.weights in w.constants
         variant = min(backend.variants(call, reused), key=lambda each: backend.estimate(call, each))
-        plan, packer, packed_bytes, packed_slot = backend.plan(call, variant), [], 0, call.op.weights
+        plan, packed_bytes, packed_slot = backend.plan(call, variant), 0, call.op.weights
+        packer: Sequence[int] = ()
         slots = [x.slot for x in operands]
         if variant.packs:
             form = backend.packed_form(call, variant)

@@ -13,6 +13,7 @@ from shunter._export import attention, elementwise, folds, matmul, selection
 from shunter._export.memory import Address, Weights
 from shunter._export.writer import Writer
 from shunter._layout import Layout
+from shunter._native import Arena
 from shunter._ops import OPS
 from shunter._ops.along_axis import ArgReduction, Reduction, Softmax, TopK
 from shunter._ops.base import Call, Op
@@ -22,7 +23,6 @@ from shunter._ops.layers import Attention, Norm
 from shunter._ops.matmul import Matmul
 from shunter._ops.movement import Concat, Take
 from shunter._scheduling import Node, Schedule, Value
-from shunter._scheduling.arena import Arena
 
 Write = Callable[[Writer, Any, Sequence[Operand]], None]
 _WRITERS: dict[type[Op], Write] = {

@@ -13,7 +13,7 @@ from shunter._codegen.loops import VectorUnit
 from shunter._dtypes import BOOL, DTYPES, FLOAT16, FLOAT32, INT64, Array, DType, Shape, bits_of
 from shunter._export.memory import Address, Weights
 from shunter._layout import Layout, coalesce
-from shunter._scheduling.arena import Arena
+from shunter._native import Arena
 
 TYPES = dict(zip(DTYPES, ("u8", "i8", "i32", "i64", "i16", "f32", "f64"), strict=True))
 INDEX_OUT_OF_RANGE, NEGATIVE_POWER, OUT_OF_MEMORY, UNFILLED_INDEX = 1, 2, 3, 4

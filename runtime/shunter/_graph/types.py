@@ -52,6 +52,8 @@ def parse_type(name: str, fields: object) -> TensorType:
 
 
 def _parse_size(name: str, axis: int, size: Any) -> int:
+    if isinstance(size, Size):  # of a graph that is being built again
+        return size
     if isinstance(size, str) and _SIZE_NAME.fullmatch(size):
         return named(size)
     is_whole = size.is_integer() if isinstance(size, float) else isinstance(size, int | np.integer)

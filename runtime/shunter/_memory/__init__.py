@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from shunter._profiling.profiler import Profiler
 
 # Held while a storage's set of copies changes, so that a fork never sees one half done.
-_changes = threading.RLock()
-os.register_at_fork(before=_changes.acquire, after_in_parent=_changes.release, after_in_child=_changes.release)
+changes = threading.RLock()
+os.register_at_fork(before=changes.acquire, after_in_parent=changes.release, after_in_child=changes.release)
 # A write to foreign memory reads a span, changes it and writes it back. Any two tensors may lie over the same span.
 _rewrites = threading.RLock()
 os.register_at_fork(before=_rewrites.acquire, after_in_parent=_rewrites.release, after_in_child=_rewrites.release)
@@ -64,7 +64,7 @@ class Memory:
         self._in_flight = in_flight
 
     def location(self, storage: Storage) -> set[str]:
-        with _changes:
+        with changes:
             return {copy.device.id for copy in copies_of(storage)} | ({HOST} if storage.host else set())
 
     def hold(self, storages: Iterable[Storage], device: Device) -> int:
@@ -93,7 +93,7 @@ class Memory:
 
     def evict(self, storage: Storage, device: SeparateDevice) -> None:
         """Drops that device's copy, after writing it back if it is the only one."""
-        with _changes:
+        with changes:
             if is_only_copy(storage) and not device.failure:
                 self._bring_home(storage, wanted=False)
             drop(storage, device)
@@ -115,7 +115,7 @@ class Memory:
         version, source = self._home_at_version(storage)
         completion = device.upload(source, buffer)
         self._in_flight.add(device, completion, partial(self._profiler.add_transfer, HOST, device.id, storage.size))
-        with _changes:
+        with changes:
             # Others can write shared memory unseen, so no copy of it stays current.
             if storage.version == version and not storage.shared:
                 DeviceCopy(storage, device, buffer)
@@ -123,7 +123,7 @@ class Memory:
 
     def _home_at_version(self, storage: Storage) -> tuple[int, HostBuffer]:
         buffer = self._bring_home(storage)  # the wait for a device is kept out of the lock
-        with _changes:
+        with changes:
             return storage.version, buffer if storage.shared else self._bring_home(storage)
 
     def _timed(self, source: str, target: str, size: int, move: Callable[[], Route]) -> None:
@@ -145,7 +145,7 @@ class Memory:
         while True:
             if foreign := foreign_copy(storage):
                 return self._fetch(foreign)
-            with _changes:
+            with changes:
                 if storage.host:
                     return storage.host
                 version, copies = storage.version, copies_of(storage)
@@ -163,7 +163,7 @@ class Memory:
                 self._in_flight.collect()
                 if copy.demand and wanted:
                     copy.demand.reads += 1
-                with _changes:
+                with changes:
                     if storage.version == version and not storage.host and not storage.shared:
                         storage.host = buffer
 
@@ -171,7 +171,7 @@ class Memory:
         """If the driver lacks memory for it, copies that exist elsewhere go. The others would need downloads too."""
         with suppress(DeviceFullError):
             return copy.device.download(copy.buffer, buffer).wait()
-        with _changes:
+        with changes:
             for storage, holder in victims(copy.device.card, next(moments)):
                 if not is_only_copy(storage):
                     self.evict(storage, holder)
@@ -189,7 +189,7 @@ class Memory:
         for storage in storages.values():
             if not storage.shared:
                 self._bring_home(storage)  # the wait for a device is kept out of the lock
-        with _changes:
+        with changes:
             frozen = {
                 key: storage if storage.shared else storage_on(self.host, self._bring_home(storage), storage.size)
                 for key, storage in storages.items()
@@ -206,7 +206,7 @@ class Memory:
             yield from self._rewrite(foreign, tensor._layout, tensor._offset)
             return
         self._bring_home(storage)
-        with _changes:
+        with changes:
             self._bring_home(storage)
             buffer = storage.take_host()
             assert buffer
@@ -240,7 +240,7 @@ class Memory:
     @contextmanager
     def replacing(self, storage: Storage) -> Iterator[None]:
         """Drops its copies, for the caller to give it others."""
-        with _changes:
+        with changes:
             storage.take_host()  # first, or a reader could get the old values under the new version
             storage.invalidate()
             yield
@@ -263,7 +263,7 @@ class Memory:
 
     def move(self, source: Storage, target: Storage) -> None:
         """Overwrites all of `target` by giving it the buffers of `source`, which nobody else may hold."""
-        with _changes:
+        with changes:
             if not copies_of(source):
                 self._bring_home(source)  # which says so if the result was lost with its device
             with self.replacing(target):
@@ -283,7 +283,7 @@ class Memory:
         form = self.host.allocate(packing.size, recycle=False)
         scratch = self.host.allocate(packing.kernel.scratch_bytes)
         packing.kernel.launch([(source, tensor._offset), (form, 0)], scratch).wait()
-        with _changes:
+        with changes:
             if storage.version == version and not storage.shared:
                 storage.keep_packed(packing.key, tensor._offset, self.host.pool, form)
         return form

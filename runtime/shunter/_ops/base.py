@@ -157,6 +157,8 @@ class Op:
     def __init__(self, name: str, summary: str) -> None:
         self.name = name
         self.summary = summary
+        # A bit for each option whose integers are sizes.
+        self.size_options = sum(1 << at for at, x in enumerate(self.options) if x.takes_sizes and x.kind != "number")
 
     def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> Call:
         """The shape and dtype rule. `options` come from `settle`. Any size may be a Size; see shunter._sizes."""

@@ -5,12 +5,14 @@ import operator
 from typing import Any
 
 from shunter._dtypes import shape_text
-from shunter._errors import ArgumentError, ShapeError
+from shunter._errors import ArgumentError, OutOfRangeError, ShapeError
 from shunter._layout import Layout, dense, reshaped_strides, strided
 from shunter._ops.base import Op, Option
+from shunter._ops.movement import NO_INDEX, refuse_no_index
 from shunter._sizes import Size, assume, choose, equal, exact_quotient, is_certain, maximum, minimum
 
 _BEYOND_ANY_SIZE = 2**62
+_ALL = slice(None)
 
 
 class View(Op):
@@ -63,8 +65,45 @@ class Slice(View):
         return strided(x.dtype, tuple(shape), tuple(strides)), offset * (x.size > 0)
 
 
+class Index(View):
+    """`x[index]`, for an index of integers, slices, None and `...`. Graphs spell it with the other views."""
+
+    options = (
+        Option("index", "integers", lambda index: index if type(index) is tuple else (index,), takes_sizes=True),
+    )
+
+    def view(self, x: Layout, options: tuple[Any, ...]) -> tuple[Layout, int]:
+        (parts,) = options
+        named = sum(part is not None and part is not Ellipsis for part in parts)
+        if named > x.rank or parts.count(Ellipsis) > 1:
+            raise OutOfRangeError(f"the tensor is {shape_text(x.shape)}, and {parts} has too many indices for it")
+        gap = parts.index(Ellipsis) if Ellipsis in parts else len(parts)
+        axes = enumerate(zip(x.shape, x.strides, strict=True))
+        shape, strides, offset = [], [], 0
+        for part in (*parts[:gap], *[_ALL] * (x.rank - named), *parts[gap + 1 :]):
+            axis, (size, stride) = (0, (1, x.dtype.itemsize)) if part is None else next(axes)
+            if part is None or isinstance(part, slice):
+                size, stride, start = slice_axis(size, stride, part or _ALL)
+                shape.append(size)
+                strides.append(stride)
+                offset += start
+            else:
+                offset += _place(part, axis, size) * stride
+        return strided(x.dtype, tuple(shape), tuple(strides)), offset * (x.size > 0)
+
+
+def _place(index: int, axis: int, size: int) -> int:
+    if not assume(1 - equal(index, NO_INDEX)):
+        refuse_no_index(index)
+    if not (assume(index < size) and assume(index >= -size)):
+        raise OutOfRangeError(f"index {index} is out of range for axis {axis} of size {size}")
+    return choose(index < 0, index + size, index)
+
+
 def slice_axis(size: int, stride: int, part: slice) -> tuple[int, int, int]:
     """The size, stride and offset of a part of an axis, by Python's rules."""
+    if part.start is part.stop is part.step is None:
+        return size, stride, 0
     try:
         start, stop, step = (None if x is None else _bound(x) for x in (part.start, part.stop, part.step))
         step = 1 if step is None else step
@@ -89,6 +128,7 @@ def _bound(x: Any) -> int:
     return x if isinstance(x, Size) else max(-_BEYOND_ANY_SIZE, min(operator.index(x), _BEYOND_ANY_SIZE))
 
 
+INDEX = Index("index", "x[index].")
 VIEWS = (
     Reshape("reshape", "x in another shape, of which one size may be -1."),
     Transpose("transpose", "x with its axes in another order; reversed by default."),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from shunter._native import Handle
@@ -23,11 +23,25 @@ class Linked:
     plans: Plans
     refs: list[Handle]
     copies: Mapping[int, Copy] = field(default_factory=dict)  # the refs that had to be converted, by position
+    sizes: tuple[int, ...] = ()  # the values of the graph's declared sizes, unless all are the defaults
 
     def refreshed(self) -> Linked:
         for position, copy in self.copies.items():
             self.refs[position] = copy.current()
         return self
+
+    def with_sizes(self, given: Mapping[str, object]) -> Linked:
+        return replace(self, sizes=self.plans.graph.with_defaults(given)) if given else self
+
+    def taking_sizes(self, keywords: Mapping[str, Any]) -> tuple[Linked, Mapping[str, Any]]:
+        """With the declared sizes that a call sets by keyword; and its other keywords."""
+        if not (keywords and (declared := self.plans.graph.sizes)):
+            return self, keywords
+        given = {name: value for name, value in keywords.items() if name in declared}
+        return self.with_sizes(given), {name: value for name, value in keywords.items() if name not in declared}
+
+    def run(self, inputs: list[Handle]) -> list[Handle]:
+        return self.plans.run(inputs + self.refs, self.sizes)
 
     @property
     def tensors(self) -> dict[str, Handle]:
@@ -57,7 +71,7 @@ class Pipeline(ABC):
         from shunter._execution.plan_report import PlanText, describe_plan
 
         linked, tensors = self._prepare(inputs, named_inputs)
-        return PlanText.of(describe_plan(linked.plans, tensors + linked.refs))
+        return PlanText.of(describe_plan(linked.plans, tensors + linked.refs, linked.sizes))
 
     def to_json(self) -> str:
         """The graph, which `load_pipeline` reads. Captured tensors are written out; refs stay refs."""

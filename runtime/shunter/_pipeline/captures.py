@@ -10,7 +10,7 @@ import numpy as np
 
 from shunter._dtypes import Array
 from shunter._errors import ArgumentError
-from shunter._execution.operands import adopted, copy_in, from_lender, share
+from shunter._execution.operands import adopted, copy_in, from_lender
 from shunter._execution.python_data import PYTHON_DATA, is_lender, is_masked_array, to_array
 from shunter._native import Handle
 
@@ -100,7 +100,7 @@ class Captures:
             return from_lender(self._engine, x)
         array = to_array(x)
         # A mask may be set later, which only a copy's check would notice.
-        tensor = share(self._engine, array) if isinstance(x, np.ndarray) and not is_masked_array(x) else None
+        tensor = self._engine.share(array) if isinstance(x, np.ndarray) and not is_masked_array(x) else None
         return copy_in(self._engine, array) if tensor is None else tensor
 
     def _check(self, tensor: Handle) -> None:

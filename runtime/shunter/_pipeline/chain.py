@@ -44,7 +44,7 @@ class Chain(Pipeline):
     def __call__(self, /, *inputs: Any, **named_inputs: Any) -> Any:
         refuse_while_tracing("computed by a chain")
         linked, _ = self._prepare(inputs, named_inputs)
-        results = linked.plans.run(linked.refs)
+        results = linked.run([])
         return tuple(results) if results[1:] else results[0]
 
     def _add(self, op: Op, args: tuple[Any, ...], keywords: dict[str, Any]) -> Self:

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from shunter._dtypes import FLOAT64, DType
 from shunter._errors import ArgumentError, DTypeError
-from shunter._execution.plans import Recent
 from shunter._execution.python_data import is_python_data, to_array
+from shunter._execution.recent import Recent
 from shunter._execution.recording import recorder
 from shunter._graph.builder import is_name
 from shunter._native import Handle
@@ -97,11 +97,13 @@ class _SameObject:
 class CompiledPipeline(Pipeline):
     """Takes and gives what its function does."""
 
-    def __init__(self, engine: Engine, function: Callable[..., Any], inputs: Any, outputs: Any) -> None:
+    def __init__(self, engine: Engine, function: Callable[..., Any], inputs: Any, outputs: Any, sizes: Any) -> None:
         if not callable(function):
             raise ArgumentError(f"compile: needs a function, not {function!r:.80}")
         if not isinstance(inputs, Mapping | None):
             raise ArgumentError(f'compile: inputs must be like {{"x": {{"shape": [-1, 4]}}}}, not {inputs!r:.80}')
+        if sizes is not None and (inputs is None or not isinstance(sizes, Mapping)):
+            raise ArgumentError(f'compile: sizes goes with inputs, and is like {{"k": 10}}, not {sizes!r:.80}')
         outputs = [outputs] if isinstance(outputs, str) else outputs
         if outputs is not None and not (
             isinstance(outputs, list | tuple) and all(map(is_name, outputs)) and len(set(outputs)) == len(outputs)
@@ -109,7 +111,7 @@ class CompiledPipeline(Pipeline):
             raise ArgumentError(f"compile: outputs must be a list of different names, not {outputs!r:.80}")
         functools.update_wrapper(self, function, updated=())
         super().__init__(engine)
-        self._function, self._output_names = function, outputs
+        self._function, self._output_names, self._sizes = function, outputs, sizes or {}
         self._declared = None if inputs is None else self._trace_declared(inputs)
         self._tracing = threading.RLock()  # or a thread could meet what another has made and not yet given values
         self._traces = _Traces(last=self._declared)
@@ -137,7 +139,7 @@ class CompiledPipeline(Pipeline):
         if trace := recorder.get():
             return self._record(cast(Trace, trace), inputs, named_inputs)
         version, tensors = self._version_for(inputs, named_inputs)
-        return version.filled(version.linked.plans.run(tensors + version.linked.refs))
+        return version.filled(version.linked.run(tensors))
 
     def _record(self, trace: Trace, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
         """Called from a function that is being traced, its steps become that function's."""
@@ -170,9 +172,11 @@ class CompiledPipeline(Pipeline):
         self, args: tuple[Any, ...], keywords: Mapping[str, Any], is_a_call: bool = True
     ) -> tuple[_Version, list[Handle]]:
         if version := self._declared:
-            return version, declared_inputs(self._engine, version.linked.refreshed().plans.graph.inputs, args, keywords)
+            linked, keywords = version.linked.refreshed().taking_sizes(keywords)
+            tensors = declared_inputs(self._engine, linked.plans.graph.inputs, args, keywords)
+            return version if linked is version.linked else _Version(linked, version.result, None), tensors
         traces, call = self._traces, (self._function, args, keywords)
-        tensors: list[Any] = []
+        tensors = []
         lists: dict[int, Any] = {}
         key = self._key((*args, *keywords.items()) if keywords else args, tensors, lists), len(args)
         version = traces.versions.get(key)
@@ -298,19 +302,21 @@ class CompiledPipeline(Pipeline):
     def _trace_once(self, inputs: Mapping[str, Any]) -> tuple[_Version, Trace]:
         trace = Trace(self._engine)
         traced = {name: trace.add_input(name, fields) for name, fields in inputs.items()}
+        sizes = {name: trace.add_size(name, default) for name, default in self._sizes.items()}
         with trace.recording():
-            return self._finish(trace, self._call_declared(traced), None), trace
+            return self._finish(trace, self._call_declared(traced, sizes), None), trace
 
-    def _call_declared(self, inputs: Mapping[str, Any]) -> Any:
+    def _call_declared(self, inputs: Mapping[str, Any], sizes: Mapping[str, Any]) -> Any:
         """By name if the function's parameters have the inputs' names, and else in their order."""
         signature = signature_of(self._function)
-        if signature and accepts(signature, **inputs):
-            return self._function(**inputs)
-        if signature and not accepts(signature, *inputs.values()):
-            raise ArgumentError(
-                f"compile: the function takes {signature}, but inputs has {', '.join(inputs) or 'none'}"
-            )
-        return self._function(*inputs.values())
+        if signature and accepts(signature, **inputs, **sizes):
+            return self._function(**inputs, **sizes)
+        if signature and not accepts(signature, *inputs.values(), **sizes):
+            given = ", ".join(inputs) or "none"
+            if sizes:
+                given += f", and sizes has {', '.join(sizes)}"
+            raise ArgumentError(f"compile: the function takes {signature}, but inputs has {given}")
+        return self._function(*inputs.values(), **sizes)
 
     def _finish(self, trace: Trace, result: Any, state: PythonState | None) -> _Version:
         results = list(tensors_in(result))

@@ -9,7 +9,7 @@ import numpy as np
 
 from shunter._dtypes import DType, supported_dtype
 from shunter._errors import ArgumentError, DTypeError, ShunterError, suggest
-from shunter._execution.operands import adopted, copy_in, from_lender, share
+from shunter._execution.operands import adopted, copy_in, from_lender
 from shunter._execution.python_data import is_lender, to_array
 from shunter._graph.types import TensorType
 from shunter._native import Handle
@@ -56,7 +56,7 @@ def as_tensor(engine: Engine, x: Any, dtype: DType | None = None) -> Handle:
         return adopted(engine, x)
     array = to_array(x, dtype if dtype is not None and dtype.kind == "f" else None)
     if dtype is None or array.dtype == dtype:
-        tensor = share(engine, array)
+        tensor = engine.share(array)
         return copy_in(engine, array) if tensor is None else tensor
     if isinstance(x, int | list | tuple | range) and dtype.kind == "i" and (array.dtype.kind == "i" or not array.size):
         return copy_in(engine, to_array(x, dtype))

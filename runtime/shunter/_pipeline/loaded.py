@@ -58,11 +58,13 @@ class LoadedPipeline(Pipeline):
         if trace := recorder.get():
             results = inline(cast(Trace, trace), linked, inputs, named_inputs)
         else:
-            results = linked.plans.run(self._prepare(inputs, named_inputs)[1] + linked.refs)
+            linked, tensors = self._prepare(inputs, named_inputs)
+            results = linked.run(tensors)
         return dict(zip(linked.plans.graph.outputs, results, strict=True))
 
     def _prepare(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Linked, list[Handle]]:
-        return self._latest(), declared_inputs(self._engine, self._linked.plans.graph.inputs, args, keywords)
+        linked, keywords = self._latest().taking_sizes(keywords)
+        return linked, declared_inputs(self._engine, linked.plans.graph.inputs, args, keywords)
 
     def _latest(self) -> Linked:
         return self._linked.refreshed()

@@ -1,12 +1,10 @@
 """Totals and percentiles for each op, backend, dtype and set of shapes."""
 
-import itertools
 import math
-from dataclasses import dataclass
 from typing import Any
 
 from shunter._dtypes import Shape
-from shunter._native import Tally, Timeline
+from shunter._native import ProfileRows, Tally, Timeline
 from shunter._profiling.clock import Clock
 from shunter._profiling.trace import Kind, trace_of
 from shunter._table import duration_text, text_table
@@ -15,39 +13,33 @@ from shunter._table import duration_text, text_table
 MOST_ROWS = 1024
 
 
-@dataclass(slots=True)
-class _Row:
-    reason: str
-    tally: Tally
-
-
 class Profiler:
-    def __init__(self, clock: Clock, timeline: Timeline) -> None:
+    """Native code keeps the rows of ops, and adds those of the sizes that it plans itself."""
+
+    def __init__(self, clock: Clock, timeline: Timeline, rows: ProfileRows) -> None:
         self.clock = clock
-        self._timeline = timeline
-        self._ids = itertools.count()
+        self._timeline, self._rows = timeline, rows
+        self._kinds: dict[tuple[str, str, str], tuple[str, str, str]] = {}
         self.reset()
 
     def reset(self) -> None:
-        self._rows: dict[tuple[str, str, str, tuple[Shape, ...] | None], _Row] = {}
+        self._rows.clear()
         self._transfers: dict[tuple[str, str, str], Tally] = {}
-        self._trials = self._new_tally()
+        self._trials = Tally()
         self._timeline.clear()
 
-    def _new_tally(self) -> Tally:
-        return Tally(next(self._ids))
+    def kind(self, op: str, backend: str, dtype: str) -> tuple[str, str, str]:
+        """Rows know their kind by identity."""
+        return self._kinds.setdefault((op, backend, dtype), (op, backend, dtype))
 
     def op_row(self, op: str, backend: str, dtype: str, shapes: tuple[Shape, ...], reason: str) -> Tally:
         """The tally that such calls add themselves to, until the next reset."""
-        kept = len(self._rows) < MOST_ROWS or (op, backend, dtype, shapes) in self._rows
-        row = self._rows.setdefault((op, backend, dtype, shapes if kept else None), _Row(reason, self._new_tally()))
-        row.reason = reason
-        return row.tally
+        return self._rows.tally(self.kind(op, backend, dtype), shapes, reason)
 
     def add_transfer(self, source: str, target: str, size: int, start: int, ticks: int, route: str = "") -> None:
         """Only memory that others own has a choice of `route`."""
         key = source, target, route
-        tally = self._transfers.get(key) or self._transfers.setdefault(key, self._new_tally())
+        tally = self._transfers.get(key) or self._transfers.setdefault(key, Tally())
         tally.add(ticks, 0, size)
         self._timeline.add(tally.id, start, ticks)
 
@@ -59,12 +51,12 @@ class Profiler:
 
     def report(self) -> dict[str, Any]:
         ops = [
-            {"op": op, "backend": backend, "dtype": dtype, "shapes": [list(shape) for shape in shapes or ()]}
-            | self._totals(row.tally)
-            | self._speeds(row.tally)
-            | {"reason": row.reason}
-            for (op, backend, dtype, shapes), row in list(self._rows.items())
-            if row.tally.calls
+            {"op": op, "backend": backend, "dtype": dtype, "shapes": [list(shape) for shape in shapes]}
+            | self._totals(tally)
+            | self._speeds(tally)
+            | {"reason": reason}
+            for (op, backend, dtype), shapes, reason, tally in sorted(self._rows.list(), key=lambda row: row[-1].id)
+            if tally.calls
         ]
         return {
             "clock": {"source": self.clock.source, "hz": self.clock.hz},
@@ -78,8 +70,10 @@ class Profiler:
 
     def trace(self) -> dict[str, Any]:
         kinds = {
-            row.tally.id: Kind(op, backend.partition("/")[0], {"backend": backend, "dtype": dtype, "shapes": shapes})
-            for (op, backend, dtype, shapes), row in list(self._rows.items())
+            tally.id: Kind(
+                op, backend.partition("/")[0], {"backend": backend, "dtype": dtype, "shapes": tuple(shapes) or None}
+            )
+            for (op, backend, dtype), shapes, _, tally in self._rows.list()
         }
         for (source, target, route), tally in list(self._transfers.items()):
             track = f"{target if source == 'cpu' else source} transfers"

@@ -1,6 +1,6 @@
 """A schedule: a graph for one set of layouts, as kernels' calls on numbered buffers. It names no machine."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -27,6 +27,11 @@ class Node:
     outputs: tuple[int, ...]
     backend: str | None
     steps: tuple[int, ...]  # of the graph, that it does the work of
+
+    @property
+    def signature(self) -> Hashable:
+        """Equal for nodes that make the same call, as a model's layers do."""
+        return self.call.op, self.call.inputs, self.options
 
     @property
     def results(self) -> list[Value]:

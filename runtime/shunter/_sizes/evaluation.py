@@ -38,7 +38,7 @@ def sizes_in(value: Any) -> Iterator[Size]:
             yield from sizes_in(item)
 
 
-def atoms_in_order(sizes: Iterable[Size], known: Container[Atom] = ()) -> list[Atom]:
+def atoms_in_order(sizes: Iterable[Size], known: Container[Any] = ()) -> list[Atom]:
     """Those that the sizes depend on, each after those in its arguments."""
     found: set[Atom] = set()
     waiting = list(sizes)

@@ -20,6 +20,7 @@ TOO_LONG = "\N{HORIZONTAL ELLIPSIS}"  # stands for an atom with a longer text
 # A product with more terms, factors or digits than these is not multiplied out.
 _MOST_TERMS, _MOST_FACTORS, _LARGEST_NUMBER = 64, 32, 2**62
 _PROOF_DEPTH = 3
+_ANY_SIZE = (0, math.inf)
 
 Term: TypeAlias = tuple["Atom", ...]
 Bounds: TypeAlias = tuple[float, float]
@@ -50,21 +51,19 @@ class Atom:
 class Size(_Number):
     """`terms` has each product of atoms with its coefficient. The product of none is the constant."""
 
-    __slots__ = ("__weakref__", "bounds", "terms")
+    __slots__ = ("__weakref__", "atom", "bounds", "terms")
     __array_ufunc__ = None
 
     def __init__(self, terms: Mapping[Term, int]) -> None:
         self.terms = terms
-        parts = [_product_bounds([(c, c), *(atom.bounds for atom in term)]) for term, c in terms.items()]
-        self.bounds = _clamped((sum(low for low, _ in parts), sum(high for _, high in parts)))
-
-    @property
-    def atom(self) -> Atom | None:
-        """If it is nothing but that."""
-        (term, coefficient), *others = self.terms.items()
-        return term[0] if not others and coefficient == 1 and len(term) == 1 else None
+        (term, coefficient), *others = terms.items()
+        self.atom = term[0] if not others and coefficient == 1 and len(term) == 1 else None  # if it is nothing but that
+        lows, highs = zip(*map(_term_bounds, terms, terms.values()), strict=True)
+        self.bounds = _clamped((sum(lows), sum(highs)))
 
     def __repr__(self) -> str:
+        if self.atom and not self.atom.arguments:
+            return self.atom.text
         text = ""
         for term, coefficient in sorted(self.terms.items(), key=_reading_order):
             factors = [str(abs(coefficient))] * (abs(coefficient) != 1 or not term) + [atom.text for atom in term]
@@ -117,10 +116,10 @@ class Size(_Number):
         return _not_negative(other - self - 1)
 
 
-def named(name: str, is_unnamed: bool = False) -> Size:
-    """A size that is never negative."""
-    kind = "unnamed" if is_unnamed else "name"
-    return _alone(_intern((kind, name), lambda: Atom(kind, (), name, (0, math.inf))))
+@lru_cache(maxsize=1024)
+def named(name: str, is_unnamed: bool = False, may_be_negative: bool = False) -> Size:
+    kind, bounds = "unnamed" if is_unnamed else "name", (-math.inf if may_be_negative else 0, math.inf)
+    return _alone(_intern((kind, name, bounds), lambda: Atom(kind, (), name, bounds)))
 
 
 def is_certain(condition: int) -> bool:
@@ -128,6 +127,7 @@ def is_certain(condition: int) -> bool:
     return not isinstance(condition, Size) and bool(condition)
 
 
+@lru_cache(maxsize=4096, typed=True)
 def equal(a: int, b: int) -> int:
     difference = a - b
     if not isinstance(difference, Size):
@@ -225,16 +225,21 @@ def _clamped(bounds: Bounds) -> Bounds:
     )
 
 
-def _product_bounds(factors: Iterable[Bounds]) -> Bounds:
-    bounds: Bounds = (1, 1)
-    for factor in factors:
-        corners = [a * b if a and b else 0 for a in bounds for b in _clamped(factor)]
-        bounds = _clamped((min(corners), max(corners)))
-    return bounds
+def _term_bounds(term: Term, coefficient: int) -> Bounds:
+    low, high = _clamped((coefficient, coefficient))
+    for atom in term:
+        if atom.bounds == _ANY_SIZE:  # the usual case
+            low, high = -math.inf if low < 0 else 0, math.inf if high > 0 else 0
+        else:
+            corners = [a * b if a and b else 0 for a in (low, high) for b in atom.bounds]
+            low, high = _clamped((min(corners), max(corners)))
+    return low, high
 
 
 def _polynomial(terms: Mapping[Term, int]) -> int:
-    kept = sorted(((term, c) for term, c in terms.items() if c), key=lambda item: _serials_of(item[0]), reverse=True)
+    kept = [item for item in terms.items() if item[1]]
+    if len(kept) > 1:
+        kept.sort(key=lambda item: _serials_of(item[0]), reverse=True)
     if not kept or not kept[0][0]:
         return kept[0][1] if kept else 0
     return _intern(tuple(kept), lambda: Size(dict(kept)))
@@ -285,6 +290,8 @@ def _arguments_if(function: str, x: int) -> tuple[int, ...]:
 
 @lru_cache(maxsize=4096)
 def _sum(a: int, b: int, sign: int) -> int:
+    if b == 0:
+        return a
     terms = dict(_terms(a))
     for term, coefficient in _terms(b).items():
         terms[term] = terms.get(term, 0) + sign * coefficient
@@ -293,9 +300,9 @@ def _sum(a: int, b: int, sign: int) -> int:
 
 @lru_cache(maxsize=4096)
 def _product(a: int, b: int) -> int:
+    if b in (0, 1):
+        return a if b else 0
     left, right = _terms(a), _terms(b)
-    if not left or not right:
-        return 0
     has_many_terms = min(len(left), len(right)) > 1 and len(left) * len(right) > _MOST_TERMS
     has_many_factors = max(map(len, left)) + max(map(len, right)) > _MOST_FACTORS
     is_huge = max(map(abs, left.values())) * max(map(abs, right.values())) > _LARGEST_NUMBER

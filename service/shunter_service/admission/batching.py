@@ -9,7 +9,8 @@ import numpy as np
 from shunter._dtypes import Array
 from shunter._execution.engine import Engine
 from shunter._execution.operands import new_tensor
-from shunter._execution.plans import Plans, Recent
+from shunter._execution.plans import Plans
+from shunter._execution.recent import Recent
 from shunter._graph.types import TensorType
 from shunter._layout import dense
 from shunter._native import Handle
@@ -37,7 +38,7 @@ class Query:
 class _Known:
     """About one graph."""
 
-    forms: Recent[tuple[RowForm, Plans] | tuple[()]] = field(default_factory=Recent)  # by the tensors' layouts
+    forms: Recent[tuple[RowForm, Plans] | tuple[()]] = field(default_factory=Recent)  # by layouts and sizes
     plans: dict[Hashable, Plans] = field(default_factory=dict)  # by signature
 
 
@@ -51,10 +52,10 @@ class Batcher:
         if not all(isinstance(x, Handle) for x in inputs):
             return None
         known = self._known.get(linked.plans) or self._known.setdefault(linked.plans, _Known())
-        layouts = tuple([x._layout for x in (*inputs, *linked.refs)])
-        found = known.forms.get(layouts)
+        key = tuple([x._layout for x in (*inputs, *linked.refs)]), linked.sizes
+        found = known.forms.get(key)
         if found is None:
-            found = known.forms.put(layouts, self._rewrite(known, linked, inputs))
+            found = known.forms.put(key, self._rewrite(known, linked, inputs))
         if not found:
             return None
         form, plans = found
@@ -62,7 +63,7 @@ class Batcher:
 
     def _rewrite(self, known: _Known, linked: Linked, inputs: Sequence[Handle]) -> tuple[RowForm, Plans] | tuple[()]:
         source, refs = linked.plans.graph, {name: x._layout for name, x in linked.tensors.items()}
-        form = row_form(source, [x._layout for x in inputs], list(refs.values()))
+        form = row_form(source, [x._layout for x in inputs], list(refs.values()), linked.sizes)
         if form is None or form.rows > MOST_BATCH_ROWS // 2:
             return ()
         if len(known.plans) > _MOST_GRAPHS_FOR_EACH_SOURCE:  # Each holds a copy of the graph's constants.

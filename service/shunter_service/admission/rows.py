@@ -82,12 +82,14 @@ class RowForm:
         return builder.finish(list(source.outputs))
 
 
-def row_form(graph: Graph, inputs: Sequence[Layout], refs: Sequence[Layout]) -> RowForm | None:
+def row_form(
+    graph: Graph, inputs: Sequence[Layout], refs: Sequence[Layout], sizes: Sequence[int] = ()
+) -> RowForm | None:
     """None unless rows are independent and meet shared weights in a matmul. Queries may be rows, or else columns."""
     for matrix_axis in (0, 1):
         placed = tuple(Placed(x, None if x.rank < 2 else matrix_axis if x.rank == 2 else 0) for x in inputs)
         with suppress(_MixesRowsError, ShunterError):
-            return _Rewriter(graph, placed, refs).form()
+            return _Rewriter(graph, placed, refs, sizes).form()
     return None
 
 
@@ -107,9 +109,9 @@ def _moved(axis: int, row_axis: int | None) -> int:
 
 
 class _Rewriter:
-    def __init__(self, graph: Graph, inputs: tuple[Placed, ...], refs: Sequence[Layout]) -> None:
+    def __init__(self, graph: Graph, inputs: tuple[Placed, ...], refs: Sequence[Layout], sizes: Sequence[int]) -> None:
         self._graph, self._inputs = graph, inputs
-        self._sizes = Values(graph.sizes_in_call([x.layout.shape for x in inputs]))
+        self._sizes = Values(graph.sizes_in_call([x.layout.shape for x in inputs], sizes))
         self._own = dict(zip(graph.inputs, inputs, strict=True))
         self._layouts: dict[Argument, Layout] = {name: x.layout for name, x in self._own.items()}
         self._layouts |= zip(map(Ref, graph.refs), refs, strict=True)

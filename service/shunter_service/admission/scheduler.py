@@ -14,7 +14,7 @@ from shunter._table import duration_text
 from shunter_service.admission.batching import Batcher, Query, unstack
 from shunter_service.admission.control import Admission
 from shunter_service.admission.lanes import LANE_BOUNDS_SECONDS, Lane
-from shunter_service.admission.ticket import Ticket
+from shunter_service.admission.ticket import Ticket, stopped_by_all
 from shunter_service.calls import BLAS, PreparedCall
 from shunter_service.errors import TimeLimitError
 from shunter_service.preconditions import Preconditions
@@ -143,7 +143,8 @@ class Scheduler:
         for job in jobs:
             try:
                 if job not in done:
-                    done[job] = self._run(job)
+                    with stopped_by_all([job.ticket]):
+                        done[job] = self._run(job)
             except Exception as error:
                 job.ticket.fail(error)
         return list(done.items())
@@ -205,7 +206,8 @@ class Scheduler:
             share = (prepared.peak_bytes + sum(x._layout.nbytes for x in inputs)) // len(members)
             for job in members:
                 job.ticket.hold(share)
-            outcome = prepared.run()
+            with stopped_by_all([job.ticket for job in members]):
+                outcome = prepared.run()
             parts = unstack(queries, {name: tensor.numpy() for name, tensor in outcome.results.items()})
         self._admission.lanes.count_batch(len(members))
         done = {}

@@ -2,12 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator, MutableMapping
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, MutableMapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from shunter import LimitError
-from shunter._native import HostBuffer
+from shunter._native import STOP_TOKEN, HostBuffer, StopToken
 from shunter_service.admission.control import Admission
 from shunter_service.admission.workers import Workers
 from shunter_service.errors import BusyError, ClientGoneError, TimeLimitError
@@ -31,6 +31,8 @@ class Ticket:
 
     # The usual values, which most requests never change.
     batch_size = 1
+    _batch: Sequence["Ticket"] = ()
+    _batch_token = StopToken()
     _held_bytes = _released_before = 0
     _blocks: tuple[HostBuffer, ...] = ()
     _given_up: Exception | None = None
@@ -43,6 +45,7 @@ class Ticket:
     def __init__(self, admission: Admission, receive: Callable[[], Awaitable[MutableMapping[str, Any]]]) -> None:
         self.admission = admission
         self._receive = receive
+        self.stop_token = StopToken()  # set when nobody wants the answer any more
         self.seconds = dict.fromkeys(PHASES, 0.0)
         self._lap_start = self._arrived = time.perf_counter()
         self.deadline = self._arrived + admission.timeout_seconds
@@ -161,11 +164,14 @@ class Ticket:
 
     def step(self, work: Callable[..., None], *arguments: Any) -> None:
         """Does a part of the work that has been queued."""
+        outer = STOP_TOKEN.set(self.stop_token)
         try:
             self.leave_queue()
             work(*arguments)
         except Exception as error:
             self.fail(error)
+        finally:
+            STOP_TOKEN.reset(outer)
 
     def leave_queue(self) -> None:
         self.lap("queue")
@@ -227,8 +233,12 @@ class Ticket:
             self._give_up(ClientGoneError("the client hung up before its answer"))
 
     def _give_up(self, error: Exception) -> None:
-        """A kernel that is running cannot be stopped, so its memory stays counted until it ends."""
+        """Its memory stays counted until its work has stopped. A kernel on a card runs to its end."""
         self._given_up = error
+        if not self._must_finish:
+            self.stop_token.set()
+            if all(ticket.stop_token.is_set for ticket in self._batch):
+                self._batch_token.set()
         if self.admission.withdraw(self):
             self._settle(None, error)
         elif self._outcome and not self._outcome.done() and not self._must_finish:
@@ -244,6 +254,23 @@ class Ticket:
             self._blocks = ()
             self.admission.memory.release(self._held_bytes)
             self._held_bytes = 0
+
+
+@contextmanager
+def stopped_by_all(tickets: Sequence[Ticket]) -> Iterator[None]:
+    """For work that these requests share: it stops when none of them is wanted any more."""
+    token = StopToken()
+    for ticket in tickets:
+        ticket._batch_token, ticket._batch = token, tickets
+    if all(ticket.stop_token.is_set for ticket in tickets):
+        token.set()
+    outer = STOP_TOKEN.set(token)
+    try:
+        yield
+    finally:
+        STOP_TOKEN.reset(outer)
+        for ticket in tickets:
+            ticket._batch = ()
 
 
 def release_frames(error: BaseException | None) -> None:

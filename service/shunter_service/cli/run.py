@@ -40,6 +40,9 @@ def run(
         Path | None, typer.Option("-o", "--output", help="Where to save the result; the extension gives the format.")
     ] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Say where the work runs and why, on stderr.")] = False,
+    size: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=N", help="Sets a size that the pipeline declares; it may repeat.")
+    ] = None,
     op_options: dict[str, Any],
     reading: dict[str, Any],
     runtime_options: dict[str, Any],
@@ -47,6 +50,9 @@ def run(
     """Run an op or a pipeline on files, and print the result as CSV or save it."""
     op = None if _is_path(what) else find_op(what)
     _check_options(what, op, op_options)
+    sizes = {name: value for name, _, value in (word.partition("=") for word in size or ())}
+    if size and (op or len(sizes) < len(size)):
+        raise ArgumentError("--size is for a pipeline, and sets each of its sizes once")
     input_dtype = parse_input_dtype(reading.pop("input_dtype", None))
     csv = CsvOptions.parse(**reading)
     with Runtime(**runtime_options) as runtime:
@@ -56,7 +62,7 @@ def run(
         else:
             from shunter_service.cli.run_pipeline import run_pipeline  # An op need not wait for the planner's imports.
 
-            tensors = run_pipeline(runtime, what, files or [], output, explain, csv, input_dtype)
+            tensors = run_pipeline(runtime, what, files or [], output, explain, csv, input_dtype, sizes)
         results = {name: tensor.numpy() for name, tensor in tensors.items()}
     write_results(results, output)
 

@@ -41,11 +41,14 @@ def run_pipeline(
     explain: bool,
     csv: CsvOptions,
     input_dtype: object,
+    sizes: Mapping[str, str],
 ) -> dict[str, Tensor]:
     linked, files = read_pipeline(runtime, path, words, csv, input_dtype)
     graph = linked.plans.graph
     check_output(path, list(graph.outputs), output)
-    run = PreparedRun(runtime, linked, parse_inputs(runtime, graph, files.inputs_of(graph), input_dtype))
+    run = PreparedRun(
+        runtime, linked.with_sizes(sizes), parse_inputs(runtime, graph, files.inputs_of(graph), input_dtype)
+    )
     if explain:
         note(PlanText.of(run.explain()))
     outcome = run.run()

@@ -27,6 +27,7 @@ def tune(
             arguments = resident_arguments(runtime, op, size, operand_dtype)
             call = prepare(runtime, op, arguments)
             for _ in range(2 if op.weights >= 0 else 1):  # Weights are packed on their second use.
+                runtime._engine.forget_rules()  # or a small call would pass the tuner by
                 call.run()
             runtime._engine.tuner.finish()
             decision = runtime.explain(op.name, **arguments)

@@ -5,7 +5,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from shunter import Runtime
-from shunter._execution.plans import Plans, Recent
+from shunter._execution.plans import Plans
+from shunter._execution.recent import Recent
 from shunter._graph import Graph
 from shunter._graph.builder import GraphBuilder
 from shunter._native import Handle
@@ -44,16 +45,16 @@ class ClusterPreparer(Preparer):
         sources: list[Any] = [*inputs, *linked.refs]
         if not any(isinstance(x, ShardedMatrix) for x in sources):
             return super().run(linked, inputs)
-        programs, key = self._runs.setdefault(linked.plans, Recent()), _kinds(sources)
-        program = programs.get(key) or programs.put(key, self._program(linked.plans.graph, sources, names_steps=True))
+        programs, key = self._runs.setdefault(linked.plans, Recent()), (_kinds(sources), linked.sizes)
+        program = programs.get(key) or programs.put(key, self._program(linked.plans.graph, sources, True, linked.sizes))
         return ShardedRun(self.runtime, program, sources)
 
-    def _program(self, graph: Graph, sources: Sequence[Any], names_steps: bool) -> Program:
+    def _program(self, graph: Graph, sources: Sequence[Any], names_steps: bool, sizes: Sequence[int] = ()) -> Program:
         keys, kinds = source_keys(graph), _kinds(sources)
         matrices: dict[Key, Key] = {
             key: keys[first] for key, (_, first) in zip(keys, kinds, strict=True) if first is not None
         }
-        return Program(self.runtime, graph, split(graph, [layout for layout, _ in kinds], matrices, names_steps))
+        return Program(self.runtime, graph, split(graph, [layout for layout, _ in kinds], matrices, names_steps, sizes))
 
 
 def _kinds(sources: Sequence[Any]) -> tuple[tuple[Any, int | None], ...]:

@@ -92,13 +92,15 @@ class Split:
     work_bytes: float  # with the arithmetic as the bytes that would take as long
 
 
-def split(graph: Graph, layouts: Sequence[Layout], matrices: Mapping[Key, Key], names_steps: bool = True) -> Split:
+def split(
+    graph: Graph, layouts: Sequence[Layout], matrices: Mapping[Key, Key], names_steps: bool, sizes: Sequence[int]
+) -> Split:
     """`layouts` are the inputs' and then the refs'. `matrices` gives, for each sharded one, the first key it has."""
-    sizes = Values(graph.sizes_in_call([layout.shape for layout in layouts]))
+    values = Values(graph.sizes_in_call([layout.shape for layout in layouts], sizes))
     splitter = _Splitter(dict(zip(source_keys(graph), layouts, strict=True)), matrices, names_steps)
     for number, step in graph.live_steps():
         with naming(step_text(number, step.op.name, step.out)) if names_steps else nullcontext():
-            splitter.add(replace(step.with_sizes(sizes), number=number))
+            splitter.add(replace(step.with_sizes(values), number=number))
     return splitter.finish(list(graph.outputs))
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,6 +32,7 @@ Value: TypeAlias = str | JsonValue | Array | TextTensor
 Content: TypeAlias = JsonValue | Array | TextTensor | dict[str, Array]
 
 _READING = tuple(ReadingOptions.model_fields)
+_SIZE = "size."  # and the name of one that a pipeline declares
 _CALL = tuple(CallOptions.model_fields)
 NO_OPTIONS = CallOptions()
 
@@ -166,6 +167,7 @@ def _gunzip(exchange: Exchange, data: memoryview, limit: int) -> memoryview:
 class DecodedCall:
     arguments: dict[str, Any]
     options: CallOptions
+    sizes: dict[str, Any] = field(default_factory=dict)  # those of a pipeline that the request sets
 
 
 def decode_call(decoder: Decoder, op: Op) -> DecodedCall:
@@ -211,10 +213,14 @@ def decode_run(decoder: Decoder, graph: Graph) -> DecodedCall:
     option_names = run_option_names(graph.inputs)
     inputs: list[tuple[str, Value | Content]] = []
     options: list[tuple[str, Value | Content]] = []
-    for name, field in decoder.fields:
-        if name not in option_names and name not in graph.inputs:
-            raise unknown_field(name, (*graph.inputs, *option_names))
-        (options if name in option_names else inputs).append((name, field))
+    sizes: list[tuple[str, Value | Content]] = []
+    for name, value in decoder.fields:
+        if name in option_names or name in graph.inputs:
+            (options if name in option_names else inputs).append((name, value))
+        elif name.startswith(_SIZE):
+            sizes.append((name.removeprefix(_SIZE), value))
+        else:
+            raise unknown_field(name, (*graph.inputs, *option_names, *(_SIZE + size for size in graph.sizes)))
     for file_name, content in decoder.contents(graph.inputs.keys() - {"inputs", "ref", *option_names}):
         if file_name is not None:
             inputs.append((file_name, content))
@@ -223,6 +229,8 @@ def decode_run(decoder: Decoder, graph: Graph) -> DecodedCall:
         elif isinstance(content, JsonValue) and content.kind == "object":
             members = content.fields()
             inputs += members.pop("inputs").fields().items() if "inputs" in members else ()
+            if "sizes" in members and (graph.sizes or "sizes" not in graph.inputs):
+                sizes += given.fields().items() if (given := members.pop("sizes")).kind != "null" else ()
             for name in (name for name in members if name not in option_names):
                 if name in graph.inputs:
                     raise ArgumentError(f'{name!r} is an input, so it goes inside: {{"inputs": {{"{name}": ...}}}}')
@@ -235,6 +243,7 @@ def decode_run(decoder: Decoder, graph: Graph) -> DecodedCall:
     return DecodedCall(
         {name: decoder.to_argument(value) for name, value in by_name(inputs).items()},
         _call_options(by_name((name, _to_option(name, value)) for name, value in options)),
+        by_name((name, _to_option(name, value)) for name, value in sizes),
     )
 
 

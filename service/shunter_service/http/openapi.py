@@ -226,7 +226,8 @@ def _body_schemas(path: str) -> tuple[Schema, Schema]:
     if path == PIPELINE_PATH:
         return ref("Pipeline"), {MEDIA_TYPES["safetensors"]: {"schema": FILE}}
     if path == RUN_PATH:
-        fields = {"inputs": tensors} | CallOptions.model_json_schema()["properties"]
+        sizes = by_name({"type": "integer", "minimum": 0}) | {"description": "Sets sizes that the pipeline declares."}
+        fields = {"inputs": tensors, "sizes": sizes} | CallOptions.model_json_schema()["properties"]
         return object_of(fields, []), {"multipart/form-data": {"schema": by_name(FILE)}, **_FILES}
     return ref("Tensor") if "{name}" in path else tensors, _FILES
 

@@ -54,7 +54,9 @@ def schedule_run(
     service = exchange.service
     # With store, they are about the tensors that it writes.
     preconditions = None if decoded.options.store else read_preconditions(exchange.scope["headers"])
-    work = PipelineWork(service.runtime, name, decoded.arguments, decoded.options.input_dtype, preconditions)
+    work = PipelineWork(
+        service.runtime, name, decoded.arguments, decoded.options.input_dtype, preconditions, decoded.sizes
+    )
     work.as_run(service.store.snapshot)  # which parses its text
     schedule(exchange, work, decoded.options, encode, answer_bytes)
 

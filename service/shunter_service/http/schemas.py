@@ -65,6 +65,8 @@ SCHEMAS: dict[str, Schema] = {
                     {"dtype": DTYPE, "shape": {"type": "array", "items": {"type": ["integer", "string"]}}}, ["shape"]
                 )
             ),
+            "sizes": by_name({"type": "integer", "minimum": 0}),
+            "requires": {"type": "array", "items": {"type": "string"}},
             "steps": {
                 "description": "Each has its op's own arguments too. A string names an input or an earlier out.",
                 "type": "array",

@@ -11,7 +11,10 @@ import numpy as np
 
 from shunter._backends.cpu.target import Target
 from shunter._backends.interface import Backend, Completion, Device, Finished, Kernel, Region, Variant
+from shunter._backends.planning import divide_up
 from shunter._dtypes import FLOAT32, FLOAT64, Array
+from shunter._errors import StoppedError
+from shunter._native import STOP_TOKEN
 from shunter._ops.base import Call
 from shunter._ops.matmul import MATMUL, MatmulCall, Product, matmul_in
 from shunter._profiling.clock import system_clock
@@ -20,6 +23,7 @@ from shunter._profiling.clock import system_clock
 _THIN = 32
 _LONGEST_SUM = 1024
 _ROWS_TO_PACK = 16
+_FLOPS_AT_ONCE = 10**10  # for each thread
 _HANDICAP = 1.1  # so that our own kernels go first until it has been measured
 
 
@@ -62,6 +66,9 @@ class _BlasKernel(Kernel):
         self._dtype = call.computed_in
         self._threads = threads
         self._in_blocks = min(self._product.m, self._product.n) <= _THIN and self._product.k > _LONGEST_SUM
+        # BLAS cannot be stopped, so a long product is given to it in parts. None is thin, since thin sums are long.
+        parts = max(1, min(call.flops // (threads * _FLOPS_AT_ONCE), self._product.m // (4 * _THIN)))
+        self._rows_at_once = max(1, divide_up(self._product.m, parts))
         self.scratch_bytes = call.outputs[0].nbytes if self._in_blocks else 0
 
     def launch(self, regions: Sequence[Region], scratch: Any, is_trial: bool = False) -> Completion:
@@ -71,15 +78,22 @@ class _BlasKernel(Kernel):
         c = self._array(regions[2], (p.m, p.n), None)
         with _blas_threads(self._threads), np.errstate(all="ignore"):
             start = clock.now()
-            if self._in_blocks:
-                np.matmul(a[..., :_LONGEST_SUM], b[..., :_LONGEST_SUM, :], out=c)
-                part = self._array((scratch, 0), (p.m, p.n), None)
-                for first in range(_LONGEST_SUM, p.k, _LONGEST_SUM):
-                    block = slice(first, first + _LONGEST_SUM)
-                    c += np.matmul(a[..., block], b[..., block, :], out=part)
-            else:
-                np.matmul(a, b, out=c)
+            for first in range(0, p.m, self._rows_at_once):
+                if (token := STOP_TOKEN.get(None)) and token.is_set and not is_trial:
+                    raise StoppedError
+                rows = ..., slice(first, first + self._rows_at_once), slice(None)
+                self._multiply(a[rows], b, c[rows], scratch)
             return Finished(max(1, clock.now() - start))
+
+    def _multiply(self, a: Array, b: Array, c: Array, scratch: Any) -> None:
+        if not self._in_blocks:
+            np.matmul(a, b, out=c)
+            return
+        np.matmul(a[..., :_LONGEST_SUM], b[..., :_LONGEST_SUM, :], out=c)
+        part = np.ndarray(c.shape, self._dtype, scratch) if c.size else c
+        for first in range(_LONGEST_SUM, self._product.k, _LONGEST_SUM):
+            block = slice(first, first + _LONGEST_SUM)
+            c += np.matmul(a[..., block], b[..., block, :], out=part)
 
     def _array(self, region: Region, matrix: tuple[int, int], strides: tuple[int, ...] | None) -> Array:
         shape = self._product.batch + matrix

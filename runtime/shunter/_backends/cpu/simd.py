@@ -1,6 +1,8 @@
 """Our own kernels, for one instruction set. They are planned in native/planning."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -15,12 +17,12 @@ from shunter._ops.base import Call
 from shunter._profiling.clock import system_clock
 
 _WORTH_COMPARING = 1.5  # times the best estimate
-_KEEPS_GIL_SECONDS = 10e-6
 _TRANSPOSED = "-transposed"
 
 
 class SimdBackend(Backend):
     overhead_seconds = _native.CALL_SECONDS
+    runs_in_process = True
 
     def __init__(self, device: Device, target: Target, machine: str) -> None:
         self.name = f"{device.id}/{target.isa.name}"
@@ -29,6 +31,7 @@ class SimdBackend(Backend):
         self.rule_rank = 1 + target.isa.bits
         self.target = target
         self.planner = target.planner()
+        self._one_thread = replace(target, threads=1).planner()
 
     def variants(self, call: Call, reused: bool) -> Sequence[Variant]:
         found = self.planner.variants(_problem(call), reused, _WORTH_COMPARING)
@@ -37,7 +40,7 @@ class SimdBackend(Backend):
     def estimate(self, call: Call, variant: Variant) -> float:
         return self.planner.estimate(_problem(call), native_variant(variant))
 
-    def plan(self, call: Call, variant: Variant) -> list[int]:
+    def plan(self, call: Call, variant: Variant) -> Sequence[int]:
         try:
             return self.planner.plan(_problem(call), native_variant(variant))
         except _native.OverLimit as error:
@@ -47,16 +50,18 @@ class SimdBackend(Backend):
         return PanelForm(*self.planner.packed_form(_problem(call), native_variant(variant)))
 
     def compile(self, call: Call, variant: Variant) -> Kernel:
-        releases_gil = variant["threads"] > 1 or self.estimate(call, variant) > _KEEPS_GIL_SECONDS
-        kernel = self.load(call, self.plan(call, variant), releases_gil)
+        kernel = self.load(call, self.plan(call, variant), self.estimate(call, variant), variant["threads"])
         if variant.packs:
-            form = self.packed_form(call, variant)
-            packer = self.load(call, self.planner.plan_packing(form), releases_gil=True)
-            kernel.packing = Packing(form, form.size, packer, bool(form.is_sketch))
+            kernel.packing = self.packing(self.packed_form(call, variant))
         return kernel
 
-    def load(self, call: Call, plan: list[int], releases_gil: bool) -> Kernel:
-        return _NativeKernel(call, _native.Program(self.target.isa.name, plan, system_clock().native, releases_gil))
+    def packing(self, form: PanelForm) -> Packing:
+        """It takes one thread, and leaves the pool to the calls that go on meanwhile."""
+        packer = self.load(None, self._one_thread.plan_packing(form), math.inf, 1)
+        return Packing(form, form.size, packer, bool(form.is_sketch))
+
+    def load(self, call: Call | None, plan: Sequence[int], seconds: float, threads: int) -> Kernel:
+        return _NativeKernel(call, _native.Program(self.target.isa.name, plan, system_clock().native, seconds, threads))
 
 
 @lru_cache(maxsize=16)  # each backend asks about the same call several times
@@ -80,7 +85,7 @@ def native_variant(variant: Variant) -> _native.Variant:
 class _NativeKernel(Kernel):
     program: _native.Program
 
-    def __init__(self, call: Call, program: _native.Program) -> None:
+    def __init__(self, call: Call | None, program: _native.Program) -> None:
         self._call = call
         self.program = program
         self.scratch_bytes = program.scratch_bytes

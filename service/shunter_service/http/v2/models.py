@@ -74,6 +74,8 @@ def _present_outputs(pipeline: StoredPipeline, snapshot: Snapshot) -> Mapping[st
     try:
         for name, declared in graph.inputs.items():
             builder.add_input(name, {"dtype": declared.dtype, "shape": declared.shape})
+        for name, default in graph.sizes.items():
+            builder.add_size(name, default)
         for step in graph.steps:
             builder.add_step(step.op, step.keywords, step.out, step.backend)
         return builder.finish(list(graph.outputs)).outputs

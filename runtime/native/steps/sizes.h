@@ -1,4 +1,4 @@
-// A short list of integers, such as a shape. Planning makes many of them, so the usual ones take no allocation.
+// Lists of integers, such as a shape. Planning makes many of them, so the usual ones take no allocation.
 #pragma once
 
 #include <algorithm>
@@ -9,30 +9,31 @@
 
 namespace shunter {
 
-class Sizes {
+template <int kInline>
+class Integers {
  public:
-  Sizes() = default;
-  Sizes(std::initializer_list<Index> items) { append(items); }
-  explicit Sizes(std::span<const Index> items) { append(items); }
-  Sizes(const Sizes& other) { append(other); }
-  ~Sizes() {
+  Integers() = default;
+  Integers(std::initializer_list<Index> items) { append(items); }
+  explicit Integers(std::span<const Index> items) { append(items); }
+  Integers(const Integers& other) { append(other); }
+  ~Integers() {
     if (items_ != inline_) delete[] items_;
   }
-  Sizes& operator=(const Sizes& other) {
+  Integers& operator=(const Integers& other) {
     if (this == &other) return *this;
     count_ = 0;
     append(other);
     return *this;
   }
 
-  static Sizes filled(Index count, Index value) {
-    Sizes sizes;
+  static Integers filled(Index count, Index value) {
+    Integers sizes;
     while (sizes.size() < count) sizes.push_back(value);
     return sizes;
   }
   // 0, 1, ... up to but not including `count`.
-  static Sizes counting(Index count) {
-    Sizes sizes;
+  static Integers counting(Index count) {
+    Integers sizes;
     while (sizes.size() < count) sizes.push_back(sizes.size());
     return sizes;
   }
@@ -55,12 +56,15 @@ class Sizes {
   }
   Index pop_back() { return items_[--count_]; }
   void append(std::span<const Index> items) {
-    for (Index item : items) push_back(item);
+    while (count_ + std::ssize(items) > capacity_) grow();
+    Index* next = end();
+    count_ += items.size();
+    for (Index item : items) *next++ = item;
   }
 
-  Sizes part(Index start, Index stop) const { return Sizes(std::span(items_ + start, items_ + stop)); }
-  Sizes last(Index count) const { return part(count_ - count, count_); }
-  Sizes without_last(Index count) const { return part(0, count_ - count); }
+  Integers part(Index start, Index stop) const { return Integers(std::span(items_ + start, items_ + stop)); }
+  Integers last(Index count) const { return part(count_ - count, count_); }
+  Integers without_last(Index count) const { return part(0, count_ - count); }
   Index position_of(Index item) const { return std::find(begin(), end(), item) - begin(); }
   bool contains(Index item) const { return position_of(item) < count_; }
   Index product() const {
@@ -71,24 +75,22 @@ class Sizes {
 
   // Stable, and quicker than the library's on a few items.
   template <class Key>
-  Sizes sorted_by(Key key) const {
-    Sizes sorted = *this;
+  Integers sorted_by(Key key) const {
+    Integers sorted = *this;
     for (Index i = 1; i < count_; ++i) {
       for (Index j = i; j > 0 && key(sorted[j]) < key(sorted[j - 1]); --j) std::swap(sorted[j], sorted[j - 1]);
     }
     return sorted;
   }
 
-  bool operator==(const Sizes& other) const { return std::equal(begin(), end(), other.begin(), other.end()); }
-  Sizes operator+(const Sizes& other) const {
-    Sizes joined = *this;
+  bool operator==(const Integers& other) const { return std::equal(begin(), end(), other.begin(), other.end()); }
+  Integers operator+(const Integers& other) const {
+    Integers joined = *this;
     joined.append(other);
     return joined;
   }
 
  private:
-  static constexpr int kInline = 6;
-
   [[gnu::noinline]] void grow() {
     Index* larger = new Index[capacity_ *= 4];
     std::copy(begin(), end(), larger);
@@ -100,6 +102,9 @@ class Sizes {
   int count_ = 0, capacity_ = kInline;
   Index inline_[kInline];
 };
+
+using Sizes = Integers<6>;
+using PlanWords = Integers<160>;
 
 inline Sizes last_two_swapped(Sizes sizes) {
   std::swap(sizes[-1], sizes[-2]);

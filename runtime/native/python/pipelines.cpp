@@ -1,0 +1,121 @@
+// Sequences, as Python makes and runs them for pipelines.
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "planning/arena.h"
+#include "python/planning.h"
+#include "python/sequence.h"
+
+namespace shunter {
+namespace {
+
+using Numbers = std::vector<Index>;
+using PlacePair = std::pair<Index, Index>;
+
+void make_sequence(Sequence* self, std::vector<Formulas::Instruction> instructions, Numbers guards, Index source_count,
+                   const Numbers& varying, Numbers buffer_bytes,
+                   const std::vector<std::tuple<std::shared_ptr<Family>, Numbers, Index, Index>>& given_kernels,
+                   const std::vector<std::pair<Index, std::vector<PlacePair>>>& given_stages,
+                   const std::vector<std::tuple<PlacePair, nb::object, Numbers, Numbers>>& given_results) {
+  std::vector<Sequence::Kernel> kernels;
+  for (const auto& [family, words, inputs, weights] : given_kernels)
+    kernels.push_back({family, words, inputs, weights});
+  std::vector<Sequence::Stage> stages;
+  for (const auto& [kernel, places] : given_stages) {
+    stages.push_back({kernel, {}});
+    for (const auto& [slot, offset] : places) stages.back().operands.push_back({slot, offset});
+  }
+  std::vector<Sequence::Result> results;
+  for (const auto& [place, dtype, shape, strides] : given_results) {
+    results.push_back({{place.first, place.second}, dtype_of(dtype), shape, strides});
+  }
+  new (self) Sequence(Formulas(std::move(instructions), std::move(guards)), source_count, Sizes(varying),
+                      std::move(buffer_bytes), std::move(kernels), std::move(stages), std::move(results));
+}
+
+std::vector<Argument> arguments_of(const Sequence& sequence, const nb::list& tensors) {
+  if (std::ssize(tensors) != sequence.source_count) throw std::invalid_argument("wrong number of tensors");
+  std::vector<Argument> arguments;
+  arguments.reserve(tensors.size());
+  for (nb::handle tensor : tensors) arguments.push_back({nb::cast<const Handle*>(tensor), 0});
+  return arguments;
+}
+
+// The results, in a list. Or else a tuple that begins with what is in the way.
+nb::object run_sequence(Sequence& self, Launcher& launcher, const nb::list& tensors, const Numbers& sizes) {
+  const std::vector<Argument> arguments = arguments_of(self, tensors);
+  const auto bound = self.bind(launcher, arguments, Sizes(sizes), false);
+  if (!bound) return nb::make_tuple("sizes");
+  std::vector<nb::object> results(bound->outputs.size());
+  const auto [kind, at, outcome] = self.run(launcher, *bound, arguments, results.data());
+  if (kind == Sequence::Failure::kNone) return nb::cast(results);
+  if (kind == Sequence::Failure::kNotOnHost) return nb::make_tuple("elsewhere");
+  if (kind == Sequence::Failure::kFault) return nb::make_tuple("fault", at, int{outcome.fault}, outcome.value);
+  nb::list forms;
+  for (const auto& [weights, launch, family] : bound->packed) {
+    forms.append(nb::make_tuple(weights.slot, weights.offset, launch->backend, key_of(*launch->packing)));
+  }
+  return nb::make_tuple("unpacked", forms);
+}
+
+// The results' layouts, the most memory that it takes, and the expected seconds on each backend.
+// A tensor that is still to be made is None.
+nb::object forecast(Sequence& self, Launcher& launcher, const nb::list& tensors, const Numbers& sizes) {
+  const auto bound = self.bind(launcher, arguments_of(self, tensors), Sizes(sizes), false);
+  if (!bound) return nb::none();
+  nb::list layouts;
+  for (const auto& output : bound->outputs) layouts.append(output.layout);
+  Index bytes = bound->arena_bytes + bound->scratch_bytes;
+  for (Index more : bound->buffer_bytes) bytes += more;
+  std::unordered_map<PyObject*, double> totals;
+  for (const auto& launch : bound->launches) totals[launch->backend.ptr()] += launch->seconds;
+  nb::dict seconds;
+  for (const auto& [backend, total] : totals) seconds[nb::handle(backend)] = total;
+  return nb::make_tuple(layouts, bytes, seconds);
+}
+
+// What a plan depends on: where each tensor is, and its layout. Of one that varies, only the dtype, the rank and
+// whether it is dense. With `counts_reuse`, also whether it is worth packing.
+nb::bytes plan_key(const nb::list& tensors, const Numbers& varying, bool counts_reuse) {
+  Numbers key;
+  key.reserve(6 * tensors.size());
+  Index position = 0;
+  for (nb::handle object : tensors) {
+    const Handle& tensor = nb::cast<const Handle&>(object);
+    const Storage& storage = *tensor.storage;
+    const Layout& layout = layout_in(tensor.layout);
+    const bool varies = std::ranges::find(varying, position++) != varying.end();
+    const Index place = (storage.host == nullptr) + 2 * !storage.copies.is_none();
+    const Index use = counts_reuse ? storage.reused() | storage.shared << 1 : 0;
+    key.push_back(place | use << 2 | (varies && layout.is_dense()) << 4 | layout.dtype << 8 | layout.rank() << 16);
+    if (varies) continue;
+    key.insert(key.end(), layout.shape.begin(), layout.shape.end());
+    key.insert(key.end(), layout.strides.begin(), layout.strides.end());
+  }
+  return nb::bytes(key.data(), key.size() * sizeof(Index));
+}
+
+}  // namespace
+
+void bind_sequence(nb::module_& m) {
+  m.attr("FORMULA_FUNCTIONS") = Formulas::kNames;
+  nb::class_<Sequence>(m, "KernelSequence")
+      .def("__init__", make_sequence)
+      .def("covers",
+           [](Sequence& self, Launcher& launcher, const nb::list& tensors, const Numbers& sizes) {
+             return self.bind(launcher, arguments_of(self, tensors), Sizes(sizes), false) != nullptr;
+           })
+      .def("forecast", forecast)
+      .def("run", run_sequence);
+  nb::class_<Arena>(m, "Arena")
+      .def(nb::init<>())
+      .def_prop_ro("size", &Arena::size)
+      .def("take", &Arena::take)
+      .def("give_back", &Arena::give_back);
+  m.def("plan_key", plan_key);
+}
+
+}  // namespace shunter

@@ -1,0 +1,326 @@
+#include "python/rules.h"
+
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/vector.h>
+
+#include <cmath>
+#include <cstring>
+
+namespace shunter {
+namespace {
+
+constexpr std::size_t kMostOperands = 16, kMostResults = 2;
+PyTypeObject *array_type, *numpy_integer_type;  // never freed
+PyObject *role_name, *element_role;
+
+enum Tag : Index {
+  kTrueOrFalse = -16,
+  kInteger,
+  kFloat,
+  kSize,
+  kMinusOne,
+  kBelowMinusOne,
+  kNone,
+  kEllipsis,
+  kSlice,
+  kList
+};
+
+// Strict about types, so that `k=1.0` is checked and not taken for `k=1`.
+bool same_option(PyObject* a, PyObject* b) {
+  if (a == b) return true;
+  if (Py_TYPE(a) != Py_TYPE(b)) return false;
+  if (PyTuple_CheckExact(a)) {
+    if (PyTuple_GET_SIZE(a) != PyTuple_GET_SIZE(b)) return false;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(a); ++i) {
+      if (!same_option(PyTuple_GET_ITEM(a, i), PyTuple_GET_ITEM(b, i))) return false;
+    }
+    return true;
+  }
+  const int equal = PyObject_RichCompareBool(a, b, Py_EQ);
+  if (equal < 0) PyErr_Clear();
+  if (equal <= 0 || PyLong_Check(a) || !PyNumber_Check(a)) return equal > 0;
+  // 0.0 and -0.0 are equal, but fill a result differently.
+  const bool same_sign = std::signbit(PyFloat_AsDouble(a)) == std::signbit(PyFloat_AsDouble(b));
+  PyErr_Clear();
+  return same_sign;
+}
+
+// A number in `dtype`, as NumPy converts it. False where that takes a check or could be an error.
+bool read_number(PyObject* number, DType dtype, Index& bits) {
+  const bool is_real = dtype == kFloat16 || dtype == kFloat32 || dtype == kFloat64;
+  const ElementwiseKernel& cast = kKernelTables[0]->elementwise[dtype];
+  bits = 0;
+  if (PyFloat_CheckExact(number)) {
+    const double value = PyFloat_AS_DOUBLE(number);
+    const void* input = &value;
+    return (is_real || dtype == kBool) && cast.by_dtype[kFloat64](&bits, &input, 1);
+  }
+  if (!PyLong_CheckExact(number) && !PyBool_Check(number)) return false;
+  int overflow;
+  const Index value = PyLong_AsLongLongAndOverflow(number, &overflow);
+  const void* input = &value;
+  Index back = 0;
+  const void* converted = &bits;
+  cast.by_dtype[kInt64](&bits, &input, 1);
+  kKernelTables[0]->elementwise[kInt64].by_dtype[dtype](&back, &converted, 1);
+  constexpr Index kExactInDouble = Index{1} << 53;
+  return !overflow && (is_real ? -kExactInDouble <= value && value <= kExactInDouble : dtype == kBool || back == value);
+}
+
+// An eager call, read for the table.
+class EagerCall {
+ public:
+  EagerCall(Launcher* engine, nb::handle op, const nb::tuple& operands, nb::handle options, std::uint64_t size_options)
+      : launcher(engine), key{op.ptr(), nullptr, options.ptr(), size_options}, operands_(operands) {
+    is_readable = operands.size() <= kMostOperands && read_operands() && read_options();
+  }
+
+  // Its sequence for these sizes, or null.
+  std::shared_ptr<const Sequence::Bound> bind() {
+    const Rules::Rule* rule = is_readable ? launcher->rules->find(key) : nullptr;
+    if (!rule || !(sequence = rule->sequence)) return nullptr;
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      auto& [tensor, bits] = arguments_[i];
+      const DType dtype = static_cast<DType>(rule->number_dtypes[i]);
+      if (!tensor && !read_number(PyTuple_GET_ITEM(operands_.ptr(), i), dtype, bits)) return nullptr;
+      if (tensor && sequence->has_kernels() && !tensor->storage->copies.is_none()) return nullptr;
+    }
+    return sequence->bind(*launcher, arguments(), sizes_, true);
+  }
+
+  std::span<const Argument> arguments() const { return {arguments_, operands_.size()}; }
+
+  Launcher* launcher;
+  Rules::Key key;
+  std::shared_ptr<Sequence> sequence;
+  bool is_readable;
+
+ private:
+  bool read_operands() {
+    bool has_arrays = false;
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      PyObject* x = PyTuple_GET_ITEM(operands_.ptr(), i);
+      Handle* tensor = nullptr;
+      if (Py_TYPE(x) == array_type) {
+        has_arrays = true;
+      } else if (!PyFloat_CheckExact(x) && !PyLong_CheckExact(x) && !PyBool_Check(x)) {
+        if (!nb::try_cast(nb::handle(x), tensor, false) || !tensor) return false;
+        if (!launcher) launcher = nb::inst_ptr<Launcher>(tensor->engine);
+        if (!tensor->engine.is(launcher->self)) return false;
+      }
+      arguments_[i].tensor = tensor;
+    }
+    if (!launcher) return false;
+    for (std::size_t i = 0; i < operands_.size(); ++i) {
+      PyObject* x = PyTuple_GET_ITEM(operands_.ptr(), i);
+      if (has_arrays && Py_TYPE(x) == array_type) {
+        if (borrowed_.emplace_back(share(*launcher, x)).is_none()) return false;
+        arguments_[i].tensor = nb::inst_ptr<Handle>(borrowed_.back());
+      }
+      const Layout* layout = arguments_[i].tensor ? &layout_in(arguments_[i].tensor->layout) : nullptr;
+      key.tags.push_back(layout                  ? layout->rank() * kDTypeCount + layout->dtype
+                         : PyFloat_CheckExact(x) ? kFloat
+                         : PyBool_Check(x)       ? kTrueOrFalse
+                                                 : kInteger);
+    }
+    return true;
+  }
+
+  bool read_options() {
+    if (PyContextVar_Get(launcher->selector.ptr(), nullptr, &key.selector) != 0) throw nb::python_error();
+    Py_DECREF(key.selector);  // the context keeps it
+    key.hash = reinterpret_cast<std::uintptr_t>(key.op) * 31 + reinterpret_cast<std::uintptr_t>(key.selector);
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(key.options); ++i) {
+      PyObject* option = PyTuple_GET_ITEM(key.options, i);
+      if (key.size_options >> i & 1) {
+        if (!read_sizes(option, 3)) return false;
+      } else if (const Py_hash_t hash = PyObject_Hash(option); hash != -1) {
+        key.hash = key.hash * 31 + hash;
+      } else {
+        PyErr_Clear();
+        return false;
+      }
+    }
+    key.hash = hash_of(key.tags, key.hash);
+    return true;
+  }
+
+  // As `_with_names` in shunter._execution.rules reads them.
+  bool read_sizes(PyObject* x, int depth) {
+    if (x == Py_None || x == Py_Ellipsis) {
+      key.tags.push_back(x == Py_None ? kNone : kEllipsis);
+      return true;
+    }
+    if (PyLong_CheckExact(x) || PyObject_TypeCheck(x, numpy_integer_type)) {
+      int overflow;
+      const Index value = PyLong_AsLongLongAndOverflow(x, &overflow);
+      if (value == -1 && PyErr_Occurred()) {
+        PyErr_Clear();
+        return false;
+      }
+      key.tags.push_back(value >= 0 ? kSize : value == -1 ? kMinusOne : kBelowMinusOne);
+      if (value != -1) sizes_.push_back(value >= 0 ? value : -2 - value);
+      return !overflow;
+    }
+    if (depth == 0) return false;
+    if (PySlice_Check(x)) {
+      const auto* slice = reinterpret_cast<PySliceObject*>(x);
+      key.tags.push_back(kSlice);
+      return read_sizes(slice->start, 0) && read_sizes(slice->stop, 0) && read_sizes(slice->step, 0);
+    }
+    if (!PyTuple_CheckExact(x) && !PyList_CheckExact(x)) return false;
+    const Index count = PySequence_Fast_GET_SIZE(x);
+    key.tags.append(Sizes{kList, count, PyList_CheckExact(x)});
+    for (Index i = 0; i < count; ++i) {
+      if (count > 64 || !read_sizes(PySequence_Fast_GET_ITEM(x, i), depth - 1)) return false;
+    }
+    return true;
+  }
+
+  const nb::tuple& operands_;
+  Argument arguments_[kMostOperands];
+  std::vector<nb::object> borrowed_;
+  Sizes sizes_;
+};
+
+nb::object view_of(const Launcher& launcher, const Handle& x, const Sequence::Bound::Output& view) {
+  return launcher.wrap(x.storage, view.layout, x.offset + view.place.offset, x.backend);
+}
+
+// None if Python has to look at the call. Without a launcher, the operands' is taken.
+nb::object replay(Launcher* engine, nb::handle op, const nb::tuple& operands, const nb::tuple& options,
+                  std::uint64_t size_options) try {
+  EagerCall call(engine, op, operands, options, size_options);
+  const auto bound = call.bind();
+  if (!bound) return nb::none();
+  Launcher& launcher = *call.launcher;
+  if (!call.sequence->has_kernels()) return view_of(launcher, *call.arguments()[0].tensor, bound->outputs[0]);
+  if (launcher.is_due(*bound->launches[0])) return nb::none();
+  nb::object results[kMostResults];
+  // After a fault, Python meets it again and words the error.
+  if (call.sequence->run(launcher, *bound, call.arguments(), results).kind != Sequence::Failure::kNone)
+    return nb::none();
+  return bound->outputs.size() == 1 ? results[0] : nb::make_tuple(results[0], results[1]);
+} catch (const OverLimit&) {
+  return nb::none();
+}
+
+// x[index], for an index of integers and slices. One element is copied, as NumPy does.
+nb::object get_item(nb::handle op, nb::handle tensor, nb::handle index) try {
+  const nb::tuple operands = nb::make_tuple(tensor), options = nb::make_tuple(index);
+  EagerCall call(nullptr, op, operands, options, 1);
+  const auto bound = call.bind();
+  if (!bound) return nb::none();
+  const Handle& x = *call.arguments()[0].tensor;
+  const Sequence::Bound::Output& view = bound->outputs[0];
+  const Layout& layout = layout_in(view.layout);
+  if (layout.rank()) return view_of(*call.launcher, x, view);
+  if (!x.storage->host) return nb::none();
+  auto storage = std::make_shared<Storage>();
+  storage->host = call.launcher->pool->allocate(storage->size = layout.bytes());
+  std::memcpy(storage->host->data, x.storage->host->data + x.offset + view.place.offset, layout.bytes());
+  nb::object element = call.launcher->wrap(std::move(storage), view.layout, 0, x.backend);
+  nb::setattr(element, role_name, element_role);
+  return element;
+} catch (const OverLimit&) {
+  return nb::none();
+}
+
+// The layout as a matrix, if it has at most two axes.
+Matrix matrix_at(char* data, const Layout& x) {
+  return {data, x.rank() == 2 ? x.strides[0] : 0, x.rank() ? x.strides[-1] : 0};
+}
+
+// x[index] = value, for a small part, and a number or a tensor like that part. False if Python has to do it.
+bool set_item(nb::handle op, nb::handle tensor, nb::handle index, nb::handle value) {
+  constexpr Index kMostWithGil = 1 << 15;
+  const nb::tuple operands = nb::make_tuple(tensor), options = nb::make_tuple(index);
+  EagerCall call(nullptr, op, operands, options, 1);
+  const auto bound = call.bind();
+  if (!bound) return false;
+  const Handle& x = *call.arguments()[0].tensor;
+  const Layout& part = layout_in(bound->outputs[0].layout);
+  if (part.rank() > 2 || part.size > kMostWithGil || part.size == 0) return false;
+
+  Index bits;
+  Matrix from{reinterpret_cast<char*>(&bits), 0, 0};
+  Handle* source = nullptr;
+  if (!read_number(value.ptr(), part.dtype, bits) && (!nb::try_cast(value, source, false) || !source)) return false;
+  // The lock keeps a write out of Python's work on several versions, such as taking a snapshot.
+  if (!nb::cast<bool>(call.launcher->lock.attr("acquire")(false))) return false;
+  Storage& storage = *x.storage;
+  bool can_write = storage.host && storage.writable && storage.copies.is_none() && storage.credit.is_none() &&
+                   (storage.shared || storage.host.use_count() == 1);
+  if (can_write && source) {
+    const Layout& given = layout_in(source->layout);
+    const Storage& other = *source->storage;
+    const bool may_overlap = &other == &storage || (other.shared && storage.shared);
+    can_write = other.host && !may_overlap && given.dtype == part.dtype && (!given.rank() || given.shape == part.shape);
+    if (can_write) from = matrix_at(other.host->data + source->offset, given);
+  }
+  if (can_write) {
+    storage.start_new_version();
+    const Matrix to = matrix_at(storage.host->data + x.offset + bound->outputs[0].place.offset, part);
+    const Index columns = part.rank() ? part.shape[-1] : 1;
+    kKernelTables[0]->copy[part.dtype](to, from, part.size / columns, columns);
+  }
+  call.launcher->lock.attr("release")();
+  return can_write;
+}
+
+}  // namespace
+
+bool Rules::Key::operator==(const Key& other) const {
+  if (op != other.op || selector != other.selector || tags != other.tags) return false;
+  if (PyTuple_GET_SIZE(options) != PyTuple_GET_SIZE(other.options)) return false;
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(options); ++i) {
+    if (size_options >> i & 1) continue;
+    if (!same_option(PyTuple_GET_ITEM(options, i), PyTuple_GET_ITEM(other.options, i))) return false;
+  }
+  return true;
+}
+
+const Rules::Rule* Rules::find(const Key& key) const {
+  const auto found = table_.find(key);
+  return found == table_.end() ? nullptr : &found->second;
+}
+
+void Rules::add(const Key& key, Rule rule) {
+  if (table_.size() >= kMostRules) clear();
+  rule.keeps_key_alive = {nb::borrow(key.op), nb::borrow(key.selector), nb::borrow(key.options)};
+  table_.emplace(key, std::move(rule));
+}
+
+void bind_rules(nb::module_& m, nb::class_<Launcher>& launcher) {
+  using namespace nb::literals;
+  const nb::module_ numpy = nb::module_::import_("numpy");
+  array_type = reinterpret_cast<PyTypeObject*>(nb::object(numpy.attr("ndarray")).release().ptr());
+  numpy_integer_type = reinterpret_cast<PyTypeObject*>(nb::object(numpy.attr("integer")).release().ptr());
+  role_name = PyUnicode_InternFromString("_role");
+  element_role = PyUnicode_InternFromString("element");
+
+  m.def("replay", [](nb::handle op, const nb::tuple& operands, const nb::tuple& options, std::uint64_t size_options) {
+    return replay(nullptr, op, operands, options, size_options);
+  });
+  m.def("get_item", get_item, "op"_a, "x"_a, "index"_a.none());
+  m.def("set_item", set_item, "op"_a, "x"_a, "index"_a.none(), "value"_a.none());
+  launcher.def("replay", replay)
+      .def("lacks_rule",
+           [](Launcher& self, nb::handle op, const nb::tuple& operands, const nb::tuple& options, std::uint64_t sizes) {
+             const EagerCall call(&self, op, operands, options, sizes);
+             return call.is_readable && !self.rules->find(call.key);
+           })
+      .def(
+          "add_rule",
+          [](Launcher& self, nb::handle op, const nb::tuple& operands, const nb::tuple& options, std::uint64_t sizes,
+             std::shared_ptr<Sequence> sequence, const nb::list& dtypes) {
+            Rules::Rule rule{std::move(sequence), {}, {}};
+            for (nb::handle dtype : dtypes) rule.number_dtypes.push_back(dtype_of(dtype));
+            const EagerCall call(&self, op, operands, options, sizes);
+            if (call.is_readable) self.rules->add(call.key, std::move(rule));
+          },
+          "op"_a, "operands"_a, "options"_a, "size_options"_a, "sequence"_a.none(), "dtypes"_a);
+}
+
+}  // namespace shunter

@@ -1,0 +1,81 @@
+"""An eager op's rule: the op on operands of certain dtypes and ranks, whatever their sizes, as a native sequence.
+
+It is made after the first such call, by running the op's own shape rule on names. See native/python/rules.h.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from shunter._execution.sequences import Variables, any_layout, write_sequence
+from shunter._layout import Layout, dense
+from shunter._native import Handle, KernelSequence
+from shunter._ops.base import Op
+from shunter._ops.numbers import number_dtypes
+from shunter._ops.views import INDEX, Reshape, View
+from shunter._scheduling import Node, Value
+from shunter._sizes import Case, assume, equal, maximum, named
+
+if TYPE_CHECKING:
+    from shunter._execution.engine import Engine
+
+
+def add_rule(engine: Engine, op: Op, operands: tuple[Any, ...], options: tuple[Any, ...]) -> None:
+    """For a call that has just succeeded. Its operands are tensors and Python numbers."""
+    tensors = {position: x._layout for position, x in enumerate(operands) if isinstance(x, Handle)}
+    types: list[Any] = [tensors[at].dtype if at in tensors else type(x) for at, x in enumerate(operands)]
+    dtypes = types if len(tensors) == len(operands) else list(number_dtypes(op, *types))
+    inputs = tuple(
+        any_layout(at, tensors[at].dtype, tensors[at].rank) if at in tensors else dense(dtypes[at], ())
+        for at in range(len(operands))
+    )
+    names = [str(size) for x in inputs for size in (*x.shape, *x.strides)]
+    general = tuple(_with_names(x, names) if op.size_options >> at & 1 else x for at, x in enumerate(options))
+    variables = Variables(list(tensors), names)
+    with Case().entered() as case:
+        if isinstance(op, View):
+            sequence = _view(op, inputs[0], op.settle(general), variables, case)
+        else:
+            sequence = _call(engine, op, inputs, op.settle(general), variables, case)
+    engine.add_rule(op, operands, options, op.size_options, sequence, dtypes)
+
+
+def _with_names(option: Any, names: list[str]) -> Any:
+    """With a new name for each integer but -1. A name is never negative, so the sign is part of the rule."""
+    if isinstance(option, list | tuple):
+        return tuple(_with_names(item, names) for item in option)
+    if isinstance(option, slice):
+        return slice(*_with_names((option.start, option.stop, option.step), names))
+    if not isinstance(option, int | np.integer):
+        return option
+    if option == -1:
+        return -1
+    names.append(name := f"option {len(names)}")
+    return named(name) if option >= 0 else -2 - named(name)
+
+
+def _call(
+    engine: Engine, op: Op, inputs: tuple[Layout, ...], options: tuple[Any, ...], variables: Variables, case: Case
+) -> KernelSequence | None:
+    call = op.describe(inputs, options)
+    if not (family := engine.families.find(call, engine.selector.get(), planned=False)):
+        return None
+    values = tuple(Value(buffer, layout) for buffer, layout in enumerate(inputs))
+    node = Node(call, options, values, tuple(range(len(inputs), len(inputs) + len(call.outputs))), None, ())
+    return write_sequence([(node, family)], range(len(inputs)), node.results, variables, case.guards)
+
+
+def _view(op: View, x: Layout, options: tuple[Any, ...], variables: Variables, case: Case) -> KernelSequence | None:
+    if isinstance(op, Reshape):  # Whether any other layout has this view depends on its sizes, so Python says.
+        given, x = x, dense(x.dtype, x.shape)
+        for size, own, wanted in zip(x.shape, given.strides, x.strides, strict=True):
+            assume(maximum(size <= 1, equal(own, wanted)))
+    seen = op.view(x, options)
+    assert seen
+    # What has no axes may be a value of its own, like NumPy's scalars. Native code knows only an index's element.
+    is_element = op is INDEX and Ellipsis not in options[0]
+    if not x.rank or not (seen[0].rank or is_element):
+        return None
+    return write_sequence([], [0], [Value(0, *seen)], variables, case.guards)
