@@ -15,9 +15,10 @@ import numpy as np
 from shunter._dispatch.decision import Decision
 from shunter._dtypes import FLOAT32, FLOAT64, Array, DType, parse_dtype, to_supported
 from shunter._errors import ArgumentError, DTypeError
-from shunter._execution.operands import copy_in, from_lender, new_tensor, shared_with, to_operands
+from shunter._execution.operands import from_lender, shared_with, to_operands
 from shunter._execution.python_data import is_lender, to_array
 from shunter._execution.recording import recorder, register
+from shunter._execution.tensors import copy_in, new_tensor
 from shunter._layout import Layout
 from shunter._ops import OPS, find_op
 from shunter._ops.movement import FULL

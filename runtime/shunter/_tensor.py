@@ -13,9 +13,9 @@ from shunter._dtypes import Array, DType, Shape, parse_dtype, shape_text
 from shunter._errors import ArgumentError, DTypeError, ShapeError
 from shunter._execution.apply import Role, apply_on, is_scalar, with_role, write_out
 from shunter._execution.indexing import get_item, set_item
-from shunter._execution.operands import copy_in
 from shunter._execution.python_data import is_lender, to_array
 from shunter._execution.recording import recorder, refuse_while_tracing
+from shunter._execution.tensors import copy_in
 from shunter._native import Handle, replay
 from shunter._ops import OPS
 from shunter._ops.base import Op

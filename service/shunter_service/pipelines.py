@@ -9,8 +9,8 @@ import numpy as np
 
 from shunter import DTypeError, Runtime, Tensor
 from shunter._dtypes import FLOAT64, INT8, Array, DType
-from shunter._execution.operands import copy_in
 from shunter._execution.plans import Plans
+from shunter._execution.tensors import copy_in
 from shunter._formats import Document, JsonValue, TextTensor
 from shunter._formats.arrays import Bytes
 from shunter._formats.safetensors import read_safetensors, write_safetensors

@@ -12,8 +12,8 @@ from typing import TypeVar, cast
 
 from shunter import LimitError, Runtime, ShapeError, Tensor
 from shunter._dtypes import Array, DType, Shape
-from shunter._execution.operands import copy_in
 from shunter._execution.rows import copy_with_room, has_room, overwrite_rows
+from shunter._execution.tensors import copy_in
 from shunter._formats import TextTensor
 from shunter_service.errors import BusyError, InUseError, NotLoadedError
 from shunter_service.pipelines import StoredPipeline

@@ -8,14 +8,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from shunter._errors import BackendUnavailableError, LimitError
 from shunter._native import HostBuffer, Program
 from shunter._ops.base import Call
-
-if TYPE_CHECKING:
-    from shunter._backends.gpu.checks.verdicts import Build
 
 HOST = "cpu"
 # A device's own kind of buffer, and an offset into it in bytes.
@@ -59,6 +56,7 @@ class Device(ABC):
     id: str
     kind: str  # cpu, discrete, integrated or software
     backends: Sequence["Backend"]
+    checks_kernels = False  # whether each has to be found right before its first answer is used
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
@@ -74,10 +72,6 @@ class Device(ABC):
     def why_not(self, backend: str) -> str | None:
         """Why a backend that such a device might have is missing here."""
         return None
-
-    def compile(self, backend: "Backend", call: Call, variant: "Variant", cache_dir: Path | None) -> "Kernel":
-        """One of its backends' kernels, as users' calls get it. A GPU's is checked before its first launch."""
-        return backend.compile_cached(call, variant, cache_dir)
 
 
 class DeviceError(Exception):
@@ -221,8 +215,6 @@ class Backend(ABC):
         """As `compile`. A backend that makes machine code keeps it in the folder, or with None in the user's."""
         return self.compile(call, variant)
 
-    def builds(self, call: Call, variant: Variant, kernel: Kernel) -> "Sequence[Build]":
-        """On a GPU, what has to be checked before `kernel` is believed."""
-        from shunter._backends.gpu.checks.whole import WholeKernel
-
-        return [WholeKernel(self, call, variant)]
+    def builds(self, call: Call, variant: Variant, kernel: Kernel) -> Sequence[Any] | None:
+        """On a GPU, each Build that is checked before `kernel` is believed. With None, it is checked as a whole."""
+        return None

@@ -82,11 +82,10 @@ class Client:
     def put_pipeline(self, name: str, pipeline: Any) -> dict[str, Any]:
         """Stores a Pipeline with its weights; or JSON, whose refs name resident tensors, as text, a dict or a file."""
         from shunter._pipeline.loaded import json_text
-        from shunter._pipeline.saved import saved_pieces
 
         path = f"/pipelines/{checked_name(name)}"
         if isinstance(pipeline, Pipeline):
-            return self._report("PUT", path, Payload(list(saved_pieces(pipeline._latest()))))
+            return self._report("PUT", path, Payload(list(pipeline._latest().saved_pieces())))
         return self._report("PUT", path, Payload([json_text(pipeline) or read_path(pipeline, max_bytes=sys.maxsize)]))
 
     def profile(self) -> dict[str, Any]:

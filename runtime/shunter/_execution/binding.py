@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from shunter import _native
+from shunter._backends.compiling import compile_for_use
 from shunter._backends.interface import Device, Kernel
 from shunter._dispatch.dispatcher import Choice, Field
 from shunter._dispatch.measurements import Entrant
@@ -41,7 +42,7 @@ class Binding:
     def kernel(self) -> Kernel:
         """Compiled only once its device has been chosen."""
         winner = self.choice.winner
-        kernel = self.field.device.compile(winner.backend, self.field.call, winner.variant, self.field.cache_dir)
+        kernel = compile_for_use(winner.backend, self.field.call, winner.variant, self.field.cache_dir)
         self.launch.set_kernel(kernel.program, kernel.packing.key if kernel.packing else None)
         return kernel
 

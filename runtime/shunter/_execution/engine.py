@@ -93,7 +93,7 @@ class Engine(_native.Launcher):
     def learn(self, op: Op, operands: tuple[Any, ...], options: tuple[Any, ...]) -> None:
         """After a call that came through Python, so that those like it need not."""
         if self.lacks_rule(op, operands, options, op.size_options):
-            add_rule(self, op, operands, options)
+            add_rule(self, self.families, self.selector.get(), op, operands, options)
 
     def _place_and_launch(self, site: Site, operands: Operands) -> tuple[Operands, Binding | None]:
         """Also gives the binding, if the next such call on host data need not be placed again."""
@@ -128,7 +128,7 @@ class Engine(_native.Launcher):
                     kernel.prepare(Evictor(memory, device, moment))
                 outputs = [memory.allocate(device, layout.nbytes, moment) for layout in call.outputs]
                 scratch = memory.allocate(device, kernel.scratch_bytes, moment)
-                regions = input_regions(self, operands, device, moment, kernel.packing, weights)
+                regions = input_regions(memory, self.packed, operands, device, moment, kernel.packing, weights)
                 regions += [(buffer, 0) for buffer in outputs]
                 try:
                     completion = kernel.launch(regions, scratch)

@@ -16,8 +16,8 @@ from shunter._backends.interface import HOST, KernelError, Route
 from shunter._dtypes import DTYPES, DType
 from shunter._errors import ArgumentError, BackendUnavailableError, DTypeError
 from shunter._execution.device_copy import copy_on_device
-from shunter._execution.operands import adopted, copy_in
 from shunter._execution.python_data import is_negated, refuse_masked
+from shunter._execution.tensors import adopted, copy_in
 from shunter._layout import Layout, dense_strides, extent, strided
 from shunter._memory.copies import copies_of
 from shunter._memory.foreign import ForeignCopy, foreign_copy

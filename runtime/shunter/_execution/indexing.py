@@ -13,8 +13,8 @@ import numpy as np
 from shunter._dtypes import Array, shape_text, widened_dtype
 from shunter._errors import DTypeError, LimitError, OutOfRangeError, ShapeError, ShunterError
 from shunter._execution.apply import dense_copy, is_scalar, refuse_writing_element, view_of
-from shunter._execution.operands import copy_in
 from shunter._execution.python_data import is_lender, refuse_masked, to_array
+from shunter._execution.tensors import copy_in
 from shunter._layout import Layout
 from shunter._memory import storage_on
 from shunter._memory.foreign import foreign_copy

@@ -13,11 +13,12 @@ from shunter._backends.interface import HOST
 from shunter._dtypes import Array
 from shunter._errors import BackendUnavailableError, DTypeError, ShunterError
 from shunter._execution.binding import ChooseAgainError
-from shunter._execution.operands import copy_in, to_operands
+from shunter._execution.operands import to_operands
 from shunter._execution.plan import NativePlan, PlacedPlan, Plan, Sizes
 from shunter._execution.planner import Arrangement, Planner
 from shunter._execution.recent import Recent
 from shunter._execution.sequences import Variables, any_layout, write_sequence
+from shunter._execution.tensors import copy_in
 from shunter._graph import Graph, Literal
 from shunter._layout import Layout, dense, strided
 from shunter._memory.foreign import guest_of

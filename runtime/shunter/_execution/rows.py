@@ -17,7 +17,7 @@ from shunter._backends.interface import DeviceError
 from shunter._dtypes import INT8, Array
 from shunter._errors import LimitError, ShunterError
 from shunter._execution.device_copy import copy_on_device
-from shunter._execution.operands import copy_in, new_tensor
+from shunter._execution.tensors import copy_in, new_tensor
 from shunter._layout import Layout, dense
 from shunter._memory import as_array
 from shunter._memory.copies import DeviceCopy, copies_of

@@ -3,26 +3,24 @@
 It is made after the first such call, by running the op's own shape rule on names. See native/python/rules.h.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from shunter._execution.families import Families
 from shunter._execution.sequences import Variables, any_layout, write_sequence
 from shunter._layout import Layout, dense
-from shunter._native import Handle, KernelSequence
+from shunter._native import Handle, KernelSequence, Launcher
 from shunter._ops.base import Op
 from shunter._ops.numbers import number_dtypes
 from shunter._ops.views import INDEX, Reshape, View
 from shunter._scheduling import Node, Value
 from shunter._sizes import Case, assume, equal, maximum, named
 
-if TYPE_CHECKING:
-    from shunter._execution.engine import Engine
 
-
-def add_rule(engine: Engine, op: Op, operands: tuple[Any, ...], options: tuple[Any, ...]) -> None:
+def add_rule(
+    launcher: Launcher, families: Families, selector: str, op: Op, operands: tuple[Any, ...], options: tuple[Any, ...]
+) -> None:
     """For a call that has just succeeded. Its operands are tensors and Python numbers."""
     tensors = {position: x._layout for position, x in enumerate(operands) if isinstance(x, Handle)}
     types: list[Any] = [tensors[at].dtype if at in tensors else type(x) for at, x in enumerate(operands)]
@@ -38,8 +36,8 @@ def add_rule(engine: Engine, op: Op, operands: tuple[Any, ...], options: tuple[A
         if isinstance(op, View):
             sequence = _view(op, inputs[0], op.settle(general), variables, case)
         else:
-            sequence = _call(engine, op, inputs, op.settle(general), variables, case)
-    engine.add_rule(op, operands, options, op.size_options, sequence, dtypes)
+            sequence = _call(families, selector, op, inputs, op.settle(general), variables, case)
+    launcher.add_rule(op, operands, options, op.size_options, sequence, dtypes)
 
 
 def _with_names(option: Any, names: list[str]) -> Any:
@@ -57,10 +55,16 @@ def _with_names(option: Any, names: list[str]) -> Any:
 
 
 def _call(
-    engine: Engine, op: Op, inputs: tuple[Layout, ...], options: tuple[Any, ...], variables: Variables, case: Case
+    families: Families,
+    selector: str,
+    op: Op,
+    inputs: tuple[Layout, ...],
+    options: tuple[Any, ...],
+    variables: Variables,
+    case: Case,
 ) -> KernelSequence | None:
     call = op.describe(inputs, options)
-    if not (family := engine.families.find(call, engine.selector.get(), planned=False)):
+    if not (family := families.find(call, selector, planned=False)):
         return None
     values = tuple(Value(buffer, layout) for buffer, layout in enumerate(inputs))
     node = Node(call, options, values, tuple(range(len(inputs), len(inputs) + len(call.outputs))), None, ())

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from shunter._backends.compiling import compile_for_use
 from shunter._backends.cpu.device import CpuDevice
 from shunter._backends.interface import Device, Kernel, Region, SeparateDevice
 from shunter._dispatch.dispatcher import LARGEST_SPECIMEN_BYTES, Contender, Field
@@ -84,7 +85,7 @@ class Trials:
             bench = self._bench = self._bench or self._prepare()
             for buffer in bench.outputs:
                 as_bytes(buffer).fill(-1)  # or the last contender's answer would pass
-            kernel = backend.device.compile(backend, call, contender.variant, self._field.cache_dir)
+            kernel = compile_for_use(backend, call, contender.variant, self._field.cache_dir)
             kernel.prepare()
             regions = self._place(backend.device, kernel, bench)
             scratch = self._allocate(backend.device, kernel.scratch_bytes)

@@ -10,11 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from shunter._errors import ShunterError
-from shunter._native import Handle
+from shunter._native import Handle, HostBuffer
 
 if TYPE_CHECKING:
     from shunter._backends.interface import Device, Packing, Region
-    from shunter._execution.engine import Engine
     from shunter._memory import Memory
 
 _Result = TypeVar("_Result")
@@ -40,15 +39,21 @@ def _versions(tensors: Sequence[Handle]) -> list[int]:
 
 
 def input_regions(
-    engine: Engine, operands: Sequence[Handle], device: Device, held_since: int, packing: Packing | None, weights: int
+    memory: Memory,
+    packed: Callable[[Handle, Packing], HostBuffer],
+    operands: Sequence[Handle],
+    device: Device,
+    held_since: int,
+    packing: Packing | None,
+    weights: int,
 ) -> list[Region]:
     """A kernel's inputs on its device. With a packing, that form of the operand at `weights` is among them."""
 
     def gather(tensors: Sequence[Handle]) -> list[Region]:
-        regions: list[Region] = [(engine.memory.current(x._storage, device, held_since), x._offset) for x in tensors]
+        regions: list[Region] = [(memory.current(x._storage, device, held_since), x._offset) for x in tensors]
         if packing:
             place = packing.place(weights, len(regions))
-            regions[place : place + 1] = [(engine.packed(tensors[weights], packing), 0)]
+            regions[place : place + 1] = [(packed(tensors[weights], packing), 0)]
         return regions
 
-    return from_one_version(engine.memory, operands, gather)
+    return from_one_version(memory, operands, gather)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from shunter._native import Handle
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
     from shunter._execution.plans import Plans
+    from shunter._formats.arrays import Bytes
     from shunter._pipeline.captures import Copy
 
 
@@ -42,6 +43,13 @@ class Linked:
 
     def run(self, inputs: list[Handle]) -> list[Handle]:
         return self.plans.run(inputs + self.refs, self.sizes)
+
+    def saved_pieces(self) -> Iterator[Bytes]:
+        from shunter._pipeline.saved import saved_pieces
+
+        return saved_pieces(
+            self.plans.graph, {name: self.plans.engine.memory.read(x) for name, x in self.tensors.items()}
+        )
 
     @property
     def tensors(self) -> dict[str, Handle]:
@@ -84,9 +92,8 @@ class Pipeline(ABC):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one safetensors file: the weights, with the graph in its metadata."""
         from shunter._formats.files import save_pieces
-        from shunter._pipeline.saved import saved_pieces
 
-        save_pieces(path, saved_pieces(self._latest()))
+        save_pieces(path, self._latest().saved_pieces())
 
     def export(
         self,

@@ -10,8 +10,9 @@ import numpy as np
 
 from shunter._dtypes import Array
 from shunter._errors import ArgumentError
-from shunter._execution.operands import adopted, copy_in, from_lender
+from shunter._execution.operands import from_lender
 from shunter._execution.python_data import PYTHON_DATA, is_lender, is_masked_array, to_array
+from shunter._execution.tensors import adopted, copy_in
 from shunter._native import Handle
 
 if TYPE_CHECKING:

@@ -9,8 +9,9 @@ import numpy as np
 
 from shunter._dtypes import DType, supported_dtype
 from shunter._errors import ArgumentError, DTypeError, ShunterError, suggest
-from shunter._execution.operands import adopted, copy_in, from_lender
+from shunter._execution.operands import from_lender
 from shunter._execution.python_data import is_lender, to_array
+from shunter._execution.tensors import adopted, copy_in
 from shunter._graph.types import TensorType
 from shunter._native import Handle
 

@@ -9,9 +9,9 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, cast
 
 from shunter._errors import ArgumentError, suggest
-from shunter._execution.operands import copy_in
 from shunter._execution.plans import Plans
 from shunter._execution.recording import recorder
+from shunter._execution.tensors import copy_in
 from shunter._formats import read, read_path
 from shunter._graph.builder import naming
 from shunter._graph.json_form import read_graph

@@ -1,22 +1,20 @@
 """A pipeline's two stored forms: JSON, and a safetensors file that has its weights too."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from shunter._dtypes import Array
 from shunter._errors import FormatError
 from shunter._formats import Document, JsonValue, write
 from shunter._formats.arrays import Bytes
-from shunter._graph import Literal
+from shunter._graph import Graph, Literal
 from shunter._graph.json_form import write_graph
-from shunter._pipeline import Linked
 
 GRAPH_KEY = "shunter.pipeline"
 _LARGEST_INLINE_BYTES = 256
 
 
-def saved_pieces(linked: Linked) -> Iterator[Bytes]:
-    graph, memory = linked.plans.graph, linked.plans.engine.memory
-    weights = {name: memory.read(tensor) for name, tensor in linked.tensors.items()}
+def saved_pieces(graph: Graph, refs: Mapping[str, Array]) -> Iterator[Bytes]:
+    weights = dict(refs)
     # Large constants go with the weights, since metadata is text and is limited in size.
     stored: dict[Literal, str] = {}
     for x in (x for step in graph.steps for x in step.arguments if isinstance(x, Literal)):

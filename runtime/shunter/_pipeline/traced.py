@@ -6,7 +6,7 @@ import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
@@ -16,8 +16,13 @@ from shunter._graph import Argument
 from shunter._graph.types import TensorType
 from shunter._tensor import Tensor
 
-if TYPE_CHECKING:
-    from shunter._pipeline.tracing import Trace
+
+class Trace(Protocol):
+    """What a traced tensor asks of the trace that made it."""
+
+    def shape_of(self, x: Traced) -> tuple[Any, ...]: ...
+
+    def items_of(self, x: Any) -> list[Any]: ...
 
 
 class LeftOverError(ArgumentError):

@@ -15,8 +15,8 @@ from shunter._backends.opencl import routes
 from shunter._backends.opencl.routes import Extent, flags_of
 from shunter._dtypes import INT8, Array
 from shunter._errors import ArgumentError
-from shunter._execution.operands import copy_in, new_tensor
 from shunter._execution.recording import refuse_while_tracing
+from shunter._execution.tensors import copy_in, new_tensor
 from shunter._layout import dense
 from shunter._memory import storage_on
 from shunter._memory.copies import DeviceCopy, copies_of

@@ -8,9 +8,9 @@ import numpy as np
 
 from shunter._dtypes import Array
 from shunter._execution.engine import Engine
-from shunter._execution.operands import new_tensor
 from shunter._execution.plans import Plans
 from shunter._execution.recent import Recent
+from shunter._execution.tensors import new_tensor
 from shunter._graph.types import TensorType
 from shunter._layout import dense
 from shunter._native import Handle

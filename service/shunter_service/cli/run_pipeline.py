@@ -7,9 +7,9 @@ from pathlib import Path
 from shunter import ArgumentError, Runtime, Tensor
 from shunter._dtypes import Array
 from shunter._errors import ContentError, suggest
-from shunter._execution.operands import copy_in
 from shunter._execution.plan_report import PlanText
 from shunter._execution.plans import Plans
+from shunter._execution.tensors import copy_in
 from shunter._formats import MEDIA_TYPES, CsvOptions, JsonValue, TextTensor, read
 from shunter._formats.operand_text import float_met, parse_operand
 from shunter._graph import Graph

@@ -9,10 +9,10 @@ import numpy as np
 
 from shunter import Runtime, ShunterError, topk
 from shunter._dtypes import FLOAT32, Array, DType, Shape
-from shunter._execution.operands import new_tensor
 from shunter._execution.plans import Plans
 from shunter._execution.recent import Recent
 from shunter._execution.rows import copy_with_room, has_room, overwrite_rows
+from shunter._execution.tensors import new_tensor
 from shunter._formats import JsonValue
 from shunter._graph.json_form import read_graph
 from shunter._layout import dense

@@ -6,7 +6,6 @@ from functools import partial
 from shunter import ArgumentError, FormatError
 from shunter._formats import MEDIA_TYPES
 from shunter._formats.arrays import element_bytes
-from shunter._pipeline.saved import saved_pieces
 from shunter_service.http.answers import Answer, accepted_format, json_answer
 from shunter_service.http.body import Body, receive_body
 from shunter_service.http.conditional import conditional_answer
@@ -77,7 +76,7 @@ def _get(exchange: Exchange) -> Answer:
     format = accepted_format(exchange.request.headers.get("accept", ""), among=("json", "safetensors"))
     with exchange.service.store.reading(pipeline=name) as snapshot:
         pipeline, is_json = snapshot.find_pipeline(name), format == "json"
-        pieces = element_bytes(pipeline.source.numpy()) if is_json else saved_pieces(pipeline.link(snapshot.gathered))
+        pieces = element_bytes(pipeline.source.numpy()) if is_json else pipeline.link(snapshot.gathered).saved_pieces()
         json_tag, saved_tag = snapshot.pipeline_tags(name)
     tags = [json_tag, saved_tag] if is_json else [saved_tag, json_tag]
     answer = conditional_answer(exchange, f"the pipeline {name!r}", tags, partial(Answer, pieces, MEDIA_TYPES[format]))

@@ -3,34 +3,28 @@
 import logging
 import threading
 import timeit
+from _thread import LockType
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
-from functools import cached_property, partial
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from shunter._backends.gpu.kernel_cache import KernelCache
 from shunter._backends.interface import (
-    Backend,
     Card,
     Completion,
     DeviceError,
     DeviceFullError,
     Finished,
-    Kernel,
     Link,
     SeparateDevice,
-    Variant,
 )
 from shunter._backends.planning import round_up
 from shunter._codegen import KernelSpec
-from shunter._ops.base import Call
-
-if TYPE_CHECKING:
-    from shunter._backends.gpu.checks.verdicts import Verdicts
 
 _log = logging.getLogger("shunter")
 _Result = TypeVar("_Result")
@@ -145,7 +139,18 @@ class Block:
 _Returned = tuple[Any, int, bool]
 
 
+@dataclass(slots=True)
+class Verdicts:
+    """What checks/verdicts.py has found of a device's kernels, by their keys."""
+
+    lock: LockType = field(default_factory=threading.Lock)
+    faults: dict[Hashable, str] = field(default_factory=dict)  # empty for a kernel that is right
+    lacked_memory: set[Hashable] = field(default_factory=set)
+
+
 class GpuDevice(SeparateDevice):
+    checks_kernels = True
+
     def __init__(self, device_id: str, driver: Driver, card: Card) -> None:
         self.id, self.kind, self.card = device_id, driver.info.kind, card
         self.driver, self.info = driver, driver.info
@@ -156,6 +161,7 @@ class GpuDevice(SeparateDevice):
         self._kernels: dict[KernelSpec, Any] = {}
         self._returned: deque[_Returned] = deque()
         self._spares: dict[int, list[Any]] = {}
+        self.verdicts = Verdicts()
         self._held_bytes = 0  # on loan or spare
 
     def describe(self) -> dict[str, Any]:
@@ -297,19 +303,6 @@ class GpuDevice(SeparateDevice):
             if spec not in self._kernels:
                 self._kernels[spec] = self._ask_driver(driver.build, spec, KernelCache(cache_dir, self.owner))
             return self._kernels[spec]
-
-    def compile(self, backend: Backend, call: Call, variant: Variant, cache_dir: Path | None) -> Kernel:
-        from shunter._backends.gpu.checks.verdicts import CheckedKernel
-
-        kernel = backend.compile_cached(call, variant, cache_dir)
-        name = f"{call.label} ({call.dtype}, {variant.name})"
-        return CheckedKernel(self, kernel, name, partial(backend.builds, call, variant, kernel), cache_dir)
-
-    @cached_property
-    def verdicts(self) -> "Verdicts":
-        from shunter._backends.gpu.checks.verdicts import Verdicts
-
-        return Verdicts()
 
     @property
     def links(self) -> tuple[Link, Link]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -50,47 +49,36 @@ class _KernelFullError(DeviceFullError):
     """The driver had no memory to build or launch a kernel."""
 
 
-class Verdicts:
-    """One device's."""
+def _require(device: GpuDevice, build: Build, cache_dir: Path | None, evict: Callable[[], bool] | None) -> None:
+    """Returns if the build is loaded and right, or else raises KernelError."""
+    if build.key not in device.verdicts.faults:
+        device.check_alive()  # before the lock, which a forked child may have inherited
+        while not _try_to_judge(device, build, cache_dir, evict):
+            pass
+    if fault := device.verdicts.faults[build.key]:
+        raise KernelError(fault)
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._faults: dict[Hashable, str] = {}  # empty for a kernel that is right
-        self._lacked_memory: set[Hashable] = set()
 
-    def require(
-        self, device: GpuDevice, build: Build, cache_dir: Path | None, evict: Callable[[], bool] | None
-    ) -> None:
-        """Returns if the build is loaded and right, or else raises KernelError."""
-        if build.key not in self._faults:
-            device.check_alive()  # before the lock, which a forked child may have inherited
-            while not self._try_to_judge(device, build, cache_dir, evict):
-                pass
-        if fault := self._faults[build.key]:
-            raise KernelError(fault)
-
-    def _try_to_judge(
-        self, device: GpuDevice, build: Build, cache_dir: Path | None, evict: Callable[[], bool] | None
-    ) -> bool:
-        """False if memory ran out, and some has been made free."""
-        try:
-            with self._lock:
-                if build.key not in self._faults:
-                    fault = _fault_of(device, build, cache_dir)
-                    self._faults[build.key] = device.set_aside(build.name, fault) if fault else ""
-                    if not fault and build.key in self._lacked_memory:
-                        device.reinstate(build.name)
-            return True
-        except DeviceFullError as error:
-            if not evict:
-                raise
-            # Memory may be there next time, so this is no verdict. But the card is emptied for a kernel only once.
-            if build.key not in self._lacked_memory and evict():
-                return False
-            if not isinstance(error, _KernelFullError):
-                raise
-            self._lacked_memory.add(build.key)
-            raise KernelError(device.set_aside(build.name, f"it {error}")) from None
+def _try_to_judge(device: GpuDevice, build: Build, cache_dir: Path | None, evict: Callable[[], bool] | None) -> bool:
+    """False if memory ran out, and some has been made free."""
+    try:
+        with device.verdicts.lock:
+            if build.key not in device.verdicts.faults:
+                fault = _fault_of(device, build, cache_dir)
+                device.verdicts.faults[build.key] = device.set_aside(build.name, fault) if fault else ""
+                if not fault and build.key in device.verdicts.lacked_memory:
+                    device.reinstate(build.name)
+        return True
+    except DeviceFullError as error:
+        if not evict:
+            raise
+        # Memory may be there next time, so this is no verdict. But the card is emptied for a kernel only once.
+        if build.key not in device.verdicts.lacked_memory and evict():
+            return False
+        if not isinstance(error, _KernelFullError):
+            raise
+        device.verdicts.lacked_memory.add(build.key)
+        raise KernelError(device.set_aside(build.name, f"it {error}")) from None
 
 
 def _fault_of(device: GpuDevice, build: Build, cache_dir: Path | None) -> str:
@@ -170,7 +158,7 @@ class CheckedKernel(Kernel):
 
     def prepare(self, evict: Callable[[], bool] | None = None) -> None:
         for build in self._builds():
-            self._device.verdicts.require(self._device, build, self._cache_dir, evict)
+            _require(self._device, build, self._cache_dir, evict)
         self.is_ready = True
 
     def launch(self, regions: Sequence[Region], scratch: Any, is_trial: bool = False) -> Completion:

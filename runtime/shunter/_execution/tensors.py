@@ -1,0 +1,40 @@
+"""New tensors on the host."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from shunter._dtypes import Array, DType, shape_text, supported_dtype, widened_dtype
+from shunter._errors import LimitError
+from shunter._layout import Layout, dense
+from shunter._memory import as_array, storage_on
+from shunter._native import Handle
+
+if TYPE_CHECKING:
+    from shunter._execution.engine import Engine
+
+
+def new_tensor(engine: Engine, layout: Layout) -> tuple[Handle, Array]:
+    """A tensor in the pool, and an array through which to fill it before anyone else sees it."""
+    engine.check_open()
+    host = engine.hardware.host
+    try:
+        buffer = host.allocate(layout.nbytes)
+    except LimitError as error:
+        raise LimitError(f"a tensor of {layout.dtype} that is {shape_text(layout.shape)} {error}") from None
+    return engine.wrap(storage_on(host, buffer, layout.nbytes), layout, 0), as_array(buffer, layout)
+
+
+def copy_in(engine: Engine, array: Array, dtype: DType | None = None) -> Handle:
+    natural = supported_dtype(array) if dtype is None else widened_dtype(array.dtype)
+    tensor, values = new_tensor(engine, dense(natural if dtype is None else dtype, array.shape))
+    with np.errstate(all="ignore"):
+        np.copyto(values, array, casting="unsafe")
+    return tensor
+
+
+def adopted(engine: Engine, tensor: Handle) -> Handle:
+    """A view of this engine's over a tensor of any."""
+    return tensor if tensor._engine is engine else engine.wrap(tensor._storage, tensor._layout, tensor._offset)
