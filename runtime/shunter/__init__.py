@@ -5,7 +5,7 @@ The names in `__all__` are the public API. Modules and members that begin with a
 
 import typing as _typing
 
-from shunter import interop
+from shunter import _functions, interop
 from shunter._errors import (
     ArgumentError,
     BackendUnavailableError,
@@ -23,6 +23,7 @@ from shunter._functions import (
     argmin,
     astype,
     attention,
+    broadcast_to,
     concat,
     divide,
     equal,
@@ -54,6 +55,7 @@ from shunter._functions import (
     sigmoid,
     silu,
     slice,
+    sliding_window,
     softmax,
     sqrt,
     subtract,
@@ -71,6 +73,9 @@ from shunter._tensor import Tensor
 
 if _typing.TYPE_CHECKING:
     from shunter._client import Client
+
+    def __getattr__(name: str) -> _typing.Callable[..., Tensor]: ...  # a composite op
+
 else:
 
     def __getattr__(name: str) -> object:
@@ -106,6 +111,7 @@ __all__ = [
     "argmin",
     "astype",
     "attention",
+    "broadcast_to",
     "concat",
     "default_runtime",
     "divide",
@@ -140,6 +146,7 @@ __all__ = [
     "sigmoid",
     "silu",
     "slice",
+    "sliding_window",
     "softmax",
     "sqrt",
     "subtract",
@@ -150,3 +157,5 @@ __all__ = [
     "transpose",
     "where",
 ]
+globals().update(_functions.COMPOSITE_FUNCTIONS)
+__all__ += _functions.COMPOSITE_FUNCTIONS

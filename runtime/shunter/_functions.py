@@ -11,7 +11,8 @@ from shunter._execution.apply import apply_on, engine_of, with_role, write_out
 from shunter._execution.python_data import refuse_a_shape_as_weight
 from shunter._native import replay
 from shunter._ops import OPS
-from shunter._ops.base import Op
+from shunter._ops.base import REQUIRED, Op
+from shunter._ops.composite import COMPOSITES
 from shunter._ops.layers import ATTENTION, LAYER_NORM, RMS_NORM
 from shunter._ops.matmul import MATMUL
 from shunter._runtime import default_runtime
@@ -218,6 +219,16 @@ def slice(x: Any, axis: int = 0, start: int | None = None, stop: int | None = No
 
 
 @_documented
+def broadcast_to(x: Any, shape: Any) -> Tensor:
+    return _apply(OPS["broadcast_to"], (x,), (shape,))
+
+
+@_documented
+def sliding_window(x: Any, window: int, axis: int = -1) -> Tensor:
+    return _apply(OPS["sliding_window"], (x,), (window, axis))
+
+
+@_documented
 def arange(stop: int, dtype: Any = None) -> Tensor:
     return _apply(OPS["arange"], (), (stop, dtype))
 
@@ -225,3 +236,22 @@ def arange(stop: int, dtype: Any = None) -> Tensor:
 @_documented
 def full(shape: Any, value: Any, dtype: Any = None) -> Tensor:
     return with_role(OPS["full"], (), _apply(OPS["full"], (), (shape, value, dtype)))
+
+
+def _function_of(op: Op) -> Callable[..., Tensor]:
+    """Written as source, as dataclasses are, so that it has a real signature and Python itself binds its arguments."""
+    defaults = op.parameters()
+    parameters = [name if value is REQUIRED else f"{name}=defaults[{name!r}]" for name, value in defaults.items()]
+    operands, options = (
+        "".join(f"{name}, " for name in names) for names in (op.operands, (x.name for x in op.options))
+    )
+    lines = [f"def function({', '.join(parameters)}, *, out=None):", f" operands, present = ({operands}), ()"]
+    lines += (f" if {x} is not None: operands += ({x},); present += ({x!r},)" for x in op.optional_operands)
+    lines.append(f" return apply(op, operands, ({options}{'present,' if op.optional_operands[1:] else ''}), out)")
+    names: dict[str, Any] = {"__name__": __name__, "apply": _apply, "defaults": defaults, "op": op}
+    exec("\n".join(lines), names)
+    return _documented(cast("Callable[..., Tensor]", names["function"]), op.name)
+
+
+COMPOSITE_FUNCTIONS = {op.name: _function_of(op) for op in COMPOSITES}
+globals().update(COMPOSITE_FUNCTIONS)  # where pickle looks for them

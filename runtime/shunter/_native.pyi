@@ -44,6 +44,7 @@ class Layout:
     nbytes: int
     rank: int
     is_dense: bool
+    may_overlap: bool
     def __init__(self, dtype: np.dtype[Any], shape: Sequence[int], strides: Sequence[int], /) -> None: ...
 
 class StopToken:
@@ -223,6 +224,8 @@ class Launcher:
         size_options: int,
         sequence: KernelSequence | None,
         dtypes: list[np.dtype[Any]],
+        constants: Sequence[int] = (),
+        review_at: int = ...,
     ) -> None: ...
     def forget_rules(self) -> None: ...
     def record(self, launch: Launch, start: int, ticks: int, /) -> None: ...

@@ -21,6 +21,7 @@ from shunter._execution.recording import recorder, register
 from shunter._execution.tensors import copy_in, new_tensor
 from shunter._layout import Layout
 from shunter._ops import OPS, find_op
+from shunter._ops.composite import Composite
 from shunter._ops.movement import FULL
 from shunter._ops.views import View
 from shunter._options import Options
@@ -219,6 +220,10 @@ class Runtime:
         definition = find_op(op)
         arguments, values = definition.bind(args, options)
         operands = to_operands(self._engine, definition, arguments, values)
+        if isinstance(definition, Composite):
+            from shunter._execution.composites import explain_composite
+
+            return explain_composite(self._engine, definition, operands, values)
         if isinstance(definition, View):
             # A view needs no kernel, so this tells what would copy it.
             definition.view(operands[0]._layout, definition.settle(values))

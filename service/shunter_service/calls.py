@@ -10,10 +10,12 @@ from shunter import Runtime, Tensor
 from shunter._dtypes import Array, DType
 from shunter._execution.apply import apply_on, dense_copy
 from shunter._execution.binding import Binding
+from shunter._execution.composites import as_run
 from shunter._execution.operands import to_operands
 from shunter._formats import TextTensor
 from shunter._layout import Layout
 from shunter._ops.base import Op
+from shunter._ops.composite import Composite
 from shunter._ops.matmul import MATMUL
 from shunter._ops.text_operands import parse_text_operands
 from shunter._ops.views import View
@@ -76,6 +78,9 @@ class PreparedCall:
         """As the dispatcher expects it, under the selector in use."""
         if self.work < _ESTIMATED_FROM_WORK or isinstance(self.op, View):
             return self.work / _COPIED_BYTES_A_SECOND
+        if isinstance(self.op, Composite):
+            plans, tensors, sizes = as_run(self.runtime._engine, self.op, self.operands, self.options)
+            return plans.find(tensors, sizes).forecast(tensors, sizes).seconds
         clock = self.runtime._engine.clock
         return min(binding.expected_seconds(clock) for binding in self._bindings())
 

@@ -20,6 +20,8 @@ def sample_arguments(op: Op, size: int, matrix: Callable[[], Array]) -> dict[str
         return np.eye(size, dtype=bool) if name == "condition" else matrix()
 
     by_name = {"shape": [size * size], "stop": size * size, "k": min(size, 5)}
+    if op.name == "broadcast_to":
+        by_name["shape"] = [2, size, size]
     by_kind = {"flag": False, "integer": 1, "integers": [1], "number": 0.5, "dtype": "float64"}
     return {name: operand(name) for name in op.operands} | {
         option.name: by_name.get(option.name) or by_kind[option.kind]

@@ -8,7 +8,7 @@ import pytest
 import shunter
 from shunter import _runtime
 from tests.conformance.operands import values
-from tests.conformance.reference import ELEMENTWISE, REFERENCES, VIEWS, RefusedError
+from tests.conformance.reference import COMPOSITES, ELEMENTWISE, REFERENCES, VIEWS, RefusedError
 
 # NumPy refuses these too.
 UNDEFINED = {("subtract", "bool"), ("negative", "bool")}
@@ -28,6 +28,9 @@ def arguments_for(op, dtype):
         "topk": (x, 2),
         "where": (values((5, 5), "bool"), x, y),
     }
+    if op in COMPOSITES:
+        return COMPOSITES[op].cases(x, y)[0]
+    others |= {"broadcast_to": (x, (2, 5, 5)), "sliding_window": (x, 2)}
     return others.get(op) or (x, y)[: ELEMENTWISE[op].arity if op in ELEMENTWISE else 1]
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -300,12 +301,46 @@ VIEWS = {
     "reshape": lambda x, shape: _exactly(x.reshape(shape)),
     "transpose": lambda x, axes=None: _exactly(x.transpose(axes)),
     "slice": _slice,
+    "broadcast_to": lambda x, shape: _exactly(np.broadcast_to(x, shape)),
+    "sliding_window": lambda x, window, axis=-1: _exactly(np.lib.stride_tricks.sliding_window_view(x, window, axis)),
+}
+
+
+class Composite(NamedTuple):
+    """`cases` gives the arguments of some calls, from two matrices of one shape and dtype."""
+
+    reference: Callable
+    cases: Callable
+
+
+def _in_float64(function, dtype_like):
+    return lambda x, *args: _closely(function(_wide(x), *args), dtype_like(np.ones(1, x.dtype)).dtype)
+
+
+COMPOSITES = {
+    "clip": Composite(
+        lambda x, low=None, high=None: Expected(np.clip(x, low, high) if high is not None else np.maximum(x, low)),
+        lambda x, y: [(x, y[:1], y[:, :1]), (x, y), (x, None, True), (x, -1.5, 2)],
+    ),
+    "logsumexp": Composite(
+        _in_float64(lambda x, axis=None, keepdims=False: special.logsumexp(x, axis, keepdims=keepdims), np.exp),
+        lambda x, y: [(x,), (x, 0), (y, -1, True)],
+    ),
+    "var": Composite(
+        _in_float64(lambda x, axis=None, keep=False, correction=0: x.var(axis, ddof=correction, keepdims=keep), np.var),
+        lambda x, y: [(x,), (x, 0, True), (y, (1, 0), False, 1), (y, 1, False, 0.5)],
+    ),
+    "pad": Composite(
+        lambda x, widths, value=0: _exactly(np.pad(x, widths, constant_values=value)),
+        lambda x, y: [(x, 1), (x, (0, 2), 1), (y, ((3, 0), (0, 0))), (y, 0)],
+    ),
 }
 REFERENCES = {
     **ELEMENTWISE,
     **REDUCTIONS,
     **SOFTMAXES,
     **VIEWS,
+    **{name: each.reference for name, each in COMPOSITES.items()},
     "gelu": _gelu,
     "where": lambda condition, a, b: _exactly(np.where(condition, a, b)),
     "astype": lambda x, dtype: _exactly(x.astype(dtype)),

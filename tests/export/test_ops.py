@@ -10,7 +10,15 @@ import shunter
 from shunter._export import units
 from shunter._ops import OPS
 from tests.conformance.operands import DTYPES, FLOATS, edge_values, values
-from tests.conformance.reference import ELEMENTWISE, NO_INDEX, REDUCTIONS, REFERENCES, SOFTMAXES, RefusedError
+from tests.conformance.reference import (
+    COMPOSITES,
+    ELEMENTWISE,
+    NO_INDEX,
+    REDUCTIONS,
+    REFERENCES,
+    SOFTMAXES,
+    RefusedError,
+)
 from tests.conformance.test_range import SCALES, rows_of_every_scale
 from tests.export.programs import HOST, OTHER, answers, build, declared
 
@@ -55,6 +63,11 @@ def axis_cases(dtypes):
             yield op, (values((5, 77), dtype, "non-finite", next(_seeds)),), {"axis": 1}
             yield op, (values((2, 9, 70), dtype, "tied", next(_seeds)),), {"axis": 1}
         tied = values((3, 50), dtype, "edge")
+        for op, composite in COMPOSITES.items():
+            for args in composite.cases(*(values((5, 9), dtype, seed=next(_seeds)) for _ in range(2))):
+                yield op, args, {}
+        yield "broadcast_to", (tied[:, :1], (2, 3, 4)), {}
+        yield "sliding_window", (tied, 47), {}
         yield "topk", (tied, 50), {"largest": False}
         yield "topk", (tied, 23), {"mask": values((3, 50), "bool")}
         yield "take", (tied, np.array([[-50, 49], [0, -1]], np.int32)), {"axis": 1}

@@ -82,6 +82,7 @@ void bind_layout(nb::module_& m) {
           .def_prop_ro("nbytes", &Layout::bytes)
           .def_prop_ro("rank", &Layout::rank)
           .def_prop_ro("is_dense", &Layout::is_dense)
+          .def_prop_ro("may_overlap", &Layout::may_overlap)
           .def("__eq__", &Layout::operator==, nb::is_operator())
           .def("__hash__",
                [](const Layout& self) { return hash_of(self.shape, hash_of(self.strides, self.dtype)) / 2; })

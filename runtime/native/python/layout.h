@@ -4,6 +4,7 @@
 #include <nanobind/nanobind.h>
 
 #include <bit>
+#include <cstdlib>
 #include <optional>
 
 #include "planning/strided.h"
@@ -19,6 +20,15 @@ struct Layout {
   Index rank() const { return shape.size(); }
   Index bytes() const { return size * kItemSize[dtype]; }
   bool is_dense() const { return Strided{0, 0, dtype, shape, strides}.is_dense(); }
+  // Whether two of its elements may be the same bytes, as after broadcasting.
+  bool may_overlap() const {
+    Index reach = kItemSize[dtype];
+    for (Index axis : Sizes::counting(rank()).sorted_by([&](Index each) { return std::abs(strides[each]); })) {
+      if (shape[axis] > 1 && std::abs(strides[axis]) < reach) return size > 0;
+      reach += (shape[axis] - 1) * std::abs(strides[axis]);
+    }
+    return false;
+  }
   bool operator==(const Layout& other) const {
     return dtype == other.dtype && shape == other.shape && strides == other.strides;
   }

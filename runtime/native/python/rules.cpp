@@ -10,6 +10,7 @@ namespace shunter {
 namespace {
 
 constexpr std::size_t kMostOperands = 16, kMostResults = 2;
+constexpr Ticks kNever = -1;
 PyTypeObject *array_type, *numpy_integer_type;  // never freed
 PyObject *role_name, *element_role;
 
@@ -86,15 +87,18 @@ class EagerCall {
       if (!tensor && !read_number(PyTuple_GET_ITEM(operands_.ptr(), i), dtype, bits)) return nullptr;
       if (tensor && sequence->has_kernels() && !tensor->storage->copies.is_none()) return nullptr;
     }
-    return sequence->bind(*launcher, arguments(), sizes_, true);
+    is_composite = rule->review_at != kNever;
+    if (is_composite && launcher->clock.now() >= rule->review_at) return nullptr;
+    for (Index bits : rule->constants) arguments_[count_++] = {nullptr, bits};
+    return sequence->bind(*launcher, arguments(), sizes_, !is_composite);
   }
 
-  std::span<const Argument> arguments() const { return {arguments_, operands_.size()}; }
+  std::span<const Argument> arguments() const { return {arguments_, count_}; }
 
   Launcher* launcher;
   Rules::Key key;
   std::shared_ptr<Sequence> sequence;
-  bool is_readable;
+  bool is_readable, is_composite = false;
 
  private:
   bool read_operands() {
@@ -146,7 +150,7 @@ class EagerCall {
     return true;
   }
 
-  // As `_with_names` in shunter._execution.rules reads them.
+  // As `with_names` in shunter._execution.rules reads them.
   bool read_sizes(PyObject* x, int depth) {
     if (x == Py_None || x == Py_Ellipsis) {
       key.tags.push_back(x == Py_None ? kNone : kEllipsis);
@@ -179,7 +183,8 @@ class EagerCall {
   }
 
   const nb::tuple& operands_;
-  Argument arguments_[kMostOperands];
+  Argument arguments_[2 * kMostOperands];
+  std::size_t count_ = operands_.size();
   std::vector<nb::object> borrowed_;
   Sizes sizes_;
 };
@@ -196,7 +201,7 @@ nb::object replay(Launcher* engine, nb::handle op, const nb::tuple& operands, co
   if (!bound) return nb::none();
   Launcher& launcher = *call.launcher;
   if (!call.sequence->has_kernels()) return view_of(launcher, *call.arguments()[0].tensor, bound->outputs[0]);
-  if (launcher.is_due(*bound->launches[0])) return nb::none();
+  if (!call.is_composite && launcher.is_due(*bound->launches[0])) return nb::none();
   nb::object results[kMostResults];
   // After a fault, Python meets it again and words the error.
   if (call.sequence->run(launcher, *bound, call.arguments(), results).kind != Sequence::Failure::kNone)
@@ -241,7 +246,7 @@ bool set_item(nb::handle op, nb::handle tensor, nb::handle index, nb::handle val
   if (!bound) return false;
   const Handle& x = *call.arguments()[0].tensor;
   const Layout& part = layout_in(bound->outputs[0].layout);
-  if (part.rank() > 2 || part.size > kMostWithGil || part.size == 0) return false;
+  if (part.rank() > 2 || part.size > kMostWithGil || part.size == 0 || layout_in(x.layout).may_overlap()) return false;
 
   Index bits;
   Matrix from{reinterpret_cast<char*>(&bits), 0, 0};
@@ -289,6 +294,7 @@ const Rules::Rule* Rules::find(const Key& key) const {
 void Rules::add(const Key& key, Rule rule) {
   if (table_.size() >= kMostRules) clear();
   rule.keeps_key_alive = {nb::borrow(key.op), nb::borrow(key.selector), nb::borrow(key.options)};
+  table_.erase(key);
   table_.emplace(key, std::move(rule));
 }
 
@@ -314,13 +320,15 @@ void bind_rules(nb::module_& m, nb::class_<Launcher>& launcher) {
       .def(
           "add_rule",
           [](Launcher& self, nb::handle op, const nb::tuple& operands, const nb::tuple& options, std::uint64_t sizes,
-             std::shared_ptr<Sequence> sequence, const nb::list& dtypes) {
-            Rules::Rule rule{std::move(sequence), {}, {}};
+             std::shared_ptr<Sequence> sequence, const nb::list& dtypes, const std::vector<Index>& constants,
+             Ticks review_at) {
+            Rules::Rule rule{std::move(sequence), {}, Sizes(constants), review_at, {}};
             for (nb::handle dtype : dtypes) rule.number_dtypes.push_back(dtype_of(dtype));
             const EagerCall call(&self, op, operands, options, sizes);
-            if (call.is_readable) self.rules->add(call.key, std::move(rule));
+            if (call.is_readable && constants.size() <= kMostOperands) self.rules->add(call.key, std::move(rule));
           },
-          "op"_a, "operands"_a, "options"_a, "size_options"_a, "sequence"_a.none(), "dtypes"_a);
+          "op"_a, "operands"_a, "options"_a, "size_options"_a, "sequence"_a.none(), "dtypes"_a,
+          "constants"_a = nb::tuple(), "review_at"_a = kNever);
 }
 
 }  // namespace shunter

@@ -18,6 +18,9 @@ class Rules {
   struct Rule {
     std::shared_ptr<Sequence> sequence;  // null if there can be none
     Sizes number_dtypes;                 // by the operand's position
+    // A composite op's sequence is a graph's plan. Its further sources are numbers, and Python reviews it as a whole.
+    Sizes constants;
+    Ticks review_at;
     std::array<nb::object, 3> keeps_key_alive;
   };
 

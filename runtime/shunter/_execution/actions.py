@@ -14,9 +14,9 @@ from shunter._backends.in_flight import setting_aside
 from shunter._backends.interface import Device, DeviceError, DeviceFullError, Packing
 from shunter._backends.planning import raise_fault
 from shunter._errors import DTypeError, LimitError, ShapeError
-from shunter._execution.apply import view_of
 from shunter._execution.binding import ChooseAgainError
 from shunter._execution.planner import Task, steps_text
+from shunter._execution.tensors import view_of
 from shunter._graph.builder import naming
 from shunter._memory import storage_on
 from shunter._memory.copies import copy_on

@@ -12,10 +12,12 @@ from shunter._errors import ArgumentError, BackendUnavailableError, ShapeError
 from shunter._execution.operands import shared_with, to_operands
 from shunter._execution.python_data import is_lender, is_masked_array
 from shunter._execution.recording import recorder
+from shunter._execution.tensors import view_of
 from shunter._layout import Layout
 from shunter._native import Handle
 from shunter._ops import OPS
 from shunter._ops.base import Op
+from shunter._ops.composite import Composite
 from shunter._ops.elementwise import Astype
 from shunter._ops.numbers import NUMBERS
 from shunter._ops.views import View
@@ -42,24 +44,24 @@ def apply_on(engine: Engine, op: Op, arguments: tuple[Any, ...], options: tuple[
     if out is None and (result := engine.replay(op, arguments, options, op.size_options)) is not None:
         return result
     operands = to_operands(engine, op, arguments, options, out)
-    if isinstance(op, View):
-        result = _view(engine, op, operands[0], op.settle(options))
-    else:
-        is_converted = out is not None or any(not isinstance(x, Handle) and type(x) not in NUMBERS for x in arguments)
-        if is_converted and (result := engine.replay(op, operands, options, op.size_options)) is not None:
-            return result
-        result = engine.run(op, operands, options)
+    is_converted = out is not None or any(not isinstance(x, Handle) and type(x) not in NUMBERS for x in arguments)
+    if is_converted and (result := engine.replay(op, operands, options, op.size_options)) is not None:
+        return result
     # Beside a list or `out`, a number may have taken another dtype than it usually does.
-    if out is None and all(type(x) in NUMBERS or isinstance(x, Handle | np.ndarray) for x in arguments):
-        operands = tuple(x if type(x) in NUMBERS else tensor for x, tensor in zip(arguments, operands, strict=True))
-    engine.learn(op, operands, options)
+    keeps_numbers = out is None and all(type(x) in NUMBERS or isinstance(x, Handle | np.ndarray) for x in arguments)
+    pairs = zip(arguments, operands, strict=True)
+    as_next_time = tuple(x if keeps_numbers and type(x) in NUMBERS else tensor for x, tensor in pairs)
+    if isinstance(op, Composite):
+        from shunter._execution.composites import run_composite  # with the planner, which other ops do without
+
+        return run_composite(engine, op, operands, as_next_time, options)
+    result = (
+        _view(engine, op, operands[0], op.settle(options))
+        if isinstance(op, View)
+        else engine.run(op, operands, options)
+    )
+    engine.learn(op, as_next_time, options)
     return result
-
-
-def view_of(x: Handle, layout: Layout, offset: int) -> Handle:
-    view = x._engine.wrap(x._storage, layout, x._offset + offset)
-    view._backend, view._role = x._backend, "array"  # type: ignore[attr-defined]
-    return view
 
 
 def dense_copy(engine: Engine, x: Handle) -> Any:
@@ -91,7 +93,7 @@ def write_out(op: Op, result: Any, out: Any) -> Any:
     else:
         pairs = [(result, out)]
     for _, target in pairs:
-        refuse_writing_element(op.name, target)
+        refuse_unwritable(op.name, target)
     if trace := recorder.get():
         for source, target in pairs:
             trace.overwrite(op, source, target)
@@ -126,7 +128,9 @@ def is_scalar(x: Any) -> bool:
     return role_of(x) != "array"
 
 
-def refuse_writing_element(doing: str, target: Any) -> None:
+def refuse_unwritable(doing: str, target: Any) -> None:
+    if isinstance(target, Handle) and target._layout.may_overlap:
+        raise ArgumentError(f"{doing}: this view shows some elements twice, so it cannot be written; write to a copy")
     if role_of(target) == "element":
         raise ArgumentError(
             f"{doing}: t[i] is a value of its own, so a write to it would not reach t; use the view t[i:i+1]"

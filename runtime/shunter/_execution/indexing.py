@@ -12,9 +12,9 @@ import numpy as np
 
 from shunter._dtypes import Array, shape_text, widened_dtype
 from shunter._errors import DTypeError, LimitError, OutOfRangeError, ShapeError, ShunterError
-from shunter._execution.apply import dense_copy, is_scalar, refuse_writing_element, view_of
+from shunter._execution.apply import dense_copy, is_scalar, refuse_unwritable
 from shunter._execution.python_data import is_lender, refuse_masked, to_array
-from shunter._execution.tensors import copy_in
+from shunter._execution.tensors import copy_in, view_of
 from shunter._layout import Layout
 from shunter._memory import storage_on
 from shunter._memory.foreign import foreign_copy
@@ -63,7 +63,7 @@ def as_element(x: Any) -> Handle:
 
 
 def set_item(engine: Engine, x: Handle, index: Any, value: Any) -> None:
-    refuse_writing_element("indexing", x)
+    refuse_unwritable("indexing", x)
     refuse_masked(value)
     parts, whole = _parts(index), x
     if foreign_copy(x._storage) and _is_basic(parts):

@@ -38,14 +38,16 @@ class Forecast(NamedTuple):
 class Plan(ABC):
     """Its methods take the graph's inputs and refs."""
 
+    is_exact = True  # whether it is kept only for the sizes that it was made for
+
     def __init__(self, engine: Engine, arrangement: Arrangement, constants: list[Handle]) -> None:
         self.arrangement = arrangement  # for the call that it was made in
         self.is_stale = False
         self.runs = 0
-        self._engine, self._constants = engine, constants
+        self._engine, self.constants = engine, constants
         self._tasks = list({task.binding: task for task in arrangement.tasks}.values())
         self._drivers_seen = engine.hardware.drivers.found
-        self._review_at = 0
+        self.review_at = 0  # on the clock, once it is in use
         self._adopt()
 
     def covers(self, tensors: list[Handle], sizes: Sizes) -> bool:
@@ -79,13 +81,13 @@ class Plan(ABC):
         if self.is_stale or self._drivers_seen is not self._engine.hardware.drivers.found:
             return False
         clock = self._engine.clock
-        if (start := clock.now()) < self._review_at or not self._review_at:
-            self._review_at = self._review_at or start + clock.ticks(REVIEW_SECONDS_WHILE_TUNING)
+        if (start := clock.now()) < self.review_at or not self.review_at:
+            self.review_at = self.review_at or start + clock.ticks(REVIEW_SECONDS_WHILE_TUNING)
             return True
         is_tuning = self._review(tensors, sizes)
         pause = clock.ticks(REVIEW_SECONDS_WHILE_TUNING if is_tuning else REVIEW_SECONDS)
         share = _MOST_SHARE_WHILE_TUNING if is_tuning else _MOST_REVIEW_SHARE
-        self._review_at = clock.now() + max(pause, int((clock.now() - start) / share))
+        self.review_at = clock.now() + max(pause, int((clock.now() - start) / share))
         return not self.is_stale and not self.has_lost_a_device()
 
     def _review(self, tensors: list[Handle], sizes: Sizes) -> bool:
@@ -115,7 +117,7 @@ class PlacedPlan(Plan):
     def __init__(self, engine: Engine, arrangement: Arrangement, schedule: Schedule, given: dict[int, Handle]) -> None:
         super().__init__(engine, arrangement, [given[buffer] for buffer in schedule.constants])
         self.assembly = assemble(engine, arrangement.tasks, given, schedule.outputs)
-        self._rest: list[Any] = [*self._constants, *[None] * (self.assembly.slot_count - len(given))]
+        self._rest: list[Any] = [*self.constants, *[None] * (self.assembly.slot_count - len(given))]
 
     def forecast(self, tensors: list[Handle], sizes: Sizes) -> Forecast:
         seconds = defaultdict[str, float](float)
@@ -163,29 +165,29 @@ class NativePlan(Plan):
         names_in: Callable[[list[Handle], Sizes], Mapping[str, int]],
     ) -> None:
         super().__init__(engine, arrangement, constants)
-        self._schedule, self._sequence, self._names_in = schedule, sequence, names_in
+        self._schedule, self.sequence, self._names_in = schedule, sequence, names_in
         self._selector = engine.selector.get()
         self._unlike_nodes = list({(node.signature, node.backend): node for node in schedule.nodes}.values())
         self._has_rivals = any(len(task.site.bindings) > 1 for task in self._tasks)
 
     def covers(self, tensors: list[Handle], sizes: Sizes) -> bool:
-        return self._sequence.covers(self._engine, tensors + self._constants, sizes)
+        return self.sequence.covers(self._engine, tensors + self.constants, sizes)
 
     def forecast(self, tensors: list[Handle], sizes: Sizes) -> Forecast:
-        outputs, peak, seconds = self._sequence.forecast(self._engine, tensors + self._constants, sizes)
+        outputs, peak, seconds = self.sequence.forecast(self._engine, tensors + self.constants, sizes)
         return Forecast(outputs, peak, sum(seconds.values()), seconds)
 
     def _run(self, tensors: list[Handle], sizes: Sizes) -> list[Handle]:
         def node_at(stage: int) -> Node:
             return Filler(self._names_in(tensors, sizes)).node(self._schedule.nodes[stage])
 
-        return run_sequence(self._engine, self._sequence, tensors + self._constants, sizes, node_at)
+        return run_sequence(self._engine, self.sequence, tensors + self.constants, sizes, node_at)
 
     def _review(self, tensors: list[Handle], sizes: Sizes) -> bool:
         """The kernels are reviewed at this call's sizes, so the tuner meets the buckets in which time is spent."""
         engine, filler = self._engine, Filler(self._names_in(tensors, sizes))
         is_tuning = self._has_rivals and super()._review(tensors, sizes)
-        given = dict(enumerate(tensors)) | dict(zip(self._schedule.constants, self._constants, strict=True))
+        given = dict(enumerate(tensors)) | dict(zip(self._schedule.constants, self.constants, strict=True))
         planner = Planner(engine, self._schedule, given, set(), self._selector)
         for site in (planner.site(filler.node(node)) for node in self._unlike_nodes):
             is_tuning |= self._review_site(site)

@@ -17,7 +17,7 @@ from shunter._execution.operands import to_operands
 from shunter._execution.plan import NativePlan, PlacedPlan, Plan, Sizes
 from shunter._execution.planner import Arrangement, Planner
 from shunter._execution.recent import Recent
-from shunter._execution.sequences import Variables, any_layout, write_sequence
+from shunter._execution.sequences import Variables, any_layout, guards_for_dense, write_sequence
 from shunter._execution.tensors import copy_in
 from shunter._graph import Graph, Literal
 from shunter._layout import Layout, dense, strided
@@ -86,8 +86,8 @@ class Plans:
         for plan in self._plans.get(exact_key) or ():
             if self._holds(plan, tensors, sizes):
                 return plan
-        plan, is_exact = self._new_plan(tensors, sizes, patient)
-        if is_exact and self._variables.names:
+        plan = self._new_plan(tensors, sizes, patient)
+        if plan.is_exact and self._variables.names:
             self._plans.put(exact_key, [plan])
         else:
             others = [each for each in self._plans.get(key) or () if not each.is_stale]
@@ -109,25 +109,28 @@ class Plans:
             return False
         return plan.still_holds(tensors, sizes)
 
-    def _new_plan(self, tensors: list[Handle], sizes: Sizes, patient: bool) -> tuple[Plan, bool]:
-        """Also gives whether it is only for these sizes."""
+    def _new_plan(self, tensors: list[Handle], sizes: Sizes, patient: bool) -> Plan:
         engine = self.engine
         scheduled, filled, given = self._scheduled_for(tensors, sizes)
         arrangement, self._moves_weights = self._planner(filled, given).arrange(self._moves_weights, patient), False
         is_at_home = all(x._storage.host for x in tensors)
         if is_at_home and len(arrangement.tasks) == len(filled.nodes) and all(x.is_native for x in arrangement.tasks):
-            plan, is_exact = self._native_plan(scheduled, arrangement, tensors, sizes)
+            plan = self._native_plan(scheduled, arrangement, tensors, sizes)
             if plan.covers(tensors, sizes):  # Its formulas may overflow, where Python's integers do not.
-                return plan, is_exact
-        return PlacedPlan(engine, arrangement, filled, given), True
+                return plan
+        return PlacedPlan(engine, arrangement, filled, given)
 
     def _native_plan(
         self, scheduled: _Scheduled, arrangement: Arrangement, tensors: list[Handle], sizes: Sizes
-    ) -> tuple[Plan, bool]:
+    ) -> Plan:
         engine, made, selector = self.engine, scheduled.schedule, self.engine.selector.get()
         families = [engine.families.find(node.call, node.backend or selector, planned=True) for node in made.nodes]
         nodes = [(node, family) for node, family in zip(made.nodes, families, strict=True) if family]
         guards: list[int] = [*self._input_guards, *self.graph.requires, *scheduled.guards]
+        for at in (at for at in self._varying if tensors[at]._layout.is_dense):
+            declared = list(self.graph.inputs.values())[at]
+            strides = any_layout(at, declared.dtype, len(declared.shape)).strides
+            guards += guards_for_dense(strided(declared.dtype, declared.shape, strides))
         may_leave = any(family.may_leave for _, family in nodes)
         if may_leave:  # A larger call is placed afresh, since a card may be quicker there.
             own = {str(size) for x in self.graph.inputs.values() for size in x.shape} | {*self.graph.sizes}
@@ -136,7 +139,8 @@ class Plans:
         sources = [*range(len(tensors)), *made.constants]
         sequence = write_sequence(nodes, sources, made.outputs, self._variables, guards)
         plan = NativePlan(engine, arrangement, made, scheduled.constants, sequence, self._names_in)
-        return plan, may_leave and engine.dispatcher.follows_rule
+        plan.is_exact = may_leave and engine.dispatcher.follows_rule  # or its device would depend on earlier calls
+        return plan
 
     def _planner(self, filled: Schedule, given: dict[int, Handle]) -> Planner:
         lasting = given.keys() - range(len(self.graph.inputs))

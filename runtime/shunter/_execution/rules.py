@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from shunter._execution.families import Families
-from shunter._execution.sequences import Variables, any_layout, write_sequence
+from shunter._execution.sequences import Variables, any_layout, guards_for_dense, write_sequence
 from shunter._layout import Layout, dense
 from shunter._native import Handle, KernelSequence, Launcher
 from shunter._ops.base import Op
 from shunter._ops.numbers import number_dtypes
 from shunter._ops.views import INDEX, Reshape, View
 from shunter._scheduling import Node, Value
-from shunter._sizes import Case, assume, equal, maximum, named
+from shunter._sizes import Case, assume, named
 
 
 def add_rule(
@@ -29,9 +29,9 @@ def add_rule(
         any_layout(at, tensors[at].dtype, tensors[at].rank) if at in tensors else dense(dtypes[at], ())
         for at in range(len(operands))
     )
-    names = [str(size) for x in inputs for size in (*x.shape, *x.strides)]
-    general = tuple(_with_names(x, names) if op.size_options >> at & 1 else x for at, x in enumerate(options))
-    variables = Variables(list(tensors), names)
+    names, in_options = [str(size) for x in inputs for size in (*x.shape, *x.strides)], dict[str, int]()
+    general = tuple(with_names(x, in_options) if op.size_options >> at & 1 else x for at, x in enumerate(options))
+    variables = Variables(list(tensors), [*names, *in_options])
     with Case().entered() as case:
         if isinstance(op, View):
             sequence = _view(op, inputs[0], op.settle(general), variables, case)
@@ -40,17 +40,18 @@ def add_rule(
     launcher.add_rule(op, operands, options, op.size_options, sequence, dtypes)
 
 
-def _with_names(option: Any, names: list[str]) -> Any:
+def with_names(option: Any, values: dict[str, int]) -> Any:
     """With a new name for each integer but -1. A name is never negative, so the sign is part of the rule."""
     if isinstance(option, list | tuple):
-        return tuple(_with_names(item, names) for item in option)
+        return tuple(with_names(item, values) for item in option)
     if isinstance(option, slice):
-        return slice(*_with_names((option.start, option.stop, option.step), names))
+        return slice(*with_names((option.start, option.stop, option.step), values))
     if not isinstance(option, int | np.integer):
         return option
     if option == -1:
         return -1
-    names.append(name := f"option {len(names)}")
+    name = f"option {len(values)}"
+    values[name] = int(option if option >= 0 else -2 - option)
     return named(name) if option >= 0 else -2 - named(name)
 
 
@@ -73,9 +74,9 @@ def _call(
 
 def _view(op: View, x: Layout, options: tuple[Any, ...], variables: Variables, case: Case) -> KernelSequence | None:
     if isinstance(op, Reshape):  # Whether any other layout has this view depends on its sizes, so Python says.
-        given, x = x, dense(x.dtype, x.shape)
-        for size, own, wanted in zip(x.shape, given.strides, x.strides, strict=True):
-            assume(maximum(size <= 1, equal(own, wanted)))
+        for guard in guards_for_dense(x):
+            assume(guard)
+        x = dense(x.dtype, x.shape)
     seen = op.view(x, options)
     assert seen
     # What has no axes may be a value of its own, like NumPy's scalars. Native code knows only an index's element.

@@ -7,9 +7,9 @@ from shunter import _native
 from shunter._backends.cpu.problems import problem_words
 from shunter._dtypes import DType, Shape
 from shunter._execution.families import Family
-from shunter._layout import Layout, strided
+from shunter._layout import Layout, dense_strides, strided
 from shunter._scheduling import Node, Value
-from shunter._sizes import named
+from shunter._sizes import equal, maximum, named
 from shunter._sizes.formulas import Formulas
 
 
@@ -25,6 +25,11 @@ def any_layout(position: int, dtype: DType, rank: int) -> Layout:
     shape: Shape = tuple(named(f"size {axis} of operand {position}") for axis in range(rank))
     strides: Shape = tuple(named(f"stride {axis} of operand {position}", may_be_negative=True) for axis in range(rank))
     return strided(dtype, shape, strides)
+
+
+def guards_for_dense(x: Layout) -> list[int]:
+    axes = zip(x.shape, x.strides, dense_strides(x.shape, x.dtype.itemsize), strict=True)
+    return [maximum(equal(size, 1), equal(own, wanted), equal(x.size, 0)) for size, own, wanted in axes]
 
 
 def write_sequence(

@@ -1,4 +1,4 @@
-"""New tensors on the host."""
+"""New tensors: on the host, or as views."""
 
 from __future__ import annotations
 
@@ -38,3 +38,9 @@ def copy_in(engine: Engine, array: Array, dtype: DType | None = None) -> Handle:
 def adopted(engine: Engine, tensor: Handle) -> Handle:
     """A view of this engine's over a tensor of any."""
     return tensor if tensor._engine is engine else engine.wrap(tensor._storage, tensor._layout, tensor._offset)
+
+
+def view_of(x: Handle, layout: Layout, offset: int) -> Handle:
+    view = x._engine.wrap(x._storage, layout, x._offset + offset)
+    view._backend, view._role = x._backend, "array"  # type: ignore[attr-defined]
+    return view

@@ -12,7 +12,7 @@ from shunter._graph import MOST_STEPS, Argument, Graph, Literal, Ref, Step, step
 from shunter._graph.types import TensorType, parse_declared_size, parse_type
 from shunter._layout import dense
 from shunter._ops.base import Op, Option
-from shunter._ops.numbers import is_number, number_dtype, number_dtypes, number_type
+from shunter._ops.numbers import is_number, operand_layouts
 from shunter._sizes import Case, Size, named, sizes_in
 from shunter._sizes.text import parse_size, size_text
 
@@ -128,13 +128,7 @@ class GraphBuilder:
 
     def _result_types(self, op: Op, arguments: Sequence[Argument], settled: tuple[Any, ...]) -> list[TensorType]:
         known: list[Any] = [x if is_number(x) else self.type_of(x) for x in arguments]  # type: ignore[arg-type]
-        types = [x.dtype if isinstance(x, TensorType) else number_type(x) for x in known]
-        inputs = tuple(
-            dense(x.dtype, x.shape)
-            if isinstance(x, TensorType)
-            else dense(number_dtype(op, x, number_dtypes(op, *types)[at]), ())
-            for at, x in enumerate(known)
-        )
+        inputs = operand_layouts(op, [x if is_number(x) else dense(x.dtype, x.shape) for x in known])
         return [TensorType(x.dtype, x.shape) for x in op.result_layouts(inputs, settled)]
 
     def _plain(self, op: Op, keywords: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,15 +1,18 @@
 """Each op once: its arguments, its shape and dtype rule, and what it costs."""
 
 from shunter._errors import ArgumentError, suggest
+from shunter._ops import composites  # noqa: F401 - its functions register themselves
 from shunter._ops.along_axis import ALONG_AXIS
-from shunter._ops.base import Op
+from shunter._ops.base import OPS, Op
+from shunter._ops.composite import COMPOSITES
 from shunter._ops.elementwise import ELEMENTWISE
 from shunter._ops.layers import LAYERS
 from shunter._ops.matmul import MATMUL
 from shunter._ops.movement import MOVEMENT
 from shunter._ops.views import VIEWS
 
-OPS: dict[str, Op] = {op.name: op for op in (MATMUL, *ELEMENTWISE, *ALONG_AXIS, *LAYERS, *MOVEMENT, *VIEWS)}
+__all__ = ["OPS", "find_op"]
+OPS.update((op.name, op) for op in (MATMUL, *ELEMENTWISE, *ALONG_AXIS, *LAYERS, *MOVEMENT, *VIEWS, *COMPOSITES))
 
 
 def find_op(name: str) -> Op:

@@ -255,6 +255,9 @@ class Op:
             raise DTypeError(f"{self.name}: the result is {natural} and cannot go into {wanted}; use astype")
 
 
+OPS: dict[str, Op] = {}  # by name; the package fills it
+
+
 def default_dtype(kind: OperandType) -> DType:
     return kind if isinstance(kind, np.dtype) else {bool: BOOL, int: INT64, float: FLOAT32}[kind]
 

@@ -70,21 +70,21 @@ class _FloatKey(float):
         return hash(self.hex())
 
 
-def _parse_fill(value: Any) -> bool | int | float:
+def parse_fill(value: Any) -> bool | int | float:
     number = _parse_number(value)
     if isinstance(number, float | np.floating):
         return _FloatKey(number)
     return bool(number) if isinstance(number, bool | np.bool_) else int(number)
 
 
-def _fill_value(fill: float, dtype: DType) -> np.generic:
+def exact_fill(op: str, fill: float, dtype: DType) -> np.generic:
     """A float dtype may round it; any other has to hold that very number."""
     number = float(fill) if isinstance(fill, float) else fill
     with suppress(DTypeError):
-        value: np.generic = scalar_array("take", number, dtype, must_fit=True).flat[0]
+        value: np.generic = scalar_array(op, number, dtype, must_fit=True).flat[0]
         if dtype.kind == "f" or value.item() == number:
             return value
-    raise DTypeError(f"take: x is {dtype}, which cannot hold the fill {number!r:.40}; convert x with astype")
+    raise DTypeError(f"{op}: x is {dtype}, which cannot hold the fill {number!r:.40}; convert x with astype")
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +99,7 @@ class TakeCall(Call):
 
 class Take(Op):
     operands = ("x", "indices")
-    options = (Option.integer("axis", 0), Option("fill", "number", _parse_fill, None))
+    options = (Option.integer("axis", 0), Option("fill", "number", parse_fill, None))
 
     def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> TakeCall:
         x, indices = inputs
@@ -107,7 +107,7 @@ class Take(Op):
         if indices.dtype.kind != "i" and not assume(equal(indices.size, 0)):
             raise DTypeError(f"take: indices are {indices.dtype}; they must be integers")
         output = dense(x.dtype, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
-        fill = None if options[1] is None else _fill_value(options[1], x.dtype)
+        fill = None if options[1] is None else exact_fill(self.name, options[1], x.dtype)
         return TakeCall(self, inputs, (output,), x.dtype, 0, axis, fill)
 
     def cuts(self, call: TakeCall) -> Iterator[Cut]:
@@ -123,7 +123,7 @@ class Take(Op):
     def specimen(self, call: TakeCall, extents: Shape) -> Specimen:
         (x, indices), (outer, count, inner) = call.inputs, extents
         table = dense(x.dtype, (outer, LARGEST_SPECIMEN_INTEGER + 1, inner))
-        fill = None if call.fill is None else _parse_fill(call.fill)
+        fill = None if call.fill is None else parse_fill(call.fill)
         return Specimen((table, dense(indices.dtype, (count,))), (1, fill), by_rows=1)
 
 

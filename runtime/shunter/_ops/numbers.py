@@ -1,12 +1,14 @@
 """Python numbers among an op's operands. They take their dtype from the others, as in NumPy 2."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from shunter._dtypes import FLOAT64, INT64, Array, DType
+from shunter._layout import Layout, dense
 from shunter._ops.base import Op, fitting, scalar_array
 from shunter._ops.elementwise import Comparison
 from shunter._sizes import Size
@@ -43,3 +45,12 @@ def number_dtype(op: Op, number: float, dtype: DType) -> DType:
         return INT64
     fitting(op.name, number, dtype)
     return dtype
+
+
+def operand_layouts(op: Op, operands: Sequence[Any]) -> tuple[Layout, ...]:
+    """From layouts and numbers."""
+    types = [number_type(x) if is_number(x) else x.dtype for x in operands]
+    return tuple(
+        dense(number_dtype(op, x, number_dtypes(op, *types)[at]), ()) if is_number(x) else x
+        for at, x in enumerate(operands)
+    )

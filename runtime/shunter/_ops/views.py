@@ -7,7 +7,7 @@ from typing import Any
 from shunter._dtypes import shape_text
 from shunter._errors import ArgumentError, OutOfRangeError, ShapeError
 from shunter._layout import Layout, dense, reshaped_strides, strided
-from shunter._ops.base import Op, Option
+from shunter._ops.base import Op, Option, broadcasts_to
 from shunter._ops.movement import NO_INDEX, refuse_no_index
 from shunter._sizes import Size, assume, choose, equal, exact_quotient, is_certain, maximum, minimum
 
@@ -16,6 +16,8 @@ _ALL = slice(None)
 
 
 class View(Op):
+    repeats = False  # whether it may show one element in several places
+
     def view(self, x: Layout, options: tuple[Any, ...]) -> tuple[Layout, int] | None:
         """The new layout, and how many bytes further on it starts. None if x has to be made dense first."""
         raise NotImplementedError
@@ -63,6 +65,33 @@ class Slice(View):
         shape, strides = list(x.shape), list(x.strides)
         shape[axis], strides[axis], offset = slice_axis(shape[axis], strides[axis], slice(*options[1:]))
         return strided(x.dtype, tuple(shape), tuple(strides)), offset * (x.size > 0)
+
+
+class BroadcastTo(View):
+    options = (Option.sizes("shape"),)
+    repeats = True
+
+    def view(self, x: Layout, options: tuple[Any, ...]) -> tuple[Layout, int]:
+        (shape,) = options
+        if not (all(assume(size >= 0) for size in shape) and broadcasts_to(x.shape, shape)):
+            raise ShapeError(f"broadcast_to: x is {shape_text(x.shape)}, and does not broadcast to {shape!r:.200}")
+        own = zip(x.shape, x.strides, shape[len(shape) - x.rank :], strict=True)
+        strides = (stride if size == wanted else choose(equal(size, 1), 0, stride) for size, stride, wanted in own)
+        return strided(x.dtype, shape, (*[0] * (len(shape) - x.rank), *strides)), 0
+
+
+class SlidingWindow(View):
+    options = (Option.size("window"), Option.integer("axis", -1))
+    repeats = True
+
+    def view(self, x: Layout, options: tuple[Any, ...]) -> tuple[Layout, int]:
+        window, axis = options[0], self.axis_of(x, options[1])
+        if not (assume(window >= 0) and assume(window <= x.shape[axis])):
+            raise ShapeError(
+                f"sliding_window: x is {shape_text(x.shape)}, so window must be from 0 to {x.shape[axis]}, not {window}"
+            )
+        shape = (*x.shape[:axis], x.shape[axis] - window + 1, *x.shape[axis + 1 :], window)
+        return strided(x.dtype, shape, (*x.strides, x.strides[axis])), 0
 
 
 class Index(View):
@@ -133,4 +162,6 @@ VIEWS = (
     Reshape("reshape", "x in another shape, of which one size may be -1."),
     Transpose("transpose", "x with its axes in another order; reversed by default."),
     Slice("slice", "x[start:stop:step] along an axis."),
+    BroadcastTo("broadcast_to", "x repeated to fill a shape, as a view that cannot be written."),
+    SlidingWindow("sliding_window", "Each run of this length along an axis, on a new last axis; it cannot be written."),
 )

@@ -4,16 +4,18 @@ repeated computation is done once.
 
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
 from shunter._dtypes import Array, DType, Shape, bits_of, value_of
 from shunter._errors import LimitError, ShunterError
-from shunter._graph import Argument, Graph, Literal, Ref, Step, step_text
+from shunter._graph import Graph, Literal, Ref, Step, step_text
 from shunter._layout import Layout, dense, strided
 from shunter._ops import OPS
 from shunter._ops.base import Call, Op
+from shunter._ops.composite import Composite
 from shunter._ops.elementwise import Elementwise
 from shunter._ops.movement import Arange, Full, FullCall
 from shunter._ops.numbers import is_number, number_array, number_dtype, number_dtypes, number_type
@@ -55,34 +57,41 @@ class _Lowering:
         self._evaluate = evaluate
         self._known: dict[Hashable, list[Term]] = {}
         self._unclaimed: set[int] = set()  # buffers that nodes fill, and that are no output yet
+        self._repeated: set[int] = set()  # buffers with a view that may show an element twice
         self._origins: dict[str, tuple[int, str | None]] = {}
         self._described: dict[Hashable, Call] = {}  # a model repeats its layers
         self._foldable_bytes = _MOST_FOLDED_BYTES
 
     def add(self, number: int, step: Step) -> None:
-        options = step.op.settle(step.options)
-        op, operands, origin = step.op, self._operands(step.op, step.arguments), (number, step.backend)
-        if isinstance(op, View):
-            results = [self._view(op, operands[0], options, origin)]
-        elif isinstance(op, Full | Arange):
-            results = [_generated(op.describe((), options))]
-        else:
-            if not isinstance(op, Elementwise) and not self._are_constant(operands):
-                operands = [self._stored(x, origin) for x in operands]
-            results = self._compute(op, operands, options, origin)
-        self.terms |= zip(step.out, results, strict=True)
+        origin = number, step.backend
+        arguments = [x if is_number(x) else self._term(x) for x in step.arguments]
+        self.terms |= zip(step.out, self._apply(origin, step.op, arguments, step.op.settle(step.options)), strict=True)
         self._origins |= dict.fromkeys(step.out, origin)
+
+    def _apply(
+        self, origin: tuple[int, str | None], op: Op, arguments: Sequence[Any], options: tuple[Any, ...]
+    ) -> Sequence[Term]:
+        """The arguments are terms and numbers."""
+        operands = self._operands(op, arguments)
+        if isinstance(op, Composite):
+            return [cast(Term, op.expand(partial(self._apply, origin), operands, options))]
+        if isinstance(op, View):
+            return [self._view(op, operands[0], options, origin)]
+        if isinstance(op, Full | Arange):
+            return [_generated(op.describe((), options))]
+        if not isinstance(op, Elementwise) and not self._are_constant(operands):
+            operands = [self._stored(x, origin) for x in operands]
+        return self._compute(op, operands, options, origin)
 
     def output(self, name: str) -> Value:
         """A copy, unless a node fills its buffer for it alone: no write may reach one result through another tensor."""
         x = self.terms[name]
-        if not isinstance(x, Value) or x.buffer not in self._unclaimed:
+        if not isinstance(x, Value) or x.buffer not in self._unclaimed or x.buffer in self._repeated:
             x = self._copy(x, self._origins.get(name, (-1, None)))
         self._unclaimed.discard(x.buffer)
         return x
 
-    def _operands(self, op: Op, arguments: Sequence[Argument]) -> list[Term]:
-        terms: list[Any] = [x if is_number(x) else self._term(x) for x in arguments]
+    def _operands(self, op: Op, terms: Sequence[Any]) -> list[Term]:
         types: list[Any] = [number_type(x) if is_number(x) else x.layout.dtype for x in terms]
         return [self._number(op, x, number_dtypes(op, *types)[at]) if is_number(x) else x for at, x in enumerate(terms)]
 
@@ -109,7 +118,11 @@ class _Lowering:
 
     def _view(self, op: View, x: Term, options: tuple[Any, ...], origin: tuple[int, str | None]) -> Term:
         while (seen := op.view(x.layout, options)) is None:
-            x = self._constant(self._array(x).copy()) if self._are_constant([x]) else self._copy(x, origin)
+            is_folded = self._are_constant([x]) and x.layout.nbytes <= self._foldable_bytes
+            self._foldable_bytes -= x.layout.nbytes if is_folded else 0
+            x = self._constant(self._array(x).copy()) if is_folded else self._copy(x, origin)
+        if op.repeats and isinstance(x, Value):
+            self._repeated.add(x.buffer)
         return x._replace(layout=seen[0], offset=x.offset + seen[1])
 
     def _stored(self, x: Term, origin: tuple[int, str | None]) -> Term:
