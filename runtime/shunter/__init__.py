@@ -66,7 +66,7 @@ from shunter._functions import (
     transpose,
     where,
 )
-from shunter._ops.movement import NO_INDEX
+from shunter._ops.gathering import NO_INDEX
 from shunter._pipeline import Pipeline
 from shunter._runtime import Runtime, default_runtime, save
 from shunter._tensor import Tensor
@@ -74,7 +74,7 @@ from shunter._tensor import Tensor
 if _typing.TYPE_CHECKING:
     from shunter._client import Client
 
-    def __getattr__(name: str) -> _typing.Callable[..., Tensor]: ...  # a composite op
+    def __getattr__(name: str) -> _typing.Callable[..., Tensor]: ...  # an op whose function is generated
 
 else:
 
@@ -157,5 +157,5 @@ __all__ = [
     "transpose",
     "where",
 ]
-globals().update(_functions.COMPOSITE_FUNCTIONS)
-__all__ += _functions.COMPOSITE_FUNCTIONS
+globals().update(_functions.GENERATED)
+__all__ += _functions.GENERATED

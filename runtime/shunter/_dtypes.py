@@ -1,12 +1,11 @@
-"""The seven dtypes, and how other arrays are brought to them."""
+"""The table of dtypes, and how other arrays are brought to them."""
 
 import sys
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
-from shunter import _native
 from shunter._errors import DTypeError
 
 DType: TypeAlias = np.dtype[Any]
@@ -20,23 +19,51 @@ INT64: DType = np.dtype(np.int64)
 FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+UINT8: DType = np.dtype(np.uint8)
+INT16: DType = np.dtype(np.int16)
+UINT16: DType = np.dtype(np.uint16)
+UINT32: DType = np.dtype(np.uint32)
+UINT64: DType = np.dtype(np.uint64)
 
-DTYPES = _native.DTYPES
+
+class Traits(NamedTuple):
+    computed_in: DType  # by elementwise kernels; the result is converted back, which rounds or wraps it
+    widened_to: DType  # in an array, a file or a body, unless the dtype is asked for by name
+
+
+# Native code and the GPU kernels number the dtypes in this order.
+TRAITS = {
+    BOOL: Traits(BOOL, BOOL),
+    INT8: Traits(INT8, INT8),
+    INT32: Traits(INT32, INT32),
+    INT64: Traits(INT64, INT64),
+    FLOAT16: Traits(FLOAT32, FLOAT16),
+    FLOAT32: Traits(FLOAT32, FLOAT32),
+    FLOAT64: Traits(FLOAT64, FLOAT64),
+    UINT8: Traits(INT32, INT32),
+    INT16: Traits(INT32, INT32),
+    UINT16: Traits(INT32, INT32),
+    UINT32: Traits(INT64, INT64),
+    UINT64: Traits(UINT64, INT64),
+}
+DTYPES = tuple(TRAITS)
 MAX_RANK = 32
 
 _NAMES = ", ".join(dtype.name for dtype in DTYPES)
 _BY_KIND_AND_SIZE = {(dtype.kind, dtype.itemsize): dtype for dtype in DTYPES}
-_WIDENED = _BY_KIND_AND_SIZE | {
-    ("i", 2): INT32,
-    ("u", 1): INT32,
-    ("u", 2): INT32,
-    ("u", 4): INT64,
-    ("u", 8): INT64,
-}
+_WIDENED = {key: TRAITS[dtype].widened_to for key, dtype in _BY_KIND_AND_SIZE.items()}
+
+
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iu"
+
+
+def computed_in(dtype: DType) -> DType:
+    return TRAITS[dtype].computed_in
 
 
 def parse_dtype(value: object) -> DType:
-    """One of the seven dtypes, from its name or anything else that NumPy takes as a dtype."""
+    """One of DTYPES, from its name or anything else that NumPy takes as a dtype."""
     try:
         dtype = np.dtype(value)  # type: ignore[call-overload]
         if value is not None:

@@ -12,7 +12,6 @@ from shunter._execution.python_data import refuse_a_shape_as_weight
 from shunter._native import replay
 from shunter._ops import OPS
 from shunter._ops.base import REQUIRED, Op
-from shunter._ops.composite import COMPOSITES
 from shunter._ops.layers import ATTENTION, LAYER_NORM, RMS_NORM
 from shunter._ops.matmul import MATMUL
 from shunter._runtime import default_runtime
@@ -253,5 +252,6 @@ def _function_of(op: Op) -> Callable[..., Tensor]:
     return _documented(cast("Callable[..., Tensor]", names["function"]), op.name)
 
 
-COMPOSITE_FUNCTIONS = {op.name: _function_of(op) for op in COMPOSITES}
-globals().update(COMPOSITE_FUNCTIONS)  # where pickle looks for them
+# An op that has no function above gets one from its definition.
+GENERATED = {name: _function_of(op) for name, op in OPS.items() if name not in globals()}
+globals().update(GENERATED)  # where pickle looks for them

@@ -3,8 +3,10 @@
 import numpy as np
 from hypothesis import strategies as st
 
-DTYPES = ("bool", "int8", "int32", "int64", "float16", "float32", "float64")
-FLOATS = DTYPES[4:]
+FLOATS = ("float16", "float32", "float64")
+# Arrays of these are widened, so an op gets them only as tensors.
+BY_NAME = ("uint8", "int16", "uint16", "uint32", "uint64")
+DTYPES = ("bool", "int8", "int32", "int64", *FLOATS, *BY_NAME)
 NON_FINITE = (np.nan, np.inf, -np.inf)
 
 
@@ -19,6 +21,9 @@ def edge_values(dtype):
     if dtype.kind == "i":
         limits = np.iinfo(dtype)
         return np.array([0, 1, -1, 2, -2, 3, 7, 63, 64, limits.min, limits.min + 1, limits.max - 1, limits.max], dtype)
+    if dtype.kind == "u":
+        top = np.iinfo(dtype).max
+        return np.array([0, 1, 2, 3, 7, 63, 64, top // 2, top // 2 + 1, top // 2 + 2, top - 1, top], dtype)
     limits = np.finfo(dtype)
     sizes = [0, limits.smallest_subnormal, limits.tiny / 2, limits.tiny, limits.eps, 0.5, 1, 2, 3, limits.max, np.inf]
     return np.array([*sizes, *(-float(size) for size in sizes), np.nan], dtype)
@@ -31,7 +36,7 @@ def values(shape, dtype="float32", kind="usual", seed=0):
         return np.asarray(generator.random(shape) < 0.4)
     if kind == "tied":
         return np.asarray(generator.integers(0, 4, shape), dtype)
-    if dtype.kind == "i":
+    if dtype.kind in "iu":
         array = np.asarray(generator.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True))
     else:
         array = np.asarray(3 * generator.standard_normal(shape), dtype)
@@ -40,6 +45,15 @@ def values(shape, dtype="float32", kind="usual", seed=0):
     if kind == "non-finite" and dtype.kind == "f" and array.size:
         array.flat[generator.integers(array.size, size=3)] = generator.choice(NON_FINITE, 3)
     return array
+
+
+def as_operand(runtime, x):
+    """An array whose dtype would be widened becomes a tensor of that dtype, with the same strides if it can."""
+    if isinstance(x, list):
+        return [as_operand(runtime, item) for item in x]
+    if not isinstance(x, np.ndarray) or x.dtype.name not in BY_NAME:
+        return x
+    return runtime.tensor(x, x.dtype.name, copy=not (x.dtype.isnative and x.flags.aligned))
 
 
 def _placed(x, room):
@@ -97,8 +111,8 @@ def broadcastable_to(draw, shape):
 
 
 @st.composite
-def arrays(draw, shape, dtype=None, kinds=("usual", "tied", "non-finite")):
-    array = values(shape, dtype or draw(dtypes), draw(st.sampled_from(kinds)), draw(st.integers(0, 255)))
+def arrays(draw, shape, dtype=None, kinds=("usual", "tied", "non-finite"), make=values):
+    array = make(shape, dtype or draw(dtypes), draw(st.sampled_from(kinds)), draw(st.integers(0, 255)))
     return LAYOUTS[draw(_layouts)](array)
 
 

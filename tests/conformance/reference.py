@@ -86,6 +86,8 @@ class Elementwise:
     function: Callable
     like: Callable | None = None
     signed_zeros: bool = True
+    in_own_dtype: bool = False  # whether NumPy's answer is the right one to the bit
+    atol: float = _ATOL
 
     def __call__(self, *args):
         try:
@@ -94,8 +96,10 @@ class Elementwise:
             raise RefusedError(shunter.DTypeError) from None
         if plain.dtype.kind != "f":
             return Expected(plain)
+        if self.in_own_dtype:
+            return _exactly(plain)
         values = self.function(*(_wide(np.asarray(x, plain.dtype)) for x in args))
-        return _closely(values, plain.dtype, self.signed_zeros)
+        return Expected(values, plain.dtype, _RTOL * np.abs(values) + self.atol, self.signed_zeros)
 
 
 def _relu(x):
@@ -119,6 +123,15 @@ ELEMENTWISE = {
     "maximum": Elementwise(2, np.maximum, signed_zeros=False),
     "minimum": Elementwise(2, np.minimum, signed_zeros=False),
     "relu": Elementwise(1, _relu, signed_zeros=False),
+    "floor_divide": Elementwise(2, np.floor_divide, in_own_dtype=True),
+    "remainder": Elementwise(2, np.remainder, in_own_dtype=True),
+    "copysign": Elementwise(2, np.copysign),
+    "atan2": Elementwise(2, np.arctan2),
+    "bitwise_and": Elementwise(2, np.bitwise_and),
+    "bitwise_or": Elementwise(2, np.bitwise_or),
+    "bitwise_xor": Elementwise(2, np.bitwise_xor),
+    "bitwise_left_shift": Elementwise(2, np.left_shift),
+    "bitwise_right_shift": Elementwise(2, np.right_shift),
     "equal": Elementwise(2, np.equal),
     "not_equal": Elementwise(2, np.not_equal),
     "less": Elementwise(2, np.less),
@@ -130,6 +143,12 @@ ELEMENTWISE = {
     "sqrt": Elementwise(1, np.sqrt),
     "exp": Elementwise(1, np.exp),
     "log": Elementwise(1, np.log),
+    "expm1": Elementwise(1, np.expm1, atol=0),
+    "log1p": Elementwise(1, np.log1p, atol=0),
+    "sin": Elementwise(1, np.sin),
+    "cos": Elementwise(1, np.cos),
+    "floor": Elementwise(1, np.floor, in_own_dtype=True),
+    "round": Elementwise(1, lambda x: np.rint(x) if x.dtype.kind == "f" else x, in_own_dtype=True),
     "tanh": Elementwise(1, np.tanh),
     "erf": Elementwise(1, special.erf, like=np.exp),
     "sigmoid": Elementwise(1, special.expit, like=np.exp),
@@ -152,6 +171,42 @@ def _sum(x, axis=None, keepdims=False):
         return Expected(np.sum(x, axis, keepdims=keepdims))
     total, magnitude = (_pairwise_sum(terms, axis, keepdims) for terms in (_wide(x), np.abs(_wide(x))))
     return Expected(total, x.dtype, _SUM_BOUND * magnitude)
+
+
+def _long(x):
+    return np.asarray(x).astype(np.longdouble)
+
+
+def _product_bound(values, terms, dtype):
+    """Each factor rounds once, and a result may be subnormal. Expected tightens float64's bound by its own factor."""
+    limits = np.finfo(np.promote_types(dtype, "float32"))
+    bound = terms * float(limits.eps) * np.abs(values) + float(limits.tiny)
+    return bound / (_FLOAT64_FACTOR if dtype.itemsize == 8 else 1)
+
+
+def _prod(x, axis=None, keepdims=False):
+    if x.dtype.kind != "f":
+        return Expected(np.prod(x, axis, keepdims=keepdims))
+    values = _wide(np.prod(_long(x), axis, keepdims=keepdims))
+    return Expected(values, x.dtype, _product_bound(values, x.size // max(1, values.size), x.dtype))
+
+
+def _cumulative_sum(x, axis=None):
+    if x.dtype.kind != "f":
+        return Expected(np.cumsum(x, axis))
+    return Expected(_wide(np.cumsum(_long(x), axis)), x.dtype, _SUM_BOUND * np.cumsum(np.abs(_wide(x)), axis))
+
+
+def _cumulative_prod(x, axis=None):
+    if x.dtype.kind != "f":
+        return Expected(np.cumprod(x, axis))
+    values = _wide(np.cumprod(_long(x), axis))
+    return Expected(values, x.dtype, _product_bound(values, np.cumsum(np.ones(x.shape), axis), x.dtype))
+
+
+def _argsort(x, axis=-1, descending=False):
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)  # NaN ranks above every number
+    return np.argsort(-ranks if descending else ranks, axis, kind="stable")
 
 
 def _near_one(x, axis, keepdims):
@@ -246,7 +301,7 @@ def _normalized(x, centred, weight, bias, eps):
 
 
 def _attention(q, k, v, mask=None, causal=False, scale=None):
-    if mask is not None and mask.dtype.kind == "i":
+    if mask is not None and mask.dtype.kind in "iu":
         raise RefusedError(shunter.DTypeError)
     scores = _wide(q) @ _wide(k).mT * (1 / math.sqrt(q.shape[-1] or 1) if scale is None else scale)
     shown = np.tri(*scores.shape[-2:], dtype=bool) if causal else np.ones(scores.shape[-2:], bool)
@@ -266,8 +321,7 @@ def _attention(q, k, v, mask=None, causal=False, scale=None):
 
 def _take(x, indices, axis=0, fill=None):
     filled = (indices == NO_INDEX) & (fill is not None)
-    if (((indices < -x.shape[axis]) | (indices >= x.shape[axis]) | (indices == NO_INDEX)) & ~filled).any():
-        raise RefusedError(OutOfRangeError)
+    _require_in_range(np.asarray(indices)[~filled], x.shape[axis])
     if filled.any():
         # One more entry holds the fill.
         length, shape = x.shape[axis], list(x.shape)
@@ -275,6 +329,50 @@ def _take(x, indices, axis=0, fill=None):
         x = np.concatenate([x, np.full(shape, fill, x.dtype)], axis)
         indices = np.where(filled, length, np.where(indices < 0, indices + length, indices))
     return _exactly(x[(slice(None),) * (axis % x.ndim) + (indices,)])
+
+
+def _require_in_range(indices, length):
+    if any(not -length <= index < length or index == NO_INDEX for index in np.unique(indices).tolist()):
+        raise RefusedError(OutOfRangeError)
+
+
+def _places(x, indices, axis):
+    """An index of x with an array for each axis. Indices that reach no element are not checked."""
+    places = list(np.indices(x.shape, sparse=True))
+    places[axis] = indices
+    places = np.broadcast_arrays(*places)
+    _require_in_range(places[axis], x.shape[axis])
+    return tuple(place.astype(np.int64) for place in places)
+
+
+def _scatter(x, indices, values, axis=-1, combine="set"):
+    if not np.can_cast(values.dtype, x.dtype, "same_kind"):
+        raise RefusedError(shunter.DTypeError)
+    result, places = x.astype(x.dtype.name, order="C"), _places(x, indices, axis)
+    values = np.broadcast_to(values.astype(result.dtype), places[0].shape)
+    if combine == "set":
+        for place in np.ndindex(values.shape):
+            result[tuple(each[place] for each in places)] = values[place]
+        return _exactly(result)
+    getattr(np, combine).at(result, tuple(each.ravel() for each in places), values.ravel())
+    return Expected(result)
+
+
+def _first_nonzero(x, count):
+    return Expected(np.concatenate([np.flatnonzero(x), np.full(count, NO_INDEX)])[:count])
+
+
+def _splitmix64(state):
+    while True:
+        z = state = (state + 0x9E3779B97F4A7C15) % 2**64
+        z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+        yield z ^ z >> 31
+
+
+def _random_bits(seed, shape):
+    values = np.fromiter(_splitmix64(next(_splitmix64(int(seed)))), np.uint64, math.prod(shape))
+    return Expected(values.reshape(shape))
 
 
 def _slice(x, axis=0, start=None, stop=None, step=None):
@@ -289,12 +387,18 @@ def _arange(stop, dtype="int64"):
 
 REDUCTIONS = {
     "sum": _sum,
+    "prod": _prod,
     "mean": _mean,
     "norm": _norm,
     "max": partial(_selection, np.max),
     "min": partial(_selection, np.min),
     "argmax": partial(_selection, np.argmax),
     "argmin": partial(_selection, np.argmin),
+}
+SCANS = {"cumulative_sum": _cumulative_sum, "cumulative_prod": _cumulative_prod}
+SORTS = {
+    "sort": lambda x, axis=-1, descending=False: Expected(np.take_along_axis(x, _argsort(x, axis, descending), axis)),
+    "argsort": lambda x, axis=-1, descending=False: Expected(_argsort(x, axis, descending)),
 }
 SOFTMAXES = {"softmax": partial(_softmax, False), "log_softmax": partial(_softmax, True)}
 VIEWS = {
@@ -330,14 +434,14 @@ COMPOSITES = {
         _in_float64(lambda x, axis=None, keep=False, correction=0: x.var(axis, ddof=correction, keepdims=keep), np.var),
         lambda x, y: [(x,), (x, 0, True), (y, (1, 0), False, 1), (y, 1, False, 0.5)],
     ),
-    "pad": Composite(
-        lambda x, widths, value=0: _exactly(np.pad(x, widths, constant_values=value)),
-        lambda x, y: [(x, 1), (x, (0, 2), 1), (y, ((3, 0), (0, 0))), (y, 0)],
-    ),
+    "bitwise_invert": Composite(lambda x: Expected(~x), lambda x, y: [(x,)] if x.dtype.kind != "f" else [(x > 0,)]),
+    "random_bits": Composite(_random_bits, lambda x, y: [(np.array(x.size), x.shape), (np.array(-1), (3,))]),
 }
 REFERENCES = {
     **ELEMENTWISE,
     **REDUCTIONS,
+    **SCANS,
+    **SORTS,
     **SOFTMAXES,
     **VIEWS,
     **{name: each.reference for name, each in COMPOSITES.items()},
@@ -350,6 +454,10 @@ REFERENCES = {
     "attention": _attention,
     "topk": _topk,
     "take": _take,
+    "take_along_axis": lambda x, indices, axis=-1: _exactly(x[_places(x, indices, axis)]),
+    "scatter": _scatter,
+    "first_nonzero": _first_nonzero,
+    "pad": lambda x, pad_width, constant_values=0: _exactly(np.pad(x, pad_width, constant_values=constant_values)),
     "concat": lambda tensors, axis=0: _exactly(np.concatenate(tensors, axis)),
     "full": lambda shape, value, dtype: _exactly(np.full(shape, value, dtype)),
     "arange": _arange,

@@ -15,6 +15,7 @@ from shunter._backends.cpu import device, simd
 from shunter._backends.planning import MatmulOperands, round_up
 from shunter._detect.cpu import _BYTE_DOTS, Caches, detect_cpu
 from tests.conformance.backends import traits_of
+from tests.conformance.operands import as_operand
 from tests.conformance.reference import REFERENCES, VIEWS, RefusedError
 
 # With these, streaming stores and the paths of many blocks begin at a few thousand elements.
@@ -149,7 +150,7 @@ class Subject:
 
     def _call(self, runtime, op, args, options):
         with self.using(runtime):
-            return (op if callable(op) else getattr(shunter, op))(*args, **options)
+            return (op if callable(op) else getattr(shunter, op))(*as_operand(runtime, list(args)), **options)
 
     def _answers(self, op, args, options):
         for setup in self._setups:
@@ -158,7 +159,7 @@ class Subject:
                 continue
             yield setup.name, self._call(setup.runtime, op, args, options)
             # The second call on tensors may pack the weights, and the third does not come through Python.
-            tensors = [setup.runtime.tensor(x) if isinstance(x, np.ndarray) else x for x in args]
+            tensors = [setup.runtime.tensor(x, x.dtype.name) if isinstance(x, np.ndarray) else x for x in args]
             for call in range(3 if op == "matmul" else 2):
                 yield f"call {call} on tensors", self._call(setup.runtime, op, tensors, options)
 

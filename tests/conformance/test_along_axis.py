@@ -17,10 +17,12 @@ from tests.conformance.operands import (
 )
 from tests.conformance.reference import REDUCTIONS, SOFTMAXES
 
-ALONG_AXIS = [*REDUCTIONS, *SOFTMAXES]
+# Long products of these values would leave the range; test_scans_and_sorts.py has others.
+REDUCING = [op for op in REDUCTIONS if op != "prod"]
+ALONG_AXIS = [*REDUCING, *SOFTMAXES]
 
 
-@pytest.mark.parametrize("op", REDUCTIONS)
+@pytest.mark.parametrize("op", REDUCING)
 @given(data=st.data(), keepdims=st.booleans())
 def test_reductions_of_any_shape_strides_and_axes(backend, op, data, keepdims):
     shape = data.draw(shapes())

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import shunter
-from tests.conformance.operands import DTYPES, LAYOUTS, values
+from tests.conformance.operands import DTYPES, LAYOUTS, as_operand, values
 from tests.conformance.reference import COMPOSITES, REFERENCES
 
 
@@ -24,7 +24,7 @@ def test_a_composite_at_several_sizes_and_strides(backend, op, dtype):
             with warnings.catch_warnings(action="ignore"), backend.using(backend.runtime):
                 expected = REFERENCES[op](*args)
                 for _ in range(2):  # the second does not come through Python
-                    result = getattr(shunter, op)(*args)
+                    result = getattr(shunter, op)(*as_operand(backend.runtime, list(args)))
                     assert not expected.fault_in(result.numpy()), args
                     assert result.backend == backend.name
 

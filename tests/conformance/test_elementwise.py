@@ -52,7 +52,7 @@ def test_python_numbers_take_the_dtype_of_the_array(backend, op):
         backend.check(op, -3, x)
 
 
-@pytest.mark.parametrize("dtype", DTYPES[1:4])
+@pytest.mark.parametrize("dtype", [name for name in DTYPES if "int" in name])
 def test_integer_powers_wrap(backend, dtype):
     exponents = edge_values(dtype)
     backend.check("pow", edge_values(dtype)[:, None], exponents[exponents >= 0])
@@ -102,8 +102,10 @@ def test_astype_to_every_dtype(backend, source):
     x = np.concatenate([edge_values(source), values(200, source)])
     for target in DTYPES:
         # What a float that does not fit an integer becomes is up to the processor.
-        undefined = source in FLOATS and target.startswith("int")
-        backend.check("astype", x[np.abs(x) < 127] if undefined else x, dtype=target)
+        undefined = source in FLOATS and "int" in target
+        backend.check(
+            "astype", x[(np.abs(x) < 127) & ((x > -1) | (target[0] != "u"))] if undefined else x, dtype=target
+        )
 
 
 @pytest.mark.parametrize("source", ["float32", "float64"])

@@ -16,8 +16,7 @@ from shunter._backends.planning import Operand
 from shunter._backends.vulkan.spirv import SOURCES
 from shunter._codegen import OPCODES, SHADERS, KernelSpec, Source
 from shunter._dtypes import DTYPES, FLOAT32, FLOAT64, INT8, INT32, INT64, bits_of
-from shunter._ops.base import Instruction
-from shunter._ops.fused import CONSTANT, CONVERT
+from shunter._ops.base import CONSTANT, CONVERT, Instruction
 from tests.drivers import missing
 
 TARGETS = ("sm_75", "sm_80", "sm_90")

@@ -3,17 +3,15 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from enum import IntEnum
-
-import numpy as np
 
 from shunter._dtypes import DType, Shape
 from shunter._errors import DTypeError, StoppedError
 from shunter._layout import Layout, broadcast_strides, coalesce, dense_strides, reshaped_strides
+from shunter._ops.along_axis import FoldCall
 from shunter._ops.base import Call
+from shunter._ops.gathering import IndexedCall
 from shunter._ops.layers import AttentionCall, AttentionSizes, NormCall
 from shunter._ops.matmul import matmul_in
-from shunter._ops.movement import TakeCall, out_of_range
 
 _ALIGNMENT = 256
 _INDEX_OUT_OF_RANGE, _OUTSIDE_DOMAIN, _CANCELLED = 1, 2, 3
@@ -138,27 +136,9 @@ def norm_vectors(call: NormCall, operands: Sequence[Operand]) -> dict[str, Opera
     }
 
 
-class Fold(IntEnum):
-    SUM, SUM_OF_SQUARES, MAX, MIN = range(4)
-
-    @property
-    def next_level(self) -> "Fold":
-        """What folds this one's partial results."""
-        return Fold.SUM if self is Fold.SUM_OF_SQUARES else self
-
-
-FOLDS = {
-    "sum": Fold.SUM,
-    "mean": Fold.SUM,
-    "norm": Fold.SUM_OF_SQUARES,
-    "max": Fold.MAX,
-    "min": Fold.MIN,
-}
-
-
-def may_leave_range(reduction: Call, total: DType) -> bool:
+def may_leave_range(reduction: FoldCall, total: DType) -> bool:
     """Whether a total in this dtype can overflow or underflow, although the mean or norm that it gives would not."""
-    return reduction.op.name in ("mean", "norm") and reduction.inputs[0].dtype == total
+    return (reduction.averages or reduction.fold.squares) and reduction.inputs[0].dtype == total
 
 
 def kept_axes_first(xs: Sequence[Operand], out: Operand, axes: tuple[int, ...]) -> tuple[list[Operand], Operand, int]:
@@ -186,18 +166,10 @@ def concat_parts(operands: Sequence[Operand], axis: int) -> Iterator[tuple[Opera
         start += x.shape[axis]
 
 
-def worst_value(dtype: DType, largest: bool) -> np.generic:
-    if dtype.kind == "b":
-        return np.bool_(not largest)
-    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
-    worst: np.generic = dtype.type(limits.min if largest else limits.max)
-    return worst
-
-
 def raise_fault(call: Call | None, fault: int, value: int) -> None:
     if fault == _INDEX_OUT_OF_RANGE:
-        assert isinstance(call, TakeCall)
-        raise out_of_range(call.inputs[0].shape, call.axis, value)
+        assert isinstance(call, IndexedCall)
+        raise call.out_of_range(value)
     if fault == _OUTSIDE_DOMAIN:
         raise DTypeError("pow: integers have no negative powers; convert to a float with astype")
     if fault == _CANCELLED:

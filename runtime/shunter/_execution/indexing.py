@@ -19,7 +19,7 @@ from shunter._layout import Layout
 from shunter._memory import storage_on
 from shunter._memory.foreign import foreign_copy
 from shunter._native import Handle
-from shunter._ops.movement import NO_INDEX, refuse_no_index
+from shunter._ops.gathering import NO_INDEX, refuse_no_index
 from shunter._ops.views import INDEX
 
 if TYPE_CHECKING:

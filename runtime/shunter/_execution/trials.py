@@ -19,7 +19,7 @@ from shunter._layout import strided
 from shunter._memory import as_array, as_bytes
 from shunter._native import HostBuffer, activity
 from shunter._ops.base import Call, Specimen
-from shunter._ops.movement import LARGEST_SPECIMEN_INTEGER
+from shunter._ops.gathering import LARGEST_SPECIMEN_INTEGER
 from shunter._profiling.clock import system_clock
 
 _LONGEST_SPECIMEN_SECONDS = 0.005

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 
-from shunter._backends.planning import Operand, attention_operands, divide_up, round_up, worst_value
+from shunter._backends.planning import Operand, attention_operands, divide_up, round_up
 from shunter._dtypes import BOOL
 from shunter._export.elementwise import fill_with_zeros, in_dtype
 from shunter._export.folds import Fold
 from shunter._export.panels import PANEL_BYTES, call_tile, packed, start_of
 from shunter._export.writer import TYPES, Writer, at, constant, converted, read
+from shunter._ops.folds import worst_value
 from shunter._ops.fused import last_two_swapped
 from shunter._ops.layers import AttentionCall
 

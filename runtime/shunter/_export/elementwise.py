@@ -19,10 +19,10 @@ from shunter._export.writer import (
     read,
 )
 from shunter._layout import coalesce
-from shunter._ops.base import Call, Instruction, Program, without_half
+from shunter._ops.base import CONSTANT, CONVERT, COUNT, Call, Instruction, Program, without_half
 from shunter._ops.elementwise import ELEMENTWISE, ElementwiseCall
-from shunter._ops.fused import CONSTANT, CONVERT, COUNT
-from shunter._ops.movement import NO_INDEX, ConcatCall, TakeCall
+from shunter._ops.gathering import NO_INDEX, TakeCall
+from shunter._ops.movement import ConcatCall
 
 _GENERATED = -1  # the slot of a count, whose values are its own places
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shunter._backends.planning import Operand, divide_up, kept_axes_first, may_leave_range, norm_vectors, worst_value
+from shunter._backends.planning import Operand, divide_up, kept_axes_first, may_leave_range, norm_vectors
 from shunter._dtypes import FLOAT64, DType
 from shunter._export.elementwise import Expression
 from shunter._export.writer import TYPES, Writer, at, constant, converted, read
 from shunter._ops.along_axis import AxesCall
 from shunter._ops.base import Call
+from shunter._ops.folds import worst_value
 from shunter._ops.layers import NormCall
 
 _LANES = 16

@@ -19,9 +19,10 @@ from shunter._ops.along_axis import ArgReduction, Reduction, Softmax, TopK
 from shunter._ops.base import Call, Op
 from shunter._ops.elementwise import Elementwise
 from shunter._ops.fused import Map, MapFold, MatmulMap, MatmulTopK
+from shunter._ops.gathering import Take
 from shunter._ops.layers import Attention, Norm
 from shunter._ops.matmul import Matmul
-from shunter._ops.movement import Concat, Take
+from shunter._ops.movement import Concat
 from shunter._scheduling import Node, Schedule, Value
 
 Write = Callable[[Writer, Any, Sequence[Operand]], None]

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from shunter._backends.planning import Operand, worst_value
+from shunter._backends.planning import Operand
 from shunter._export.writer import Writer, at, constant, read
 from shunter._ops.along_axis import AxesCall, TopKCall
-from shunter._ops.movement import NO_INDEX
+from shunter._ops.folds import worst_value
+from shunter._ops.gathering import NO_INDEX
 
 
 def write_arg_reduction(w: Writer, call: AxesCall, operands: Sequence[Operand]) -> None:

@@ -1,6 +1,6 @@
 """Graphs of ops as data. A GraphBuilder makes them, and checks each step as it comes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -8,6 +8,7 @@ from shunter._dtypes import Array, Shape
 from shunter._errors import ArgumentError, ShapeError, suggest
 from shunter._graph.types import TensorType, find_sizes, parse_declared_size
 from shunter._ops.base import Op
+from shunter._ops.views import View
 from shunter._sizes import Size, Values, filled_in, names_in
 
 MOST_STEPS = 10_000
@@ -42,6 +43,11 @@ class Step:
     out: tuple[str, ...]
     backend: str | None  # a selector for this step alone
     number: int | None = None  # its place in the list that the user wrote, if this graph's may differ
+
+    @property
+    def targets(self) -> tuple[Argument, ...]:
+        """What it writes."""
+        return self.arguments[:1] if self.op.writes else ()
 
     def with_sizes(self, values: Values) -> "Step":
         keywords = {name: values.fill(value) for name, value in self.keywords.items()}
@@ -95,12 +101,22 @@ class Graph:
         """Each with the number that errors and reports name it by."""
         return [(place if step.number is None else step.number, step) for place, step in enumerate(self.steps)]
 
-    def live_steps(self, results: Iterable[str] | None = None) -> list[tuple[int, Step]]:
-        """The numbered steps that lead to these results, or else to an output."""
-        needed, live = set[Argument](self.outputs if results is None else results), []
+    def roots(self) -> dict[Argument, Argument]:
+        """For each view, the tensor whose memory it shows."""
+        roots: dict[Argument, Argument] = {}
+        for step in self.steps:
+            if isinstance(step.op, View):
+                roots[step.out[0]] = roots.get(step.arguments[0], step.arguments[0])
+        return roots
+
+    def live_steps(self) -> list[tuple[int, Step]]:
+        """The numbered steps that lead to an output, or to a write that the caller sees."""
+        roots, live = self.roots(), []
+        needed = {*self.inputs, *map(Ref, self.refs), *self.outputs, *map(roots.get, self.outputs)}
         for number, step in reversed(self.numbered_steps()):
-            if not needed.isdisjoint(step.out):
-                needed.update(step.arguments)
+            if not needed.isdisjoint((*step.out, *(roots.get(x, x) for x in step.targets))):
+                tensors = [x for x in step.arguments if isinstance(x, str | Ref)]
+                needed.update(tensors, map(roots.get, tensors))
                 live.append((number, step))
         return live[::-1]
 

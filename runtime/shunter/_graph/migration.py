@@ -16,7 +16,8 @@ from shunter._graph import Argument, Graph, Step
 from shunter._ops import OPS
 from shunter._ops.along_axis import ArgReduction, Reduction, TopK
 from shunter._ops.elementwise import Comparison, Elementwise, Where
-from shunter._ops.movement import NO_INDEX, Concat, Take
+from shunter._ops.gathering import NO_INDEX, Take
+from shunter._ops.movement import Concat
 from shunter._ops.numbers import NUMBERS
 from shunter._ops.views import View
 

@@ -6,13 +6,16 @@ from shunter._ops.along_axis import ALONG_AXIS
 from shunter._ops.base import OPS, Op
 from shunter._ops.composite import COMPOSITES
 from shunter._ops.elementwise import ELEMENTWISE
+from shunter._ops.gathering import GATHERING
 from shunter._ops.layers import LAYERS
 from shunter._ops.matmul import MATMUL
 from shunter._ops.movement import MOVEMENT
 from shunter._ops.views import VIEWS
 
 __all__ = ["OPS", "find_op"]
-OPS.update((op.name, op) for op in (MATMUL, *ELEMENTWISE, *ALONG_AXIS, *LAYERS, *MOVEMENT, *VIEWS, *COMPOSITES))
+OPS.update(
+    (op.name, op) for op in (MATMUL, *ELEMENTWISE, *ALONG_AXIS, *LAYERS, *GATHERING, *MOVEMENT, *VIEWS, *COMPOSITES)
+)
 
 
 def find_op(name: str) -> Op:

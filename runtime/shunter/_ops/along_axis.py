@@ -1,14 +1,12 @@
-"""Ops along an axis: reductions, softmax and topk."""
+"""Ops along an axis: reductions, scans, softmax, topk and sorting."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from shunter._dtypes import BOOL, FLOAT64, INT32, INT64, DType, Shape, shape_text
-from shunter._errors import DTypeError, ShapeError
+from shunter._dtypes import BOOL, FLOAT64, INT32, INT64, UINT64, DType, Shape, computed_in, shape_text
+from shunter._errors import ArgumentError, DTypeError, ShapeError
 from shunter._layout import Layout, dense
 from shunter._ops.base import (
     Call,
@@ -22,12 +20,37 @@ from shunter._ops.base import (
     float_dtype,
     without_half,
 )
+from shunter._ops.folds import Fold
 from shunter._sizes import assume
 
 
 @dataclass(frozen=True, eq=False)
 class AxesCall(Call):
     axes: Shape  # sorted, and not negative
+
+
+@dataclass(frozen=True, eq=False)
+class FoldCall(AxesCall):
+    """A reduction or a scan. One that squares ends in a square root."""
+
+    fold: Fold
+    averages: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class ArgCall(AxesCall):
+    largest: bool
+
+
+@dataclass(frozen=True, eq=False)
+class SoftmaxCall(AxesCall):
+    logarithm: bool
+
+
+@dataclass(frozen=True, eq=False)
+class SortCall(AxesCall):
+    descending: bool
+    gives_indices: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,60 +76,115 @@ class AlongAxis(Op):
 
 
 def compared_in(dtype: DType) -> DType:
-    return without_half(dtype) if dtype.kind == "f" else np.promote_types(dtype, INT32)
+    """int32, int64, uint64, float32 or float64."""
+    return INT32 if dtype.itemsize == 1 else computed_in(dtype)
 
 
-class Reduction(AlongAxis):
-    """`dtypes` gives the accumulator's and the result's dtype from x's."""
-
-    options: tuple[Option, ...] = (Option.integers("axis", None), Option.flag("keepdims", False))
-
-    def __init__(
-        self,
-        name: str,
-        summary: str,
-        dtypes: Callable[[DType], tuple[DType, DType]],
-        needs_values: bool = False,
-    ) -> None:
-        super().__init__(name, summary)
-        self.dtypes = dtypes
-        self.needs_values = needs_values
-
-    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> AxesCall:
-        (x,), (axis, keepdims) = inputs, options
+class _Reducing(AlongAxis):
+    def reduced(self, x: Layout, options: tuple[Any, ...], needs_values: bool) -> tuple[Shape, Shape]:
+        """The axes, and the result's shape."""
+        axis, keepdims = options
         named = range(x.rank) if axis is None else (axis,) if isinstance(axis, int) else axis
         axes = tuple(sorted(self.axis_of(x, axis) for axis in named))
         if len(set(axes)) < len(axes):
             raise ShapeError(f"{self.name}: axis {axis} names one axis twice")
-        if self.needs_values and not all(assume(x.shape[axis] > 0) for axis in axes):
+        if needs_values and not all(assume(x.shape[axis] > 0) for axis in axes):
             raise ShapeError(f"{self.name}: x is {shape_text(x.shape)}, and an empty axis has no {self.name}")
-        shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape) if keepdims or axis not in axes)
-        computed_in, result = self.dtypes(x.dtype)
-        return AxesCall(self, inputs, (dense(result, shape),), computed_in, x.size, axes)
+        return axes, tuple(1 if at in axes else size for at, size in enumerate(x.shape) if keepdims or at not in axes)
 
     def specimen(self, call: Call, extents: Shape) -> Specimen:
         return Specimen((dense(call.inputs[0].dtype, extents),), (1, False), by_rows=1)
 
 
-class ArgReduction(Reduction):
+class Reduction(_Reducing):
+    """`dtypes` gives the accumulator's and the result's dtype from x's."""
+
+    options = (Option.integers("axis", None), Option.flag("keepdims", False))
+
+    def __init__(
+        self,
+        name: str,
+        summary: str,
+        fold: Fold,
+        dtypes: Callable[[DType], tuple[DType, DType]],
+        averages: bool = False,
+    ) -> None:
+        super().__init__(name, summary)
+        self.fold, self.dtypes, self.averages = fold, dtypes, averages
+
+    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> FoldCall:
+        (x,) = inputs
+        axes, shape = self.reduced(x, options, needs_values=self.fold in (Fold.MAX, Fold.MIN))
+        total, result = self.dtypes(x.dtype)
+        return FoldCall(self, inputs, (dense(result, shape),), total, x.size, axes, self.fold, self.averages)
+
+
+class ArgReduction(_Reducing):
     options = (Option.integer("axis", None), Option.flag("keepdims", False))
 
-    def __init__(self, name: str, summary: str) -> None:
-        super().__init__(name, summary, lambda dtype: (compared_in(dtype), INT64), needs_values=True)
+    def __init__(self, name: str, summary: str, largest: bool) -> None:
+        super().__init__(name, summary)
+        self.largest = largest
+
+    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> ArgCall:
+        (x,) = inputs
+        axes, shape = self.reduced(x, options, needs_values=True)
+        return ArgCall(self, inputs, (dense(INT64, shape),), compared_in(x.dtype), x.size, axes, self.largest)
 
 
-class Softmax(AlongAxis):
+class _OnLines(AlongAxis):
+    """Its result has the shape of x, and its first option is the axis."""
+
+    def specimen(self, call: Call, extents: Shape) -> Specimen:
+        others = (option.default for option in self.options[1:])
+        return Specimen((dense(call.inputs[0].dtype, extents),), (1, *others), by_rows=1)
+
+
+class Scan(_OnLines):
+    options = (Option.integer("axis", None),)
+
+    def __init__(self, name: str, summary: str, fold: Fold) -> None:
+        super().__init__(name, summary)
+        self.fold = fold
+
+    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> FoldCall:
+        (x,), (axis,) = inputs, options
+        if axis is None and x.rank != 1:
+            raise ArgumentError(f"{self.name}: x is {shape_text(x.shape)}; only a vector can do without an axis")
+        total, result = _accumulated(x.dtype)
+        return FoldCall(
+            self, inputs, (dense(result, x.shape),), total, x.size, (self.axis_of(x, axis or 0),), self.fold
+        )
+
+
+class Softmax(_OnLines):
     options = (Option.integer("axis", -1),)
 
-    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> AxesCall:
+    def __init__(self, name: str, summary: str, logarithm: bool) -> None:
+        super().__init__(name, summary)
+        self.logarithm = logarithm
+
+    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> SoftmaxCall:
         (x,) = inputs
         output = dense(float_dtype(x.dtype), x.shape)
         axes = (self.axis_of(x, options[0]),)
         # Five for each element, as usually counted: max, subtract, exp, sum and divide.
-        return AxesCall(self, inputs, (output,), without_half(output.dtype), 5 * x.size, axes)
+        return SoftmaxCall(self, inputs, (output,), without_half(output.dtype), 5 * x.size, axes, self.logarithm)
 
-    def specimen(self, call: Call, extents: Shape) -> Specimen:
-        return Specimen((dense(call.inputs[0].dtype, extents),), (1,), by_rows=1)
+
+class Sort(_OnLines):
+    options = (Option.integer("axis", -1), Option.flag("descending", False))
+
+    def __init__(self, name: str, summary: str, gives_indices: bool) -> None:
+        super().__init__(name, summary)
+        self.gives_indices = gives_indices
+
+    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> SortCall:
+        (x,), (axis, descending) = inputs, options
+        output, axes = dense(INT64 if self.gives_indices else x.dtype, x.shape), (self.axis_of(x, axis),)
+        return SortCall(
+            self, inputs, (output,), compared_in(x.dtype), 100 * x.size, axes, descending, self.gives_indices
+        )
 
 
 class TopK(AlongAxis):
@@ -139,8 +217,14 @@ class TopK(AlongAxis):
         return Specimen(inputs, (min(extents[3], extents[1]), 1, True), by_rows=len(inputs))
 
 
-def _summed(dtype: DType, otherwise: DType) -> tuple[DType, DType]:
-    return (without_half(dtype), dtype) if dtype.kind == "f" else (otherwise, otherwise)
+def _accumulated(dtype: DType) -> tuple[DType, DType]:
+    if dtype.kind == "f":
+        return computed_in(dtype), dtype
+    return INT64, UINT64 if dtype.kind == "u" else INT64  # the two wrap alike
+
+
+def _averaged(dtype: DType) -> tuple[DType, DType]:
+    return _accumulated(dtype if dtype.kind == "f" else FLOAT64)
 
 
 def _extreme(dtype: DType) -> tuple[DType, DType]:
@@ -149,15 +233,20 @@ def _extreme(dtype: DType) -> tuple[DType, DType]:
 
 TOPK = TopK("topk", "The k best values and their indices, sorted, with ties to the lower index.")
 ALONG_AXIS = (
-    Reduction("sum", "The sum; integers and bools give int64.", lambda dtype: _summed(dtype, INT64)),
-    Reduction("mean", "The mean; integers and bools give float64.", lambda dtype: _summed(dtype, FLOAT64)),
+    Reduction("sum", "The sum; integers and bools give 64 bits.", Fold.SUM, _accumulated),
+    Reduction("prod", "The product; integers and bools give 64 bits.", Fold.PRODUCT, _accumulated),
+    Reduction("mean", "The mean; integers and bools give float64.", Fold.SUM, _averaged, averages=True),
     # In float64, where the squares of float32 values neither overflow nor vanish.
-    Reduction("norm", "The Euclidean norm.", lambda dtype: (FLOAT64, _summed(dtype, FLOAT64)[1])),
-    Reduction("max", "The largest value; a NaN stays.", _extreme, needs_values=True),
-    Reduction("min", "The smallest value; a NaN stays.", _extreme, needs_values=True),
-    ArgReduction("argmax", "The index of the first largest value, or of the first NaN."),
-    ArgReduction("argmin", "The index of the first smallest value, or of the first NaN."),
-    Softmax("softmax", "exp(x) / sum(exp(x)) along an axis."),
-    Softmax("log_softmax", "The logarithm of softmax, without its underflow."),
+    Reduction("norm", "The Euclidean norm.", Fold.SUM_OF_SQUARES, lambda dtype: (FLOAT64, _averaged(dtype)[1])),
+    Reduction("max", "The largest value; a NaN stays.", Fold.MAX, _extreme),
+    Reduction("min", "The smallest value; a NaN stays.", Fold.MIN, _extreme),
+    ArgReduction("argmax", "The index of the first largest value, or of the first NaN.", largest=True),
+    ArgReduction("argmin", "The index of the first smallest value, or of the first NaN.", largest=False),
+    Softmax("softmax", "exp(x) / sum(exp(x)) along an axis.", logarithm=False),
+    Softmax("log_softmax", "The logarithm of softmax, without its underflow.", logarithm=True),
     TOPK,
+    Scan("cumulative_sum", "The running sum along an axis; integers and bools give 64 bits.", Fold.SUM),
+    Scan("cumulative_prod", "The running product along an axis; integers and bools give 64 bits.", Fold.PRODUCT),
+    Sort("sort", "x in order along an axis; NaN counts as largest.", gives_indices=False),
+    Sort("argsort", "The indices that sort x along an axis, with ties to the lower index.", gives_indices=True),
 )

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from shunter._dtypes import BOOL, FLOAT16, FLOAT32, INT64, Array, DType, Shape, parse_dtype, shape_text
+from shunter._dtypes import BOOL, FLOAT16, FLOAT32, INT64, Array, DType, Shape, is_integer, parse_dtype, shape_text
 from shunter._errors import ArgumentError, DTypeError, ShapeError, ShunterError, suggest
 from shunter._layout import Layout
 from shunter._options import parse_flag, parse_integer
@@ -85,6 +85,7 @@ class Instruction(NamedTuple):
 
 
 Program = tuple[Instruction, ...]
+CONVERT, CONSTANT, COUNT = "convert", "constant", "count"
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,6 +154,7 @@ class Op:
     options: tuple[Option, ...] = ()
     results: tuple[str, ...] = ("result",)
     weights = -1  # the operand that may be packed when it is used again
+    writes = False  # whether it changes its first operand, which is then its call's output and not one of the inputs
 
     def __init__(self, name: str, summary: str) -> None:
         self.name = name
@@ -273,9 +275,9 @@ def scalar_array(op: str, value: object, dtype: DType, *, must_fit: bool = False
 
 def fitting(op: str, size: Size, dtype: DType) -> Size:
     """A size that is used as a number has to fit an integer dtype, as that number would."""
-    if dtype.kind == "i" and dtype != INT64:
+    if is_integer(dtype) and dtype != INT64:
         limits = np.iinfo(dtype)
-        if not (assume(size >= limits.min) and assume(size <= limits.max)):
+        if not (assume(size >= limits.min) and assume(size <= min(limits.max, 2**62))):
             raise DTypeError(f"{op}: the size {size} does not fit {dtype}; use a wider dtype")
     return size
 

@@ -18,6 +18,7 @@ from shunter._layout import Layout
 from shunter._ops.base import OPS, Call, Op, OperandType, Option, default_dtype
 from shunter._ops.numbers import is_number, operand_layouts
 from shunter._ops.views import View
+from shunter._ops.writes import WRITES
 
 
 class HasLayout(Protocol):
@@ -36,13 +37,13 @@ class Ops:
         self._apply = apply
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        op = OPS[name]
+        op = OPS.get(name) or WRITES[name]
 
         def call(*args: Any, **keywords: Any) -> Any:
             operands, options = op.bind(args, keywords)
             values = [x.value if isinstance(x, Placeholder) else x for x in operands]
             results = tuple(Placeholder(self, x) for x in self._apply(op, values, op.settle(options)))
-            return results if len(results) > 1 else results[0]
+            return results[0] if len(results) == 1 else results
 
         return call
 

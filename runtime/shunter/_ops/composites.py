@@ -4,11 +4,10 @@ import math
 from functools import partial
 from typing import Any
 
-from shunter._dtypes import FLOAT64, Shape, shape_text
-from shunter._errors import ShapeError
-from shunter._ops.base import Option, float_dtype, parse_integers, parse_size, without_half
+from shunter._dtypes import BOOL, FLOAT64, UINT64, Shape, is_integer, shape_text
+from shunter._errors import DTypeError, ShapeError
+from shunter._ops.base import Option, float_dtype, without_half
 from shunter._ops.composite import Ops, Placeholder, composite
-from shunter._ops.movement import exact_fill, parse_fill
 from shunter._options import parse_real
 from shunter._sizes import assume
 
@@ -47,30 +46,27 @@ def var(ops: Ops, x: Placeholder, axis: Shape | None, keepdims: bool, correction
     return variance.astype(dtype)
 
 
-def _parse_widths(value: Any) -> Shape:
-    """NumPy's pairs become one list."""
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, list | tuple) and all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in value):
-        value = [width for pair in value for width in pair]
-    return parse_integers(value, parse_size)
+@composite()
+def bitwise_invert(ops: Ops, x: Placeholder) -> Any:
+    """~x."""
+    return ops.bitwise_xor(x, True if x.dtype == BOOL else int(~x.dtype.type(0)) if is_integer(x.dtype) else -1)
 
 
-@composite(
-    Option("pad_width", "integers", _parse_widths, takes_sizes=True),
-    Option("constant_values", "number", parse_fill, 0),
-)
-def pad(ops: Ops, x: Placeholder, pad_width: Shape, constant_values: float) -> Any:
-    """x within a border of one value. pad_width is one width, a pair (before, after), or a pair for each axis."""
-    rank = len(x.shape)
-    widths = (pad_width * 2 * rank)[: 2 * rank] if len(pad_width) in (1, 2) else pad_width
-    if len(widths) != 2 * rank or not all(assume(width >= 0) for width in widths):
-        raise ShapeError(
-            f"x is {shape_text(x.shape)}, so pad_width is 1, 2 or {2 * rank} widths from 0, not {pad_width}"
-        )
-    value, result = exact_fill("pad", constant_values, x.dtype), x
-    for axis in (axis for axis in reversed(range(rank)) if widths[2 * axis : 2 * axis + 2] != (0, 0)):
-        shapes = ((*result.shape[:axis], width, *result.shape[axis + 1 :]) for width in widths[2 * axis : 2 * axis + 2])
-        before, after = (ops.full(shape, value, x.dtype) for shape in shapes)
-        result = ops.concat([before, result, after], axis)
-    return ops.astype(x, x.dtype) if result is x else result
+def _mixed(ops: Ops, z: Placeholder) -> Any:
+    """SplitMix64's output function."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        z = ops.bitwise_xor(z, ops.bitwise_right_shift(z, shift)) * factor
+    return ops.bitwise_xor(z, ops.bitwise_right_shift(z, 31))
+
+
+@composite(Option.sizes("shape"))
+def random_bits(ops: Ops, seed: Placeholder, shape: Shape) -> Any:
+    """Uniform uint64 values, the same for one seed on every backend: SplitMix64, from the first value of the seed's."""
+    if seed.shape or not is_integer(seed.dtype):
+        raise DTypeError(f"seed is {shape_text(seed.shape)} of {seed.dtype}; it must be one integer")
+    if not all(assume(size >= 0) for size in shape):
+        raise ShapeError(f"shape {shape} has a negative size")
+    step = 0x9E3779B97F4A7C15
+    # Seeds that differ by a few steps would otherwise give one sequence, shifted.
+    state = _mixed(ops, seed.astype(UINT64) + step)
+    return _mixed(ops, ops.reshape(ops.arange(math.prod(shape), UINT64), shape) * step + (state + step))

@@ -1,27 +1,31 @@
 """Ops on each element, with broadcasting. One line of ELEMENTWISE defines one."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from shunter._dtypes import BOOL, FLOAT64, INT32, DType, Shape, shape_text
+from shunter._dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, UINT64, DType, Shape, computed_in, shape_text
 from shunter._errors import DTypeError, ShapeError
 from shunter._layout import Layout, dense
 from shunter._ops.base import (
+    CONSTANT,
+    CONVERT,
     REQUIRED,
     Call,
     Cut,
+    Instruction,
     Op,
     OperandType,
     Option,
+    Program,
     Specimen,
     Workload,
     broadcast_axis,
     broadcast_shape,
     default_dtype,
-    without_half,
 )
 from shunter._options import parse_choice
 
@@ -36,6 +40,33 @@ class ElementwiseCall(Call):
     def dtype(self) -> DType:
         return self.loop[-1]
 
+    @cached_property
+    def instructions(self) -> Program:
+        """The op as a program over its inputs, with every conversion spelled out. Empty if it only copies."""
+        dtypes, program = [x.dtype for x in self.inputs], list[Instruction]()
+
+        def emit(kernel: str, inputs: tuple[int, ...], dtype: DType, given: tuple[int, ...] = ()) -> int:
+            program.append(Instruction(kernel, inputs, dtype, given))
+            dtypes.append(dtype)
+            return len(dtypes) - 1
+
+        def converted(register: int, dtype: DType) -> int:
+            return register if dtypes[register] == dtype else emit(CONVERT, (register,), dtype)
+
+        result, wanted = 0, self.outputs[0].dtype
+        if self.kernel:
+            inputs = tuple(converted(at, computed_in(dtype)) for at, dtype in enumerate(self.loop))
+            if set(self.loop) == {INT64, UINT64}:
+                # No dtype holds both. If either reads as a negative int64, the unsigned one is the larger.
+                inputs = tuple(converted(x, INT64) for x in inputs)
+                zero, one = (emit(CONSTANT, (), INT64, (number,)) for number in (0, 1))
+                differ = emit("less", (emit("minimum", inputs, INT64), zero), BOOL)
+                ranks = (one if dtype == UINT64 else zero for dtype in self.loop)
+                inputs = tuple(emit("where", (differ, *pair), INT64) for pair in zip(ranks, inputs, strict=True))
+            result = emit(self.kernel, inputs, BOOL if wanted == BOOL else self.computed_in)
+        converted(result, wanted)
+        return tuple(program)
+
 
 class Elementwise(Op):
     """Its dtypes are those of NumPy's ufunc `like`. `cost` is rough arithmetic for each element.
@@ -48,6 +79,7 @@ class Elementwise(Op):
         self.formulas = {name: formula}
         self.like = like
         self.needs_floats = like.resolve_dtypes((INT32,) * like.nin + (None,))[0].kind == "f"
+        self.needs_integers = not any(loop.startswith(FLOAT32.char) for loop in like.types)
         self.cost = cost
         if like.nin == 2:
             self.operands = ("a", "b")
@@ -57,7 +89,8 @@ class Elementwise(Op):
         try:
             return self.like.resolve_dtypes((*(BOOL if kind is bool else kind for kind in types), None))
         except TypeError:
-            raise DTypeError(f"{self.name}: is not defined for bool; convert with astype") from None
+            names = " and ".join(dict.fromkeys(getattr(kind, "__name__", str(kind)) for kind in types))
+            raise DTypeError(f"{self.name}: is not defined for {names}; convert with astype") from None
 
     def kernel(self, options: tuple[Any, ...]) -> str | None:
         return self.name
@@ -75,7 +108,7 @@ class Elementwise(Op):
         *loop, result = self.loop_dtypes(tuple(layout.dtype for layout in inputs), options)
         output = dense(result, shape)
         flops, kernel = output.size * self.cost, self.kernel(options)
-        return ElementwiseCall(self, inputs, (output,), without_half(loop[-1]), flops, kernel, tuple(loop), options)
+        return ElementwiseCall(self, inputs, (output,), computed_in(loop[-1]), flops, kernel, tuple(loop), options)
 
     def cuts(self, call: Call) -> Iterator[Cut]:
         rank = call.outputs[0].rank
@@ -108,6 +141,17 @@ class Comparison(Elementwise):
         if all(isinstance(kind, type) for kind in types) and any(kind is float for kind in types):
             return FLOAT64, FLOAT64  # as Python compares them
         return super().operand_dtypes(types)
+
+
+class Rounding(Elementwise):
+    """Integers and bools stay as they are."""
+
+    def loop_dtypes(self, types: tuple[OperandType, ...], options: tuple[Any, ...]) -> tuple[DType, ...]:
+        return (default_dtype(types[0]),) * 2
+
+    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> ElementwiseCall:
+        call = super().describe(inputs, options)
+        return call if call.dtype.kind == "f" else replace(call, kernel=None)
 
 
 class Gelu(Elementwise):
@@ -145,6 +189,7 @@ class Astype(Elementwise):
         return None
 
 
+ASTYPE = Astype("astype", "A copy of x in another dtype.", "a")
 ELEMENTWISE = (
     Elementwise("add", "a + b.", "a + b", np.add),
     Elementwise("subtract", "a - b.", "a - b", np.subtract),
@@ -153,6 +198,17 @@ ELEMENTWISE = (
     Elementwise("pow", "a to the power b.", "power(a, b)", np.power, cost=30),
     Elementwise("maximum", "The larger of a and b; a NaN stays.", "larger(a, b)", np.maximum),
     Elementwise("minimum", "The smaller of a and b; a NaN stays.", "smaller(a, b)", np.minimum),
+    Elementwise(
+        "floor_divide", "a // b, rounded down; an integer over 0 gives 0.", "floored(a, b)", np.floor_divide, 20
+    ),
+    Elementwise("remainder", "a % b, with the sign of b.", "modulo(a, b)", np.remainder, cost=20),
+    Elementwise("copysign", "a with the sign of b.", "signed_like(a, b)", np.copysign),
+    Elementwise("atan2", "The angle of the point (b, a), from -pi to pi.", "atan2(a, b)", np.arctan2, cost=30),
+    Elementwise("bitwise_and", "a & b.", "a & b", np.bitwise_and),
+    Elementwise("bitwise_or", "a | b.", "a | b", np.bitwise_or),
+    Elementwise("bitwise_xor", "a ^ b.", "a ^ b", np.bitwise_xor),
+    Elementwise("bitwise_left_shift", "a << b; 0 once every bit is gone.", "shifted_left(a, b)", np.left_shift),
+    Elementwise("bitwise_right_shift", "a >> b, which keeps the sign.", "shifted_right(a, b)", np.right_shift),
     Comparison("equal", "a == b.", "truth(a == b)", np.equal),
     Comparison("not_equal", "a != b.", "truth(!(a == b))", np.not_equal),
     Comparison("less", "a < b.", "truth(a < b)", np.less),
@@ -165,11 +221,17 @@ ELEMENTWISE = (
     Elementwise("sqrt", "The square root.", "sqrt(a)", np.sqrt, cost=4),
     Elementwise("exp", "e to the power x.", "exp(a)", np.exp, cost=15),
     Elementwise("log", "The natural logarithm.", "log(a)", np.exp, cost=20),
+    Elementwise("expm1", "exp(x) - 1, accurate near 0.", "expm1(a)", np.exp, cost=20),
+    Elementwise("log1p", "log(1 + x), accurate near 0.", "log1p(a)", np.exp, cost=20),
+    Elementwise("sin", "The sine, of radians.", "sin(a)", np.exp, cost=20),
+    Elementwise("cos", "The cosine, of radians.", "cos(a)", np.exp, cost=20),
+    Rounding("floor", "The largest whole number that is not above x.", "floor(a)", np.exp),
+    Rounding("round", "The nearest whole number; a half goes to the even one.", "rint(a)", np.exp),
     Elementwise("tanh", "The hyperbolic tangent.", "tanh(a)", np.exp, cost=20),
     Elementwise("erf", "The error function.", "erf(a)", np.exp, cost=30),
     Elementwise("sigmoid", "1 / (1 + exp(-x)).", "sigmoid(a)", np.exp, cost=20),
     Elementwise("silu", "x * sigmoid(x).", "a * sigmoid(a)", np.exp, cost=20),
     Gelu("gelu", 'x times the normal distribution function; approximate="tanh" gives the tanh form.'),
     Where("where", "a where the condition holds, else b.", "a != ZERO ? b : c"),
-    Astype("astype", "A copy of x in another dtype.", "a"),
+    ASTYPE,
 )

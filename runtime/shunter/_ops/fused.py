@@ -2,7 +2,7 @@
 
 Their elementwise part is a straight-line program. Its first registers hold its operands, which broadcast to the
 group's shape, and each instruction fills one more. Every conversion is spelled out, so that a group rounds and wraps
-as its ops would one by one, and no kernel is given float16.
+as its ops would one by one, and a kernel is given only the dtypes that others are computed in.
 """
 
 import math
@@ -13,14 +13,13 @@ from typing import Any
 from shunter._dtypes import FLOAT32, DType, Shape
 from shunter._layout import Layout, dense
 from shunter._ops.along_axis import ALONG_AXIS, TOPK, TopKCall
-from shunter._ops.base import Call, Cut, Op, Program, broadcast_axis, without_half
+from shunter._ops.base import COUNT, Call, Cut, Op, Program, broadcast_axis, without_half
 from shunter._ops.elementwise import ELEMENTWISE
 from shunter._ops.matmul import MATMUL, matmul_in
 
 _OPS = {op.name: op for op in (*ELEMENTWISE, *ALONG_AXIS)}
 _COSTS = {kernel: op.cost for op in ELEMENTWISE for kernel in op.formulas}
 _CHEAP = 8
-CONVERT, CONSTANT, COUNT = "convert", "constant", "count"
 
 
 def cost_of(program: Program) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shunter._dtypes import DType, Shape, shape_text
+from shunter._dtypes import DType, Shape, is_integer, shape_text
 from shunter._errors import DTypeError, ShapeError
 from shunter._layout import Layout, dense
 from shunter._ops.base import (
@@ -163,7 +163,7 @@ def _attention_sizes(q: Shape, k: Shape, v: Shape) -> AttentionSizes:
 
 
 def _check_mask(mask: Layout, scores: Shape) -> None:
-    if mask.dtype.kind == "i":
+    if is_integer(mask.dtype):
         raise DTypeError(
             f"attention: mask is {mask.dtype}, which is ambiguous; give booleans, true where a query attends, "
             "or floats (0.0, not 0) to add to the scores"

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from shunter._dtypes import INT32, DType, Shape, shape_text
+from shunter._dtypes import INT64, UINT64, DType, Shape, shape_text
 from shunter._errors import ShapeError
 from shunter._layout import Layout, broadcast_strides, coalesce, dense, dense_strides, strided
-from shunter._ops.base import Call, Cut, Op, Option, Specimen, Workload, broadcast_axis, broadcast_shape, without_half
+from shunter._ops.along_axis import compared_in
+from shunter._ops.base import Call, Cut, Op, Option, Specimen, Workload, broadcast_axis, broadcast_shape
 from shunter._sizes import assume, equal
 
 
@@ -94,7 +95,7 @@ class Matmul(Op):
         result = natural if wanted is None else wanted
         self.require_result_dtype(natural, result)
         widest = np.promote_types(natural, result)
-        computed_in = without_half(widest) if widest.kind == "f" else np.promote_types(widest, INT32)
+        computed_in = INT64 if widest == UINT64 else compared_in(widest)  # their products have the same bits
         output = dense(result, batch + (m,) * (a.rank > 1) + (n,) * (b.rank > 1))
 
         flops = 2 * output.size * k

@@ -1,7 +1,5 @@
-"""Ops that gather, join or generate values."""
+"""Ops that join, pad or generate values."""
 
-import math
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
@@ -10,33 +8,21 @@ from typing import Any
 import numpy as np
 
 from shunter._dtypes import BOOL, INT64, DType, Shape, shape_text, widened_dtype
-from shunter._errors import DTypeError, OutOfRangeError, ShapeError
+from shunter._errors import DTypeError, ShapeError
 from shunter._layout import Layout, dense
-from shunter._ops.base import Call, Cut, Op, Option, Specimen, Workload, default_dtype, fitting, scalar_array
+from shunter._ops.base import (
+    Call,
+    Op,
+    Option,
+    Specimen,
+    Workload,
+    default_dtype,
+    fitting,
+    parse_integers,
+    parse_size,
+    scalar_array,
+)
 from shunter._sizes import Size, assume, equal, maximum
-
-# Specimens hold the integers from 0 to this, so any of them is an index into an axis one longer.
-LARGEST_SPECIMEN_INTEGER = 3
-
-# The index of a place that a masked topk could not fill. It is exact in int32, float32 and JSON, and names no row.
-NO_INDEX = -(2**31)
-_UNFILLED = f"index {NO_INDEX} is NO_INDEX, a place that topk could not fill"
-
-
-def out_of_range(shape: Shape, axis: int, index: int) -> OutOfRangeError:
-    """take's error for this index."""
-    if index == NO_INDEX:
-        return OutOfRangeError(f"take: {_UNFILLED}; give fill a value for such places")
-    return OutOfRangeError(
-        f"take: x is {shape_text(shape)}, and index {index} is out of range for axis {axis} of size {shape[axis]}"
-    )
-
-
-def refuse_no_index(indices: Any) -> None:
-    """For NumPy's indexing, which would count it from the end of an axis that is long enough."""
-    array = np.asarray(indices)
-    if array.dtype.kind == "i" and (array == NO_INDEX).any():
-        raise OutOfRangeError(f"{_UNFILLED}; use take with fill, or keep only the indices that are not negative")
 
 
 def _parse_number(value: Any) -> np.generic | bool | int | float:
@@ -87,46 +73,6 @@ def exact_fill(op: str, fill: float, dtype: DType) -> np.generic:
     raise DTypeError(f"{op}: x is {dtype}, which cannot hold the fill {number!r:.40}; convert x with astype")
 
 
-@dataclass(frozen=True, eq=False)
-class TakeCall(Call):
-    axis: int
-    fill: np.generic | None
-
-    @property
-    def bytes(self) -> int:
-        return 2 * self.outputs[0].nbytes + self.inputs[1].nbytes
-
-
-class Take(Op):
-    operands = ("x", "indices")
-    options = (Option.integer("axis", 0), Option("fill", "number", parse_fill, None))
-
-    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> TakeCall:
-        x, indices = inputs
-        axis = self.axis_of(x, options[0])
-        if indices.dtype.kind != "i" and not assume(equal(indices.size, 0)):
-            raise DTypeError(f"take: indices are {indices.dtype}; they must be integers")
-        output = dense(x.dtype, x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
-        fill = None if options[1] is None else exact_fill(self.name, options[1], x.dtype)
-        return TakeCall(self, inputs, (output,), x.dtype, 0, axis, fill)
-
-    def cuts(self, call: TakeCall) -> Iterator[Cut]:
-        (x, indices), axis = call.inputs, call.axis
-        sources = [(other, None) for other in range(x.rank)]
-        spliced = [*sources[:axis], *((None, other) for other in range(indices.rank)), *sources[axis + 1 :]]
-        return (Cut(position, input_axes) for position, input_axes in enumerate(spliced))
-
-    def workload(self, call: TakeCall) -> Workload:
-        (x, indices), axis = call.inputs, call.axis
-        return Workload("", (math.prod(x.shape[:axis]), indices.size, math.prod(x.shape[axis + 1 :])))
-
-    def specimen(self, call: TakeCall, extents: Shape) -> Specimen:
-        (x, indices), (outer, count, inner) = call.inputs, extents
-        table = dense(x.dtype, (outer, LARGEST_SPECIMEN_INTEGER + 1, inner))
-        fill = None if call.fill is None else parse_fill(call.fill)
-        return Specimen((table, dense(indices.dtype, (count,))), (1, fill), by_rows=1)
-
-
 class _BySize(Op):
     def workload(self, call: Call) -> Workload:
         return Workload("", (call.outputs[0].size,))
@@ -163,6 +109,41 @@ class Concat(_BySize):
 
     def specimen(self, call: Call, extents: Shape) -> Specimen:
         return Specimen((dense(call.computed_in, extents),), (0,), by_rows=1)
+
+
+def _parse_widths(value: Any) -> Shape:
+    """NumPy's pairs become one list."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple) and all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in value):
+        value = [width for pair in value for width in pair]
+    return parse_integers(value, parse_size)
+
+
+@dataclass(frozen=True, eq=False)
+class PadCall(Call):
+    before: Shape  # the width of the border in front, on each axis
+    value: np.generic
+
+
+class Pad(_BySize):
+    options = (
+        Option("pad_width", "integers", _parse_widths, takes_sizes=True),
+        Option("constant_values", "number", parse_fill, 0),
+    )
+
+    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> PadCall:
+        (x,), (given, fill) = inputs, options
+        widths = (given * 2 * x.rank)[: 2 * x.rank] if len(given) in (1, 2) else given
+        if len(widths) != 2 * x.rank or not all(assume(width >= 0) for width in widths):
+            raise ShapeError(
+                f"pad: x is {shape_text(x.shape)}, so pad_width is 1, 2 or {2 * x.rank} widths from 0, not {given}"
+            )
+        output = dense(x.dtype, tuple(map(sum, zip(widths[::2], x.shape, widths[1::2], strict=True))))
+        return PadCall(self, inputs, (output,), x.dtype, 0, widths[::2], exact_fill(self.name, fill, x.dtype))
+
+    def specimen(self, call: Call, extents: Shape) -> Specimen:
+        return Specimen((dense(call.computed_in, extents),), ((1,), 1), by_rows=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -211,9 +192,9 @@ class Arange(_BySize):
 
 FULL = Full("full", "A tensor of one value.")
 MOVEMENT = (
-    Take(
-        "take",
-        "The entries of x at these indices along an axis; negative ones count from the end, and NO_INDEX gives fill.",
+    Pad(
+        "pad",
+        "x within a border of one value. pad_width is one width, a pair (before, after), or a pair for each axis.",
     ),
     Concat("concat", "The tensors joined along an axis."),
     FULL,

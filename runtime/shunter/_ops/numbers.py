@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shunter._dtypes import FLOAT64, INT64, Array, DType
+from shunter._dtypes import FLOAT64, INT64, Array, DType, is_integer
 from shunter._layout import Layout, dense
 from shunter._ops.base import Op, fitting, scalar_array
 from shunter._ops.elementwise import Comparison
@@ -23,7 +23,7 @@ def number_dtypes(op: Op, *types: Any) -> tuple[DType, ...]:
 
 
 def number_array(op: Op, number: float, dtype: DType) -> Array:
-    if isinstance(op, Comparison) and dtype.kind == "i" and not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
+    if isinstance(op, Comparison) and is_integer(dtype) and not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
         number, dtype = math.inf if number > 0 else -math.inf, FLOAT64
     return scalar_array(op.name, number, dtype)
 
@@ -41,7 +41,7 @@ def number_dtype(op: Op, number: float, dtype: DType) -> DType:
     """What it is held in, given the dtype that `number_dtypes` found for it."""
     if not isinstance(number, Size):
         return number_array(op, number, dtype).dtype
-    if isinstance(op, Comparison) and dtype.kind == "i":
+    if isinstance(op, Comparison) and is_integer(dtype):
         return INT64
     fitting(op.name, number, dtype)
     return dtype

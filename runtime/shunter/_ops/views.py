@@ -8,7 +8,7 @@ from shunter._dtypes import shape_text
 from shunter._errors import ArgumentError, OutOfRangeError, ShapeError
 from shunter._layout import Layout, dense, reshaped_strides, strided
 from shunter._ops.base import Op, Option, broadcasts_to
-from shunter._ops.movement import NO_INDEX, refuse_no_index
+from shunter._ops.gathering import NO_INDEX, refuse_no_index
 from shunter._sizes import Size, assume, choose, equal, exact_quotient, is_certain, maximum, minimum
 
 _BEYOND_ANY_SIZE = 2**62

@@ -6,6 +6,7 @@ They get their values when the trace ends, so that later code finds what an eage
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from shunter._execution.apply import apply_on, dense_copy, role_of
@@ -34,7 +35,7 @@ def give_values(
     values: dict[Argument, Any] = {Ref(name): x for name, x in refs.items()}
     values.update(inputs.items())
     computed: list[Handle] = [x for x in kept if not x._view]
-    for _, step in graph.live_steps(x._name for x in kept if not x._view):
+    for _, step in replace(graph, outputs={x._name: x._type for x in kept if not x._view}).live_steps():
         computed += (values[x] for x in step.arguments if isinstance(x, Ref))
         results = apply_on(engine, step.op, step.operands(values), step.options)
         values.update(zip(step.out, results if isinstance(results, tuple) else (results,), strict=True))

@@ -8,7 +8,7 @@ import numpy as np
 from shunter._errors import ArgumentError, OutOfRangeError
 from shunter._execution.python_data import is_lender, refuse_masked, to_array
 from shunter._native import Handle
-from shunter._ops.movement import refuse_no_index
+from shunter._ops.gathering import refuse_no_index
 from shunter._pipeline.traced import Traced
 from shunter._pipeline.traced_sizes import TracedSize
 from shunter._sizes import Size

@@ -19,7 +19,7 @@ class Value(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Node:
-    """One call. Each output fills a buffer of its own."""
+    """One call. Each output fills a buffer of its own, unless it writes to a `target` in one that is there."""
 
     call: Call
     options: tuple[Any, ...]  # settled
@@ -27,15 +27,30 @@ class Node:
     outputs: tuple[int, ...]
     backend: str | None
     steps: tuple[int, ...]  # of the graph, that it does the work of
+    target: Value | None = None
+
+    @property
+    def operands(self) -> tuple[Value, ...]:
+        """As its op takes them: all that has to exist before it runs."""
+        return (self.target, *self.inputs) if self.target else self.inputs
+
+    @property
+    def layouts(self) -> tuple[Layout, ...]:
+        return (*self.call.outputs, *self.call.inputs) if self.target else self.call.inputs
+
+    @property
+    def places(self) -> list[Value]:
+        """As its kernel takes them: the inputs, and then the outputs."""
+        return [*self.inputs, *([self.target] if self.target else self.results)]
 
     @property
     def signature(self) -> Hashable:
         """Equal for nodes that make the same call, as a model's layers do."""
-        return self.call.op, self.call.inputs, self.options
+        return self.call.op, self.layouts, self.options
 
     @property
     def results(self) -> list[Value]:
-        return [Value(buffer, layout) for buffer, layout in zip(self.outputs, self.call.outputs, strict=True)]
+        return [Value(buffer, layout) for buffer, layout in zip(self.outputs, self.call.outputs, strict=False)]
 
 
 @dataclass(frozen=True, slots=True)

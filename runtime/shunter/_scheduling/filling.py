@@ -24,11 +24,12 @@ class Filler:
     def node(self, node: Node) -> Node:
         if not self._values.names:
             return node
-        inputs = tuple(map(self._value, node.inputs))
+        operands = tuple(map(self._value, node.operands))
         if node.signature not in self._calls:
             options = self._values.fill(node.options)
-            self._calls[node.signature] = node.call.op.describe(tuple(x.layout for x in inputs), options), options
-        return Node(*self._calls[node.signature], inputs, node.outputs, node.backend, node.steps)
+            self._calls[node.signature] = node.call.op.describe(tuple(x.layout for x in operands), options), options
+        target, inputs = (operands[0], operands[1:]) if node.target else (None, operands)
+        return Node(*self._calls[node.signature], inputs, node.outputs, node.backend, node.steps, target)
 
     def _value(self, x: Value) -> Value:
         if x.layout not in self._layouts:

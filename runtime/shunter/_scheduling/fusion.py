@@ -1,16 +1,16 @@
 """Fusion: which ops run as one group. A value stays inside a group only if nothing outside it needs that value."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from shunter._dtypes import BOOL, INT64, DType, Shape
+from shunter._dtypes import INT64, DType, Shape
 from shunter._layout import Layout, broadcast_strides, strided
 from shunter._ops.along_axis import Reduction, TopKCall
-from shunter._ops.base import Call, Instruction, Op, Program, without_half
-from shunter._ops.elementwise import Elementwise, ElementwiseCall
-from shunter._ops.fused import CONSTANT, CONVERT, COUNT, MAP, MAP_FOLD, MATMUL_MAP, MATMUL_TOPK, last_two_swapped
+from shunter._ops.base import CONSTANT, CONVERT, COUNT, Call, Instruction, Op, Program
+from shunter._ops.elementwise import ElementwiseCall
+from shunter._ops.fused import MAP, MAP_FOLD, MATMUL_MAP, MATMUL_TOPK, last_two_swapped
 from shunter._ops.matmul import MATMUL
 from shunter._scheduling import Node, Value
 from shunter._sizes import same
@@ -41,6 +41,7 @@ class Unfused:
     outputs: tuple[Value, ...]
     step: int
     backend: str | None
+    target: Value | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -49,38 +50,45 @@ class _Group:
 
     shape: Shape
     backend: str | None
+    position: int  # of its last op, which is where all of it runs
     last: Unfused | None = None
     elementwise: list[Unfused] = field(default_factory=list)  # from the last to the first
     matmul: Unfused | None = None
     registers: int = 0
 
 
-def fuse(nodes: Sequence[Unfused], outputs: Sequence[Value]) -> list[Node]:
+def fuse(nodes: Sequence[Unfused], outputs: Sequence[Value], memory_of: Callable[[int], int]) -> list[Node]:
+    """`memory_of` is equal for buffers that may share memory."""
     readers: defaultdict[int, list[tuple[Unfused | None, Term]]] = defaultdict(list)
     for node in nodes:
         for x in node.inputs:
             if isinstance(x, Value):
                 readers[x.buffer].append((node, x))
-    for x in outputs:
+    for x in (*outputs, *(node.target for node in nodes if node.target)):
         readers[x.buffer].append((None, x))
     group_of: dict[Unfused, _Group] = {}
+    deadlines = _next_writes(nodes, memory_of)
 
     def sole_reader(node: Unfused) -> _Group | None:
         """The group that reads the node's result, if no other does, and it reads it just as it is."""
         result = node.outputs[0]
         found = {group_of[reader] if reader and x == result else None for reader, x in readers[result.buffer]}
         group = found.pop() if len(found) == 1 else None
-        if not group or (len(group.shape), group.backend) != (result.layout.rank, node.backend):
+        if not group or group.position > deadlines[node]:
+            return None
+        if (len(group.shape), group.backend) != (result.layout.rank, node.backend):
             return None
         return group if all(map(same, group.shape, result.layout.shape)) else None
 
     groups = []
-    for node in reversed(nodes):
-        is_elementwise, registers = isinstance(node.call.op, Elementwise), 2 + 3 * len(node.inputs)
+    for position, node in reversed(list(enumerate(nodes))):
+        call, registers = node.call, 0
+        if is_elementwise := isinstance(call, ElementwiseCall) and not node.target:
+            registers = 2 * len(node.inputs) + max(len(call.instructions), 2 + len(node.inputs))  # type: ignore[attr-defined]
         group = sole_reader(node) if is_elementwise else None
         if not (group and group.registers + registers <= _MOST_REGISTERS and _takes_elementwise(group)):
             shape = (node.call.outputs if is_elementwise else node.call.inputs)[0].shape
-            groups.append(group := _Group(shape, node.backend, None if is_elementwise else node))
+            groups.append(group := _Group(shape, node.backend, position, None if is_elementwise else node))
         if is_elementwise:
             group.elementwise.append(node)
             group.registers += registers
@@ -100,9 +108,22 @@ def fuse(nodes: Sequence[Unfused], outputs: Sequence[Value]) -> list[Node]:
         scores = source.elementwise[0] if source.matmul else matmul
         group = sole_reader(scores) if scores else None
         if matmul and scores and group and group.last and _can_search(matmul, scores, group.last):
+            if any(group.position > deadlines[node] for node in (matmul, *source.elementwise)):
+                continue
             group.matmul, group.elementwise = matmul, source.elementwise
             source.matmul, source.elementwise, source.last = None, [], None
     return [_node(group) for group in reversed(groups) if group.last or group.elementwise]
+
+
+def _next_writes(nodes: Sequence[Unfused], memory_of: Callable[[int], int]) -> dict[Unfused, int]:
+    """For each node, the position of the next write to what it reads. It cannot be put off past that."""
+    deadlines, writes = {}, dict[int, int]()
+    for position, node in reversed(list(enumerate(nodes))):
+        read = (memory_of(x.buffer) for x in node.inputs if isinstance(x, Value)) if writes else ()
+        deadlines[node] = min((writes[memory] for memory in read if memory in writes), default=len(nodes))
+        if node.target:
+            writes[memory_of(node.target.buffer)] = position
+    return deadlines
 
 
 def _takes_elementwise(group: _Group) -> bool:
@@ -131,7 +152,7 @@ def _node(group: _Group) -> Node:
         values = tuple(x for x in inputs if isinstance(x, Value))
         call = final.call if op is final.call.op else op.describe(tuple(x.layout for x in values), options)
         steps = tuple(dict.fromkeys(member.step for member in members if member.step >= 0))
-        return Node(call, options, values, tuple(x.buffer for x in final.outputs), group.backend, steps)
+        return Node(call, options, values, tuple(x.buffer for x in final.outputs), group.backend, steps, final.target)
 
     if len(members) == 1 and all(isinstance(x, Value) for x in final.inputs):
         return node(final.call.op, final.inputs, final.options)
@@ -194,12 +215,10 @@ def _program(group: _Group, swapped: bool) -> tuple[list[Term], Program]:
 
     result = 0
     for node in nodes:
-        call, inputs = node.call, [register_of(x) for x in node.inputs]
-        assert isinstance(call, ElementwiseCall)
-        result, dtype = inputs[0], call.outputs[0].dtype
-        if kernel := call.kernel:
-            loop = (converted(x, without_half(to)) for x, to in zip(inputs, call.loop, strict=True))
-            result = emit(Instruction(kernel, tuple(loop), BOOL if dtype == BOOL else call.computed_in))
-        registers[node.outputs[0]] = result = converted(result, dtype)
+        assert isinstance(node.call, ElementwiseCall)
+        own = [register_of(x) for x in node.inputs]
+        for each in node.call.instructions:
+            own.append(emit(each._replace(inputs=tuple(own[x] for x in each.inputs))))
+        registers[node.outputs[0]] = result = own[-1]
     assert result == len(dtypes) - 1, "every op of a group leads to its last"
     return [_as_seen(x, group.shape, swapped) for x in operands], tuple(program)

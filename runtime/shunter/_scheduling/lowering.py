@@ -1,9 +1,10 @@
 """From a graph to a schedule. On the way, dead steps are dropped, views become strides, constants are folded, and a
-repeated computation is done once.
+repeated computation is done once. Writes stay in program order.
 """
 
 import itertools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -11,21 +12,23 @@ import numpy as np
 
 from shunter._dtypes import Array, DType, Shape, bits_of, value_of
 from shunter._errors import LimitError, ShunterError
-from shunter._graph import Graph, Literal, Ref, Step, step_text
+from shunter._graph import Argument, Graph, Literal, Ref, Step, step_text
+from shunter._graph.aliasing import written_names
 from shunter._layout import Layout, dense, strided
-from shunter._ops import OPS
 from shunter._ops.base import Call, Op
-from shunter._ops.composite import Composite
-from shunter._ops.elementwise import Elementwise
+from shunter._ops.composite import Composite, Ops, Placeholder
+from shunter._ops.definitions import DEFINITIONS
+from shunter._ops.elementwise import ASTYPE, Elementwise
 from shunter._ops.movement import Arange, Full, FullCall
 from shunter._ops.numbers import is_number, number_array, number_dtype, number_dtypes, number_type
 from shunter._ops.views import View
 from shunter._scheduling import Schedule, Value
 from shunter._scheduling.fusion import Generated, Term, Unfused, fuse
-from shunter._sizes import Size, Values, sizes_in
+from shunter._sizes import Size, Values, fixed, sizes_in
 
 # Runs an op on constants, given settled options.
 Evaluate = Callable[[Op, Sequence[Array | np.generic], tuple[Any, ...]], Sequence[Array]]
+Origin = tuple[int, str | None]  # a step's number and its selector
 _LARGEST_FOLDED_BYTES = 1 << 16  # unless the operands are larger still
 _MOST_FOLDED_BYTES = 4 << 20  # in all, beside twice the graph's own constants
 _LARGEST_COMPARED_BYTES = 1 << 10
@@ -36,60 +39,120 @@ def schedule(graph: Graph, layouts: Sequence[Layout], sizes: Mapping[str, int] |
     lowering, values = _Lowering(len(layouts), evaluate), None if sizes is None else Values(sizes)
     sources: list[str | Ref] = [*graph.inputs, *map(Ref, graph.refs)]
     lowering.terms |= {name: Value(buffer, layouts[buffer]) for buffer, name in enumerate(sources)}
+    lowering.written = written_names(graph)
     for number, step in graph.live_steps():
         try:
             lowering.add(number, step.with_sizes(values) if values else step)
         except ShunterError as error:
             raise type(error)(f"{step_text(number, step.op.name, step.out)}: {error}") from None
-    outputs = tuple(map(lowering.output, graph.outputs))
-    nodes = fuse(lowering.nodes, outputs)
-    read = {x.buffer for node in nodes for x in node.inputs}
-    constants = {buffer: array for buffer, array in lowering.constants.items() if buffer in read}
-    return Schedule(next(lowering.buffers), constants, nodes, outputs)
+    return lowering.finish(tuple(map(lowering.output, graph.outputs)))
+
+
+def expansion(call: Call) -> Schedule:
+    """The steps of a call's definition, for a backend that has no kernel for it.
+
+    The first buffers are the call's inputs. It has no constants. Its one output has the shape and dtype of the call's,
+    but may be any view of a buffer that a node fills.
+    """
+    lowering, origin = _Lowering(len(call.inputs), None), (-1, None)
+    ops = Ops(partial(lowering.apply, origin))
+    inputs = (Placeholder(ops, Value(buffer, layout)) for buffer, layout in enumerate(call.inputs))
+    result = DEFINITIONS[type(call.op)](ops, call, *inputs).astype(call.outputs[0].dtype)
+    return lowering.finish((lowering.result(cast(Term, result.value), origin),))
 
 
 class _Lowering:
-    def __init__(self, sources: int, evaluate: Evaluate) -> None:
+    """Without `evaluate`, nothing is folded."""
+
+    def __init__(self, sources: int, evaluate: Evaluate | None) -> None:
         self.buffers = itertools.count(sources)
         self.terms: dict[str | Ref, Term] = {}
         self.constants: dict[int, Array] = {}
         self.nodes: list[Unfused] = []
-        self._evaluate = evaluate
+        self.written: Container[Argument] = ()  # the names of the tensors that a step changes, and of their views
+        self._sources, self._evaluate = sources, evaluate
+        self._writes = Counter[int]()  # so far, by memory
+        self._private: set[int] = set()  # buffers that will be written, and so stand for one tensor only
         self._known: dict[Hashable, list[Term]] = {}
         self._unclaimed: set[int] = set()  # buffers that nodes fill, and that are no output yet
         self._repeated: set[int] = set()  # buffers with a view that may show an element twice
-        self._origins: dict[str, tuple[int, str | None]] = {}
+        self._origins: dict[str, Origin] = {}
         self._described: dict[Hashable, Call] = {}  # a model repeats its layers
         self._foldable_bytes = _MOST_FOLDED_BYTES
 
     def add(self, number: int, step: Step) -> None:
-        origin = number, step.backend
+        origin, op, first_new = (number, step.backend), step.op, len(self.nodes)
         arguments = [x if is_number(x) else self._term(x) for x in step.arguments]
-        self.terms |= zip(step.out, self._apply(origin, step.op, arguments, step.op.settle(step.options)), strict=True)
+        options, is_written = op.settle(step.options), any(name in self.written for name in step.out)
+        if isinstance(op, View) and is_written:
+            arguments, options = _exact_for(op, arguments[0], options)
+        if (
+            op is ASTYPE
+            and not is_written
+            and step.arguments[0] not in self.written
+            and _is_a_copy(arguments[0], options)
+        ):
+            results: Sequence[Any] = arguments
+        else:
+            results = self.apply(origin, op, arguments, options)
+        if is_written and not (isinstance(op, View) and _buffer_of(results[0]) == _buffer_of(arguments[0]) != -1):
+            results = [self._own(x, self.nodes[first_new:], origin) for x in results]
+        self.terms |= zip(step.out, results, strict=True)
         self._origins |= dict.fromkeys(step.out, origin)
 
-    def _apply(
-        self, origin: tuple[int, str | None], op: Op, arguments: Sequence[Any], options: tuple[Any, ...]
-    ) -> Sequence[Term]:
+    def apply(self, origin: Origin, op: Op, arguments: Sequence[Any], options: tuple[Any, ...]) -> Sequence[Term]:
         """The arguments are terms and numbers."""
         operands = self._operands(op, arguments)
         if isinstance(op, Composite):
-            return [cast(Term, op.expand(partial(self._apply, origin), operands, options))]
+            return [cast(Term, op.expand(partial(self.apply, origin), operands, options))]
         if isinstance(op, View):
             return [self._view(op, operands[0], options, origin)]
         if isinstance(op, Full | Arange):
             return [_generated(op.describe((), options))]
+        if op.writes:
+            self._write(op, operands, options, origin)
+            return []
         if not isinstance(op, Elementwise) and not self._are_constant(operands):
             operands = [self._stored(x, origin) for x in operands]
         return self._compute(op, operands, options, origin)
 
     def output(self, name: str) -> Value:
+        return self.result(self.terms[name], self._origins.get(name, (-1, None)))
+
+    def result(self, x: Term, origin: Origin) -> Value:
         """A copy, unless a node fills its buffer for it alone: no write may reach one result through another tensor."""
-        x = self.terms[name]
         if not isinstance(x, Value) or x.buffer not in self._unclaimed or x.buffer in self._repeated:
-            x = self._copy(x, self._origins.get(name, (-1, None)))
+            x = self._copy(x, origin)
         self._unclaimed.discard(x.buffer)
         return x
+
+    def finish(self, outputs: tuple[Value, ...]) -> Schedule:
+        nodes = fuse(self.nodes, outputs, self._memory_of)
+        read = {x.buffer for node in nodes for x in node.inputs}
+        constants = {buffer: array for buffer, array in self.constants.items() if buffer in read}
+        return Schedule(next(self.buffers), constants, nodes, outputs)
+
+    def _memory_of(self, buffer: int) -> int:
+        """A caller may give views of one tensor for any of the sources."""
+        return 0 if buffer < self._sources else buffer
+
+    def _own(self, x: Term, new_nodes: Sequence[Unfused], origin: Origin) -> Value:
+        """In a dense buffer that no other tensor has, as an eager op's result is."""
+        own = next((each for node in new_nodes for each in node.outputs if each == x), None) or self._copy(x, origin)
+        self._private.add(own.buffer)
+        return own
+
+    def _write(self, op: Op, operands: Sequence[Term], options: tuple[Any, ...], origin: Origin) -> None:
+        target, *given = operands
+        assert isinstance(target, Value)
+        if given == [target]:  # as `x[i] += y` ends
+            return
+        memory, inputs = self._memory_of(target.buffer), [self._stored(x, origin) for x in given]
+        # What is read must not change on the way.
+        inputs = [self._copy(x, origin) if self._memory_of(x.buffer) == memory else x for x in inputs]
+        call = op.describe(tuple(x.layout for x in (target, *inputs)), options)
+        self.nodes.append(Unfused(call, options, tuple(inputs), (), *origin, target))
+        self._writes[memory] += 1
 
     def _operands(self, op: Op, terms: Sequence[Any]) -> list[Term]:
         types: list[Any] = [number_type(x) if is_number(x) else x.layout.dtype for x in terms]
@@ -116,7 +179,7 @@ class _Lowering:
             self._known[key] = [Value(buffer, dense(array.dtype, array.shape))]
         return self._known[key][0]
 
-    def _view(self, op: View, x: Term, options: tuple[Any, ...], origin: tuple[int, str | None]) -> Term:
+    def _view(self, op: View, x: Term, options: tuple[Any, ...], origin: Origin) -> Term:
         while (seen := op.view(x.layout, options)) is None:
             is_folded = self._are_constant([x]) and x.layout.nbytes <= self._foldable_bytes
             self._foldable_bytes -= x.layout.nbytes if is_folded else 0
@@ -125,24 +188,25 @@ class _Lowering:
             self._repeated.add(x.buffer)
         return x._replace(layout=seen[0], offset=x.offset + seen[1])
 
-    def _stored(self, x: Term, origin: tuple[int, str | None]) -> Term:
+    def _stored(self, x: Term, origin: Origin) -> Value:
         """For an op that cannot generate its operand."""
         if isinstance(x, Value):
             return x
         if x.bits is None:
-            return self._compute(OPS["astype"], [x], (x.layout.dtype,), origin)[0]
+            return cast(Value, self._compute(ASTYPE, [x], (x.layout.dtype,), origin)[0])
+        if not self._evaluate:
+            return self._copy(x._replace(layout=dense(x.layout.dtype, ())), origin)._replace(layout=x.layout)
         self.constants[buffer := next(self.buffers)] = np.array(value_of(x.bits, x.layout.dtype))
         return Value(buffer, x.layout)
 
-    def _copy(self, x: Term, origin: tuple[int, str | None]) -> Value:
+    def _copy(self, x: Term, origin: Origin) -> Value:
         options = (x.layout.dtype,)
-        return self._emit(OPS["astype"].describe((x.layout,), options), [x], options, origin)[0]
+        return self._emit(ASTYPE.describe((x.layout,), options), [x], options, origin)[0]
 
-    def _compute(
-        self, op: Op, operands: list[Term], options: tuple[Any, ...], origin: tuple[int, str | None]
-    ) -> list[Term]:
-        key = op, tuple(operands), options, origin[1]
-        if key not in self._known:
+    def _compute(self, op: Op, operands: list[Term], options: tuple[Any, ...], origin: Origin) -> list[Term]:
+        versions = tuple(self._writes[self._memory_of(x.buffer)] for x in operands if isinstance(x, Value))
+        key = op, tuple(operands), options, origin[1], versions
+        if key not in self._known or not self._private.isdisjoint(map(_buffer_of, self._known[key])):
             alike = op, tuple(x.layout for x in operands), options
             call = self._described.get(alike) or self._described.setdefault(alike, op.describe(*alike[1:]))
             if folded := self._folded(call, operands, options):
@@ -152,9 +216,7 @@ class _Lowering:
                 self._known[key] = [*self._emit(call, stored, options, origin)]
         return self._known[key]
 
-    def _emit(
-        self, call: Call, operands: list[Term], options: tuple[Any, ...], origin: tuple[int, str | None]
-    ) -> list[Value]:
+    def _emit(self, call: Call, operands: list[Term], options: tuple[Any, ...], origin: Origin) -> list[Value]:
         outputs = [Value(next(self.buffers), layout) for layout in call.outputs]
         self.nodes.append(Unfused(call, options, tuple(operands), tuple(outputs), *origin))
         self._unclaimed.update(x.buffer for x in outputs)
@@ -162,9 +224,15 @@ class _Lowering:
 
     def _are_constant(self, operands: Sequence[Term]) -> bool:
         are_known = (x.buffer in self.constants if isinstance(x, Value) else x.bits is not None for x in operands)
-        return all(are_known) and not _has_sizes([(x.layout.shape, x.layout.strides, x.offset) for x in operands])
+        return (
+            bool(self._evaluate)
+            and all(are_known)
+            and not _has_sizes([(x.layout.shape, x.layout.strides, x.offset) for x in operands])
+        )
 
     def _folded(self, call: Call, operands: list[Term], options: tuple[Any, ...]) -> list[Term] | None:
+        if not self._evaluate:
+            return None
         out = call.outputs[0]
         scalars = [
             value_of(x.bits, x.layout.dtype) for x in operands if isinstance(x, Generated) and x.bits is not None
@@ -192,6 +260,23 @@ class _Lowering:
         if not x.layout.size:
             return np.empty(x.layout.shape, x.layout.dtype)
         return np.ndarray(x.layout.shape, x.layout.dtype, self.constants[x.buffer], x.offset, x.layout.strides)
+
+
+def _buffer_of(x: Term) -> int:
+    return x.buffer if isinstance(x, Value) else -1
+
+
+def _is_a_copy(x: object, options: tuple[Any, ...]) -> bool:
+    """Whether astype would give what is there already."""
+    return isinstance(x, Value) and x.layout == dense(options[0], x.layout.shape)
+
+
+def _exact_for(op: View, x: Term, options: tuple[Any, ...]) -> tuple[list[Any], tuple[Any, ...]]:
+    """For a write it matters whether a reshape copies. If names cannot show that it does not, this call's sizes do."""
+    if op.view(x.layout, options):
+        return [x], options
+    shape, strides, wanted = (tuple(map(fixed, sizes)) for sizes in (x.layout.shape, x.layout.strides, *options))
+    return [x._replace(layout=strided(x.layout.dtype, shape, strides))], (wanted,)
 
 
 def _has_sizes(value: Any) -> bool:

@@ -20,8 +20,8 @@ from shunter._ops import OPS
 from shunter._ops.along_axis import ArgReduction, AxesCall, Reduction
 from shunter._ops.base import Call, Op
 from shunter._ops.elementwise import Elementwise
+from shunter._ops.gathering import TakeCall
 from shunter._ops.matmul import MatmulCall
-from shunter._ops.movement import TakeCall
 from shunter._ops.numbers import NUMBERS, number_dtypes
 from shunter._ops.views import View
 from shunter._sizes import Values

@@ -11,7 +11,7 @@ from shunter._dtypes import INT64, Array
 from shunter._execution.plans import Plans
 from shunter._graph import Argument, Graph, Literal
 from shunter._graph.builder import naming
-from shunter._ops.movement import NO_INDEX, out_of_range
+from shunter._ops.gathering import NO_INDEX, out_of_range
 from shunter._ops.numbers import NUMBERS
 from shunter._pipeline import Linked
 from shunter_service.calls import Outcome, memory_limit

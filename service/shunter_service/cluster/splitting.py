@@ -17,8 +17,8 @@ from shunter._graph.types import TensorType
 from shunter._layout import Layout, dense
 from shunter._ops.along_axis import TopKCall
 from shunter._ops.base import Call, broadcast_axis
+from shunter._ops.gathering import TakeCall
 from shunter._ops.matmul import MatmulCall
-from shunter._ops.movement import TakeCall
 from shunter._ops.numbers import NUMBERS, number_array, number_dtypes
 from shunter._ops.views import Transpose, View
 from shunter._sizes import Values

@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from shunter import _native
-from shunter._backends.planning import FOLDS, worst_value
-from shunter._dtypes import BOOL, DTYPES, INT64, Shape, bits_of
-from shunter._ops.along_axis import ArgReduction, AxesCall, Reduction, Softmax, TopK, TopKCall
-from shunter._ops.base import Call, Instruction, Op, without_half
-from shunter._ops.elementwise import Elementwise, ElementwiseCall
-from shunter._ops.fused import CONSTANT, CONVERT, COUNT, Map, MapFold, MatmulMap, MatmulTopK, SearchCall
+from shunter._dtypes import DTYPES, INT64, Shape, bits_of
+from shunter._ops.along_axis import ArgReduction, AxesCall, FoldCall, Reduction, Softmax, TopK, TopKCall
+from shunter._ops.base import CONSTANT, CONVERT, COUNT, Call, Instruction, Op
+from shunter._ops.elementwise import Elementwise
+from shunter._ops.folds import Fold, worst_value
+from shunter._ops.fused import Map, MapFold, MatmulMap, MatmulTopK, SearchCall
+from shunter._ops.gathering import Take, TakeCall
 from shunter._ops.layers import Attention, AttentionCall, Norm, NormCall
 from shunter._ops.matmul import Matmul, matmul_in
-from shunter._ops.movement import Arange, Concat, ConcatCall, Full, Take, TakeCall
+from shunter._ops.movement import Arange, Concat, ConcatCall, Full
 
 Words = list[int]
 _GENERATORS = {CONSTANT: -1, COUNT: -2}
@@ -46,27 +47,14 @@ def _words(
     return words
 
 
-def _elementwise(call: ElementwiseCall) -> Words:
-    (out,), count = call.outputs, len(call.inputs)
-    program: list[Instruction] = []
-    if kernel := call.kernel:
-        registers = list(range(count))
-        for position, (x, dtype) in enumerate(zip(call.inputs, map(without_half, call.loop), strict=True)):
-            if x.dtype != dtype:
-                registers[position] = count + len(program)
-                program.append(Instruction(CONVERT, (position,), dtype))
-        program.append(Instruction(kernel, tuple(registers), BOOL if out.dtype == BOOL else call.computed_in))
-    return _words(call, "Map", out.shape, program)
-
-
 def _generator(call: Call, instruction: Instruction) -> Words:
     return _words(call, "Map", call.outputs[0].shape, [instruction])
 
 
 def _reduction(call: Call, program: Sequence[Instruction] = ()) -> Words:
     core = call.core
-    assert isinstance(core, AxesCall)
-    options = {"fold": FOLDS[core.op.name], "averages": core.op.name == "mean"}
+    assert isinstance(core, FoldCall)
+    options = {"fold": list(Fold).index(core.fold), "averages": core.averages}
     return _words(call, "Fold", core.inputs[0].shape, program, core.axes, **options)
 
 
@@ -114,7 +102,7 @@ def _on_an_axis(call: TakeCall | ConcatCall, kind: str, **options: int) -> Words
 
 
 _WRITERS: dict[type[Op], Callable[[Any], Words]] = {
-    Elementwise: _elementwise,
+    Elementwise: lambda call: _words(call, "Map", call.outputs[0].shape, call.instructions),
     Map: lambda call: _words(call, "Map", call.shape, call.program),
     Full: lambda call: _generator(call, Instruction(CONSTANT, (), call.computed_in, (bits_of(call.value),))),
     Arange: lambda call: _generator(call, Instruction(COUNT, (), INT64, (0, 1))),

@@ -10,9 +10,10 @@ from shunter._backends.gpu.chain import Chain, fitted, stored
 from shunter._backends.gpu.device import BUFFERS
 from shunter._backends.gpu.elementwise import computed_bits, dense_copy, fill, map_onto
 from shunter._backends.gpu.plan import Plan, Task, two_words
-from shunter._backends.planning import FOLDS, Fold, Operand, divide_up, kept_axes_first, may_leave_range
+from shunter._backends.planning import Operand, divide_up, kept_axes_first, may_leave_range
 from shunter._dtypes import FLOAT32, FLOAT64, INT64, DType
 from shunter._ops.along_axis import AxesCall
+from shunter._ops.folds import Fold
 from shunter._ops.fused import GroupCall
 
 # Of one thread's running sum. Short, since log_softmax needs its sum to within 1e-6.
@@ -158,7 +159,7 @@ def _reduce(plan: Plan, call: AxesCall, x: Operand | Chain, out: Operand) -> Non
     name, dtype = call.op.name, call.computed_in
     if dtype == FLOAT64 and "fp64" not in plan.info.features:
         dtype = FLOAT32  # for the norm of float16 or float32
-    fold: Fold | _Rescaled = FOLDS[name]
+    fold: Fold | _Rescaled = call.fold
     if may_leave_range(call, dtype):
         fold = _Rescaled.QUOTIENT if name == "mean" else _Rescaled.NORM_OF_VALUES
     gives_totals = name in ("mean", "norm") and isinstance(fold, Fold)

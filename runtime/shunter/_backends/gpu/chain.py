@@ -11,8 +11,8 @@ from shunter._backends.gpu.plan import COUNTED, MOST_CONSTANTS, Fusion, Plan, Ta
 from shunter._backends.planning import Operand, divide_up
 from shunter._codegen import MOST_INSTRUCTIONS, OPCODES
 from shunter._dtypes import DTYPES, FLOAT32, INT64, DType, Shape, bits_of, value_of
-from shunter._ops.base import Instruction, Program, without_half
-from shunter._ops.fused import CONSTANT, CONVERT, COUNT, GroupCall
+from shunter._ops.base import CONSTANT, CONVERT, COUNT, Instruction, Program, without_half
+from shunter._ops.fused import GroupCall
 
 _COUNTS = 7  # in place of an operand's dtype
 

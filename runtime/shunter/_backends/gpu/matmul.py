@@ -9,9 +9,10 @@ from shunter._backends.gpu.device import GpuInfo
 from shunter._backends.gpu.elementwise import copy, fill
 from shunter._backends.gpu.plan import Plan, Task
 from shunter._backends.interface import Variant
-from shunter._backends.planning import Fold, MatmulOperands, Operand, divide_up, round_up
+from shunter._backends.planning import MatmulOperands, Operand, divide_up, round_up
 from shunter._dtypes import DType
 from shunter._ops.base import Call
+from shunter._ops.folds import Fold
 from shunter._ops.fused import GroupCall, last_two_swapped
 from shunter._ops.matmul import MatmulCall
 

@@ -7,9 +7,10 @@ import numpy as np
 from shunter._backends.gpu.along_axis import fold_last_axis, power_of_two_from
 from shunter._backends.gpu.elementwise import computed_bits, fill, map_onto
 from shunter._backends.gpu.plan import Plan, Task, two_words
-from shunter._backends.planning import Fold, Operand, divide_up, norm_vectors
+from shunter._backends.planning import Operand, divide_up, norm_vectors
 from shunter._dtypes import FLOAT32, FLOAT64
 from shunter._ops.base import broadcast_shape, scalar_array
+from shunter._ops.folds import Fold
 from shunter._ops.layers import NormCall
 
 _USUAL_CHAIN, _LONGEST_CHAIN = 8, 64  # of one thread's running sum

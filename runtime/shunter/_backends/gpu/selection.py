@@ -5,11 +5,12 @@ import math
 from shunter._backends.gpu.along_axis import in_chunks, power_of_two_from, with_bindable_lines
 from shunter._backends.gpu.elementwise import computed_bits, fill, reshape_or_copy
 from shunter._backends.gpu.plan import Plan, Task, two_words
-from shunter._backends.planning import Operand, divide_up, worst_value
+from shunter._backends.planning import Operand, divide_up
 from shunter._dtypes import INT64
 from shunter._ops.along_axis import AxesCall, TopKCall
 from shunter._ops.base import Call
-from shunter._ops.movement import NO_INDEX
+from shunter._ops.folds import worst_value
+from shunter._ops.gathering import NO_INDEX
 
 _LARGEST_FIRST, _NAN_FIRST = 1, 2
 _HIGHEST = INT64.type(2**63 - 1)  # as a rank and a tag, it makes an entry that is last and hidden

@@ -7,7 +7,7 @@ from shunter._backends.gpu.plan import Plan, Task, two_words
 from shunter._backends.planning import divide_up
 from shunter._dtypes import INT64
 from shunter._ops.along_axis import compared_in
-from shunter._ops.movement import TakeCall
+from shunter._ops.gathering import TakeCall
 
 
 def plan_take(plan: Plan, call: TakeCall) -> None:

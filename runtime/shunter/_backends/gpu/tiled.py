@@ -22,9 +22,10 @@ from shunter._ops.along_axis import ArgReduction, Reduction, Softmax, TopK
 from shunter._ops.base import Call, Op
 from shunter._ops.elementwise import Elementwise
 from shunter._ops.fused import GroupCall, Map, MapFold, SearchCall, cost_of
+from shunter._ops.gathering import Take
 from shunter._ops.layers import AttentionCall, Norm
 from shunter._ops.matmul import MATMUL, MatmulCall
-from shunter._ops.movement import Arange, Concat, Full, Take
+from shunter._ops.movement import Arange, Concat, Full
 
 _PLANNERS: dict[type[Op], Callable[[Plan, Any], None]] = {
     Elementwise: elementwise.plan_elementwise,

@@ -15,8 +15,8 @@ from shunter._backends.cpu.device import CpuDevice
 from shunter._dtypes import FLOAT64, INT64, Array, DType, Shape, value_of
 from shunter._layout import Layout, strided
 from shunter._native import lend
-from shunter._ops.base import Call, Instruction, Program
-from shunter._ops.fused import CONSTANT, CONVERT, MAP, cost_of
+from shunter._ops.base import CONSTANT, CONVERT, Call, Instruction, Program
+from shunter._ops.fused import MAP, cost_of
 from shunter._options import Options
 
 # By item size. Both sides round, so these are wider than the accuracy that is promised.

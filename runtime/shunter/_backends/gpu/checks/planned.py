@@ -28,11 +28,11 @@ from shunter._codegen import OPCODES
 from shunter._dtypes import BOOL, FLOAT64, INT64, DType, Shape
 from shunter._layout import Layout, dense
 from shunter._ops.along_axis import TopKCall
-from shunter._ops.base import Call, Instruction
+from shunter._ops.base import CONVERT, Call, Instruction
 from shunter._ops.elementwise import ELEMENTWISE, Comparison
-from shunter._ops.fused import CONVERT, SearchCall
+from shunter._ops.fused import SearchCall
+from shunter._ops.gathering import NO_INDEX, TakeCall
 from shunter._ops.layers import NormCall
-from shunter._ops.movement import NO_INDEX, TakeCall
 
 # Kernels that hand each other data in a form of their own, and so give an answer only together.
 _TEAMS = (("sort", "merge", "pick"), ("attention", "attention_finish"))

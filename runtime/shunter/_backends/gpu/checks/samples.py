@@ -11,10 +11,9 @@ from shunter._backends.gpu.checks.bounds import TOLERANCES, Bounds, evaluate, la
 from shunter._backends.gpu.plan import COUNTED
 from shunter._dtypes import INT64, Array, DType, Shape, bits_of, value_of
 from shunter._layout import Layout
-from shunter._ops.base import Call, Program
-from shunter._ops.fused import CONSTANT
+from shunter._ops.base import CONSTANT, Call, Program
+from shunter._ops.gathering import LARGEST_SPECIMEN_INTEGER
 from shunter._ops.matmul import MATMUL
-from shunter._ops.movement import LARGEST_SPECIMEN_INTEGER
 
 FIRST_COUNT = -3
 _FLOAT_NUMBERS, _INTEGER_NUMBERS = (0.125, 0.25, 0.5, 0.75, 1.25, 1.5, 2.0), (1, 2, 3)

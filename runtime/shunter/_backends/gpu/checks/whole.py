@@ -13,8 +13,8 @@ from shunter._backends.interface import Backend, Kernel, Variant
 from shunter._backends.planning import Slots
 from shunter._dtypes import Array, DType, Shape
 from shunter._layout import dense
-from shunter._ops.base import Call, Program
-from shunter._ops.fused import CONSTANT, COUNT, MAP, MAP_FOLD, MATMUL_MAP, MATMUL_TOPK, Fused, SearchCall
+from shunter._ops.base import CONSTANT, COUNT, Call, Program
+from shunter._ops.fused import MAP, MAP_FOLD, MATMUL_MAP, MATMUL_TOPK, Fused, SearchCall
 from shunter._ops.matmul import MATMUL
 
 _SHAPE, _DEPTH, _BEST = (19, 37), 23, 5
