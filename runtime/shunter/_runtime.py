@@ -105,7 +105,8 @@ class Runtime:
             if trace and (isinstance(data, np.ndarray) or is_lender(data)):
                 trace.follow(data, tensor)
             return tensor
-        shared = self._engine.share(to_array(data)) if dtype is None or dtype == data.dtype else None
+        is_named = dtype is not None
+        shared = self._engine.share(to_array(data), is_named) if not is_named or dtype == data.dtype else None
         if shared is None:
             raise DTypeError(
                 f"this array of {data.dtype} has to be converted or aligned, so copy=False cannot share it"

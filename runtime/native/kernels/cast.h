@@ -1,4 +1,4 @@
-// Conversions between the seven dtypes, as NumPy's astype does them.
+// Conversions between dtypes, as NumPy's astype does them.
 #pragma once
 
 #include "kernels/simd.h"
@@ -9,11 +9,6 @@
 
 namespace shunter {
 namespace {
-
-using Bool = std::uint8_t;
-struct Half {
-  std::uint16_t bits;
-};
 
 SHUNTER_INLINE float half_to_float(Half half) {
   const std::uint32_t magnitude = (half.bits & 0x7fffu) << 13;
@@ -50,9 +45,13 @@ SHUNTER_INLINE To convert(From value) {
     return value != 0;
   } else if constexpr (std::is_same_v<To, Half>) {
     return double_to_half(static_cast<double>(value));
+  } else if constexpr (std::is_floating_point_v<From> && std::is_same_v<To, std::uint64_t>) {
+    constexpr From kTopBit = 0x1p63;
+    const bool is_high = value >= kTopBit;
+    return static_cast<To>(convert<std::int64_t>(is_high ? value - kTopBit : value)) ^ To { is_high } << 63;
   } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
     // C++ leaves NaN and out-of-range values undefined; every set gives what x86 gives.
-    using Wide = std::conditional_t<sizeof(To) == 8, std::int64_t, std::int32_t>;
+    using Wide = std::conditional_t<kIsOneOf<To, std::int64_t, std::uint32_t>, std::int64_t, std::int32_t>;
     constexpr From kLowest = static_cast<From>(std::numeric_limits<Wide>::min());
     return static_cast<To>(static_cast<Wide>(((value > kLowest) & (value < -kLowest)) ? value : kLowest));
   } else {
@@ -99,11 +98,32 @@ bool cast(void* out_block, const void* const* inputs, Index count) {
   return true;
 }
 
+template <class T>
+constexpr bool kIsUnsigned = std::is_unsigned_v<T> && !std::is_same_v<T, Bool>;
+
+// Where a sign makes no difference to the bits, the signed type's kernel serves.
+template <class To, class From>
+constexpr BlockKernel cast_kernel() {
+  if constexpr (kIsUnsigned<To> && (std::is_integral_v<From> || sizeof(To) < 4)) {
+    return cast_kernel<IntegerLike<To>, From>();
+  } else if constexpr (kIsUnsigned<From> && std::is_integral_v<To> && sizeof(To) <= sizeof(From)) {
+    return cast<To, IntegerLike<From>>;
+  } else {
+    return cast<To, From>;
+  }
+}
+
+// `kernel_for` is given a value of each dtype's type.
+template <class KernelFor>
+constexpr ElementwiseKernel for_each_dtype(const char* kernel_name, KernelFor kernel_for) {
+#define SHUNTER_ENTRY(dtype, name, T) kernel_for(T{}),
+  return {kernel_name, {SHUNTER_DTYPES(SHUNTER_ENTRY)}};
+#undef SHUNTER_ENTRY
+}
+
 template <class To>
 constexpr ElementwiseKernel cast_to(const char* name) {
-  return {name,
-          {cast<To, Bool>, cast<To, std::int8_t>, cast<To, std::int32_t>, cast<To, std::int64_t>, cast<To, Half>,
-           cast<To, float>, cast<To, double>}};
+  return for_each_dtype(name, []<class From>(From) { return cast_kernel<To, From>(); });
 }
 
 }  // namespace

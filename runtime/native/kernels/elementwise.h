@@ -1,5 +1,5 @@
 // Elementwise kernels over contiguous blocks: one line for each op, in kElementwise.
-// float16 has none, because the planner computes it in float32. Integers wrap (-fwrapv).
+// Only the dtypes that are computed in have them: float16, say, is first converted. Integers wrap (-fwrapv).
 #pragma once
 
 #include "kernels/cast.h"
@@ -31,12 +31,23 @@ bool loop(void* out_block, const void* const* inputs, Index count) {
   return true;
 }
 
+template <class T>
+constexpr bool kIsComputedInteger = kIsOneOf<T, std::int8_t, std::int32_t, std::int64_t, std::uint64_t>;
+template <class T>
+constexpr bool kIsComputedNumber = kIsComputedInteger<T> || std::is_floating_point_v<T>;
+template <class T>
+constexpr bool kIsComputed = kIsComputedNumber<T> || std::is_same_v<T, Bool>;
+
+// The last argument names the kernel for a type T, of which `kHas` holds.
+#define SHUNTER_KERNELS(name, kHas, ...)               \
+  for_each_dtype(name, []<class T>(T) -> BlockKernel { \
+    if constexpr (kHas<T>) return __VA_ARGS__;         \
+    return nullptr;                                    \
+  })
+
 template <int kArity, bool kCompares = false, class F>
 constexpr ElementwiseKernel any_dtype(const char* name, F) {
-  return {name,
-          {loop<F, kArity, kCompares, Bool>, loop<F, kArity, kCompares, std::int8_t>,
-           loop<F, kArity, kCompares, std::int32_t>, loop<F, kArity, kCompares, std::int64_t>, nullptr,
-           loop<F, kArity, kCompares, float>, loop<F, kArity, kCompares, double>}};
+  return SHUNTER_KERNELS(name, kIsComputed, loop<F, kArity, kCompares, T>);
 }
 
 template <class F>
@@ -44,13 +55,9 @@ constexpr ElementwiseKernel comparison(const char* name, F function) {
   return any_dtype<2, true>(name, function);
 }
 
-constexpr ElementwiseKernel for_floats(const char* name, BlockKernel single, BlockKernel twice) {
-  return {name, {nullptr, nullptr, nullptr, nullptr, nullptr, single, twice}};
-}
-
 template <int kArity, class F>
 constexpr ElementwiseKernel floats_only(const char* name, F) {
-  return for_floats(name, loop<F, kArity, false, float>, loop<F, kArity, false, double>);
+  return SHUNTER_KERNELS(name, std::is_floating_point_v, loop<F, kArity, false, T>);
 }
 
 template <class Function, class T>
@@ -80,18 +87,23 @@ constexpr ElementwiseKernel arithmetic(const char* name, F function) {
 
 template <class T, Vector<T> (*kFunction)(Vector<T>)>
 bool map(void* out, const void* const* inputs, Index count) {
-  map_vectors(static_cast<T*>(out), input<T>(inputs, 0), count,
-              [](Vector<T> x) __attribute__((always_inline)) { return kFunction(x); });
+  map_vectors(
+      static_cast<T*>(out), input<T>(inputs, 0), count,
+      [](Vector<T> x) __attribute__((always_inline)) { return kFunction(x); });
   return true;
 }
 
-constexpr ElementwiseKernel slow(const char* name, BlockKernel single, BlockKernel twice) {
-  ElementwiseKernel kernel = for_floats(name, single, twice);
+constexpr ElementwiseKernel slow(ElementwiseKernel kernel) {
   kernel.is_slow = true;
   return kernel;
 }
 
-#define SHUNTER_MATH(name) slow(#name, map<float, Math<float>::name>, map<double, Math<double>::name>)
+#define SHUNTER_MATH(name) slow(SHUNTER_KERNELS(#name, std::is_floating_point_v, map<T, Math<T>::name>))
+
+template <class T>
+SHUNTER_INLINE bool is_negative(T x) {
+  return std::is_signed_v<T> && x < T{};
+}
 
 template <class T>
 bool power(void* out_block, const void* const* inputs, Index count) {
@@ -109,7 +121,7 @@ bool power(void* out_block, const void* const* inputs, Index count) {
     } else if constexpr (std::is_same_v<T, double>) {
       out[i] = __builtin_pow(base[i], exponent[i]);
     } else {
-      if (exponent[i] < 0) return false;
+      if (is_negative(exponent[i])) return false;
       std::uint64_t result = 1, factor = static_cast<std::uint64_t>(base[i]);
       for (T rest = exponent[i]; rest != 0; rest >>= 1, factor *= factor) {
         if (rest & 1) result *= factor;
@@ -137,20 +149,16 @@ template <class T>
 SHUNTER_INLINE T absolute(T x) {
   if constexpr (std::is_same_v<T, float>) return __builtin_fabsf(x);
   if constexpr (std::is_same_v<T, double>) return __builtin_fabs(x);
-  return static_cast<T>(x < 0 ? -x : x);
+  return static_cast<T>(is_negative(x) ? -x : x);
 }
 
 SHUNTER_INLINE float square_root(float x) { return __builtin_sqrtf(x); }
 SHUNTER_INLINE double square_root(double x) { return __builtin_sqrt(x); }
 
+#define SHUNTER_CAST(dtype, name, T) cast_to<T>(name),
+
 constexpr ElementwiseKernel kElementwise[] = {
-    cast_to<Bool>("bool"),
-    cast_to<std::int8_t>("int8"),
-    cast_to<std::int32_t>("int32"),
-    cast_to<std::int64_t>("int64"),
-    cast_to<Half>("float16"),
-    cast_to<float>("float32"),
-    cast_to<double>("float64"),
+    SHUNTER_DTYPES(SHUNTER_CAST)  // first, so that a dtype's number is its cast's opcode
     arithmetic("add", plus),
     arithmetic("subtract", [](auto a, auto b) { return a - b; }),
     arithmetic("multiply", [](auto a, auto b) { return a * b; }),
@@ -175,10 +183,8 @@ constexpr ElementwiseKernel kElementwise[] = {
     SHUNTER_MATH(silu),
     SHUNTER_MATH(gelu),
     SHUNTER_MATH(gelu_tanh),
-    {"pow",
-     {nullptr, power<std::int8_t>, power<std::int32_t>, power<std::int64_t>, nullptr, power<float>, power<double>}},
-    {"where",
-     {where<Bool>, where<std::int8_t>, where<std::int32_t>, where<std::int64_t>, nullptr, where<float>, where<double>}},
+    SHUNTER_KERNELS("pow", kIsComputedNumber, power<T>),
+    SHUNTER_KERNELS("where", kIsComputed, where<T>),
 };
 
 }  // namespace

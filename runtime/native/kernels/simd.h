@@ -42,8 +42,11 @@ struct VectorOf {
 
 template <class T>
 using Vector = typename VectorOf<T>::type;
+template <class T, class... Others>
+constexpr bool kIsOneOf = (std::is_same_v<T, Others> || ...);
 template <class T>
-using IntegerLike = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;
+using IntegerLike = std::conditional_t<sizeof(T) < 4, std::conditional_t<sizeof(T) == 1, std::int8_t, std::int16_t>,
+                                       std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>>;
 template <class T>
 using Bits = Vector<IntegerLike<T>>;
 template <class T>
@@ -148,10 +151,8 @@ SHUNTER_INLINE Vector<T> shuffle(Vector<T> a, Vector<T> b, Source source, std::i
 template <class T, int kBlock>
 SHUNTER_INLINE void exchange(Vector<T>& a, Vector<T>& b) {
   constexpr auto lanes = std::make_integer_sequence<int, kLanes<T>>{};
-  const auto even = shuffle<T>(
-      a, b, [](int i) { return i & kBlock ? kLanes<T> + i - kBlock : i; }, lanes);
-  b = shuffle<T>(
-      a, b, [](int i) { return i & kBlock ? kLanes<T> + i : i + kBlock; }, lanes);
+  const auto even = shuffle<T>(a, b, [](int i) { return i & kBlock ? kLanes<T> + i - kBlock : i; }, lanes);
+  b = shuffle<T>(a, b, [](int i) { return i & kBlock ? kLanes<T> + i : i + kBlock; }, lanes);
   a = even;
 }
 
@@ -180,8 +181,7 @@ SHUNTER_INLINE Vector<T> fold_each(Vector<T>* vectors, Combine combine) {
         exchange<T, kBlock>(vectors[i], vectors[i + kBlock]);
         vectors[i] = combine(vectors[i], vectors[i + kBlock]);
       } else {
-        const auto swapped = shuffle<T>(
-            vectors[i], vectors[i], [](int lane) { return lane ^ kBlock; }, lanes);
+        const auto swapped = shuffle<T>(vectors[i], vectors[i], [](int lane) { return lane ^ kBlock; }, lanes);
         vectors[i] = combine(vectors[i], swapped);
       }
     }

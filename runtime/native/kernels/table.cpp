@@ -13,18 +13,25 @@
 namespace shunter {
 namespace {
 
+template <class T, Fold... kFold>
+constexpr void add_folds(NumericKernels& kernels) {
+  ((kernels.fold_rows[kFold] = fold_rows<T, kFold>), ...);
+  ((kernels.fold_columns[kFold] = fold_columns<T, kFold>), ...);
+}
+
 template <class T>
 constexpr NumericKernels numeric_kernels() {
   NumericKernels kernels{};
-  kernels.multiply_tiles = multiply_tiles<T>;
-  kernels.multiply_dots = multiply_dots<T>;
-  kernels.reaching = reaching<T>;
-  kernels.pack_panels = pack_panels<T>;
-  [&]<Fold... kFold>() {
-    ((kernels.fold_rows[kFold] = fold_rows<T, kFold>), ...);
-    ((kernels.fold_columns[kFold] = fold_columns<T, kFold>), ...);
+  if constexpr (kIsComputedNumber<T> && sizeof(T) >= 4) {
+    kernels.reaching = reaching<T>;
+    add_folds<T, kMax, kMin>(kernels);
   }
-  .template operator()<kSum, kSumOfSquares, kMax, kMin>();
+  if constexpr (kIsComputedNumber<T> && sizeof(T) >= 4 && std::is_signed_v<T>) {
+    kernels.multiply_tiles = multiply_tiles<T>;
+    kernels.multiply_dots = multiply_dots<T>;
+    kernels.pack_panels = pack_panels<T>;
+    add_folds<T, kSum, kSumOfSquares>(kernels);
+  }
   if constexpr (std::is_floating_point_v<T>) {
     kernels.softmax_rows = softmax_rows<T>;
     kernels.softmax_begin = softmax_begin<T>;
@@ -37,6 +44,9 @@ constexpr NumericKernels numeric_kernels() {
 
 }  // namespace
 
+#define SHUNTER_COPY(dtype, name, T) copy_matrix<IntegerLike<T>>,
+#define SHUNTER_NUMERIC(dtype, name, T) numeric_kernels<T>(),
+
 extern const KernelTable SHUNTER_TABLE;
 constinit const KernelTable SHUNTER_TABLE = {
     .name = SHUNTER_NAME,
@@ -45,17 +55,10 @@ constinit const KernelTable SHUNTER_TABLE = {
     .tile_vectors = kTileVectors,
     .elementwise = kElementwise,
     .elementwise_count = sizeof kElementwise / sizeof kElementwise[0],
-    .copy = {copy_matrix<std::int8_t>, copy_matrix<std::int8_t>, copy_matrix<std::int32_t>, copy_matrix<std::int64_t>,
-             copy_matrix<std::int16_t>, copy_matrix<std::int32_t>, copy_matrix<std::int64_t>},
+    .copy = {SHUNTER_DTYPES(SHUNTER_COPY)},
     .stream = stream,
     .stream_fence = stream_fence,
-    .numeric = {{},
-                {},
-                numeric_kernels<std::int32_t>(),
-                numeric_kernels<std::int64_t>(),
-                {},
-                numeric_kernels<float>(),
-                numeric_kernels<double>()},
+    .numeric = {SHUNTER_DTYPES(SHUNTER_NUMERIC)},
     .bytes = kByteKernels,
 };
 

@@ -8,8 +8,34 @@ namespace shunter {
 
 using Index = std::int64_t;
 
-enum DType : int { kBool, kInt8, kInt32, kInt64, kFloat16, kFloat32, kFloat64, kDTypeCount };
-constexpr Index kItemSize[kDTypeCount] = {1, 1, 4, 8, 2, 4, 8};
+using Bool = char8_t;  // a byte that is true unless it is 0, and a type other than uint8's
+struct Half {
+  std::uint16_t bits;
+};
+
+// In the order of shunter._dtypes.TRAITS.
+#define SHUNTER_DTYPES(X)             \
+  X(kBool, "bool", Bool)              \
+  X(kInt8, "int8", std::int8_t)       \
+  X(kInt32, "int32", std::int32_t)    \
+  X(kInt64, "int64", std::int64_t)    \
+  X(kFloat16, "float16", Half)        \
+  X(kFloat32, "float32", float)       \
+  X(kFloat64, "float64", double)      \
+  X(kUint8, "uint8", std::uint8_t)    \
+  X(kInt16, "int16", std::int16_t)    \
+  X(kUint16, "uint16", std::uint16_t) \
+  X(kUint32, "uint32", std::uint32_t) \
+  X(kUint64, "uint64", std::uint64_t)
+
+#define SHUNTER_ENTRY(dtype, name, T) dtype,
+enum DType : int { SHUNTER_DTYPES(SHUNTER_ENTRY) kDTypeCount };
+#undef SHUNTER_ENTRY
+#define SHUNTER_ENTRY(dtype, name, T) sizeof(T),
+constexpr Index kItemSize[kDTypeCount] = {SHUNTER_DTYPES(SHUNTER_ENTRY)};
+#undef SHUNTER_ENTRY
+// An array of this dtype or a later one is widened, unless its dtype is asked for by name.
+constexpr DType kFirstWidened = kUint8;
 
 enum Fold : int { kSum, kSumOfSquares, kMax, kMin, kFoldCount };
 
@@ -107,7 +133,7 @@ struct ElementwiseKernel {
   bool is_slow = false;                     // a function of one float, beside which memory has time to deliver
 };
 
-// For the dtypes that are computed in: int32, int64, float32 and float64.
+// For int32, int64, float32 and float64. uint64 has only what compares, since it adds and multiplies as int64 does.
 struct NumericKernels {
   void (*multiply_tiles)(const Product&);
   void (*multiply_dots)(const Product&);

@@ -41,10 +41,10 @@ std::pair<std::shared_ptr<Storage>, Index> borrow(nb::handle array) {
   return {storage_over(borrowed), borrowed->lead};
 }
 
-nb::object share(const Launcher& launcher, nb::handle array) {
+nb::object share(const Launcher& launcher, nb::handle array, bool keeps_dtype) {
   static const nb::handle attribute = PyUnicode_InternFromString("dtype");
   const std::optional<DType> dtype = find_dtype(array.attr(attribute));
-  if (!dtype) return nb::none();
+  if (!dtype || (*dtype >= kFirstWidened && !keeps_dtype)) return nb::none();
   const auto borrowed = std::make_shared<Borrowed>(array);
   const Py_buffer& view = borrowed->view;
   Sizes shape, strides;

@@ -78,8 +78,9 @@ struct Storage : std::enable_shared_from_this<Storage> {
 std::pair<std::shared_ptr<Storage>, Index> borrow(nb::handle array);
 
 class Launcher;
-// A tensor over a NumPy array's own memory; None if kernels cannot read that.
-nb::object share(const Launcher& launcher, nb::handle array);
+// A tensor over a NumPy array's own memory; None if kernels cannot read that, or if ops would widen its dtype
+// and that is not to be kept.
+nb::object share(const Launcher& launcher, nb::handle array, bool keeps_dtype = false);
 
 struct Handle {
   nb::object engine;  // a Launcher

@@ -193,7 +193,7 @@ void bind_execution(nb::module_& m) {
              auto [storage, offset] = borrow(array);
              return self.wrap(std::move(storage), nb::borrow(layout.h), offset);
            })
-      .def("share", share);
+      .def("share", share, "array"_a, "keeps_dtype"_a = false);
   bind_rules(m, launcher);
 }
 

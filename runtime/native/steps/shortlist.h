@@ -48,6 +48,7 @@ class Ranking {
   void in_its_type(Body body) const {
     if (dtype == kFloat32) return body(float{});
     if (dtype == kFloat64) return body(double{});
+    if (dtype == kUint64) return body(std::uint64_t{});
     return dtype == kInt32 ? body(std::int32_t{}) : body(std::int64_t{});
   }
 
@@ -108,11 +109,15 @@ class Ranking {
   // Between a double's bits and an integer that sorts as it does, either way.
   static Index in_order(Index bits) { return bits ^ (bits >> 63 & std::numeric_limits<Index>::max()); }
 
+  // With its top bit flipped, an unsigned integer sorts as a signed one.
+  template <class T>
+  static constexpr Index kShift = std::is_unsigned_v<T> ? std::numeric_limits<Index>::min() : 0;
+
   template <class T>
   T value_of(Index rank) const {
     const Index ascending = largest_ ? ~rank : rank;
     if constexpr (std::is_floating_point_v<T>) return static_cast<T>(std::bit_cast<double>(in_order(ascending)));
-    return static_cast<T>(ascending);
+    return static_cast<T>(ascending ^ kShift<T>);
   }
 
   template <class T>
@@ -122,7 +127,7 @@ class Ranking {
       if (value != value) return nan_wins_ ? std::numeric_limits<Index>::min() : std::numeric_limits<Index>::max();
       ascending = in_order(std::bit_cast<Index>(static_cast<double>(value) + 0.0));  // -0 ties with 0
     } else {
-      ascending = value;
+      ascending = static_cast<Index>(value) ^ kShift<T>;
     }
     return largest_ ? ~ascending : ascending;
   }
