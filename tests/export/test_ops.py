@@ -16,10 +16,14 @@ from tests.conformance.reference import (
     NO_INDEX,
     REDUCTIONS,
     REFERENCES,
+    SCANS,
     SOFTMAXES,
+    SORTS,
     RefusedError,
 )
+from tests.conformance.test_gathering import COMBINES, indices_for
 from tests.conformance.test_range import SCALES, rows_of_every_scale
+from tests.conformance.test_scans_and_sorts import factors
 from tests.export.programs import HOST, OTHER, answers, build, declared
 
 slow = pytest.mark.slow
@@ -37,12 +41,18 @@ def unit(*shape, dtype="float32"):
     return (values(shape, "float64", seed=next(_seeds)) / 3).astype(dtype)
 
 
+def any_bits(count, dtype):
+    """Floats of every size."""
+    return values(count, dtype.replace("float", "int"), seed=next(_seeds)).view(dtype)
+
+
 def elementwise_cases(dtypes):
     for dtype in dtypes:
         edges = x = edge_values(dtype)
         if dtype in FLOATS:
             spread = np.geomspace(1e-4, 750, 200)
             x = np.concatenate([edges, spread, -spread, np.linspace(-7, 7, 201)]).astype(dtype)
+            x = np.concatenate([x, any_bits(200, dtype)])
         for op, reference in ELEMENTWISE.items():
             b = np.abs(edges[:9]) if op == "pow" and dtype not in FLOATS else edges
             yield op, (x,) if reference.arity == 1 else (edges[:, None], b), {}
@@ -50,19 +60,26 @@ def elementwise_cases(dtypes):
         yield "where", (edges[:, None], edges, edges[::-1]), {}
         for other in DTYPES:
             # NumPy's integers for floats that do not fit depend on the processor.
-            fits = dtype not in FLOATS or np.dtype(other).kind != "i"
-            yield "astype", (x if fits else x[np.abs(x) < 100], other), {}
+            fits = (np.abs(x) < 100) & ((x > -1) | (other[0] != "u")) if dtype in FLOATS and "int" in other else ...
+            yield "astype", (x[fits], other), {}
         if dtype in FLOATS:
             yield "pow", (np.abs(x[:, None]), np.array([-100.5, -3, 0.3, 17, 65, 2001], dtype)), {}
+            for op in ("floor_divide", "remainder", "atan2"):
+                yield op, (x[::3, None], x[::17]), {}
+    yield "astype", (np.array([2.0**63, 2.0**64 - 2048]), "uint64"), {}
+    yield "less", (edge_values("int64")[:, None], Weight(edge_values("uint64"))), {}
     yield "astype", (np.arange(1 << 16, dtype=np.uint16).view(np.float16), "float32"), {}
 
 
 def axis_cases(dtypes):
     for dtype in dtypes:
-        for op in (*REDUCTIONS, *SOFTMAXES):
-            yield op, (values((5, 77), dtype, "non-finite", next(_seeds)),), {"axis": 1}
-            yield op, (values((2, 9, 70), dtype, "tied", next(_seeds)),), {"axis": 1}
+        for op in (*REDUCTIONS, *SOFTMAXES, *SCANS):
+            make = factors if "prod" in op else values
+            yield op, (make((5, 77), dtype, "non-finite", next(_seeds)),), {"axis": 1}
+            yield op, (make((2, 9, 70), dtype, "tied", next(_seeds)),), {"axis": 1}
         tied = values((3, 50), dtype, "edge")
+        for axis, op in enumerate(SORTS):
+            yield op, (tied,), {"axis": axis, "descending": not axis}
         for op, composite in COMPOSITES.items():
             for args in composite.cases(*(values((5, 9), dtype, seed=next(_seeds)) for _ in range(2))):
                 yield op, args, {}
@@ -70,20 +87,19 @@ def axis_cases(dtypes):
         yield "sliding_window", (tied, 47), {}
         yield "topk", (tied, 50), {"largest": False}
         yield "topk", (tied, 23), {"mask": values((3, 50), "bool")}
-        yield "take", (tied, np.array([[-50, 49], [0, -1]], np.int32)), {"axis": 1}
-        for fill in edge_values(dtype)[-2:]:
-            yield "take", (tied, np.array([NO_INDEX, -1, 3, NO_INDEX], np.int32)), {"axis": 1, "fill": fill.item()}
-        yield "take", (tied[:0], np.array([NO_INDEX])), {"fill": 1}
         yield "concat", ([tied, unit(3, 2, dtype="float16"), tied[:, :0]],), {"axis": 1}
         yield "sum", (tied[:, :0],), {"axis": 1}
         yield "arange", (2,), {"dtype": dtype}
         yield "full", ((2, 3), 1, dtype), {}
         if dtype in FLOATS:
-            yield "sum", (np.full(200_001, 0.1, dtype),), {}
+            for op in ("sum", "cumulative_sum"):
+                yield op, (np.full(200_001, 0.1, dtype),), {}
             yield "layer_norm", (unit(3, 70, dtype=dtype) + 1000, unit(70, dtype=dtype), unit(1, dtype=dtype)), {}
             yield "rms_norm", (unit(3, 9, dtype=dtype), Weight(unit(9, dtype=dtype))), {}
         if dtype in SCALES:
             yield from range_cases(rows_of_every_scale(37, dtype))
+            large = np.finfo(dtype).max / 4
+            yield "prod", (np.tile(np.array([large, 1 / large], dtype), 160),), {}
     yield "reshape", (unit(2, 3), (3, 2)), {}
     yield "transpose", (unit(2, 3, 4), (2, 0, 1)), {}
     yield "slice", (unit(9, 2), 0, 7, 1, -2), {}
@@ -97,6 +113,28 @@ def range_cases(x):
         yield op, (x[:-1],), {"eps": 0}
         yield op, (np.vstack([x, np.full_like(x[:1], x.max())]),), {}
     yield "layer_norm", (np.full_like(x[:1], x.max() / 64),), {"eps": 1e-300}
+
+
+def gathering_cases(dtypes):
+    for dtype in dtypes:
+        x = values((3, 50), dtype, "edge")
+        yield "take", (x, np.array([[-50, 49], [0, -1]], np.int32)), {"axis": 1}
+        for fill in edge_values(dtype)[-2:]:
+            yield "take", (x, np.array([NO_INDEX, -1, 3, NO_INDEX], np.int32)), {"axis": 1, "fill": fill.item()}
+        yield "take", (x[:0], np.array([NO_INDEX])), {"fill": 1}
+        yield "take_along_axis", (x, indices_for((3, 7), 50)), {}
+        yield "take_along_axis", (Weight(x), indices_for((9, 1), 3)), {"axis": 0}
+        for combine in COMBINES:  # with repeated indices, whose order shows
+            given = factors((9, 50), dtype, seed=next(_seeds))
+            yield "scatter", (x, indices_for((9, 1), 3), given), {"axis": 0, "combine": combine}
+        yield "scatter", (Weight(x), indices_for((3, 70), 50), values(70, "bool")), {"combine": "add"}
+        if "int" in dtype:
+            yield "take_along_axis", (unit(1, 4), values((2, 5), dtype, "tied")), {}
+        yield "first_nonzero", (values((3, 9), dtype, "tied"), 24), {}
+        yield "pad", (x, ((1, 0), (2, 3)), 1), {}
+    yield "take_along_axis", (unit(0, 4), np.array([[7]])), {}
+    yield "scatter", (unit(2, 4), np.zeros((2, 0), np.int64), unit(1)), {}
+    yield "pad", (Weight(unit(200, 100)), ((0, 300), (0, 0))), {}
 
 
 def product_cases(dtypes):
@@ -122,7 +160,7 @@ def product_cases(dtypes):
 
 
 def every_case(dtypes):
-    return [*elementwise_cases(dtypes), *axis_cases(dtypes), *product_cases(dtypes)]
+    return [*elementwise_cases(dtypes), *axis_cases(dtypes), *gathering_cases(dtypes), *product_cases(dtypes)]
 
 
 def _mapped(x, array, weight):
@@ -148,13 +186,14 @@ def check(rt, folder, cases, target, **options):
 
     def together(*given):
         remaining = iter(given)
-        bound = _mapped(calls, lambda _: next(remaining), rt.tensor)
+        bound = _mapped(calls, lambda _: next(remaining), lambda x: rt.tensor(x, x.dtype))
         return [getattr(shunter, op)(*args, **keywords) for op, args, keywords in bound]
 
     command = build(rt.compile(together, inputs=declared(inputs)), folder, target, **options)
     results = answers(command, inputs, [(each.dtype, each.values.shape) for _, each in expected])
     faults = [(label, each.fault_in(got)) for (label, each), got in zip(expected, results, strict=True)]
-    assert not [f"{label}: {fault}" for label, fault in faults if fault]
+    wrong = [f"{label}: {fault}" for label, fault in faults if fault]
+    assert not wrong, "\n".join(wrong)
 
 
 def test_no_op_is_left_out():

@@ -161,11 +161,11 @@ def test_the_protocol_and_bad_input(rt, tmp_path, target, options):
         (b"", b""),
         (good[:3], b"input ends inside a record\n"),
         (good[:16], b"input ends inside a record\n"),
-        (record([np.array([0, 3]), power]), b"take: an index is out of range\n"),
-        (record([np.array([-(2**63), 0]), power]), b"take: an index is out of range\n"),
+        (record([np.array([0, 3]), power]), b"an index is out of range\n"),
+        (record([np.array([-(2**63), 0]), power]), b"an index is out of range\n"),
         (
             record([np.array([0, -(2**31)]), power]),
-            b"take: an index is NO_INDEX, a place that topk could not fill; give take a fill\n",
+            b"an index is NO_INDEX, a place that topk could not fill; use take with fill\n",
         ),
         (record([index, -power]), b"pow: integers have no negative powers\n"),
     ]:

@@ -26,6 +26,7 @@ PRELUDE = """\
 // One arena holds values of every type in turn.
 #define SCALAR(type, name) typedef type name __attribute__((may_alias))
 SCALAR(__UINT8_TYPE__, u8);
+SCALAR(__UINT16_TYPE__, u16);
 SCALAR(__UINT32_TYPE__, u32);
 SCALAR(__UINT64_TYPE__, u64);
 SCALAR(__INT8_TYPE__, i8);
@@ -57,7 +58,7 @@ class C(Syntax):
     def literal(self, number: float, kind: str) -> str:
         if kind not in FLOATS:
             text = f"({number + 1} - 1)" if number == -(2**63) else f"({number})" if number < 0 else str(number)
-            return text if kind == "index" else self.cast(text, kind)
+            return text if kind == "index" else self.cast(text + "u" * (number >= 2**63), kind)
         suffix = "f" * (kind == "f32")
         if math.isnan(number):
             return f'__builtin_nan{suffix}("")'
@@ -67,7 +68,7 @@ class C(Syntax):
 
     def arithmetic(self, a: str, symbol: str, b: str, kind: str) -> str:
         if kind in INTEGERS and symbol in ("+", "-", "*", "<<"):
-            unsigned = "u64" if kind == "i64" else "u32"
+            unsigned = "u64" if width_of(kind) == 8 else "u32"
             return self.cast(f"(({unsigned}){a} {symbol} ({unsigned}){b})", kind)
         return f"({a} {symbol} {b})"
 

@@ -1,15 +1,17 @@
 """Loop nests for a CPU, written once in a small typed language with Python's syntax, and rendered as C or Rust.
 
-Types       index, which never overflows; u8, i8, i16, i32 and i64, which wrap; f32 and f64; Pointer[T]
+Types       index, which never overflows; i8 to i64 and u8 to u64, which wrap; f32 and f64; Pointer[T]
 Statements  assignment, which declares a name at its first use in a block; if, while, break, continue, return;
             `for i in range(...)`, and `for i in parallel(count)` where threads may share the turns
-Operands    of an operator have one type, which a plain number takes on
+Operands    of an operator have one type, which a plain number takes on; // and % round towards zero, as in C
 Built in    a type's name, which converts; array(T, count), uninitialized; pointer(T, p); bits(x) and from_bits(n);
-            sqrt, fma, min, max; polynomial(x, lowest, ...); by_width(if 32 bits, if 64)
+            sqrt, fma, min, max; polynomial(x, lowest, ...); by_width(if 32 bits, if 64);
+            one_of(n, first, second, ...)
 Vectors     vector_load(p), vector_store(p, v), vector_splat(x), vector_add(u, v), vector_fma(u, v, w)
 
-A function is rendered only if it is called. Its first parameter may be Float, Integer or Number: T then stands for the
-argument's type, and I for the integer as wide. It is inlined unless it is @apart, or @external and so only named.
+A function is rendered only if it is called. Its first parameter may be Float, Signed, Unsigned, Integer or Number: T
+then stands for the argument's type, BITS for its width, and I for the integer as wide. It is inlined unless it is
+@apart, or @external and so only named.
 """
 
 import ast
@@ -21,8 +23,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-INTEGERS, FLOATS = ("u8", "i8", "i16", "i32", "i64"), ("f32", "f64")
-_KINDS = {"Float": FLOATS, "Integer": INTEGERS, "Number": INTEGERS + FLOATS}
+_SIGNED, _UNSIGNED = ("i8", "i16", "i32", "i64"), ("u8", "u16", "u32", "u64")
+INTEGERS, FLOATS = _SIGNED + _UNSIGNED, ("f32", "f64")
+_KINDS = {"Float": FLOATS, "Signed": _SIGNED, "Unsigned": _UNSIGNED, "Integer": INTEGERS, "Number": INTEGERS + FLOATS}
 _AS_WIDE = {"f32": "i32", "f64": "i64", "i32": "f32", "i64": "f64"}
 _OPERATORS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
     ast.Add: ("+", operator.add),
@@ -35,6 +38,7 @@ _OPERATORS: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
     ast.RShift: (">>", operator.rshift),
     ast.BitAnd: ("&", operator.and_),
     ast.BitOr: ("|", operator.or_),
+    ast.BitXor: ("^", operator.xor),
 }
 _COMPARISONS = {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
 _NUMBERS = {"INFINITY": math.inf, "NAN": math.nan, "ZERO": 0, "ONE": 1}
@@ -214,6 +218,8 @@ class _Body:
         match node:
             case ast.Constant(int(number) | float(number)):
                 return Term("", "", number)
+            case ast.Name("BITS"):
+                return Term("", "", 8 * width_of(self._generic))
             case ast.Name(name):
                 return Term("", "", _NUMBERS[name]) if name in _NUMBERS else Term(name, self._names[name])
             case ast.Subscript(pointer, index):
@@ -266,6 +272,11 @@ class _Body:
             if not rest:
                 return self._term(lowest)
             return self._call("fma", [ast.Call(ast.Name(name), [x_node, *rest], []), x_node, lowest])
+        if name == "one_of":
+            number, (*earlier, chosen) = self._as(arguments[0], "index"), self._alike(*arguments[1:])
+            for at, term in reversed(list(enumerate(earlier))):
+                chosen = Term(syntax.choice(f"({number} == {at})", term.text, chosen.text), term.type)
+            return chosen
         if name in ("min", "max"):
             a, b = self._alike(*arguments)
             return Term(syntax.choice(f"({a.text} {'<' if name == 'min' else '>'} {b.text})", a.text, b.text), a.type)

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from shunter._backends.planning import Operand, attention_operands, divide_up, round_up
 from shunter._dtypes import BOOL
 from shunter._export.elementwise import fill_with_zeros, in_dtype
-from shunter._export.folds import Fold
+from shunter._export.folds import Running
 from shunter._export.panels import PANEL_BYTES, call_tile, packed, start_of
 from shunter._export.writer import TYPES, Writer, at, constant, converted, read
-from shunter._ops.folds import worst_value
+from shunter._ops.folds import Fold, worst_value
 from shunter._ops.fused import last_two_swapped
 from shunter._ops.layers import AttentionCall
 
@@ -73,12 +73,12 @@ def write_attention(w: Writer, call: AttentionCall, operands: Sequence[Operand])
                         line[i] = score if {is_shown} else -INFINITY
                     for i in range(count, {block}):
                         line[i] = -INFINITY""")
-                Fold("peak", "max", dtype).along(w, block, lambda: "line[i]")
+                Running("peak", Fold.MAX, dtype).along(w, block, lambda: "line[i]")
                 w.write(f"""
                     peak = larger(peak, peaks[row])
                     for i in range({block}):
                         line[i] = exp_nonpositive(line[i] - peak)""")
-                Fold("total", "sum", dtype).along(w, block, lambda: "line[i]")
+                Running("total", Fold.SUM, dtype).along(w, block, lambda: "line[i]")
                 w.write(f"""
                     if first > 0:
                         shrink = exp_nonpositive(peaks[row] - peak)

@@ -9,24 +9,24 @@ from shunter._backends.planning import round_up
 from shunter._codegen.loops import VectorUnit
 from shunter._dtypes import Array
 from shunter._export.memory import ALIGNMENT, Weights, check_size
-from shunter._export.program import Frozen, Program, Write
+from shunter._export.program import Frozen, Program, Writers
 from shunter._export.writer import INDEX_OUT_OF_RANGE, NEGATIVE_POWER, OUT_OF_MEMORY, UNFILLED_INDEX
 from shunter._layout import Layout
 
 SIGNATURE = "A pipeline, exported by Shunter."
 CUT_SHORT, READ_FAILED, WRITE_FAILED = "input ends inside a record", "cannot read input", "cannot write output"
 _FAULTS = {
-    INDEX_OUT_OF_RANGE: "take: an index is out of range",
+    INDEX_OUT_OF_RANGE: "an index is out of range",
     NEGATIVE_POWER: "pow: integers have no negative powers",
     OUT_OF_MEMORY: "out of memory",
-    UNFILLED_INDEX: "take: an index is NO_INDEX, a place that topk could not fill; give take a fill",
+    UNFILLED_INDEX: "an index is NO_INDEX, a place that topk could not fill; use take with fill",
 }
 
 
 class Bundle:
-    def __init__(self, frozen: Frozen, units: Sequence[VectorUnit], write: Write) -> None:
+    def __init__(self, frozen: Frozen, units: Sequence[VectorUnit], writers: Writers) -> None:
         self.inputs, self.outputs, self.weights = frozen.inputs, frozen.outputs, Weights()
-        self.programs = [Program(frozen, unit, self.weights, write) for unit in units]
+        self.programs = [Program(frozen, unit, self.weights, writers) for unit in units]
         self.arena_bytes = max(ALIGNMENT, *(program.arena.size for program in self.programs))
         self.faults = {fault: _FAULTS[fault] for fault in sorted(self.programs[0].faults)}
         # A program's inputs and outputs, as their starts and sizes in one block.

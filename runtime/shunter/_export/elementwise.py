@@ -1,27 +1,17 @@
-"""Elementwise programs, from the ops' own formulas; and the ops that move values."""
+"""Elementwise programs, from the ops' own formulas; and copies."""
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from shunter._backends.planning import Operand, concat_parts
 from shunter._dtypes import BOOL, INT8, INT64, DType, Shape, value_of
-from shunter._export.writer import (
-    INDEX_OUT_OF_RANGE,
-    NEGATIVE_POWER,
-    UNFILLED_INDEX,
-    Writer,
-    at,
-    constant,
-    converted,
-    place,
-    read,
-)
+from shunter._export.writer import NEGATIVE_POWER, Index, Writer, at, constant, converted, place, read
 from shunter._layout import coalesce
-from shunter._ops.base import CONSTANT, CONVERT, COUNT, Call, Instruction, Program, without_half
+from shunter._ops.base import CONSTANT, CONVERT, COUNT, Call, Instruction, Program
 from shunter._ops.elementwise import ELEMENTWISE, ElementwiseCall
-from shunter._ops.gathering import NO_INDEX, TakeCall
 from shunter._ops.movement import ConcatCall
 
 _GENERATED = -1  # the slot of a count, whose values are its own places
@@ -51,7 +41,7 @@ class Expression:
         generated = [Operand(_GENERATED, first, INT64, shape, tuple(steps)) for first, *steps in counts]
         return cls(program, [*(x.broadcast_to(shape) for x in operands), *generated], given)
 
-    def write(self, w: Writer, dtype: DType, *indices: str | tuple[str, int], given: str = "") -> str:
+    def write(self, w: Writer, dtype: DType, *indices: Index, given: str = "") -> str:
         """Computes one element, and gives it in this dtype."""
         registers = [] if self.given is None else [(given, self.given)]
 
@@ -76,26 +66,39 @@ def _instruction(w: Writer, instruction: Instruction, inputs: Sequence[tuple[str
         return constant(value_of(instruction.given[0], instruction.dtype))
     if instruction.kernel == CONVERT:
         return converted(*inputs[0], instruction.dtype)
-    names = dict(zip("abc", (converted(x, kind, INT8 if kind == BOOL else kind) for x, kind in inputs), strict=False))
-    if instruction.kernel == "pow" and instruction.dtype.kind != "f":
+    if instruction.kernel == "pow" and instruction.dtype.kind == "i":
         w.faults.add(NEGATIVE_POWER)
-        w.write(f"fault |= i32({NEGATIVE_POWER}) if {names['b']} < 0 else 0")
-    text = re.sub(r"\b[abc]\b", lambda name: names[name[0]], _FORMULAS[instruction.kernel])
-    return converted(text, INT8, BOOL) if instruction.dtype == inputs[-1][1] == BOOL else text
+        w.write(f"fault |= i32({NEGATIVE_POWER}) if {inputs[1][0]} < 0 else 0")
+    return applied(instruction.kernel, inputs, instruction.dtype)
+
+
+def applied(kernel: str, inputs: Sequence[tuple[str, DType]], dtype: DType) -> str:
+    """An op's formula, of inputs that need no brackets. `dtype` is the result's."""
+    names = dict(zip("abc", (converted(x, kind, INT8 if kind == BOOL else kind) for x, kind in inputs), strict=False))
+    text = re.sub(r"\b[abc]\b", lambda name: names[name[0]], _FORMULAS[kernel])
+    return converted(text, INT8, BOOL) if dtype == inputs[-1][1] == BOOL else text
+
+
+@contextmanager
+def each_element(w: Writer, operands: Sequence[Operand], work: int) -> Iterator[tuple[list[Operand], list[Index]]]:
+    """Loops over operands of one shape. It gives them over the fewest axes, and the indices of an element.
+
+    With no `work` to share between threads, the elements are taken in order.
+    """
+    shape, strides = coalesce(operands[0].shape, [x.strides for x in operands])
+    merged = [x.seen_as(shape or (1,), steps or (0,)) for x, steps in zip(operands, strides, strict=True)]
+    if len(shape) <= 1:
+        with w.tasks("i", math.prod(shape), work):
+            yield merged, ["i"]
+    else:
+        with w.tasks("row", math.prod(shape[:-1]), work), w.block(f"for i in range({shape[-1]})"):
+            yield merged, [("row", len(shape) - 1), "i"]
 
 
 def _store(w: Writer, expression: Expression, out: Operand) -> None:
-    every = [out, *expression.operands]
-    shape, strides = coalesce(out.shape, [x.strides for x in every])
-    out, *operands = (x.seen_as(shape or (1,), steps or (0,)) for x, steps in zip(every, strides, strict=True))
-    expression, work = replace(expression, operands=operands), out.size * (1 + len(expression.program))
-    if len(shape) <= 1:
-        with w.tasks("i", out.size, work):
-            w.write(f"{at(out, 'i')} = {expression.write(w, out.dtype, 'i')}")
-        return
-    row = "row", len(shape) - 1
-    with w.tasks("row", math.prod(shape[:-1]), work), w.block(f"for i in range({shape[-1]})"):
-        w.write(f"{at(out, row, 'i')} = {expression.write(w, out.dtype, row, 'i')}")
+    work = out.size * (1 + len(expression.program))
+    with each_element(w, [out, *expression.operands], work) as ((out, *operands), indices):
+        w.write(f"{at(out, *indices)} = {replace(expression, operands=operands).write(w, out.dtype, *indices)}")
 
 
 def copy(w: Writer, x: Operand, out: Operand) -> None:
@@ -122,46 +125,9 @@ def write_map(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
 
 def write_elementwise(w: Writer, call: ElementwiseCall, operands: Sequence[Operand]) -> None:
     *inputs, out = operands
-    program, count = [], len(inputs)
-    if kernel := call.kernel:
-        program = [Instruction(CONVERT, (n,), without_half(kind)) for n, kind in enumerate(call.loop)]
-        result = BOOL if out.dtype == BOOL else call.computed_in
-        program.append(Instruction(kernel, tuple(range(count, 2 * count)), result))
-    _store(w, Expression.of(tuple(program), inputs, out.shape), out)
+    _store(w, Expression.of(call.instructions, inputs, out.shape), out)
 
 
 def write_concat(w: Writer, call: ConcatCall, operands: Sequence[Operand]) -> None:
     for x, part in concat_parts(operands, call.axis):
         copy(w, x, part)
-
-
-def write_take(w: Writer, call: TakeCall, operands: Sequence[Operand]) -> None:
-    (x, indices, out), axis, fill = operands, call.axis, call.fill
-    if not indices.size:
-        return
-    length, after = x.shape[axis], len(x.shape) - axis - 1
-    index = read(indices, INT64, ("n", len(indices.shape)))
-    w.faults |= {INDEX_OUT_OF_RANGE, UNFILLED_INDEX} if fill is None else {INDEX_OUT_OF_RANGE}
-    with w.block(f"for n in range({indices.size})"):
-        w.write(f"""
-            if {index} == {NO_INDEX}:
-                {f"return {UNFILLED_INDEX}" if fill is None else "continue"}
-            if {index} < {-length} or {index} >= {length}:
-                return {INDEX_OUT_OF_RANGE}""")
-    if not out.size:
-        return
-    inner = math.prod(x.shape[axis + 1 :])
-    element = read(x, x.dtype, (f"row // {indices.size}", axis), "found", ("i", after))
-    with w.tasks("row", out.size // inner, out.size):
-        w.write(f"n = row % {indices.size}")
-        if fill is not None:
-            w.write(f"""
-                if {index} == {NO_INDEX}:
-                    for i in range({inner}):
-                        p{out.slot}[row * {inner} + i] = {constant(fill)}
-                    continue""")
-        w.write(f"""
-            given = index({index})
-            found = given + {length} if given < 0 else given
-            for i in range({inner}):
-                p{out.slot}[row * {inner} + i] = {element}""")

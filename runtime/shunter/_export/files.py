@@ -14,7 +14,7 @@ from shunter._export.bundle import SIGNATURE, Bundle
 from shunter._export.freezing import freeze
 from shunter._export.native_build import link_native
 from shunter._export.native_calls import DECLARATION, NativeCalls
-from shunter._export.program import write_generated
+from shunter._export.program import Writers
 from shunter._export.units import parse_arch, units_for
 from shunter._export.zig import find_zig
 from shunter._formats.files import save_pieces
@@ -38,8 +38,8 @@ def export(
     _check(path, target, mode)
     arch, host = parse_arch(arch), plans.engine.hardware.host
     units, is_pure = units_for(target, arch, isa), mode == "pure"
-    write = write_generated if is_pure else NativeCalls(host, units, mode == "hybrid").write
-    bundle = Bundle(freeze(plans, refs, shapes), units, write)
+    writers = Writers() if is_pure else NativeCalls(host, units, mode == "hybrid")
+    bundle = Bundle(freeze(plans, refs, shapes), units, writers)
     if target in _SOURCES:
         save_pieces(path, rust_text.source(bundle) if target == "rust" else c_text.source(bundle, target == "openmp"))
         return

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from shunter._backends.planning import MatmulOperands, Operand, divide_up, round_up
 from shunter._export.elementwise import Expression, in_dtype
-from shunter._export.folds import Fold
+from shunter._export.folds import Running
 from shunter._export.panels import PANEL_BYTES, call_tile, packed, start_of
 from shunter._export.selection import write_topk
 from shunter._export.writer import TYPES, Writer, read
 from shunter._ops.base import Call
+from shunter._ops.folds import Fold
 from shunter._ops.fused import SearchCall, last_two_swapped
 
 _DEPTH = 256  # a panel stays in L1, and a longer running sum could miss the accuracy bound
@@ -50,12 +51,13 @@ def _finish(w: Writer, after: Expression, c: Operand, product: str) -> None:
 
 
 def _write_dots(w: Writer, core: Call, problem: MatmulOperands, after: Expression) -> None:
-    (_, m, n, k), dtype, fold = problem.sizes, core.computed_in, Fold.sum("total", core.computed_in)
+    (_, m, n, k), dtype = problem.sizes, core.computed_in
+    total = Running.of("total", Fold.SUM, dtype)
     matrix = f"line // {m}", len(problem.c.shape) - 2
     a, b = read(problem.a, dtype, matrix, f"line % {m}", "i"), read(problem.b, dtype, matrix, "i", "column")
     with w.tasks("task", problem.c.size, core.flops):
         w.write(f"line = task // {n}\ncolumn = task % {n}")
-        fold.along(w, k, lambda: f"{TYPES[fold.dtype]}({a} * {b})")
+        total.along(w, k, lambda: f"{TYPES[total.dtype]}({a} * {b})")
         _finish(w, after, problem.c, f"{TYPES[dtype]}(total)")
 
 

@@ -12,7 +12,7 @@ from shunter._backends.planning import Operand
 from shunter._codegen.loops import VectorUnit
 from shunter._dtypes import INT64
 from shunter._export.native_build import kernel_builds
-from shunter._export.program import write_generated
+from shunter._export.program import Writers
 from shunter._export.writer import INDEX_OUT_OF_RANGE, NEGATIVE_POWER, OUT_OF_MEMORY, UNFILLED_INDEX, Writer
 from shunter._layout import dense
 from shunter._ops.base import Call
@@ -23,7 +23,7 @@ DECLARATION = "i32 shunter_native(i64 *words, u8 **slots);\n"
 _EXTERNAL = "@external\ndef shunter_native(words: Pointer[i64], slots: Pointer[Pointer[u8]]) -> i32: ..."
 
 
-class NativeCalls:
+class NativeCalls(Writers):
     """Plans for the threads and the caches of this machine, by the planner's estimates."""
 
     def __init__(self, host: CpuDevice, units: Sequence[VectorUnit], hybrid: bool) -> None:
@@ -38,7 +38,7 @@ class NativeCalls:
 
     def write(self, w: Writer, call: Call, operands: Sequence[Operand]) -> None:
         if self._hybrid and call.core.op not in (MATMUL, ATTENTION):
-            write_generated(w, call, operands)
+            super().write(w, call, operands)
             return
         table = self._units.index(w.unit)
         backend, reused = self._backends[table], call.op.weights in w.constants

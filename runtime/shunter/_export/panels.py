@@ -10,7 +10,7 @@ import numpy as np
 
 from shunter._backends.planning import Operand, divide_up
 from shunter._dtypes import Array, DType
-from shunter._export.writer import TYPES, Writer, place, read
+from shunter._export.writer import TYPES, Index, Writer, place, read
 from shunter._layout import dense
 
 PANEL_BYTES = 64
@@ -51,7 +51,7 @@ def _as_panels(b: Array, dtype: DType, width: int) -> Array:
     return np.concatenate(parts, -1, dtype=dtype, casting="unsafe")
 
 
-def start_of(x: Operand, *indices: str | tuple[str, int]) -> str:
+def start_of(x: Operand, *indices: Index) -> str:
     return f"p{x.slot} + ({place(x, *indices)})"
 
 

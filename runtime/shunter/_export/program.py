@@ -9,30 +9,33 @@ from typing import Any
 from shunter._backends.planning import Operand
 from shunter._codegen.loops import Renderer, Syntax, VectorUnit
 from shunter._dtypes import Array
-from shunter._export import attention, elementwise, folds, matmul, selection
+from shunter._export import attention, elementwise, folds, gathering, matmul, selection
 from shunter._export.memory import Address, Weights
+from shunter._export.rewriting import rewritten
 from shunter._export.writer import Writer
 from shunter._layout import Layout
 from shunter._native import Arena
-from shunter._ops import OPS
-from shunter._ops.along_axis import ArgReduction, Reduction, Softmax, TopK
+from shunter._ops.along_axis import ArgReduction, Reduction, Scan, Softmax, TopK
 from shunter._ops.base import Call, Op
 from shunter._ops.elementwise import Elementwise
 from shunter._ops.fused import Map, MapFold, MatmulMap, MatmulTopK
-from shunter._ops.gathering import Take
+from shunter._ops.gathering import Gather, IndexedCall, Scatter, Take
 from shunter._ops.layers import Attention, Norm
 from shunter._ops.matmul import Matmul
 from shunter._ops.movement import Concat
 from shunter._scheduling import Node, Schedule, Value
 
-Write = Callable[[Writer, Any, Sequence[Operand]], None]
-_WRITERS: dict[type[Op], Write] = {
+_Write = Callable[[Writer, Any, Sequence[Operand]], None]
+_WRITERS: dict[type[Op], _Write] = {
     Elementwise: elementwise.write_elementwise,
     Map: elementwise.write_map,
-    Take: elementwise.write_take,
     Concat: elementwise.write_concat,
+    Take: gathering.write_take,
+    Gather: gathering.write_gather,
+    Scatter: gathering.write_scatter,
     Reduction: folds.write_reduction,
     MapFold: folds.write_reduction,
+    Scan: folds.write_scan,
     Softmax: folds.write_softmax,
     Norm: folds.write_norm,
     ArgReduction: selection.write_arg_reduction,
@@ -45,9 +48,20 @@ _WRITERS: dict[type[Op], Write] = {
 _RUN = "def run(inputs: Pointer[Pointer[u8]], outputs: Pointer[Pointer[u8]], arena: Pointer[u8], weights: Pointer[u8])"
 
 
-def write_generated(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
-    if any(x.size for x in call.outputs) or isinstance(call.op, Take):
-        next(_WRITERS[kind] for kind in type(call.op).__mro__ if kind in _WRITERS)(w, call, operands)
+class Writers:
+    """Write calls as generated code. A call that they do not claim runs as its definition."""
+
+    def claims(self, call: Call) -> bool:
+        return not _has_work(call) or isinstance(call.op, tuple(_WRITERS))
+
+    def write(self, w: Writer, call: Call, operands: Sequence[Operand]) -> None:
+        if _has_work(call):
+            next(_WRITERS[kind] for kind in type(call.op).__mro__ if kind in _WRITERS)(w, call, operands)
+
+
+def _has_work(call: Call) -> bool:
+    """An index can be out of range even if the result is empty."""
+    return any(x.size for x in call.outputs) or isinstance(call, IndexedCall)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,25 +77,26 @@ class Frozen:
 class Program:
     """For one vector unit. Groups that come out alike share a function."""
 
-    def __init__(self, frozen: Frozen, unit: VectorUnit, weights: Weights, write: Write) -> None:
+    def __init__(self, frozen: Frozen, unit: VectorUnit, weights: Weights, writers: Writers) -> None:
         self.unit, self.arena = unit, Arena()
         self.faults: set[int] = set()
-        self._constants, self._weights, self._write = frozen.constants, weights, write
+        self._constants, self._weights, self._writers = frozen.constants, weights, writers
         self._addresses = {number: Address(f"inputs[{number}]") for number in range(len(frozen.inputs))}
         self._helpers: dict[str, str] = {}
         self._groups: dict[str, str] = {}  # names by definition
         self._calls: list[str] = []
 
-        nodes = self._with_dense_outputs(frozen.schedule)
-        last_uses = {x.buffer: node for node in nodes for x in (*node.results, *node.inputs)}
+        schedule = rewritten(frozen.schedule, writers.claims)
+        self._addresses |= {x.buffer: Address(f"outputs[{number}]") for number, x in enumerate(schedule.outputs)}
+        last_uses = {x.buffer: node for node in schedule.nodes for x in node.places}
         held: dict[int, tuple[int, int]] = {}
-        for node in nodes:
+        for node in schedule.nodes:
             for x in node.results:
                 if x.buffer not in self._addresses:
                     held[x.buffer] = self.arena.take(x.layout.nbytes), x.layout.nbytes
                     self._addresses[x.buffer] = Address("arena", held[x.buffer][0])
             self._add(node)
-            for x in (*node.inputs, *node.results):
+            for x in node.places:
                 if last_uses[x.buffer] is node and x.buffer in held:
                     self.arena.give_back(*held.pop(x.buffer))
 
@@ -94,30 +109,18 @@ class Program:
         renderer.function("run", "")
         return "\n\n".join(renderer.texts.values())
 
-    def _with_dense_outputs(self, schedule: Schedule) -> list[Node]:
-        """A node writes an output in place, unless that is a view of its result."""
-        nodes = list(schedule.nodes)
-        sizes = {x.buffer: x.layout.size for node in nodes for x in node.results}
-        for number, x in enumerate(schedule.outputs):
-            buffer = x.buffer
-            if x.offset or not x.layout.is_dense or x.layout.size != sizes[buffer]:
-                buffer, options = schedule.buffer_count + number, (x.layout.dtype,)
-                nodes.append(Node(OPS["astype"].describe((x.layout,), options), options, (x,), (buffer,), None, ()))
-            self._addresses[buffer] = Address(f"outputs[{number}]")
-        return nodes
-
     def _address(self, x: Value) -> Address:
         if (array := self._constants.get(x.buffer)) is None:
             return self._addresses[x.buffer].plus(x.offset)
         return self._weights.place(id(array), array.nbytes, lambda: array).plus(x.offset)
 
     def _add(self, node: Node) -> None:
-        w, values = Writer(self.unit, self.arena, self._weights), [*node.inputs, *node.results]
+        w, values = Writer(self.unit, self.arena, self._weights), node.places
         operands = [w.parameter(x.layout, partial(self._address, x)) for x in values]
         for slot, x in enumerate(values):
             if x.buffer in self._constants:
                 w.constants[slot] = self._constants[x.buffer], x.offset
-        self._write(w, node.call, operands)
+        self._writers.write(w, node.call, operands)
         definition, arguments = w.finish(node.call.label)
         for start, size in w.temporaries:
             self.arena.give_back(start, size)

@@ -6,7 +6,7 @@ from shunter._export.program import Program
 
 _PARAMETERS = "inputs: *const *const u8, outputs: *const *mut u8"
 _PRELUDE = """\
-#![allow(unused, non_camel_case_types, clippy::all)]
+#![allow(unused, unused_comparisons, non_camel_case_types, clippy::all)]
 
 #[repr(C, align(64))]
 struct Aligned<T>(T);

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 
 from shunter._backends.planning import Operand
 from shunter._export.writer import Writer, at, constant, read
-from shunter._ops.along_axis import AxesCall, TopKCall
+from shunter._ops.along_axis import ArgCall, TopKCall
 from shunter._ops.folds import worst_value
 from shunter._ops.gathering import NO_INDEX
 
 
-def write_arg_reduction(w: Writer, call: AxesCall, operands: Sequence[Operand]) -> None:
+def write_arg_reduction(w: Writer, call: ArgCall, operands: Sequence[Operand]) -> None:
     (x, out), axes = operands, call.axes
     kept = [axis for axis in range(len(x.shape)) if axis not in axes]
     x, row = x.permuted([*kept, *axes]), ("row", len(kept))
-    beats = ">" if call.op.name == "argmax" else "<"
+    beats = ">" if call.largest else "<"
     with w.tasks("row", out.size, x.size):
         w.write(f"""
             found = 0

@@ -10,14 +10,17 @@ import numpy as np
 
 from shunter._backends.planning import Operand
 from shunter._codegen.loops import VectorUnit
-from shunter._dtypes import BOOL, DTYPES, FLOAT16, FLOAT32, INT64, Array, DType, Shape, bits_of
+from shunter._dtypes import BOOL, DTYPES, FLOAT16, FLOAT32, INT16, UINT8, Array, DType, Shape, bits_of, is_integer
 from shunter._export.memory import Address, Weights
 from shunter._layout import Layout, coalesce
 from shunter._native import Arena
+from shunter._ops.along_axis import compared_in
 
-TYPES = dict(zip(DTYPES, ("u8", "i8", "i32", "i64", "i16", "f32", "f64"), strict=True))
+_HELD_IN = {dtype: dtype for dtype in DTYPES} | {BOOL: UINT8, FLOAT16: INT16}
+TYPES = {dtype: f"{held.kind}{8 * held.itemsize}" for dtype, held in _HELD_IN.items()}
 INDEX_OUT_OF_RANGE, NEGATIVE_POWER, OUT_OF_MEMORY, UNFILLED_INDEX = 1, 2, 3, 4
 _WORTH_SHARING = 1 << 15  # operations
+Index = str | tuple[str, int]  # see `place`
 
 
 def converted(x: str, source: DType, target: DType) -> str:
@@ -29,20 +32,20 @@ def converted(x: str, source: DType, target: DType) -> str:
         return f"u8(({x}) != 0)"
     if target == FLOAT16:
         return f"to_half(f64({x}))"
-    if source.kind == "f" and target.kind == "i":
-        x = f"to_{'i64' if target == INT64 else 'i32'}({x})"
+    if source.kind == "f" and is_integer(target):
+        x = f"to_{TYPES[compared_in(target)]}({x})"
     return f"{TYPES[target]}({x})"
 
 
 def constant(value: np.generic) -> str:
-    if value.dtype in (FLOAT16, BOOL) or value.dtype.kind == "i":
-        return f"{TYPES[value.dtype]}({int(value.view(f'i{value.itemsize}'))})"
+    if is_integer(held := _HELD_IN[value.dtype]):
+        return f"{TYPES[value.dtype]}({value.view(held).item()})"
     if np.isfinite(value) and (value or not bits_of(value)):
         return f"{TYPES[value.dtype]}({value.item()!r})"
     return f"from_bits(i{8 * value.itemsize}({int(value.view(f'i{value.itemsize}'))}))"
 
 
-def place(x: Operand, *indices: str | tuple[str, int]) -> str:
+def place(x: Operand, *indices: Index) -> str:
     """An element's index in its slot. A name counts along one axis, and (name, n) through the next n axes as one."""
     item, first = x.dtype.itemsize, 0
     terms = [str(x.offset // item)] if x.offset else []
@@ -56,14 +59,17 @@ def place(x: Operand, *indices: str | tuple[str, int]) -> str:
     return " + ".join(terms) or "0"
 
 
-def at(x: Operand, *indices: str | tuple[str, int]) -> str:
+def at(x: Operand, *indices: Index) -> str:
     return f"p{x.slot}[{place(x, *indices)}]"
 
 
-def read(x: Operand, dtype: DType, *indices: str | tuple[str, int]) -> str:
+def loaded(element: str, source: DType, target: DType) -> str:
     """Any byte but 0 is true."""
-    element = at(x, *indices)
-    return converted(f"u8({element} != 0)" if x.dtype == BOOL else element, x.dtype, dtype)
+    return converted(f"u8({element} != 0)" if source == BOOL else element, source, target)
+
+
+def read(x: Operand, dtype: DType, *indices: Index) -> str:
+    return loaded(at(x, *indices), x.dtype, dtype)
 
 
 class Writer:

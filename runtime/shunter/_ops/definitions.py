@@ -1,19 +1,22 @@
 """The ops that a backend may claim with a kernel of its own, each as one function over other ops.
 
 A backend that has no kernel for such a call runs the function's steps, and for one that has, they are the reference.
-A function takes `ops`, the checked call, and its inputs. Its sizes are numbers.
+A function takes `ops`, the checked call, and its inputs. Its sizes are numbers, and its result is not empty.
 """
 
 import math
 from collections.abc import Callable
 from typing import Any
 
-from shunter._dtypes import INT64
-from shunter._ops.along_axis import Softmax, SoftmaxCall, Sort, SortCall
+import numpy as np
+
+from shunter._dtypes import BOOL, INT64
+from shunter._ops.along_axis import ArgCall, ArgReduction, Softmax, SoftmaxCall, Sort, SortCall
 from shunter._ops.base import Call, Op
 from shunter._ops.composite import Ops, Placeholder
 from shunter._ops.gathering import NO_INDEX, FirstNonzero
-from shunter._ops.movement import Pad, PadCall
+from shunter._ops.layers import Attention, AttentionCall, Norm, NormCall
+from shunter._ops.movement import Concat, ConcatCall, Pad, PadCall
 
 
 def softmax(ops: Ops, call: SoftmaxCall, x: Placeholder) -> Any:
@@ -23,6 +26,62 @@ def softmax(ops: Ops, call: SoftmaxCall, x: Placeholder) -> Any:
         return x - largest - ops.log(ops.sum(ops.exp(x - largest), call.axes, keepdims=True))
     terms = ops.exp(x - largest)
     return terms / ops.sum(terms, call.axes, keepdims=True)
+
+
+def norm(ops: Ops, call: NormCall, x: Placeholder, *vectors: Placeholder) -> Any:
+    x, limits = x.astype(call.computed_in), np.finfo(call.computed_in)
+    # An eps that is not 0 must stay so, or a constant row would give NaN.
+    root_eps = max(math.sqrt(call.eps), 2 * float(limits.tiny)) if call.eps else 0.0
+    if call.centred:
+        # Halves have no difference that overflows. Taking the first from all leaves no large mean to be rounded.
+        x, root_eps = x * 0.5 - ops.slice(x, -1, 0, 1) * 0.5, root_eps * 0.5
+        x = x - ops.mean(x, -1, keepdims=True)
+    # In units of the largest, the squares neither overflow nor vanish.
+    unit = ops.clip(ops.max(ops.abs(x), -1, keepdims=True), root_eps, float(limits.max))
+    x, scaled = x / unit, root_eps / unit
+    result = x / ops.sqrt(ops.mean(x * x, -1, keepdims=True) + scaled * scaled)
+    for name, vector in zip(call.names[1:], vectors, strict=True):
+        row = ops.reshape(vector, -1).astype(call.computed_in)
+        result = result * row if name == "weight" else result + row
+    return result
+
+
+def attention(
+    ops: Ops, call: AttentionCall, q: Placeholder, k: Placeholder, v: Placeholder, *masks: Placeholder
+) -> Any:
+    sizes, dtype = call.sizes, call.computed_in
+    if not sizes.keys:
+        return ops.full(call.outputs[0].shape, 0, dtype)
+    scores = ops.matmul(q.astype(dtype), k.astype(dtype), transpose_b=True) * call.scale
+    shown = ops.full((sizes.queries, sizes.keys), True, BOOL)
+    if call.causal:
+        shown = ops.less_equal(ops.arange(sizes.keys), _with_new_axis(ops, ops.arange(sizes.queries), 1))
+    for mask in masks:
+        if mask.dtype == BOOL:
+            shown = ops.bitwise_and(shown, mask)
+        else:
+            shown, scores = ops.bitwise_and(shown, ops.not_equal(mask, -math.inf)), scores + mask.astype(dtype)
+    scores = ops.where(shown, scores, -math.inf)
+    # A softmax, but for a row with nothing shown, whose weights are 0. Any other has a term of 1.
+    terms = ops.exp(scores - ops.maximum(ops.max(scores, -1, keepdims=True), float(np.finfo(dtype).min)))
+    weights = terms / ops.maximum(ops.sum(terms, -1, keepdims=True), 1)
+    # weights @ v, but without the hidden keys: a weight of 0 would not hide a NaN.
+    products = _with_new_axis(ops, weights, -1) * _with_new_axis(ops, v.astype(dtype), -3)
+    return ops.sum(ops.where(_with_new_axis(ops, shown, -1), products, 0), -2)
+
+
+def _with_new_axis(ops: Ops, x: Placeholder, axis: int) -> Any:
+    at = axis % (len(x.shape) + 1)
+    return ops.reshape(x, (*x.shape[:at], 1, *x.shape[at:]))
+
+
+def arg_reduction(ops: Ops, call: ArgCall, x: Placeholder) -> Any:
+    best = (ops.max if call.largest else ops.min)(x, call.axes, keepdims=True)
+    # If there is a NaN, the best is NaN too, and equals nothing.
+    is_best = ops.bitwise_or(ops.equal(x, best), ops.not_equal(x, x))
+    line = [size if axis in call.axes else 1 for axis, size in enumerate(x.shape)]
+    places = ops.reshape(ops.arange(length := math.prod(line)), line)
+    return ops.reshape(ops.min(ops.where(is_best, places, length), call.axes), call.outputs[0].shape)
 
 
 def sort(ops: Ops, call: SortCall, x: Placeholder) -> Any:
@@ -40,7 +99,7 @@ def first_nonzero(ops: Ops, call: Call, x: Placeholder) -> Any:
 
 
 def pad(ops: Ops, call: PadCall, x: Placeholder) -> Any:
-    result = ops.full(call.outputs[0].shape, call.value, x.dtype)
+    result = _writable(ops, call, call.value)
     inside = result
     for axis, (start, size) in enumerate(zip(call.before, x.shape, strict=True)):
         inside = ops.slice(inside, axis, start, start + size)
@@ -48,9 +107,27 @@ def pad(ops: Ops, call: PadCall, x: Placeholder) -> Any:
     return result
 
 
+def concat(ops: Ops, call: ConcatCall, *tensors: Placeholder) -> Any:
+    result, start = _writable(ops, call, 0), 0
+    for x in tensors:
+        ops.assign(ops.slice(result, call.axis, start, start + x.shape[call.axis]), x)
+        start += x.shape[call.axis]
+    return result
+
+
+def _writable(ops: Ops, call: Call, value: object) -> Any:
+    """A result that is filled with one value. That of `full` is never stored, so it is copied."""
+    (out,) = call.outputs
+    return ops.astype(ops.full(out.shape, value, out.dtype), out.dtype)
+
+
 DEFINITIONS: dict[type[Op], Callable[..., Placeholder]] = {
     Softmax: softmax,
+    Norm: norm,
+    Attention: attention,
+    ArgReduction: arg_reduction,
     Sort: sort,
     FirstNonzero: first_nonzero,
     Pad: pad,
+    Concat: concat,
 }
