@@ -19,6 +19,12 @@ using namespace shunter::text;
 
 namespace {
 
+constexpr unsigned kDTypes = static_cast<unsigned>(DType::UInt64) + 1;
+
+size_t item_size(DType dtype) {
+  return with_element_type(dtype, [](auto element) { return sizeof element; });
+}
+
 std::string read_json(std::string_view text, DType dtype) {
   json_members(text, 4);
   const auto [shape, kinds] = json_measure(text, 32);
@@ -60,7 +66,8 @@ void every_half_reads_back() {
 
 void random_bits_read_back() {
   std::mt19937 random(0);
-  for (DType dtype : {DType::Int8, DType::Int32, DType::Int64, DType::Float32, DType::Float64}) {
+  for (DType dtype : {DType::Int8, DType::Int32, DType::Int64, DType::Float32, DType::Float64, DType::UInt8,
+                      DType::Int16, DType::UInt16, DType::UInt32, DType::UInt64}) {
     std::string bytes(6000 * item_size(dtype), '\0');
     for (char& byte : bytes) byte = static_cast<char>(random() & 0xfe);  // Even bytes make no NaN.
     CHECK(read_json(print_json(bytes, dtype, 0, {10, 20, 30}), dtype) == bytes);
@@ -77,9 +84,12 @@ void faults_are_named() {
 }
 
 void damaged_text_is_read_or_refused() {
-  const std::string samples[] = {R"([[1,-2.5e3],["NaN",-Infinity]])", R"({"a\u00e9\n":[true],"b":{}})",
-                                 "# c\r\n\"1,234.5\",+2D1\r\n,,\n-inf,4,\n", "1,5;2.345,0\n3;4\n",
-                                 " 1  2\n3\t1e-999", "\"a 1 2\n# 3 4\n. . . 5 6\nb\" 7 8"};
+  const std::string samples[] = {R"([[1,-2.5e3],["NaN",-Infinity]])",
+                                 R"({"a\u00e9\n":[true],"b":{}})",
+                                 "# c\r\n\"1,234.5\",+2D1\r\n,,\n-inf,4,\n",
+                                 "1,5;2.345,0\n3;4\n",
+                                 " 1  2\n3\t1e-999",
+                                 "\"a 1 2\n# 3 4\n. . . 5 6\nb\" 7 8"};
   const std::string_view alphabet = "[]{}\",:;.\\ \t\r\n#-+eE019\xe2";
   std::mt19937 random(0);
   size_t read = 0, refused = 0;
@@ -91,7 +101,7 @@ void damaged_text_is_read_or_refused() {
     // An exact allocation has no terminator to hide a read past the end.
     const std::vector<char> exact(sample.begin(), sample.end() - random() % 2 * (random() % sample.size()));
     const std::string_view text(exact.data(), exact.size());
-    const auto dtype = static_cast<DType>(random() % 7);
+    const auto dtype = static_cast<DType>(random() % kDTypes);
     const Layout layout{",; \t"[random() % 4], ".,"[random() % 2], random() % 2 == 0, 1, 0, random() % 2};
     ++(problem_of([&] { read_json(text, dtype); }).empty() ? read : refused);
     ++(problem_of([&] { read_csv(text, dtype, layout); }).empty() ? read : refused);

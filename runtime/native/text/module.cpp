@@ -26,12 +26,8 @@ class Buffer {
   }
   Buffer(const Buffer&) = delete;
   ~Buffer() { PyBuffer_Release(&view_); }
-  std::span<std::byte> bytes() const {
-    return {static_cast<std::byte*>(view_.buf), static_cast<size_t>(view_.len)};
-  }
-  std::string_view text() const {
-    return {static_cast<const char*>(view_.buf), static_cast<size_t>(view_.len)};
-  }
+  std::span<std::byte> bytes() const { return {static_cast<std::byte*>(view_.buf), static_cast<size_t>(view_.len)}; }
+  std::string_view text() const { return {static_cast<const char*>(view_.buf), static_cast<size_t>(view_.len)}; }
 
  private:
   Py_buffer view_;
@@ -43,11 +39,6 @@ auto without_gil(Function function, nb::handle input, const Args&... args) {
   std::optional<nb::gil_scoped_release> released;
   if (buffer.text().size() >= kReleaseFromBytes) released.emplace();
   return function(buffer.text(), args...);
-}
-
-DType dtype_of(unsigned code) {
-  if (code > static_cast<unsigned>(DType::Float64)) throw nb::value_error("unknown dtype code");
-  return static_cast<DType>(code);
 }
 
 nb::bytes to_bytes(const std::string& text) { return nb::bytes(text.data(), text.size()); }
@@ -94,24 +85,21 @@ NB_MODULE(_text, m) {
       .def_ro("empty_rows", &Table::empty_rows);
 
   m.def("json_members", [](nb::handle text, size_t limit) { return without_gil(json_members, text, limit); });
-  m.def("json_measure",
-        [](nb::handle text, size_t max_rank) { return without_gil(json_measure, text, max_rank); });
+  m.def("json_measure", [](nb::handle text, size_t max_rank) { return without_gil(json_measure, text, max_rank); });
   m.def("json_fill", [](nb::handle text, nb::handle out, unsigned dtype, bool exact) {
-    without_gil(json_fill, text, Target{Buffer(out, PyBUF_WRITABLE).bytes(), dtype_of(dtype), exact});
+    without_gil(json_fill, text, Target{Buffer(out, PyBUF_WRITABLE).bytes(), DType{dtype}, exact});
   });
   m.def("csv_head", [](nb::handle text, char delimiter, size_t first_line, size_t max_rows, size_t max_cells) {
     return without_gil(csv_head, text, delimiter, first_line, max_rows, max_cells);
   });
-  m.def("csv_measure",
-        [](nb::handle text, const Layout& layout) { return without_gil(csv_measure, text, layout); });
+  m.def("csv_measure", [](nb::handle text, const Layout& layout) { return without_gil(csv_measure, text, layout); });
   m.def("csv_fill", [](nb::handle text, const Layout& layout, nb::handle out, unsigned dtype, bool exact) {
-    without_gil(csv_fill, text, layout, Target{Buffer(out, PyBUF_WRITABLE).bytes(), dtype_of(dtype), exact});
+    without_gil(csv_fill, text, layout, Target{Buffer(out, PyBUF_WRITABLE).bytes(), DType{dtype}, exact});
   });
-  m.def("print_json",
-        [](nb::handle elements, unsigned dtype, size_t first, const std::vector<size_t>& shape) {
-          return to_bytes(without_gil(print_json, elements, dtype_of(dtype), first, shape));
-        });
+  m.def("print_json", [](nb::handle elements, unsigned dtype, size_t first, const std::vector<size_t>& shape) {
+    return to_bytes(without_gil(print_json, elements, DType{dtype}, first, shape));
+  });
   m.def("print_csv", [](nb::handle elements, unsigned dtype, size_t first, size_t columns, char delimiter) {
-    return to_bytes(without_gil(print_csv, elements, dtype_of(dtype), first, columns, delimiter));
+    return to_bytes(without_gil(print_csv, elements, DType{dtype}, first, columns, delimiter));
   });
 }

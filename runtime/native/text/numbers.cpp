@@ -110,35 +110,32 @@ const char* store_half(std::string_view token, bool exact, std::byte* out) {
   return nullptr;
 }
 
-const char* parse_integer(std::string_view token, int64_t& value) {
+template <class Wide>
+const char* parse_integer(std::string_view token, Wide& value) {
   const char* end = token.data() + token.size();
   const auto [stop, error] = std::from_chars(token.data(), end, value);
   if (stop == end) return error == std::errc{} ? nullptr : "overflow";
   double real;
   if (const char* problem = parse_float(token, real)) return problem;
   if (real != std::trunc(real)) return "fraction";
-  if (std::abs(real) >= 0x1p63) return "overflow";
+  if (std::is_signed_v<Wide> ? std::abs(real) >= 0x1p63 : real < 0 || real >= 0x1p64) return "overflow";
   if (std::abs(real) >= 0x1p53) return "rounded";
-  value = static_cast<int64_t>(real);
+  value = static_cast<Wide>(real);
   return nullptr;
 }
 
 template <class Int>
 const char* store_integer(std::string_view token, std::byte* out) {
-  int64_t wide = 0;
+  using Wide = std::conditional_t<std::is_same_v<Int, uint64_t>, uint64_t, int64_t>;
+  Wide wide = 0;
   if (const char* problem = parse_integer(token, wide)) return problem;
   const auto value = static_cast<Int>(wide);
-  if (static_cast<int64_t>(value) != wide) return "overflow";
+  if (static_cast<Wide>(value) != wide) return "overflow";
   std::memcpy(out, &value, sizeof value);
   return nullptr;
 }
 
 }  // namespace
-
-size_t item_size(DType dtype) {
-  constexpr size_t sizes[] = {1, 1, 4, 8, 2, 4, 8};
-  return sizes[static_cast<int>(dtype)];
-}
 
 float half_to_float(uint16_t bits) {
   const uint32_t magnitude = bits & ~kHalfSign;
@@ -148,28 +145,20 @@ float half_to_float(uint16_t bits) {
 }
 
 const char* store(std::string_view token, const Target& target, size_t index) {
-  const size_t size = item_size(target.dtype);
-  if ((index + 1) * size > target.bytes.size())
-    throw std::length_error("the text has more numbers than its target");
-  std::byte* out = target.bytes.data() + index * size;
   if (token == "true") token = "1";
   if (token == "false") token = "0";
-  switch (target.dtype) {
-    case DType::Bool:
-      return store_integer<bool>(token, out);
-    case DType::Int8:
-      return store_integer<int8_t>(token, out);
-    case DType::Int32:
-      return store_integer<int32_t>(token, out);
-    case DType::Int64:
-      return store_integer<int64_t>(token, out);
-    case DType::Float16:
+  return with_element_type(target.dtype, [&]<class Element>(Element) {
+    if ((index + 1) * sizeof(Element) > target.bytes.size())
+      throw std::length_error("the text has more numbers than its target");
+    std::byte* out = target.bytes.data() + index * sizeof(Element);
+    if constexpr (std::is_same_v<Element, Half>) {
       return store_half(token, target.exact, out);
-    case DType::Float32:
-      return store_float<float>(token, target.exact, out);
-    default:
-      return store_float<double>(token, target.exact, out);
-  }
+    } else if constexpr (std::is_floating_point_v<Element>) {
+      return store_float<Element>(token, target.exact, out);
+    } else {
+      return store_integer<Element>(token, out);
+    }
+  });
 }
 
 }  // namespace shunter::text

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <stdexcept>
+#include <type_traits>
 
 namespace shunter::text {
 namespace {
@@ -36,43 +37,35 @@ char* put_float(char* out, Float value, std::string_view quote) {
   return value == static_cast<Float>(static_cast<int64_t>(value)) ? put(end, ".0") : end;
 }
 
-char* put_element(char* out, const char* element, DType dtype, std::string_view quote) {
-  char* limit = out + kLongestNumber;
-  switch (dtype) {
-    case DType::Bool:
-      return put(out, *element ? "true" : "false");
-    case DType::Int8:
-      return std::to_chars(out, limit, load<int8_t>(element)).ptr;
-    case DType::Int32:
-      return std::to_chars(out, limit, load<int32_t>(element)).ptr;
-    case DType::Int64:
-      return std::to_chars(out, limit, load<int64_t>(element)).ptr;
-    case DType::Float16:
-      return put_float(out, half_to_float(load<uint16_t>(element)), quote);
-    case DType::Float32:
-      return put_float(out, load<float>(element), quote);
-    default:
-      return put_float(out, load<double>(element), quote);
+template <class Element>
+char* put_element(char* out, const char* element, std::string_view quote) {
+  if constexpr (std::is_same_v<Element, bool>) {
+    return put(out, *element ? "true" : "false");
+  } else if constexpr (std::is_same_v<Element, Half>) {
+    return put_float(out, half_to_float(load<Half>(element).bits), quote);
+  } else if constexpr (std::is_floating_point_v<Element>) {
+    return put_float(out, load<Element>(element), quote);
+  } else {
+    return std::to_chars(out, out + kLongestNumber, load<Element>(element)).ptr;
   }
 }
 
 // `punctuate()` follows each element.
 template <class Punctuate>
-void print(std::string& text, std::string_view elements, DType dtype, std::string_view quote,
-           Punctuate punctuate) {
-  const size_t size = item_size(dtype);
+void print(std::string& text, std::string_view elements, DType dtype, std::string_view quote, Punctuate punctuate) {
   text.reserve(elements.size() * 3);
-  for (size_t at = 0; at + size <= elements.size(); at += size) {
-    char number[kLongestNumber];
-    text.append(number, put_element(number, elements.data() + at, dtype, quote) - number);
-    punctuate();
-  }
+  with_element_type(dtype, [&]<class Element>(Element) {
+    for (size_t at = 0; at + sizeof(Element) <= elements.size(); at += sizeof(Element)) {
+      char number[kLongestNumber];
+      text.append(number, put_element<Element>(number, elements.data() + at, quote) - number);
+      punctuate();
+    }
+  });
 }
 
 }  // namespace
 
-std::string print_json(std::string_view elements, DType dtype, size_t first,
-                       const std::vector<size_t>& shape) {
+std::string print_json(std::string_view elements, DType dtype, size_t first, const std::vector<size_t>& shape) {
   if (std::count(shape.begin(), shape.end(), 0)) throw std::invalid_argument("the shape has no elements");
   const size_t rank = shape.size();
   std::string text(first == 0 ? rank : 0, '[');

@@ -15,7 +15,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from shunter import FormatError, LimitError, ShunterError
-from shunter._dtypes import DTYPES, Array, shape_text
+from shunter._dtypes import BOOL, DTYPES, FLOAT16, FLOAT32, FLOAT64, Array, is_integer, shape_text
 from shunter._errors import ContentError
 from shunter._formats import MEDIA_TYPES, Format, write
 from shunter._formats.arrays import Bytes
@@ -46,7 +46,10 @@ _FORMATS |= {"*/*": "json", "application/*": "json", "text/*": "csv"}
 _MOST_TEXT_BYTES = 2 << 30
 _MOST_HEADER_BYTES = 4096
 _JOINED_BYTES = 1 << 16
-_LONGEST_NUMBER = dict(zip(DTYPES, (6, 5, 12, 21, 12, 16, 25), strict=True))  # With its comma.
+# With its comma.
+_LONGEST_NUMBER = {BOOL: 6, FLOAT16: 12, FLOAT32: 16, FLOAT64: 25} | {
+    dtype: len(f"{np.iinfo(dtype).min or np.iinfo(dtype).max},") for dtype in filter(is_integer, DTYPES)
+}
 
 # The first that fits. Any other error of ours is a request that is readable but wrong.
 _STATUSES = (
