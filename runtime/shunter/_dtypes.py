@@ -51,11 +51,15 @@ MAX_RANK = 32
 
 _NAMES = ", ".join(dtype.name for dtype in DTYPES)
 _BY_KIND_AND_SIZE = {(dtype.kind, dtype.itemsize): dtype for dtype in DTYPES}
-_WIDENED = {key: TRAITS[dtype].widened_to for key, dtype in _BY_KIND_AND_SIZE.items()}
 
 
 def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu"
+
+
+def is_wide_integer(dtype: DType) -> bool:
+    """Whether it has integers that float32 would round, so that floats beside it make float64."""
+    return is_integer(dtype) and dtype.itemsize >= FLOAT32.itemsize
 
 
 def computed_in(dtype: DType) -> DType:
@@ -73,24 +77,43 @@ def parse_dtype(value: object) -> DType:
     raise DTypeError(f"{value!r:.80} is not a dtype that Shunter has; use one of {_NAMES}")
 
 
-def widened_dtype(dtype: DType) -> DType:
-    """The dtype that holds an array of `dtype` without loss, in this machine's byte order."""
+def own_dtype(dtype: DType) -> DType:
+    """An array's dtype as one of DTYPES, which are in this machine's byte order."""
     try:
-        return _WIDENED[dtype.kind, dtype.itemsize]
+        return _BY_KIND_AND_SIZE[dtype.kind, dtype.itemsize]
     except KeyError:
         raise DTypeError(f"arrays of {dtype} are not supported; convert to one of {_NAMES}") from None
 
 
-def supported_dtype(array: Array) -> DType:
-    """The dtype that holds these very values."""
-    if array.dtype.kind == "u" and array.itemsize == 8 and array.size and array.max() > np.iinfo(INT64).max:
-        raise DTypeError(f"the uint64 value {array.max()} does not fit int64; convert the array to float64")
-    return widened_dtype(array.dtype)
+def widened_dtype(dtype: DType, named: DType | None = None) -> DType:
+    """What a user's array of `dtype` becomes. It stays as it is if that is the dtype that the user `named`."""
+    own = own_dtype(dtype)
+    return own if named is not None and own == named else TRAITS[own].widened_to
 
 
-def to_supported(array: Array) -> Array:
-    """`array` itself if kernels can read it, else an aligned copy in a supported dtype."""
-    dtype = supported_dtype(array)
+def is_widened(dtype: DType) -> bool:
+    return is_integer(dtype) and widened_dtype(dtype) != own_dtype(dtype)
+
+
+def supported_dtype(array: Array, named: DType | None = None) -> DType:
+    """As `widened_dtype`, but it refuses values that would not fit."""
+    dtype = widened_dtype(array.dtype, named)
+    if array.size and not np.can_cast(array.dtype, dtype) and (largest := array.max()) > np.iinfo(dtype).max:
+        own = array.dtype.name
+        raise DTypeError(
+            f"the {own} value {largest} does not fit {dtype}; to keep {own}, name it as dtype or input_dtype"
+        )
+    return dtype
+
+
+def to_supported(array: Array, named: DType | None = None) -> Array:
+    """A user's array, widened, as kernels can read it."""
+    return aligned(array, supported_dtype(array, named))
+
+
+def aligned(array: Array, dtype: DType | None = None) -> Array:
+    """`array` itself if kernels can read it, else a copy that they can. It keeps its dtype unless one is given."""
+    dtype = own_dtype(array.dtype) if dtype is None else dtype
     return array if array.dtype == dtype and array.flags.aligned else array.astype(dtype)
 
 

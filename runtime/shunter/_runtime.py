@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Self, cast
 import numpy as np
 
 from shunter._dispatch.decision import Decision
-from shunter._dtypes import FLOAT32, FLOAT64, Array, DType, parse_dtype, to_supported
-from shunter._errors import ArgumentError, DTypeError
-from shunter._execution.operands import from_lender, shared_with, to_operands
-from shunter._execution.python_data import is_lender, to_array
+from shunter._dtypes import FLOAT32, FLOAT64, Array, DType, is_widened, parse_dtype, supported_dtype, widened_dtype
+from shunter._errors import ArgumentError, DTypeError, LimitError
+from shunter._execution.operands import as_lent, shared_with, to_operands
+from shunter._execution.python_data import is_lender, to_array, values_of
 from shunter._execution.recording import recorder, register
 from shunter._execution.tensors import copy_in, new_tensor
 from shunter._layout import Layout
@@ -87,30 +87,33 @@ class Runtime:
         register(self._engine)
 
     def tensor(self, data: Any, dtype: Any = None, copy: bool = True) -> Tensor:
-        """Python floats become float32, and arrays keep their dtype. With `copy=False`, an array is shared."""
+        """Python floats become float32. With `copy=False`, an array is shared.
+
+        Arrays keep their dtype, except that int16 and unsigned integers are widened unless `dtype` names them.
+        """
         self._engine.check_open()
         dtype = None if dtype is None else parse_dtype(dtype)
         if (trace := recorder.get()) and trace.stands_in(data):
             return cast(Tensor, trace.tensor_from(data, dtype, copy))
         if trace and trace.is_a_size(data):
             return self.full((), data, dtype)
+        if dtype is None and isinstance(data, Tensor):
+            dtype = data.dtype
         if not copy and (is_lender(data) or isinstance(data, Tensor)):
             lent = cast(Tensor, shared_with(self._engine, data))
-            if dtype is not None and dtype != lent.dtype:
-                raise DTypeError(f"this array of {lent.dtype} has to be converted, so copy=False cannot share it")
+            if lent.dtype != (widened_dtype(lent.dtype) if dtype is None else dtype):
+                raise _not_shared(lent.dtype, "converted")
             return lent
         if copy or not isinstance(data, np.ndarray):
-            array = self._engine.memory.read(from_lender(self._engine, data)) if is_lender(data) else data
-            tensor = cast(Tensor, copy_in(self._engine, to_array(array, dtype), dtype))
+            array = self._engine.memory.read(as_lent(self._engine, data)) if is_lender(data) else to_array(data, dtype)
+            tensor = cast(Tensor, copy_in(self._engine, array, supported_dtype(array) if dtype is None else dtype))
             if trace and (isinstance(data, np.ndarray) or is_lender(data)):
                 trace.follow(data, tensor)
             return tensor
         is_named = dtype is not None
         shared = self._engine.share(to_array(data), is_named) if not is_named or dtype == data.dtype else None
         if shared is None:
-            raise DTypeError(
-                f"this array of {data.dtype} has to be converted or aligned, so copy=False cannot share it"
-            )
+            raise _not_shared(data.dtype, "converted or aligned")
         return cast(Tensor, shared)
 
     def from_dlpack(self, x: Any) -> Tensor:
@@ -196,9 +199,16 @@ class Runtime:
         )
         for note in loaded.notes:
             _log.warning("%s: %s", path, note)
+
+        def tensor(array: Array) -> Tensor:
+            try:
+                return self.tensor(array, supported_dtype(array, loaded.named))
+            except (DTypeError, LimitError) as error:
+                raise type(error)(f"{path}: {error}") from None
+
         if isinstance(loaded.value, dict):
-            return {name: self.tensor(array) for name, array in loaded.value.items()}
-        return self.tensor(loaded.value)
+            return {name: tensor(array) for name, array in loaded.value.items()}
+        return tensor(loaded.value)
 
     @contextmanager
     def use(self, selector: str) -> Iterator[Self]:
@@ -321,6 +331,11 @@ class Runtime:
         self.close()
 
 
+def _not_shared(dtype: DType, change: str) -> DTypeError:
+    way_out = f"; with dtype={dtype.name!r} it is not widened" if is_widened(dtype) else ""
+    return DTypeError(f"this array of {dtype} has to be {change}, so copy=False cannot share it{way_out}")
+
+
 def _blocks(values: Array, length: int = 1 << 16) -> Iterator[tuple[int, Array]]:
     """Pieces to fill one at a time, so that no temporary is as large as the tensor."""
     flat = values.reshape(-1)
@@ -349,6 +364,6 @@ def save(path: FilePath, tensor_or_dict: Any) -> None:
     from shunter._formats import save_path
 
     if isinstance(tensor_or_dict, Mapping):
-        save_path(path, {name: to_supported(to_array(value)) for name, value in tensor_or_dict.items()})
+        save_path(path, {name: values_of(value) for name, value in tensor_or_dict.items()})
     else:
-        save_path(path, to_supported(to_array(tensor_or_dict)))
+        save_path(path, values_of(tensor_or_dict))

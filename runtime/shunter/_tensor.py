@@ -9,7 +9,7 @@ import numpy as np
 
 from shunter import _native
 from shunter._backends.interface import HOST
-from shunter._dtypes import Array, DType, Shape, parse_dtype, shape_text
+from shunter._dtypes import Array, DType, Shape, is_integer, parse_dtype, shape_text
 from shunter._errors import ArgumentError, DTypeError, ShapeError
 from shunter._execution.apply import Role, apply_on, is_scalar, with_role, write_out
 from shunter._execution.indexing import get_item, set_item
@@ -218,7 +218,7 @@ class Tensor(Handle):
         return round(self.item(), digits)
 
     def __index__(self) -> int:
-        if self.shape or self.dtype.kind != "i":
+        if self.shape or not is_integer(self.dtype):
             raise DTypeError(f"only an integer scalar is an index, not {shape_text(self.shape)} of {self.dtype}")
         return int(self)
 
@@ -310,7 +310,7 @@ def _unpickled(values: Array) -> Tensor:
     """Pickles name this function, so it keeps its name and place."""
     import shunter
 
-    return shunter.default_runtime().tensor(values)
+    return shunter.default_runtime().tensor(values, values.dtype)
 
 
 def _snapshot(value: Any) -> Any:

@@ -1,10 +1,12 @@
 """One op on arguments that came from files or a request, for the service and the command line alike."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from shunter import Runtime, Tensor
 from shunter._dtypes import Array, DType
@@ -12,7 +14,10 @@ from shunter._execution.apply import apply_on, dense_copy
 from shunter._execution.binding import Binding
 from shunter._execution.composites import as_run
 from shunter._execution.operands import to_operands
+from shunter._execution.plan import Forecast
+from shunter._execution.tensors import as_it_is, from_array
 from shunter._formats import TextTensor
+from shunter._formats.text_tensor import parse_input_dtype
 from shunter._layout import Layout
 from shunter._ops.base import Op
 from shunter._ops.composite import Composite
@@ -70,8 +75,15 @@ class PreparedCall:
     operands: tuple[Any, ...]
     options: tuple[Any, ...]
     outputs: tuple[Layout, ...]
-    peak_bytes: int
     work: float
+
+    @property
+    def peak_bytes(self) -> int:
+        """Its results, and what a composite op keeps between its steps."""
+        size = sum([x.nbytes for x in self.outputs])
+        if self.work >= _ESTIMATED_FROM_WORK and isinstance(self.op, Composite):
+            return max(size, self._forecast().host_bytes)
+        return size
 
     @property
     def seconds(self) -> float:
@@ -79,8 +91,7 @@ class PreparedCall:
         if self.work < _ESTIMATED_FROM_WORK or isinstance(self.op, View):
             return self.work / _COPIED_BYTES_A_SECOND
         if isinstance(self.op, Composite):
-            plans, tensors, sizes = as_run(self.runtime._engine, self.op, self.operands, self.options)
-            return plans.find(tensors, sizes).forecast(tensors, sizes).seconds
+            return self._forecast().seconds
         clock = self.runtime._engine.clock
         return min(binding.expected_seconds(clock) for binding in self._bindings())
 
@@ -91,6 +102,10 @@ class PreparedCall:
         clock = self.runtime._engine.clock
         best = min(self._bindings(), key=lambda binding: binding.expected_seconds(clock))
         return best.choice.winner.backend.name == BLAS
+
+    def _forecast(self) -> Forecast:
+        plans, tensors, sizes = as_run(self.runtime._engine, self.op, self.operands, self.options)
+        return plans.find(tensors, sizes).forecast(tensors, sizes)
 
     def _bindings(self) -> Iterable[Binding]:
         engine, settled = self.runtime._engine, self.op.settle(self.options)
@@ -119,15 +134,26 @@ def run_op(runtime: Runtime, op: Op, operands: tuple[Any, ...], options: tuple[A
 
 
 def parse_arguments(runtime: Runtime, op: Op, given: Mapping[str, Any], input_dtype: object) -> dict[str, Any]:
-    """The arguments with their text parsed. The other operands are tensors, arrays, or what stands for one."""
-    return parse_text_operands(op, given, attrgetter("dtype"), input_dtype, memory_limit(runtime))
+    """The arguments with tensors in place of text and arrays. What stands for a tensor stays."""
+    engine = runtime._engine
+    widened = _as_tensors(op, given, partial(from_array, engine, named=parse_input_dtype(input_dtype)))
+    parsed = parse_text_operands(op, widened, attrgetter("dtype"), input_dtype, memory_limit(runtime))
+    return _as_tensors(op, parsed, partial(as_it_is, engine))
+
+
+def _as_tensors(op: Op, arguments: Mapping[str, Any], convert: Callable[[Array], object]) -> dict[str, Any]:
+    def converted(x: Any) -> Any:
+        return list(map(converted, x)) if isinstance(x, list) else convert(x) if isinstance(x, np.ndarray) else x
+
+    names = operand_names(op)
+    return {name: converted(x) if name in names else x for name, x in arguments.items()}
 
 
 def prepare(runtime: Runtime, op: Op, keywords: Mapping[str, Any]) -> PreparedCall:
     arguments, options = op.bind((), keywords)
     operands = to_operands(runtime._engine, op, arguments)
     outputs, work = _describe(op, tuple(operand._layout for operand in operands), op.settle(options))
-    return PreparedCall(runtime, op, keywords, operands, options, outputs, sum([x.nbytes for x in outputs]), work)
+    return PreparedCall(runtime, op, keywords, operands, options, outputs, work)
 
 
 @lru_cache(maxsize=1024)

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from shunter import DTypeError, Runtime, Tensor
-from shunter._dtypes import FLOAT64, INT8, Array, DType
+from shunter._dtypes import INT8, Array, DType
 from shunter._execution.plans import Plans
 from shunter._execution.tensors import copy_in
 from shunter._formats import Document, JsonValue, TextTensor
@@ -142,8 +142,6 @@ def _parse_text(text: TextTensor, declared: TensorType, input_dtype: object, max
         raise DTypeError(f"{error}; but the pipeline takes none wider than {declared.dtype}") from None
     if input_dtype is not None and text.declared_dtype is None and not np.can_cast(array.dtype, declared.dtype):
         raise DTypeError(f"input_dtype is {array.dtype}, but the pipeline takes {declared.dtype}; leave it out")
-    is_csv = text._number_dtype == FLOAT64
-    # CSV has no way to write a vector or a scalar but as a matrix.
-    if is_csv and len(declared.shape) == 1 and 1 in array.shape:
+    if text.is_csv and len(declared.shape) == 1 and 1 in array.shape:
         return array.reshape(-1)
-    return array.reshape(()) if is_csv and not declared.shape and array.size == 1 else array
+    return array.reshape(()) if text.is_csv and not declared.shape and array.size == 1 else array

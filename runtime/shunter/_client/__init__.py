@@ -16,6 +16,7 @@ from shunter._errors import ArgumentError, ShapeError
 from shunter._execution.python_data import to_array
 from shunter._formats import MEDIA_TYPES, read_path
 from shunter._formats.safetensors import read_safetensors
+from shunter._native import Handle
 from shunter._ops import find_op
 from shunter._pipeline import Pipeline
 
@@ -65,7 +66,8 @@ class Client:
 
     def put(self, name: str, array: Any) -> dict[str, Any]:
         """Makes the array resident. Gives its shape, dtype, bytes, version and location."""
-        payload = payload_of_one(array if isinstance(array, str) else to_array(array))
+        named = {"input_dtype": array._layout.dtype.name} if isinstance(array, Handle) else {}  # so it is not widened
+        payload = payload_of_one(array if isinstance(array, str) else to_array(array), named)
         return self._report("PUT", f"/tensors/{checked_name(name)}", payload)
 
     def get(self, name: str) -> Array:

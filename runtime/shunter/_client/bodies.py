@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from shunter._dtypes import Array
 from shunter._errors import ArgumentError
-from shunter._execution.python_data import to_array
+from shunter._execution.python_data import to_array, with_all_digits
 from shunter._formats import MEDIA_TYPES, write
 from shunter._formats.arrays import Bytes
 from shunter._ops.numbers import NUMBERS
@@ -26,6 +27,13 @@ class Payload:
     pieces: Sequence[Bytes] = ()
     media_type: str = "application/octet-stream"
     query: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class TypedText:
+    """An array that is sent as JSON with its dtype, which the service then keeps."""
+
+    array: Array
 
 
 def checked_name(name: object) -> str:
@@ -57,7 +65,7 @@ def payload_by_name(tensors: Sequence[tuple[str, Any]], options: Mapping[str, An
     if (
         len(set(names)) < len(names)
         or any(name in SERVICE_OPTIONS or name in query for name in refs)
-        or any(_is_untyped(x) for _, x in tensors)
+        or any(isinstance(x, TypedText) or _is_untyped(x) for _, x in tensors)
     ):
         return _form(tensors, query)
     arrays = {name: to_array(x) for name, x in tensors if name not in refs}
@@ -74,8 +82,11 @@ def _is_untyped(value: Any) -> bool:
 def _file(value: Any) -> tuple[list[Bytes], str]:
     if isinstance(value, str):
         return [json.dumps({"ref": checked_name(value)}).encode()], MEDIA_TYPES["json"]
+    if isinstance(value, TypedText):
+        head = json.dumps({"shape": value.array.shape, "dtype": value.array.dtype.name})[:-1]
+        return [f'{head}, "data": '.encode(), *write(value.array.reshape(-1), "json"), b"}"], MEDIA_TYPES["json"]
     if _is_untyped(value):
-        return list(write(to_array(value, floats=np.dtype(float)), "json")), MEDIA_TYPES["json"]
+        return list(write(with_all_digits(value), "json")), MEDIA_TYPES["json"]
     return list(write(to_array(value), "npy")), MEDIA_TYPES["npy"]
 
 

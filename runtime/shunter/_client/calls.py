@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from shunter._client.bodies import SERVICE_OPTIONS, Payload, payload_by_name
-from shunter._dtypes import Array, to_supported
-from shunter._execution.python_data import PYTHON_DATA, to_array, with_lists_read
+from shunter._client.bodies import SERVICE_OPTIONS, Payload, TypedText, payload_by_name
+from shunter._dtypes import Array, is_widened
+from shunter._execution.python_data import PYTHON_DATA, values_of, with_lists_read
 from shunter._ops.base import Op
 from shunter._ops.numbers import NUMBERS, number_array, number_dtypes
 
@@ -17,18 +17,24 @@ def call_payload(op: Op, args: Sequence[Any], keywords: Mapping[str, Any], sampl
     for option, given, settled in zip(op.options, options, op.settle(options), strict=False):
         fields[option.name] = settled if option.kind == "dtype" else given
     names = op.operand_names(len(operands), options)
-    return payload_by_name(list(zip(names, _typed(op, operands, options, sample), strict=True)), fields)
+    typed = _typed(op, operands, options, sample)
+    # The service widens a file unless input_dtype names its dtype. That serves the largest, and the rest go as text.
+    at_risk = [x for x in typed if not isinstance(x, str) and is_widened(x.dtype)]
+    if at_risk:
+        fields["input_dtype"] = max(at_risk, key=lambda x: x.nbytes).dtype
+    as_text = {id(x) for x in at_risk if x.dtype != fields["input_dtype"]}
+    sent = [TypedText(x) if id(x) in as_text and not isinstance(x, str) else x for x in typed]
+    return payload_by_name(list(zip(names, sent, strict=True)), fields)
 
 
 def _typed(
     op: Op, operands: Sequence[Any], options: tuple[Any, ...], sample: Callable[[str], Array]
 ) -> list[Array | str]:
     """Numbers and lists take their dtype from the other operands, resident ones too."""
-    known: list[Any] = [x if isinstance(x, str) or type(x) in PYTHON_DATA else to_array(x) for x in operands]
+    known: list[Any] = [x if isinstance(x, str) or type(x) in PYTHON_DATA else values_of(x) for x in operands]
     if not any(type(x) in PYTHON_DATA for x in known):
         return known
     known = with_lists_read(op, [sample(x) if isinstance(x, str) else x for x in known], options)
-    known = [x if type(x) in NUMBERS else to_supported(x) for x in known]
     if any(type(x) in NUMBERS for x in known):
         types: list[Any] = [type(x) if type(x) in NUMBERS else x.dtype for x in known]
         dtypes = number_dtypes(op, *types)

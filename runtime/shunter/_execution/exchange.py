@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _CPU, _CUDA, _CUDA_PINNED, _CUDA_MANAGED = 1, 2, 3, 13  # DLPack's kinds of device
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
-_CODES = {"i": 0, "f": 2, "b": 6}
+_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
 _VERSION = (1, 0)
 _Place = tuple[int, int]
 

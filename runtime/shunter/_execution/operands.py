@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from shunter._dtypes import is_widened, supported_dtype
 from shunter._errors import ArgumentError, DTypeError, ShapeError
 from shunter._execution.python_data import PYTHON_DATA, detached, is_lender, to_array, with_lists_read
-from shunter._execution.tensors import adopted, copy_in
+from shunter._execution.tensors import adopted, as_it_is, copy_in, from_array
 from shunter._layout import strided
 from shunter._native import Handle
 from shunter._ops.base import Op
@@ -25,12 +26,21 @@ def shared_with(engine: Engine, lender: Any) -> Handle:
     return from_dlpack(engine, detached(lender))
 
 
-def from_lender(engine: Engine, lender: Any) -> Handle:
-    """Its own memory if kernels can read that, and else a copy."""
+def as_lent(engine: Engine, lender: Any) -> Handle:
+    """In its own dtype: its own memory if kernels can read that, and else a copy."""
     try:
         return shared_with(engine, lender)
     except (DTypeError, ArgumentError):
         return copy_in(engine, to_array(lender))
+
+
+def from_lender(engine: Engine, lender: Any) -> Handle:
+    """It is widened as NumPy's arrays are."""
+    lent = as_lent(engine, lender)
+    if not is_widened(lent._layout.dtype):
+        return lent
+    values = engine.memory.read(lent)
+    return copy_in(engine, values, supported_dtype(values))
 
 
 def to_operands(
@@ -51,7 +61,7 @@ def to_operands(
                 operands[position] = _from_data(engine, argument)
         if has_lists or (has_numbers and out is not None):
             for position, x in enumerate(with_lists_read(op, operands, options, out)):
-                operands[position] = _from_data(engine, x) if isinstance(x, np.ndarray | np.generic) else x
+                operands[position] = as_it_is(engine, x) if isinstance(x, np.ndarray) else x
     except (ArgumentError, DTypeError, ShapeError) as error:
         raise type(error)(f"{op.name}: {error}") from None
     if has_numbers:
@@ -68,8 +78,7 @@ def _from_data(engine: Engine, data: Any) -> Handle:
     if type(data) is not np.ndarray:
         if is_lender(data):
             return from_lender(engine, data)
-        if isinstance(data, Handle) and data._storage.shared:
-            return adopted(engine, data)
+        if isinstance(data, Handle):
+            return adopted(engine, data) if data._storage.shared else as_it_is(engine, to_array(data))
         data = to_array(data)
-    tensor = engine.share(data)
-    return copy_in(engine, data) if tensor is None else tensor
+    return from_array(engine, data)

@@ -13,12 +13,11 @@ from shunter._backends.interface import HOST
 from shunter._dtypes import Array
 from shunter._errors import BackendUnavailableError, DTypeError, ShunterError
 from shunter._execution.binding import ChooseAgainError
-from shunter._execution.operands import to_operands
 from shunter._execution.plan import NativePlan, PlacedPlan, Plan, Sizes
 from shunter._execution.planner import Arrangement, Planner
 from shunter._execution.recent import Recent
 from shunter._execution.sequences import Variables, any_layout, guards_for_dense, write_sequence
-from shunter._execution.tensors import copy_in
+from shunter._execution.tensors import as_it_is, copy_in
 from shunter._graph import Graph, Literal
 from shunter._layout import Layout, dense, strided
 from shunter._memory.foreign import guest_of
@@ -190,7 +189,7 @@ class Plans:
 
     def evaluate(self, op: Op, arrays: Sequence[Array | np.generic], settled: tuple[Any, ...]) -> list[Array]:
         engine = self.engine
-        results = engine.run(op, to_operands(engine, op, tuple(map(np.asarray, arrays))), settled, HOST)
+        results = engine.run(op, tuple(as_it_is(engine, np.asarray(x)) for x in arrays), settled, HOST)
         return [engine.memory.read(x) for x in (results if isinstance(results, tuple) else (results,))]
 
 

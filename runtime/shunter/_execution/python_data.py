@@ -7,13 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from shunter._dtypes import FLOAT32, FLOAT64, INT32, INT64, Array, DType, parse_dtype, widened_dtype
+from shunter._dtypes import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    UINT64,
+    Array,
+    DType,
+    is_integer,
+    is_wide_integer,
+    parse_dtype,
+    to_supported,
+)
 from shunter._errors import ArgumentError, DTypeError, ShapeError
 from shunter._native import Handle
 from shunter._ops.base import Op
 from shunter._ops.elementwise import Astype, Comparison
+from shunter._ops.gathering import SCATTER
 from shunter._ops.layers import Norm
-from shunter._ops.numbers import NUMBERS
+from shunter._ops.numbers import NUMBERS, is_bitwise
 
 PYTHON_DATA = (*NUMBERS, list, tuple, range)
 _NO_LENDERS = (Handle, np.ndarray, np.generic, int, float, list, tuple, dict)
@@ -76,6 +88,11 @@ def is_python_floats(data: object) -> bool:
     return is_python_data(data) and to_array(data, floats=FLOAT64).dtype == FLOAT64
 
 
+def are_python_integers(data: object) -> bool:
+    """Empty lists count, since they have no floats."""
+    return is_python_data(data) and (is_integer((array := with_all_digits(data)).dtype) or not array.size)
+
+
 def to_array(data: Any, dtype: DType | None = None, floats: DType = FLOAT32) -> Array:
     """Arrays keep their dtype. Python numbers take `dtype`, or else `floats`, int64 or bool."""
     if type(data) is np.ndarray:
@@ -96,7 +113,23 @@ def to_array(data: Any, dtype: DType | None = None, floats: DType = FLOAT32) -> 
     dtype = dtype or (floats if array.dtype.kind == "f" else INT64)
     if array.dtype == dtype:
         return array
+    if dtype.kind == "u" and is_integer(array.dtype):  # NumPy would let its own scalars among them wrap
+        _converted([int(array.min(initial=0)), int(array.max(initial=0))], dtype, data)
     return _converted(array if dtype.kind == "f" else data, dtype, data)
+
+
+def with_all_digits(data: Any) -> Array:
+    """Python's numbers as bool, int64, uint64 or float64. NumPy makes floats of small integers beside huge ones."""
+    array = to_array(data, floats=FLOAT64)
+    may_be_rounded = array.dtype == FLOAT64 and array.size and array.max() >= 2**63 and array.min() >= 0
+    if may_be_rounded and all(isinstance(x, int) for x in np.asarray(data, object).flat):
+        return to_array(data, UINT64)
+    return array
+
+
+def values_of(data: Any) -> Array:
+    """What a tensor made from `data` would hold: a tensor keeps its dtype, and arrays are widened."""
+    return to_array(data) if isinstance(data, Handle) else to_supported(to_array(data))
 
 
 def _converted(values: Any, dtype: DType, given: Any) -> Array:
@@ -108,19 +141,24 @@ def _converted(values: Any, dtype: DType, given: Any) -> Array:
 
 
 def with_lists_read(op: Op, operands: Sequence[Any], options: tuple[Any, ...], out: Any = None) -> list[Any]:
-    """An op's operands, with arrays in place of lists. The others must be tensors, arrays or numbers, and stay.
+    """An op's operands, with arrays in place of lists and NumPy's scalars. No array that it gives is to be widened.
 
-    Floats become float32, unless they are on their way to something wider.
+    The others must be tensors, arrays or numbers, and stay. Floats become float32, unless they are on their way to
+    something wider.
     """
     read, floats = list(operands), []
     for position, x in enumerate(operands):
-        if isinstance(x, PYTHON_DATA) and type(x) not in NUMBERS and not isinstance(x, np.generic):
-            read[position] = to_array(x, floats=FLOAT64)
+        if isinstance(x, np.generic):
+            read[position] = values_of(x)
+        elif isinstance(x, PYTHON_DATA) and type(x) not in NUMBERS:
+            read[position] = _list_read(op, x, _meets_uint64(op, read, options))
             if read[position].dtype == FLOAT64 and is_python_data(x):
                 floats.append(position)
+    if op is SCATTER and 0 not in floats and _takes_dtype_of(read[0], operands[2]):
+        return [*read[:2], to_array(operands[2], read[0].dtype)]
     if isinstance(op, Norm) and "weight" in op.operand_names(len(read), options):
         refuse_a_shape_as_weight(getattr(read[0], "shape", ()), operands[1])
-    dtypes = [None if type(x) in NUMBERS or at in floats else widened_dtype(x.dtype) for at, x in enumerate(read)]
+    dtypes = [None if type(x) in NUMBERS or at in floats else x.dtype for at, x in enumerate(read)]
     if not keeps_digits(op, dtypes, options, out):
         names = op.operand_names(len(read), options)
         for position in floats:
@@ -129,6 +167,25 @@ def with_lists_read(op: Op, operands: Sequence[Any], options: tuple[Any, ...], o
     elif not any(dtype is not None and dtype.kind == "f" for dtype in _giving(op, dtypes, options)):
         read = [np.array(x) if type(x) is float else x for x in read]
     return read
+
+
+def _list_read(op: Op, data: Any, meets_uint64: bool) -> Array:
+    if not (meets_uint64 and is_python_data(data)):
+        return to_supported(to_array(data, floats=FLOAT64))
+    array = with_all_digits(data)
+    # int64 and uint64 have only float64 in common.
+    return to_array(data, UINT64) if is_bitwise(op) and array.dtype == INT64 else array
+
+
+def _meets_uint64(op: Op, operands: Sequence[Any], options: tuple[Any, ...]) -> bool:
+    return UINT64 in (*(x.dtype for x in operands if isinstance(x, Handle | np.ndarray)), _dtype_option(op, options))
+
+
+def _takes_dtype_of(x: Any, values: Any) -> bool:
+    """A list of values to scatter has to fit x, as a number does. It does not make integers of floats."""
+    if type(x) in NUMBERS or type(values) in NUMBERS or not is_python_data(values):
+        return False
+    return bool(x.dtype.kind == "f" or (is_integer(x.dtype) and are_python_integers(values)))
 
 
 def refuse_a_shape_as_weight(shape: tuple[Any, ...], weight: Any) -> None:
@@ -152,16 +209,21 @@ def keeps_digits(op: Op, dtypes: Sequence[DType | None], options: tuple[Any, ...
     known = [dtype for dtype in dtypes if dtype is not None]
     if isinstance(op, Comparison):
         return FLOAT32 not in known
-    if FLOAT64 in known or not {INT32, INT64}.isdisjoint(_giving(op, dtypes, options)):
+    if FLOAT64 in known or any(map(is_wide_integer, _giving(op, dtypes, options))):
         return True
+    wanted = _dtype_option(op, options)
+    if wanted is not None and (wanted == FLOAT64 or (isinstance(op, Astype) and wanted != FLOAT32)):
+        return True
+    target = out[0] if isinstance(out, tuple) and out else out
+    return str(getattr(target, "dtype", "")).endswith("float64")  # as text, since PyTorch's dtypes are its own
+
+
+def _dtype_option(op: Op, options: tuple[Any, ...]) -> DType | None:
     for option, value in zip(op.options, options, strict=False):
         with suppress(DTypeError):  # which the op itself reports
             if option.kind == "dtype" and value is not None:
-                wanted = parse_dtype(value)
-                if wanted == FLOAT64 or (isinstance(op, Astype) and wanted != FLOAT32):
-                    return True
-    target = out[0] if isinstance(out, tuple) and out else out
-    return str(getattr(target, "dtype", "")).endswith("float64")  # as text, since PyTorch's dtypes are its own
+                return parse_dtype(value)
+    return None
 
 
 def _giving(op: Op, dtypes: Sequence[DType | None], options: tuple[Any, ...]) -> list[DType]:

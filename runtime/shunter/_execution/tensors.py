@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from shunter._dtypes import Array, DType, shape_text, supported_dtype, widened_dtype
+from shunter._dtypes import Array, DType, own_dtype, shape_text, supported_dtype
 from shunter._errors import LimitError
 from shunter._layout import Layout, dense
 from shunter._memory import as_array, storage_on
@@ -28,11 +28,23 @@ def new_tensor(engine: Engine, layout: Layout) -> tuple[Handle, Array]:
 
 
 def copy_in(engine: Engine, array: Array, dtype: DType | None = None) -> Handle:
-    natural = supported_dtype(array) if dtype is None else widened_dtype(array.dtype)
-    tensor, values = new_tensor(engine, dense(natural if dtype is None else dtype, array.shape))
+    """A copy in `dtype`, or else in the array's own."""
+    own = own_dtype(array.dtype)
+    tensor, values = new_tensor(engine, dense(own if dtype is None else dtype, array.shape))
     with np.errstate(all="ignore"):
         np.copyto(values, array, casting="unsafe")
     return tensor
+
+
+def from_array(engine: Engine, array: Array, named: DType | None = None) -> Handle:
+    """A user's array, widened unless its dtype is the one `named`. It is read in place if kernels can."""
+    tensor = engine.share(array, named is not None and array.dtype == named)
+    return copy_in(engine, array, supported_dtype(array, named)) if tensor is None else tensor
+
+
+def as_it_is(engine: Engine, array: Array) -> Handle:
+    """For values whose dtype is settled, such as a tensor's or a constant's."""
+    return from_array(engine, array, own_dtype(array.dtype))
 
 
 def adopted(engine: Engine, tensor: Handle) -> Handle:

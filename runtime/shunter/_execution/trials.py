@@ -167,11 +167,17 @@ class Trials:
             # A few columns of each row are enough, and keep the comparison's temporaries small.
             sampled = as_array(buffer, layout)[bench.rows].reshape(-1), expected.reshape(-1)
             got, wanted = (values[:: 1 + expected.size // 8191] for values in sampled)
-            tolerance = _TOLERANCES[layout.dtype.itemsize] if layout.dtype.kind == "f" else 0
-            with np.errstate(all="ignore"):
-                if not np.allclose(got, wanted, rtol=tolerance, atol=tolerance / 100, equal_nan=True):
-                    return False
+            if not _agree(got, wanted):
+                return False
         return True
+
+
+def _agree(got: Array, wanted: Array) -> bool:
+    if got.dtype.kind != "f":  # allclose would compare them as floats, without the last bits of 64
+        return np.array_equal(got, wanted)
+    tolerance = _TOLERANCES[got.itemsize]
+    with np.errstate(all="ignore"):
+        return np.allclose(got, wanted, rtol=tolerance, atol=tolerance / 100, equal_nan=True)
 
 
 def _footprint(call: Call) -> int:

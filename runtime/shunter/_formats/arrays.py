@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from shunter._dtypes import BOOL, MAX_RANK, Array, DType, Shape, to_supported, widened_dtype
+from shunter._dtypes import BOOL, FLOAT32, MAX_RANK, UINT32, Array, DType, Shape, aligned
 from shunter._errors import FormatError, LimitError
 
 Bytes: TypeAlias = bytes | bytearray | memoryview
@@ -42,15 +42,17 @@ def checked_shape(what: str, sizes: object) -> Shape:
     return tuple(sizes)
 
 
-def loaded_bytes(shape: Shape, dtype: DType) -> int:
-    return math.prod(shape) * widened_dtype(dtype).itemsize
-
-
 def view_elements(data: Bytes, dtype: DType) -> Array:
-    """`data` as a vector in a supported dtype, without a copy if it is aligned and already in one."""
+    """`data` as a vector, without a copy if it is aligned and in this machine's byte order."""
     if dtype == BOOL and (raw := np.frombuffer(data, np.uint8)).max(initial=0) > 1:
         return raw.astype(BOOL)  # Kernels count on true being 1.
-    return to_supported(np.frombuffer(data, dtype))
+    return aligned(np.frombuffer(data, dtype))
+
+
+def from_bfloat16(bits: Array) -> Array:
+    """NumPy has no bfloat16. It is read as uint16, whose bits are the upper half of a float32."""
+    values: Array = np.left_shift(bits, 16, dtype=UINT32).view(FLOAT32)
+    return values
 
 
 def element_runs(array: Array) -> Iterator[Array]:

@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from shunter._dtypes import Array
+from shunter._dtypes import Array, DType
 from shunter._errors import ArgumentError, FormatError, ShunterError
 from shunter._formats.arrays import PIECE_BYTES, Bytes, allocate, check_size
 from shunter._formats.csv_options import CsvOptions
@@ -37,9 +37,13 @@ class MissingFileError(FileError, FileNotFoundError):
 
 @dataclass(frozen=True, slots=True)
 class Loaded:
-    """A file's array or arrays by name, notes on what was skipped, and a safetensors file's metadata."""
+    """A file's array or arrays by name, notes on what was skipped, and a safetensors file's metadata.
+
+    `named` is the dtype that `input_dtype` or the text itself asked for. Arrays that have it are not to be widened.
+    """
 
     value: Array | dict[str, Array]
+    named: DType | None
     notes: tuple[str, ...] = ()
     metadata: dict[str, str] = field(default_factory=dict)
 
@@ -54,22 +58,23 @@ def load_path(
     index: object = None,
     input_dtype: object = None,
 ) -> Loaded:
-    """Reads a file of any format into writable arrays. The reading options apply to text only."""
+    """Reads a file of any format into writable arrays."""
     options = CsvOptions.parse(header=header, delimiter=delimiter, decimal=decimal, index=index)
     dtype = parse_input_dtype(input_dtype)
     try:
         with _checked_path(path).open("rb") as file:
             if file.seekable() and file.peek(4).startswith(ZIP_MAGICS):
-                return Loaded(read_npz(file, max_bytes=max_bytes))
+                return Loaded(read_npz(file, max_bytes=max_bytes), dtype)
             document = read(_read_all(file, max_bytes), max_bytes=max_bytes, hint=os.fspath(path), csv=options)
         value = document.value.to_tensor() if isinstance(document.value, JsonValue) else document.value
         if isinstance(value, TextTensor):
             value = value.to_array(max_bytes=max_bytes, input_dtype=dtype)
+            dtype = value.dtype
     except OSError as error:
         raise _file_error("read", path, error) from None
     except ShunterError as error:
         raise type(error)(f"{path}: {error}") from None
-    return Loaded(value, document.notes, document.metadata)
+    return Loaded(value, dtype, document.notes, document.metadata)
 
 
 def read_path(path: str | os.PathLike[str], *, max_bytes: int) -> memoryview:

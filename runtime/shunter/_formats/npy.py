@@ -7,16 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shunter._dtypes import Array, DType, Shape, widened_dtype
+from shunter._dtypes import Array, DType, Shape, own_dtype
 from shunter._errors import FormatError
-from shunter._formats.arrays import (
-    Bytes,
-    check_size,
-    checked_shape,
-    element_bytes,
-    loaded_bytes,
-    view_elements,
-)
+from shunter._formats.arrays import Bytes, check_size, checked_shape, element_bytes, view_elements
 
 NPY_MAGIC = b"\x93NUMPY"
 PICKLE_REFUSAL = "pickles are never loaded, because they can run code; save numbers as npy or safetensors"
@@ -43,7 +36,7 @@ class NpyHeader:
             raise FormatError(
                 f"the npy header announces {self.data_bytes:,} bytes of data, but {len(elements):,} follow it"
             )
-        check_size("the npy array", loaded_bytes(self.shape, self.stored_dtype), max_bytes)
+        check_size("the npy array", self.data_bytes, max_bytes)
         flat = view_elements(elements, self.stored_dtype)
         return flat.reshape(self.shape, order="F" if self.fortran_order else "C")
 
@@ -70,7 +63,7 @@ def parse_npy_header(start: Bytes) -> NpyHeader | None:
         raise FormatError(f"the npy header is damaged: {error!s:.200}") from None
     if dtype.hasobject:
         raise FormatError(f"the npy file holds Python objects; {PICKLE_REFUSAL}")
-    widened_dtype(dtype)
+    own_dtype(dtype)
     return NpyHeader(checked_shape("the npy array", shape), dtype, fortran_order, data_offset)
 
 

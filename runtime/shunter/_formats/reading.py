@@ -23,7 +23,10 @@ _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x19]")
 
 @dataclass(frozen=True, slots=True)
 class Document:
-    """An array (npy), arrays by name (npz, safetensors), a TextTensor (CSV, TSV) or a JsonValue."""
+    """An array (npy), arrays by name (npz, safetensors), a TextTensor (CSV, TSV) or a JsonValue.
+
+    Arrays have the file's dtype. They are widened, as any others are, when they become tensors.
+    """
 
     format: Format
     value: Array | dict[str, Array] | TextTensor | JsonValue

@@ -8,16 +8,9 @@ from itertools import chain
 
 import numpy as np
 
-from shunter._dtypes import FLOAT32, Array, DType, Shape
+from shunter._dtypes import Array, DType, Shape
 from shunter._errors import DTypeError, FormatError
-from shunter._formats.arrays import (
-    Bytes,
-    check_size,
-    checked_shape,
-    element_bytes,
-    loaded_bytes,
-    view_elements,
-)
+from shunter._formats.arrays import Bytes, check_size, checked_shape, element_bytes, from_bfloat16, view_elements
 from shunter._formats.json_text import JsonValue
 
 _METADATA = "__metadata__"
@@ -27,7 +20,6 @@ _DTYPES: dict[str, DType] = {"BOOL": np.dtype("?")} | {
     for code in ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8")
 }
 _NAMES = {dtype.name: name for name, dtype in _DTYPES.items()}
-# NumPy has no bfloat16. It is read as its bits, which are the upper half of a float32.
 _STORED = _DTYPES | {"BF16": _DTYPES["U16"]}
 
 
@@ -40,9 +32,11 @@ class _Entry:
 
     def to_array(self, body: memoryview) -> Array:
         flat = view_elements(body[self.begin : self.end], _STORED[self.dtype_name])
-        if self.dtype_name == "BF16":
-            flat = np.left_shift(flat, 16, out=flat).view(FLOAT32)
-        return flat.reshape(self.shape)
+        return (from_bfloat16(flat) if self.dtype_name == "BF16" else flat).reshape(self.shape)
+
+    @property
+    def loaded_bytes(self) -> int:
+        return (self.end - self.begin) * (2 if self.dtype_name == "BF16" else 1)
 
 
 def is_safetensors(start: bytes) -> bool:
@@ -72,8 +66,7 @@ def read_safetensors(data: memoryview, *, max_bytes: int) -> tuple[dict[str, Arr
         raise FormatError(f"the safetensors header announces {ends[-1]:,} bytes of data, but {len(body):,} follow it")
     if [entry.begin for entry in ordered] != ends[:-1]:
         raise FormatError("the tensors in the safetensors file overlap or leave gaps")
-    size = sum(loaded_bytes(entry.shape, _STORED[entry.dtype_name]) for entry in ordered)
-    check_size("the safetensors file", size, max_bytes)
+    check_size("the safetensors file", sum(entry.loaded_bytes for entry in ordered), max_bytes)
     return {name: entry.to_array(body) for name, entry in entries.items()}, metadata
 
 

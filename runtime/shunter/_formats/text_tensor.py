@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shunter import _text
-from shunter._dtypes import BOOL, DTYPES, FLOAT64, INT64, Array, DType, Shape, parse_dtype
+from shunter._dtypes import BOOL, DTYPES, FLOAT64, INT64, UINT64, Array, DType, Shape, parse_dtype
 from shunter._errors import ArgumentError, DTypeError
 from shunter._formats.arrays import allocate
 
@@ -48,6 +48,11 @@ class TextTensor:
     def all_integers(self) -> bool:
         """Whether there are numbers, and none is written with a point or an exponent."""
         return self._kinds == _INTEGER
+
+    @property
+    def is_csv(self) -> bool:
+        """CSV has no way to write a vector or a scalar but as a matrix."""
+        return self._number_dtype == FLOAT64
 
     @property
     def is_number(self) -> bool:
@@ -92,6 +97,6 @@ class TextTensor:
             return "no input_dtype holds it"
         if self.declared_dtype is not None:
             return 'change its "dtype" field, which overrides input_dtype'
-        wider = (INT64, FLOAT64) if self.all_integers else (FLOAT64,)
+        wider = (UINT64 if failed == INT64 else INT64, FLOAT64) if self.all_integers else (FLOAT64,)
         names = " or ".join(each.name for each in wider if each != failed)
         return f"set input_dtype to a dtype that holds it, such as {names}"

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from shunter._dtypes import Array, to_supported
+from shunter._dtypes import Array, aligned
 from shunter._errors import FormatError
 from shunter._formats.arrays import Bytes
 from shunter._formats.csv_text import write_csv
@@ -28,11 +28,11 @@ def write(
     if format in ("npz", "safetensors"):
         if not isinstance(value, Mapping):
             raise FormatError(f"{format} holds tensors by name; pass a dict, or use npy for one tensor")
-        arrays = {_checked_name(name): to_supported(np.asarray(array)) for name, array in value.items()}
+        arrays = {_checked_name(name): aligned(np.asarray(array)) for name, array in value.items()}
         return write_npz(arrays) if format == "npz" else write_safetensors(arrays, metadata)
     if isinstance(value, Mapping):
         raise FormatError(f"{format} holds one tensor; use npz or safetensors for tensors by name")
-    array = to_supported(np.asarray(value))
+    array = aligned(np.asarray(value))
     if format == "npy":
         return write_npy(array)
     return write_json(array) if format == "json" else write_csv(array, "\t" if format == "tsv" else ",")

@@ -1,5 +1,6 @@
 """Ops that join, pad or generate values."""
 
+import json
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
@@ -113,6 +114,9 @@ class Concat(_BySize):
 
 def _parse_widths(value: Any) -> Shape:
     """NumPy's pairs become one list."""
+    if isinstance(value, str) and value.count("[") > 1:
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, list | tuple) and all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in value):

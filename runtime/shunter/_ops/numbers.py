@@ -33,6 +33,11 @@ def is_number(x: object) -> bool:
     return isinstance(x, (*NUMBERS, Size))
 
 
+def is_bitwise(op: Op) -> bool:
+    """Such an op takes no floats, so its operands cannot meet in one."""
+    return op.name.startswith("bitwise_")
+
+
 def number_type(x: object) -> type:
     return int if isinstance(x, Size) else type(x)
 

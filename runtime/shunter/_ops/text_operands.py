@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from shunter._dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType, parse_dtype
+from shunter._dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType, is_integer, is_wide_integer, parse_dtype
 from shunter._errors import DTypeError
 from shunter._formats import TextTensor
 from shunter._formats.operand_text import SELECTING, float_met, parse_operand
 from shunter._ops.base import Op
 from shunter._ops.elementwise import Astype, Comparison
+from shunter._ops.gathering import SCATTER
+from shunter._ops.numbers import is_bitwise
 
 
 def parse_text_operands(
@@ -24,7 +26,7 @@ def parse_text_operands(
 ) -> dict[str, Any]:
     """The op's arguments, with arrays or Python numbers in place of text. `dtype_of` is asked about the others.
 
-    `integer_lists` is what a list of integers becomes in arithmetic with an int32 or int64 tensor.
+    `integer_lists` is what a list of integers becomes in arithmetic with a tensor of 32-bit or 64-bit integers.
     """
     names = [name for name in op.operands + op.optional_operands if keywords.get(name) is not None]
     operands = {name: keywords[name] if op.variadic else [keywords[name]] for name in names}
@@ -37,6 +39,9 @@ def parse_text_operands(
     for_integers, for_reals = _dtypes_for_text(op, dtypes, untyped, _dtype_option(keywords), integer_lists)
     numbers_are_weak = input_dtype is None and _numbers_are_weak(op, dtypes, untyped)
 
+    def dtype_of_parsed(x: Any) -> DType | None:
+        return x.dtype if isinstance(x, np.ndarray) else None if isinstance(x, int | float) else dtype_of(x)
+
     parsed = dict(keywords)
     for name, items in operands.items():
         values = []
@@ -44,7 +49,11 @@ def parse_text_operands(
             if isinstance(x, TextTensor) and x.is_number and numbers_are_weak and name not in SELECTING:
                 x = x.to_number()
             elif isinstance(x, TextTensor):
-                x = parse_operand(name, x, for_integers if x.all_integers else for_reals, input_dtype, max_bytes)
+                met = for_integers if x.all_integers else for_reals
+                if op is SCATTER and name == "values" and "x" in operands:
+                    target = dtype_of_parsed(parsed["x"])
+                    met = met if target is None else (target,)
+                x = parse_operand(name, x, met, input_dtype, max_bytes)
                 max_bytes -= x.nbytes
             values.append(x)
         parsed[name] = values if op.variadic else values[0]
@@ -71,20 +80,24 @@ def _dtype_option(keywords: Mapping[str, Any]) -> DType | None:
 
 def _dtypes_for_text(
     op: Op, beside: Sequence[DType], texts: Sequence[TextTensor], result: DType | None, integer_lists: DType
-) -> tuple[DType | None, DType | None]:
-    """For text of only integers, and for other text. None leaves it to the text's format."""
-    has_wide_integers = any(dtype.kind == "i" and dtype.itemsize >= 4 for dtype in beside)
-    if (floats := float_met(beside)) is not None:
+) -> tuple[tuple[DType, ...], tuple[DType, ...]]:
+    """The dtypes to try for text of only integers, and for other text. With none, it is left to the text's format."""
+    has_wide_integers = any(map(is_wide_integer, beside))
+    if floats := float_met(beside):
         if has_wide_integers:
-            floats = FLOAT64
+            floats = (FLOAT64,)
         elif result is not None and result.kind == "f":
-            floats = np.promote_types(floats, result)
+            floats = (np.promote_types(*floats, result),)
         return floats, floats
-    if isinstance(op, Comparison) or (result is not None and result.kind == "i"):
-        return INT64, FLOAT64
+    # Beside uint64, numbers may be too large for int64.
+    unsigned = (UINT64,) if UINT64 in (*beside, result) else ()
+    if is_bitwise(op):
+        return unsigned or (INT64,), (FLOAT64,)
+    if isinstance(op, Comparison) or (result is not None and is_integer(result)):
+        return (INT64, *unsigned), (FLOAT64,)
     if has_wide_integers:
-        return integer_lists, FLOAT64
+        return (integer_lists, *unsigned), (FLOAT64,)
     is_converted = result is not None and (result == FLOAT64 or (isinstance(op, Astype) and result != FLOAT32))
     if is_converted or any(text.default_dtype == FLOAT64 for text in texts):  # as CSV's is
-        return FLOAT64, FLOAT64
-    return None, None
+        return (FLOAT64,), (FLOAT64,)
+    return (), ()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from shunter._dtypes import Array
+from shunter._dtypes import Array, supported_dtype
 from shunter._errors import ArgumentError
 from shunter._execution.operands import from_lender
 from shunter._execution.python_data import PYTHON_DATA, is_lender, is_masked_array, to_array
@@ -102,7 +102,7 @@ class Captures:
         array = to_array(x)
         # A mask may be set later, which only a copy's check would notice.
         tensor = self._engine.share(array) if isinstance(x, np.ndarray) and not is_masked_array(x) else None
-        return copy_in(self._engine, array) if tensor is None else tensor
+        return copy_in(self._engine, array, supported_dtype(array)) if tensor is None else tensor
 
     def _check(self, tensor: Handle) -> None:
         if id(tensor) in self._shared and digest_of(self._engine.memory.read(tensor)) != self._shared[id(tensor)][1]:

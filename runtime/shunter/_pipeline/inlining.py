@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from shunter._dtypes import DType, own_dtype
 from shunter._errors import ArgumentError, ShapeError
-from shunter._execution.python_data import is_lender
+from shunter._execution.python_data import is_lender, to_array
+from shunter._execution.tensors import as_it_is
 from shunter._graph import Argument, Graph, Ref
 from shunter._graph.builder import naming
 from shunter._graph.types import parse_declared_size
 from shunter._native import Handle
 from shunter._pipeline import Linked
 from shunter._pipeline.inputs import as_tensor, in_order, require_widening
+from shunter._pipeline.traced import Traced
 from shunter._pipeline.traced_sizes import seen, unwrapped
 from shunter._pipeline.tracing import Trace
 from shunter._sizes import Size
@@ -42,7 +45,9 @@ def inline(trace: Trace, linked: Linked, args: tuple[Any, ...], keywords: Mappin
             raise ShapeError(f"the inner pipeline was traced for calls in which {condition}, which this one is not")
     for step in (step.with_sizes(outer) for step in graph.steps):
         with trace.pinning(step.backend) if step.backend else nullcontext():
-            results = trace.apply(step.op, tuple(map(seen, step.operands(values))), step.options)
+            # As arrays, its constants would be widened.
+            operands = (as_it_is(trace.engine, x) if isinstance(x, np.ndarray) else x for x in step.operands(values))
+            results = trace.apply(step.op, tuple(map(seen, operands)), step.options)
         values.update(zip(step.out, results if isinstance(results, tuple) else (results,), strict=True))
     return [trace.result_from(values[name]) for name in graph.outputs]
 
@@ -54,10 +59,17 @@ def _inputs(trace: Trace, graph: Graph, given: tuple[Any, ...], sizes: dict[str,
         with naming(f"input {name!r}"):
             is_array = isinstance(value, Handle | np.ndarray) or is_lender(value)
             x: Any = trace.as_input(value) if is_array else as_tensor(trace.engine, value, declared.dtype)
-            require_widening(x.dtype, declared.dtype)
+            if not np.can_cast(x.dtype, declared.dtype):  # An array has been widened, and may fit as it came.
+                require_widening(_dtype_as_given(value) if is_array else x.dtype, declared.dtype)
         pairs = zip(declared.shape, unwrapped(x.shape), strict=False)
         wanted = [sizes.setdefault(str(size), own) if isinstance(size, Size) else size for size, own in pairs]
         if x.ndim != len(declared.shape) or not trace.require_shape(x, wanted):
             raise ShapeError(f"input {name!r} has the shape {list(x.shape)}, but the pipeline takes {declared}")
         tensors[name] = x if x.dtype == declared.dtype else x.astype(declared.dtype)
     return tensors
+
+
+def _dtype_as_given(x: Any) -> DType:
+    if isinstance(x, Traced) and x._given and not x._list:
+        return own_dtype(x._given[1])
+    return x._layout.dtype if isinstance(x, Handle) else own_dtype(to_array(x).dtype)

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shunter._dtypes import DType, supported_dtype
+from shunter._dtypes import DType, is_integer, own_dtype, supported_dtype, widened_dtype
 from shunter._errors import ArgumentError, DTypeError, ShunterError, suggest
-from shunter._execution.operands import from_lender
-from shunter._execution.python_data import is_lender, to_array
-from shunter._execution.tensors import adopted, copy_in
+from shunter._execution.operands import as_lent, from_lender
+from shunter._execution.python_data import are_python_integers, is_lender, to_array
+from shunter._execution.tensors import adopted, as_it_is, copy_in, from_array
 from shunter._graph.types import TensorType
 from shunter._native import Handle
 
@@ -51,17 +51,19 @@ def declared_inputs(
 
 def as_tensor(engine: Engine, x: Any, dtype: DType | None = None) -> Handle:
     """Tensors and arrays are read in place. They are widened to `dtype` if need be, but never narrowed."""
-    if is_lender(x):
-        x = from_lender(engine, x)
     if isinstance(x, Handle) and (dtype is None or x._layout.dtype == dtype):
         return adopted(engine, x)
-    array = to_array(x, dtype if dtype is not None and dtype.kind == "f" else None)
-    if dtype is None or array.dtype == dtype:
-        tensor = engine.share(array)
-        return copy_in(engine, array) if tensor is None else tensor
-    if isinstance(x, int | list | tuple | range) and dtype.kind == "i" and (array.dtype.kind == "i" or not array.size):
-        return copy_in(engine, to_array(x, dtype))
-    require_widening(supported_dtype(array), dtype)
+    if dtype is None:
+        return from_lender(engine, x) if is_lender(x) else from_array(engine, to_array(x))
+    if is_lender(x):
+        lent = as_lent(engine, x)
+        return lent if lent._layout.dtype == dtype else as_tensor(engine, engine.memory.read(lent), dtype)
+    array = to_array(x, dtype if dtype.kind == "f" or (is_integer(dtype) and are_python_integers(x)) else None)
+    if array.dtype == dtype:
+        return as_it_is(engine, array)
+    # An array may also be widened as it is anywhere else, which makes int64 of uint64 if the values fit.
+    is_usual = not isinstance(x, Handle) and widened_dtype(array.dtype) == dtype
+    require_widening(supported_dtype(array) if is_usual else own_dtype(array.dtype), dtype)
     return copy_in(engine, array, dtype)
 
 

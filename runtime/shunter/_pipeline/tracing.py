@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from shunter._dtypes import FLOAT32, FLOAT64, DType, Shape, to_supported, widened_dtype
+from shunter._dtypes import FLOAT32, FLOAT64, DType, Shape, widened_dtype
 from shunter._errors import ArgumentError, DTypeError, ShapeError
 from shunter._execution.apply import apply_on, is_scalar, keeps_array, role_of
 from shunter._execution.indexing import as_element
@@ -209,7 +209,8 @@ class Trace:
     def copy_of(self, x: Any) -> Traced:
         """The present values of a tensor or an array, which a write to either does not carry to the other."""
         x = self._operand(x)
-        source = x if isinstance(x, Traced) else self.apply(OPS["astype"], (x,), (widened_dtype(x.dtype),))
+        dtype = x._layout.dtype if isinstance(x, Handle) else widened_dtype(x.dtype)
+        source = x if isinstance(x, Traced) else self.apply(OPS["astype"], (x,), (dtype,))
         return self._traced(source._name, Family())
 
     def result_from(self, x: Any) -> Traced:
@@ -344,7 +345,7 @@ class Trace:
             number: float = x
             return number
         if not isinstance(x, Handle):
-            return Literal(np.array(to_supported(np.asarray(x)), order="C"))
+            return Literal(np.array(x, order="C"))
         if id(x) not in self._refs:
             self._tensors[name := f"weight.{len(self._tensors)}"] = x
             self._refs[id(x)] = Ref(name)

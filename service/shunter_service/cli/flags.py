@@ -31,7 +31,14 @@ def _op_flags() -> dict[str, Flag]:
     return flags
 
 
-OP_FLAGS = _op_flags()
+def _number_flags() -> dict[str, Flag]:
+    users = {name: [op.name for op in OPS.values() if name in op.parameters()] for name in NUMBER_OPERANDS}
+    return {name: Flag(f"For {', '.join(ops)}: a number, in place of a file.") for name, ops in users.items()}
+
+
+# Operands that are most often one number, which is not worth a file.
+NUMBER_OPERANDS = ("seed", "min", "max", "values")
+OP_FLAGS = _op_flags() | _number_flags()
 RUNTIME_FLAGS = {
     option.name: Flag(option.metadata["help"], option.metadata["parse"] is parse_flag) for option in fields(Options)
 }

@@ -7,14 +7,14 @@ from typing import Annotated, Any
 
 import typer
 
-from shunter import ArgumentError, Runtime, Tensor
-from shunter._formats import CsvOptions
+from shunter import ArgumentError, FormatError, Runtime, Tensor
+from shunter._formats import CsvOptions, JsonValue, TextTensor
 from shunter._formats.text_tensor import parse_input_dtype
 from shunter._ops import OPS, find_op
 from shunter._ops.base import Op
 from shunter_service.calls import Operand, memory_limit, named_arrays, operand_names, parse_arguments, prepare
 from shunter_service.cli.files import check_output, read_file, write_results
-from shunter_service.cli.flags import OP_FLAGS, READING_FLAGS, spelling, with_flags, with_runtime_flags
+from shunter_service.cli.flags import NUMBER_OPERANDS, OP_FLAGS, READING_FLAGS, spelling, with_flags, with_runtime_flags
 from shunter_service.cli.output import note
 
 
@@ -72,7 +72,8 @@ def _is_path(word: str) -> bool:
 
 
 def _check_options(what: str, op: Op | None, options: Mapping[str, Any]) -> None:
-    own = [option.name for option in op.options] if op else []
+    own = [name for name in op.parameters() if name in NUMBER_OPERANDS] if op else []
+    own += [option.name for option in op.options] if op else []
     for name in options:
         if name not in own:
             takes = ", ".join(map(spelling, own)) or "no options"
@@ -88,8 +89,9 @@ def _run_op(
     csv: CsvOptions,
     input_dtype: object,
 ) -> dict[str, Tensor]:
-    given = dict(options)
-    for name, operand in _read_operands(op, files, csv, memory_limit(runtime)):
+    given = {name: _number(name, text) if name in NUMBER_OPERANDS else text for name, text in options.items()}
+    free = [name for name in operand_names(op) if name not in given]
+    for name, operand in _read_operands(op, free, files, csv, memory_limit(runtime)):
         if op.variadic and name in op.operands:
             given.setdefault(name, []).append(operand)
         elif given.setdefault(name, operand) is not operand:
@@ -101,9 +103,17 @@ def _run_op(
     return call.run().results
 
 
-def _read_operands(op: Op, files: list[str], csv: CsvOptions, max_bytes: int) -> Iterator[tuple[str, Operand]]:
-    """Each file is the next operand, except that a file of several arrays gives them by name."""
-    free = list(operand_names(op))
+def _number(name: str, text: str) -> TextTensor:
+    try:
+        return JsonValue.parse(text.encode(errors="replace")).to_tensor()
+    except FormatError:
+        raise ArgumentError(f"{spelling(name)} must be a number as JSON writes it, not {text!r:.80}") from None
+
+
+def _read_operands(
+    op: Op, free: list[str], files: list[str], csv: CsvOptions, max_bytes: int
+) -> Iterator[tuple[str, Operand]]:
+    """Each file is the next `free` operand, except that a file of several arrays gives them by name."""
     for path in files:
         value = read_file(path, csv, max_bytes)
         if isinstance(value, dict) and len(value) != 1:

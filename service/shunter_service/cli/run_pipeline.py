@@ -9,16 +9,16 @@ from shunter._dtypes import Array
 from shunter._errors import ContentError, suggest
 from shunter._execution.plan_report import PlanText
 from shunter._execution.plans import Plans
-from shunter._execution.tensors import copy_in
+from shunter._execution.tensors import as_it_is, copy_in, from_array
 from shunter._formats import MEDIA_TYPES, CsvOptions, JsonValue, TextTensor, read
 from shunter._formats.operand_text import float_met, parse_operand
+from shunter._formats.text_tensor import parse_input_dtype
 from shunter._graph import Graph
 from shunter._graph.builder import is_name, naming
 from shunter._graph.json_form import read_graph
 from shunter._graph.types import TensorType, parse_type
 from shunter._native import Handle
 from shunter._pipeline import Linked
-from shunter._pipeline.inputs import as_tensor
 from shunter._pipeline.saved import split_saved
 from shunter._pipeline.tracing import type_of
 from shunter._table import duration_text
@@ -64,9 +64,9 @@ def read_pipeline(
     data = read_bytes(path, limit)
     with naming(path):
         document, weights = split_saved(read(data, max_bytes=limit, hint=MEDIA_TYPES["json"]))
-    files = _Files(words, csv, limit)
+    files, own = _Files(words, csv, limit), {name: as_it_is(runtime._engine, x) for name, x in weights.items()}
     with naming(path):
-        return _link(runtime, document, {**weights, **files.archived, **files.named}, input_dtype), files
+        return _link(runtime, document, {**own, **files.archived, **files.named}, input_dtype), files
 
 
 class _Files:
@@ -122,7 +122,9 @@ def _only_tensor(name: str, path: str, value: Operand | dict[str, Array]) -> Ope
     return value[name] if name in value else next(iter(value.values()))
 
 
-def _link(runtime: Runtime, document: JsonValue, tensors: Mapping[str, Operand], input_dtype: object) -> Linked:
+def _link(
+    runtime: Runtime, document: JsonValue, tensors: Mapping[str, Operand | Handle], input_dtype: object
+) -> Linked:
     engine, limit, refs = runtime._engine, memory_limit(runtime), dict[str, Handle]()
 
     def ref_type(name: str) -> TensorType:
@@ -133,7 +135,9 @@ def _link(runtime: Runtime, document: JsonValue, tensors: Mapping[str, Operand],
             with naming(f"ref {name!r}"):
                 refs[name] = copy_in(engine, _parse_ref(name, value, document, input_dtype, limit))
         else:
-            refs[name] = as_tensor(engine, value)
+            refs[name] = (
+                value if isinstance(value, Handle) else from_array(engine, value, parse_input_dtype(input_dtype))
+            )
         return type_of(refs[name])
 
     try:

@@ -47,6 +47,6 @@ def resident_arguments(runtime: Runtime, op: Op, size: int, dtype: DType) -> dic
     def own(value: Any) -> Any:
         if isinstance(value, list):
             return [own(item) for item in value]
-        return runtime.tensor(value) if isinstance(value, np.ndarray) else value
+        return runtime.tensor(value, value.dtype) if isinstance(value, np.ndarray) else value
 
     return {name: own(value) for name, value in sample_arguments(op, size, matrix).items()}

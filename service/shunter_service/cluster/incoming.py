@@ -12,9 +12,9 @@ from typing import IO
 import numpy as np
 
 from shunter import FormatError, ShunterError
-from shunter._dtypes import FLOAT32, Array, DType, Shape, widened_dtype
+from shunter._dtypes import FLOAT32, Array, DType, Shape, to_supported, widened_dtype
 from shunter._formats import JsonValue, parse_npy_header
-from shunter._formats.arrays import PIECE_BYTES, view_elements
+from shunter._formats.arrays import PIECE_BYTES, from_bfloat16, view_elements
 from shunter._formats.npy import NPY_MAGIC
 from shunter._formats.npz import _DAMAGE, _array_members
 from shunter._formats.safetensors import _METADATA, _STORED, _parse_entry, is_safetensors
@@ -25,17 +25,18 @@ MOST_HEADER_BYTES = 1 << 16
 
 @dataclass(frozen=True, slots=True)
 class Announced:
-    """What a file's header says of its only tensor."""
+    """What a file's header says of its only tensor, which is widened unless its dtype is the one `named`."""
 
     shape: Shape
     stored_dtype: DType
     data_offset: int
+    named: DType | None
     by_columns: bool = False
     is_bfloat16: bool = False
 
     @property
     def dtype(self) -> DType:
-        return FLOAT32 if self.is_bfloat16 else widened_dtype(self.stored_dtype)
+        return FLOAT32 if self.is_bfloat16 else widened_dtype(self.stored_dtype, self.named)
 
     @property
     def data_bytes(self) -> int:
@@ -70,22 +71,23 @@ class Announced:
 
     def _to_rows(self, data: bytes) -> Array:
         flat = view_elements(data, self.stored_dtype)
-        return (np.left_shift(flat, 16).view(FLOAT32) if self.is_bfloat16 else flat).reshape(-1, self.shape[1])
+        return (from_bfloat16(flat) if self.is_bfloat16 else to_supported(flat, self.named)).reshape(-1, self.shape[1])
 
     def _wrong_size(self, found: str) -> FormatError:
         return FormatError(f"the file's header announces {self.data_bytes:,} bytes of data, but {found} follow it")
 
 
-def announced(start: bytes) -> Announced | None:
+def announced(start: bytes, named: DType | None) -> Announced | None:
     """From the first bytes of npy or safetensors. None for all else, whose faults the usual reader will name."""
     with suppress(ShunterError):
         if start.startswith(NPY_MAGIC) and (header := parse_npy_header(start)):
-            return Announced(header.shape, header.stored_dtype, header.data_offset, header.fortran_order)
+            return Announced(header.shape, header.stored_dtype, header.data_offset, named, header.fortran_order)
         if is_safetensors(start) and (offset := 8 + int.from_bytes(start[:8], "little")) <= len(start):
             fields = JsonValue.parse(start[8:offset]).fields()
             entries = [_parse_entry(name, field.to_python()) for name, field in fields.items() if name != _METADATA]
             if len(entries) == 1 and (entry := entries[0]).begin == 0:
-                return Announced(entry.shape, _STORED[entry.dtype_name], offset, is_bfloat16=entry.dtype_name == "BF16")
+                is_bfloat16 = entry.dtype_name == "BF16"
+                return Announced(entry.shape, _STORED[entry.dtype_name], offset, named, is_bfloat16=is_bfloat16)
     return None
 
 

@@ -35,6 +35,6 @@ def best(
     """
     values = np.concatenate([values for _, values, _ in parts], axis)
     rows = np.concatenate([np.where(indices < 0, NO_INDEX, indices + start) for start, _, indices in parts], axis)
-    chosen, places = topk(runtime.tensor(values, copy=False), k, axis, largest, mask=rows >= 0)
+    chosen, places = topk(runtime.tensor(values, values.dtype, copy=False), k, axis, largest, mask=rows >= 0)
     found = places.numpy()
     return chosen, runtime.tensor(np.where(found < 0, NO_INDEX, np.take_along_axis(rows, np.maximum(found, 0), axis)))

@@ -105,7 +105,7 @@ class ShardedRun:
             else:
                 values.update(zip(stage.out, self._on_shards(stage, values), strict=True))
         results = {
-            name: self._runtime.tensor(values[name].numpy()) if name in self._sources else values[name]
+            name: self._runtime.tensor(values[name]) if name in self._sources else values[name]
             for name in self._program.graph.outputs
         }
         ticks = clock.now() - start

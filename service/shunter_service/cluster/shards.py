@@ -12,13 +12,12 @@ from shunter._dtypes import FLOAT32, Array, DType, Shape
 from shunter._execution.plans import Plans
 from shunter._execution.recent import Recent
 from shunter._execution.rows import copy_with_room, has_room, overwrite_rows
-from shunter._execution.tensors import new_tensor
+from shunter._execution.tensors import as_it_is, new_tensor
 from shunter._formats import JsonValue
 from shunter._graph.json_form import read_graph
 from shunter._layout import dense
 from shunter._native import Handle
 from shunter._pipeline import Linked
-from shunter._pipeline.inputs import as_tensor
 from shunter._pipeline.tracing import type_of
 from shunter_service.calls import memory_limit
 from shunter_service.runs import PreparedRun
@@ -98,7 +97,7 @@ class Shards:
             graph = read_graph(JsonValue.parse(text.encode()), lambda _: type_of(shard), memory_limit(self.runtime))
             plans = self._plans.put(key, Plans(self._engine, graph))
         with self.runtime.use(selector) if selector else nullcontext():
-            tensors = [as_tensor(self._engine, x) for x in inputs]
+            tensors = [as_it_is(self._engine, x) for x in inputs]
             outcome = PreparedRun(self.runtime, Linked(plans, [shard]), tensors).run()
         return [result.numpy() for result in outcome.results.values()], outcome.backend
 

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from typing import IO, TYPE_CHECKING, Any, cast
 
 from shunter import LimitError
+from shunter._dtypes import DType
 from shunter._formats.arrays import PIECE_BYTES
 from shunter._formats.npz import ZIP_MAGICS
 from shunter_service.cluster.incoming import MOST_HEADER_BYTES, Announced, announced, only_member
@@ -45,9 +46,16 @@ class _BodyFile(io.RawIOBase):
 
 
 class Upload:
-    def __init__(self, exchange: Exchange, cluster: "Cluster", name: str, preconditions: Preconditions | None) -> None:
+    def __init__(
+        self,
+        exchange: Exchange,
+        cluster: "Cluster",
+        name: str,
+        input_dtype: DType | None,
+        preconditions: Preconditions | None,
+    ) -> None:
         self._exchange, self._cluster, self._name, self._preconditions = exchange, cluster, name, preconditions
-        self._store = exchange.service.store
+        self._store, self._input_dtype = exchange.service.store, input_dtype
 
     async def put_if_sharded(self) -> Resident | None:
         """With None, the body is still to be read."""
@@ -66,7 +74,7 @@ class Upload:
         return None
 
     def _if_sharded(self, start: bytes) -> Announced | None:
-        matrix = announced(start)
+        matrix = announced(start, self._input_dtype)
         return matrix if matrix and self._cluster.wants(matrix.dtype, matrix.shape) else None
 
     def _put_archive(self, body: IO[bytes]) -> Resident | None:

@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from shunter import LimitError, Runtime, Tensor
-from shunter._dtypes import INT8, Array
+from shunter._dtypes import INT8, Array, DType, supported_dtype
 from shunter._execution.rows import with_spare
 from shunter._formats import is_binary
 from shunter._layout import dense, strided
@@ -30,14 +30,18 @@ class Body:
     limit: int
     holder: Tensor | None = None
 
-    def to_tensor(self, runtime: Runtime, array: Array) -> Tensor:
-        """A tensor of the runtime's own. An array that was read in place keeps the body's memory."""
-        if self.holder is not None:
+    def to_tensor(self, runtime: Runtime, array: Array, named: DType | None) -> Tensor:
+        """A tensor of the runtime's own. An array that was read in place keeps the body's memory.
+
+        It is widened, unless its dtype is the one `named`.
+        """
+        dtype = supported_dtype(array, named)
+        if self.holder is not None and dtype == array.dtype:
             offset = array.ctypes.data - np.frombuffer(self.data, INT8).ctypes.data
             if array.size and 0 <= offset < len(self.data):
                 layout = strided(array.dtype, array.shape, array.strides)
                 return cast(Tensor, runtime._engine.wrap(self.holder._storage, layout, offset))
-        return runtime.tensor(array)
+        return runtime.tensor(array, dtype)
 
 
 async def receive_body(

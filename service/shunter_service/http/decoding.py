@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from shunter import ArgumentError, FormatError, ShunterError
-from shunter._dtypes import MAX_RANK, Array
+from shunter._dtypes import MAX_RANK, Array, is_widened, widened_dtype
 from shunter._errors import ContentError
 from shunter._formats import CsvOptions, Document, JsonValue, TextTensor, format_named, gunzip, inflate, is_gzip, read
 from shunter._formats.arrays import check_size
@@ -105,6 +105,10 @@ class Decoder:
         argument = self._argument(value)
         if isinstance(argument, TextTensor):
             self._exchange.claim(math.prod(argument.shape) * argument.default_dtype.itemsize)
+        elif isinstance(argument, np.ndarray) and is_widened(argument.dtype):
+            self._exchange.hold(
+                argument.size * widened_dtype(argument.dtype).itemsize
+            )  # for the copy that it may become
         return argument
 
     def _ref(self, name: object) -> ResidentRef:
@@ -135,7 +139,7 @@ class Decoder:
     def to_arguments(self, value: Value | Content) -> list[Operand | ResidentRef]:
         """The members of a list of tensors that one field gives."""
         if isinstance(value, dict):
-            return list(value.values())
+            return list(map(self.to_argument, value.values()))
         # A JSON file has no path, and is one tensor.
         if isinstance(value, JsonValue) and value.path and value.kind == "array":
             return [self.to_argument(item) for item in value.items()]

@@ -3,9 +3,12 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from shunter import ArgumentError, FormatError, Tensor
 from shunter._dtypes import Array
 from shunter._formats import JsonValue, TextTensor
+from shunter._formats.text_tensor import parse_input_dtype
 from shunter._layout import dense
 from shunter._ops.base import parse_integers
 from shunter_service.calls import Operand, ResidentRef
@@ -31,8 +34,8 @@ async def put_tensor(exchange: Exchange) -> Answer:
     name = checked_name(exchange.request.path_params["name"])
     exchange.service.store.snapshot.check_loaded()
     if cluster := exchange.service.cluster:
-        validate(ReadingOptions, by_name(exchange.query()))
-        if resident := await Upload(exchange, cluster, name, _preconditions(exchange)).put_if_sharded():
+        named = parse_input_dtype(validate(ReadingOptions, by_name(exchange.query())).input_dtype)
+        if resident := await Upload(exchange, cluster, name, named, _preconditions(exchange)).put_if_sharded():
             exchange.lap("compute")
             return _with_version(json_answer(resident.describe()), resident.version)
     check = partial(_check_early, exchange, name, ReadingOptions)
@@ -89,10 +92,13 @@ def _put(exchange: Exchange, name: str, body: Body) -> Answer:
     service = exchange.service
     decoder = Decoder(exchange, body)
     options = validate(ReadingOptions, by_name(decoder.fields))
-    value = _values(service.store, {name: _only_tensor(decoder, options)})[name]
+    given = _only_tensor(decoder, options)
+    value = _values(service.store, {name: given})[name]
     if isinstance(value, TextTensor):
         value = value.to_array(max_bytes=service.memory_limit, input_dtype=options.input_dtype)
-    tensor = body.to_tensor(service.runtime, value)
+    # Only a binary file can have a dtype that nobody asked for.
+    named = parse_input_dtype(options.input_dtype) if isinstance(given, np.ndarray) else value.dtype
+    tensor = body.to_tensor(service.runtime, value, named)
     exchange.lap("decode")
     (resident,) = service.store.put({name: tensor}, _preconditions(exchange))
     exchange.lap("compute")

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from shunter import ArgumentError, DTypeError, ShapeError
-from shunter._dtypes import Array, Shape, shape_text
+from shunter._dtypes import Array, DType, Shape, is_integer, shape_text
 from shunter._formats import TextTensor
 from shunter._formats.arrays import checked_shape
 from shunter_service.storage.snapshot import Resident
@@ -70,6 +70,14 @@ def _as_rows(resident: Resident, rows: Array) -> Array:
         return rows
     with np.errstate(all="ignore"):
         converted = rows.astype(dtype)
-        if not np.array_equal(converted.astype(rows.dtype), rows, equal_nan=True):
+        is_in_range = _in_range(rows, dtype) and _in_range(converted, rows.dtype)
+        if not (is_in_range and np.array_equal(converted.astype(rows.dtype), rows, equal_nan=True)):
             raise DTypeError(f"{name} is {dtype}, which would change these {rows.dtype} values; send {dtype}")
     return converted
+
+
+def _in_range(values: Array, dtype: DType) -> bool:
+    """Others could come back from `dtype` unchanged, as -1 does from uint8, although it cannot hold them."""
+    if not (values.size and is_integer(dtype)):
+        return True
+    return bool(np.iinfo(dtype).min <= values.min().item() and values.max().item() <= np.iinfo(dtype).max)

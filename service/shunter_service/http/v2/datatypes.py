@@ -2,15 +2,9 @@
 
 import numpy as np
 
-from shunter._dtypes import DTYPES, FLOAT32, DType, widened_dtype
+from shunter._dtypes import DTYPES, FLOAT32, DType
 
-_OWN: dict[str, DType] = {
-    "BOOL": np.dtype("?"),
-    **{f"INT{8 * size}": np.dtype(f"<i{size}") for size in (1, 2, 4, 8)},
-    **{f"UINT{8 * size}": np.dtype(f"<u{size}") for size in (1, 2, 4, 8)},
-    **{f"FP{8 * size}": np.dtype(f"<f{size}") for size in (2, 4, 8)},
-}
-NAMES = {dtype: name for name, dtype in _OWN.items() if dtype in DTYPES}
-# NumPy has no bfloat16. It is read as its bits, which are the upper half of a float32.
-SENT = _OWN | {"BF16": _OWN["UINT16"]}
-HELD = {name: widened_dtype(dtype) for name, dtype in _OWN.items()} | {"BF16": FLOAT32}
+_KINDS = {"i": "INT", "u": "UINT", "f": "FP"}
+NAMES = {dtype: "BOOL" if dtype.kind == "b" else f"{_KINDS[dtype.kind]}{8 * dtype.itemsize}" for dtype in DTYPES}
+HELD: dict[str, DType] = {name: dtype for dtype, name in NAMES.items()} | {"BF16": FLOAT32}
+SENT = {name: dtype.newbyteorder("<") for name, dtype in HELD.items()} | {"BF16": np.dtype("<u2")}

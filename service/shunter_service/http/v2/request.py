@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from shunter import ArgumentError, DTypeError, FormatError, ShapeError
-from shunter._dtypes import FLOAT32, Array, Shape
+from shunter._dtypes import Array, Shape, widened_dtype
 from shunter._errors import ContentError, suggest
 from shunter._formats import JsonValue
-from shunter._formats.arrays import PIECE_BYTES, checked_shape, view_elements
+from shunter._formats.arrays import PIECE_BYTES, checked_shape, from_bfloat16, view_elements
 from shunter._graph import Graph
 from shunter._graph.types import TensorType
 from shunter._sizes import Size
@@ -137,7 +137,7 @@ def _read_input(item: JsonValue, graph: Graph) -> _Input:
     fields = _fields(item, "name", "shape", "datatype")
     name, datatype = _known_name("input", fields["name"], graph.inputs), _plain(fields["datatype"], str)
     declared = graph.inputs[name].dtype
-    if datatype not in HELD or not np.can_cast(HELD[datatype], declared):
+    if datatype not in HELD or not (np.can_cast(HELD[datatype], declared) or widened_dtype(HELD[datatype]) == declared):
         raise DTypeError(f"input {name!r} is {datatype!r:.40}, and the model takes {NAMES[declared]}")
     try:
         shape = checked_shape(f"input {name!r}", fields["shape"].to_python())
@@ -167,18 +167,13 @@ def _bare_input(graph: Graph, size: int) -> _Input:
 
 
 def _json_array(given: _Input, data: JsonValue, claim: Callable[[int], None]) -> Array:
-    held, sent = HELD[given.datatype], SENT[given.datatype]
+    held = HELD[given.datatype]
     text = data.lists_to_tensor(given.shape, held)
     claim(size := math.prod(given.shape) * held.itemsize)
     try:
-        array = text.to_array(max_bytes=size)
+        return text.to_array(max_bytes=size)
     except DTypeError as error:
         raise DTypeError(str(error).rpartition("; ")[0]) from None  # Its advice is about the other routes' JSON.
-    if held.kind == "i" and held != sent and array.size:
-        for value in (int(array.min()), int(array.max())):
-            if not np.iinfo(sent).min <= value <= np.iinfo(sent).max:
-                raise DTypeError(f"{data.path}: {value} does not fit {given.datatype}")
-    return array
 
 
 def _binary_arrays(body: memoryview, start: int, given: list[_Input], claim: Callable[[int], None]) -> dict[str, Array]:
@@ -191,16 +186,15 @@ def _binary_arrays(body: memoryview, start: int, given: list[_Input], claim: Cal
     address = np.frombuffer(body, np.uint8).ctypes.data
     arrays, free = {}, 0
     for each, size in sized:
-        sent, held = SENT[each.datatype], HELD[each.datatype]
+        sent = SENT[each.datatype]
         # Kernels need aligned elements. The JSON has been read, so they move back over it rather than into a copy.
         place = min(start, free + -(address + free) % sent.itemsize)
         for offset in range(0, size, PIECE_BYTES) if place < start else ():
             end = min(offset + PIECE_BYTES, size)
             body[place + offset : place + end] = body[start + offset : start + end]
-        if sent != held:
-            claim(math.prod(each.shape) * held.itemsize)
         flat = view_elements(body[place : place + size], sent)
         if each.datatype == "BF16":
-            flat = np.left_shift(flat, 16, out=flat).view(FLOAT32)
+            claim(flat.size * HELD["BF16"].itemsize)
+            flat = from_bfloat16(flat)
         arrays[each.name], start, free = flat.reshape(each.shape), start + size, place + size
     return arrays
