@@ -190,6 +190,13 @@ def test_a_declared_input_names_its_dtype(rt, dtype):
         double(small.astype(np.int64))
 
 
+def test_a_list_of_numpy_integers_is_taken_if_they_fit(rt):
+    echo = rt.compile(lambda x: +x, {"x": {"dtype": "int16", "shape": [2]}})
+    same(echo(list(np.arange(2))), np.int16([0, 1]))
+    with pytest.raises(shunter.DTypeError, match="does not fit int16"):
+        echo(list(np.int64([0, 40_000])))
+
+
 def test_an_int64_input_takes_a_uint64_array_whose_values_fit(rt):
     echo = rt.compile(lambda x: +x, {"x": {"dtype": "int64", "shape": [1]}})
     same(echo(np.uint64([5])), np.int64([5]))

@@ -51,7 +51,7 @@ def zipped(name, data, method=zipfile.ZIP_STORED):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3), (5,), (2, 3, 4)], ids=str)
 def test_agrees_with_numpy_and_safetensors(dtype, shape):
-    array = np.random.default_rng(0).uniform(-100, 100, shape).astype(dtype)
+    array = np.random.default_rng(0).uniform(0 if dtype.kind == "u" else -100, 100, shape).astype(dtype)
     named = {"odd": np.ones(3, np.int8), "a/é": array}
     results = [
         load(saved(np.save, array)),
@@ -67,13 +67,10 @@ def test_agrees_with_numpy_and_safetensors(dtype, shape):
 
 
 @pytest.mark.parametrize("order", "CF")
-@pytest.mark.parametrize(
-    ("stored", "loaded"),
-    [(">f8", "f8"), (">f2", "f2"), ("u1", "i4"), (">i2", "i4"), ("u4", "i8"), (">u8", "i8")],
-)
-def test_other_integers_and_orders_load(stored, loaded, order):
-    data = saved(np.save, MATRIX.astype(stored, order=order))
-    np.testing.assert_array_equal(load(data), MATRIX.astype(loaded), strict=True)
+@pytest.mark.parametrize("dtype", ["f8", "f2", "i2", "u8"])
+def test_other_orders_load(dtype, order):
+    data = saved(np.save, MATRIX.astype(f">{dtype}", order=order))
+    np.testing.assert_array_equal(load(data), MATRIX.astype(dtype), strict=True)
 
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
@@ -150,7 +147,7 @@ def test_unreadable_bytes_are_refused(case):
     assert caught.type is FormatError
 
 
-@pytest.mark.parametrize("array", [np.ones(2, complex), np.array(["a"]), np.array([2**63], np.uint64)])
+@pytest.mark.parametrize("array", [np.ones(2, complex), np.array(["a"])])
 def test_other_dtypes_are_refused(array):
     with pytest.raises(DTypeError):
         load(saved(np.save, array))
@@ -162,10 +159,9 @@ def test_other_dtypes_are_refused(array):
         lambda zeros: gzip.compress(zeros),
         lambda zeros: gzip.compress(zeros) + gzip.compress(b"a trailer that claims little"),
         lambda zeros: saved(np.savez_compressed, x=zeros),
-        lambda zeros: saved(np.save, zeros[:900_000]),
-        lambda zeros: safetensors.numpy.save({"x": zeros[:900_000]}),
+        lambda zeros: safetensors_with({"x": entry(0, 900_000, [450_000], "BF16")}, zeros[:900_000].tobytes()),
     ],
-    ids=["gzip", "lying gzip", "npz", "widened npy", "widened safetensors"],
+    ids=["gzip", "lying gzip", "npz", "bfloat16"],
 )
 def test_the_limit_comes_before_the_allocation(pack):
     data = pack(np.zeros(20_000_000, np.uint8))

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import shunter
-from tests.conformance.operands import DTYPES
+from tests.conformance.operands import BY_NAME, DTYPES
 from tests.pipelines.plans import whole
 
 
@@ -92,6 +92,23 @@ def test_ops_take_pytorchs_tensors(rt, torch):
     assert_array_equal(target.numpy(), b)
 
 
+@pytest.mark.parametrize("dtype", BY_NAME)
+def test_a_torch_tensor_is_widened_unless_its_dtype_is_named(rt, torch, dtype):
+    values = np.array([np.iinfo(dtype).max, 1], dtype)
+    theirs, half = torch.tensor(values), torch.tensor(values // 2)
+    wide = (values // 2).astype(np.int32 if values.itemsize < 4 else np.int64)
+    for widened in (rt.tensor(half), rt.tensor(True) * half, rt.compile(lambda: rt.tensor(True) * half)()):
+        assert_array_equal(widened.numpy(), wide, strict=True)
+    with pytest.raises(shunter.DTypeError, match="cannot share"):
+        rt.tensor(half, copy=False)
+    for kept in (
+        rt.tensor(theirs, dtype),
+        rt.tensor(theirs, dtype, copy=False),
+        rt.compile(lambda x: +x, {"x": {"dtype": dtype, "shape": [2]}})(theirs),
+    ):
+        assert_array_equal(np.from_dlpack(kept, copy=True), values, strict=True)
+
+
 def test_capsules_with_and_without_a_version(rt, torch):
     ours = rt.ones(3)
     assert '"dltensor"' in repr(ours.__dlpack__())
@@ -120,7 +137,6 @@ def test_a_copy_is_apart_and_read_only_memory_stays_so(rt):
 def test_what_cannot_be_shared_is_refused(rt, torch):
     for lender, error, words in [
         (torch.ones(2, dtype=torch.bfloat16), shunter.DTypeError, "bfloat16"),
-        (np.ones(2, np.uint8), shunter.DTypeError, "uint8"),
         (torch.ones(2, requires_grad=True), shunter.ArgumentError, "detach"),
         (np.zeros(9, np.int8)[1:].view(np.float32), shunter.ArgumentError, "aligned"),
         ([1.0], shunter.ArgumentError, "__dlpack__"),

@@ -61,8 +61,8 @@ def test_large_and_strided_arrays(client):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_resident_tensors_keep_their_bits(client, dtype):
-    array = (RNG.standard_normal((5, 3)) * 20).astype(dtype)
-    assert client.put("client.x", array)["dtype"] == dtype.name
+    array = RNG.uniform(0 if dtype.kind == "u" else -50, 50, (5, 3)).astype(dtype)
+    assert client.put("client.x", shunter.default_runtime().tensor(array, dtype))["dtype"] == dtype.name
     assert client.patch("client.x", array[:2])["row"] == 5
     client.patch("client.x", array[4:], row=0)
     client.patch("client.x", array[:2].tolist(), row=[3, 1])

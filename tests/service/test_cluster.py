@@ -378,6 +378,28 @@ def test_partial_sums_keep_the_accuracy_of_a_product(front, npy):
     np.testing.assert_allclose(product, weights.astype(np.float64) @ matrix, rtol=2e-5)
 
 
+def test_shards_keep_a_dtype_that_is_named(front, npy, refused):
+    matrix = np.random.default_rng(0).integers(0, 2**64, (SMALL, WIDTH // 2), np.uint64)
+    refused(front.put("/tensors/huge", content=npy(matrix)), 422, "dtype", "input_dtype")
+    stored = ok(front.put("/tensors/huge?input_dtype=uint64", content=npy(matrix))).json()
+    assert (stored["dtype"], bool(stored["shards"])) == ("uint64", True)
+    ok(front.patch("/tensors/huge", content=npy(matrix[:2])))
+    matrix = np.concatenate([matrix, matrix[:2]])
+
+    def call(query, **arrays):
+        return arrays_of(front.post(f"/tensor/{query}&input_dtype=uint64", content=npz(**arrays), headers=NPZ))
+
+    for got, expected in (
+        (call("take?x=huge", indices=[-1, 7])["result"], matrix[[-1, 7]]),
+        (call("matmul?a=huge", b=matrix[0])["result"], matrix @ matrix[0]),
+        (call("topk?x=huge&axis=0", k=2)["values"], np.sort(matrix, axis=0)[:-3:-1]),
+    ):
+        np.testing.assert_array_equal(got, expected, strict=True)
+    beyond = front.post("/tensor/take?x=huge", json={"indices": {"dtype": "uint64", "data": [2**64 - 1]}})
+    refused(beyond, 422, "shape", "out of range")
+    ok(front.delete("/tensors/huge"))
+
+
 def bfloat16_file(matrix):
     data = (matrix.view(np.uint32) >> 16).astype("<u2").tobytes()
     header = json.dumps({"x": {"dtype": "BF16", "shape": matrix.shape, "data_offsets": [0, len(data)]}}).encode()

@@ -203,7 +203,7 @@ LENGTH = "inference-header-content-length"
         (request(), {}, 422, "format", "either"),
         (request(data=[1, 2, 3]), {}, 422, "format", "does not fill"),
         (request(data=[1, 2.5]), {}, 422, "dtype", "inputs[0].data[1]"),
-        (request(data=[1, 256], datatype="UINT8"), {}, 422, "dtype", "256 does not fit UINT8"),
+        (request(data=[1, 256], datatype="UINT8"), {}, 422, "dtype", "256 does not fit uint8"),
         (request(data=[], shape=[-1]), {}, 422, "shape", "list of sizes"),
         (request(shape=[2**40], parameters={"binary_data_size": 2**42}), {}, 400, "format", "0 follow"),
         (request(parameters={"binary_data_size": -8}), {}, 422, "shape", "-8 bytes"),

@@ -113,7 +113,7 @@ def to_array(data: Any, dtype: DType | None = None, floats: DType = FLOAT32) -> 
     dtype = dtype or (floats if array.dtype.kind == "f" else INT64)
     if array.dtype == dtype:
         return array
-    if dtype.kind == "u" and is_integer(array.dtype):  # NumPy would let its own scalars among them wrap
+    if is_widened(dtype) and is_integer(array.dtype):  # NumPy would let its own scalars and arrays among them wrap
         _converted([int(array.min(initial=0)), int(array.max(initial=0))], dtype, data)
     return _converted(array if dtype.kind == "f" else data, dtype, data)
 

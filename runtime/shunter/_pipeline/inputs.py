@@ -58,9 +58,12 @@ def as_tensor(engine: Engine, x: Any, dtype: DType | None = None) -> Handle:
     if is_lender(x):
         lent = as_lent(engine, x)
         return lent if lent._layout.dtype == dtype else as_tensor(engine, engine.memory.read(lent), dtype)
-    array = to_array(x, dtype if dtype.kind == "f" or (is_integer(dtype) and are_python_integers(x)) else None)
+    array = to_array(x, dtype if dtype.kind == "f" else None)
     if array.dtype == dtype:
         return as_it_is(engine, array)
+    is_listed = isinstance(x, int | list | tuple | range)
+    if is_listed and is_integer(dtype) and (array.dtype.kind == "i" or are_python_integers(x)):
+        return copy_in(engine, to_array(x, dtype))
     # An array may also be widened as it is anywhere else, which makes int64 of uint64 if the values fit.
     is_usual = not isinstance(x, Handle) and widened_dtype(array.dtype) == dtype
     require_widening(supported_dtype(array) if is_usual else own_dtype(array.dtype), dtype)

@@ -1,6 +1,7 @@
 """From a request's fields and files to tensors and options."""
 
 import math
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -19,6 +20,7 @@ from shunter._graph import Graph
 from shunter._ops.base import Op
 from shunter_service.admission.control import BULKY_BYTES
 from shunter_service.calls import Operand, ResidentRef, named_arrays, operand_names
+from shunter_service.errors import NotFoundError
 from shunter_service.http.body import Body
 from shunter_service.http.exchange import Exchange
 from shunter_service.http.forms import JOINED_LINES, Upload, split_body
@@ -33,6 +35,7 @@ Content: TypeAlias = JsonValue | Array | TextTensor | dict[str, Array]
 
 _READING = tuple(ReadingOptions.model_fields)
 _SIZE = "size."  # and the name of one that a pipeline declares
+_NUMBER = re.compile(r"-?\d[\d.e-]{0,30}")
 _CALL = tuple(CallOptions.model_fields)
 NO_OPTIONS = CallOptions()
 
@@ -115,6 +118,13 @@ class Decoder:
         resident = self.snapshot.find(name)
         return ResidentRef(resident.name, resident.dtype)
 
+    def _named_in_a_field(self, name: str) -> ResidentRef:
+        try:
+            return self._ref(name)
+        except (NotFoundError, ArgumentError) as error:
+            hint = f'; a number is written {{"data":{name}}}' if _NUMBER.fullmatch(name) else ""
+            raise type(error)(f"{error}{hint}") from None
+
     def _argument(self, value: Value | Content) -> Operand | ResidentRef:
         if isinstance(value, dict):
             if len(value) != 1:
@@ -122,7 +132,7 @@ class Decoder:
             return next(iter(value.values()))
         if isinstance(value, str):
             if not value.startswith(("[", "{")):
-                return self._ref(value)
+                return self._named_in_a_field(value)
             value = JsonValue.parse(value.encode())
         if not isinstance(value, JsonValue):
             return value
