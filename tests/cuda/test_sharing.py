@@ -140,6 +140,14 @@ def test_a_result_is_lent_when_it_is_ready_and_outlives_its_tensor(rt):
     del owner
 
 
+def test_an_unsigned_array_is_widened_unless_it_is_taken_as_it_is(machine, rt):
+    lender = ByInterface(machine, np.uint16([65535, 1]))
+    assert_array_equal(rt.tensor(lender).numpy(), np.int32([65535, 1]), strict=True)
+    shared = rt.from_dlpack(lender)
+    assert_array_equal(shared.numpy(), np.uint16([65535, 1]), strict=True)
+    assert shared.__cuda_array_interface__["typestr"] == "<u2"
+
+
 def test_which_copy_is_offered(rt):
     tensor = rt.ones(3)
     assert not hasattr(tensor, "__cuda_array_interface__")

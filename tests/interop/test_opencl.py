@@ -14,6 +14,7 @@ from numpy.testing import assert_array_equal
 
 import shunter
 from shunter.interop import opencl
+from tests.conformance.operands import BY_NAME
 from tests.drivers import missing
 from tests.pipelines.plans import whole
 
@@ -131,6 +132,17 @@ def test_work_in_a_context_stays_there(rt, program):
     assert {(row["source"], row["target"]) for row in rt.profile()["transfers"]} == {("opencl:0", "opencl:0")}
     assert routes(rt) == ["in place", "device copy"]
     assert_array_equal(program.read(target), np.concatenate([-VALUES[6:], VALUES[:6]]).ravel())
+
+
+@pytest.mark.parametrize("dtype", BY_NAME)
+def test_dtypes_that_arrays_would_lose(cl, rt, program, dtype):
+    values = np.iinfo(dtype).max - np.arange(12, dtype=dtype).reshape(3, 4)
+    buffer, copied, back = program.buffer(values), rt.zeros((3, 4), dtype), np.empty((4, 3), dtype)
+    assert_array_equal(opencl.wrap(rt, buffer, (3, 4), dtype).numpy(), values, strict=True)
+    opencl.copy_from(copied, buffer)
+    opencl.copy_to(copied.T, buffer)
+    cl.enqueue_copy(program.queue, back, buffer)
+    assert_array_equal(back, values.T)
 
 
 def test_copies_within_one_buffer(rt, program):

@@ -16,6 +16,7 @@ from shunter._dtypes import (
     DType,
     is_integer,
     is_wide_integer,
+    is_widened,
     parse_dtype,
     to_supported,
 )

@@ -41,6 +41,15 @@ def unfilled_index() -> OutOfRangeError:
     return OutOfRangeError(f"{_UNFILLED}; use take with fill, or keep only the indices that are not negative")
 
 
+def out_of_range(op: str, shape: Shape, axis: int, index: int) -> OutOfRangeError:
+    if index == NO_INDEX:
+        way_out = "give fill a value for such places" if op == "take" else "leave such places out"
+        return OutOfRangeError(f"{op}: {_UNFILLED}; {way_out}")
+    return OutOfRangeError(
+        f"{op}: x is {shape_text(shape)}, and index {index} is out of range for axis {axis} of size {shape[axis]}"
+    )
+
+
 def refuse_no_index(indices: Any) -> None:
     array = np.asarray(indices)
     if array.dtype.kind == "i" and (array == NO_INDEX).any():
@@ -55,14 +64,7 @@ class IndexedCall(Call):
     indexed_shape: Shape
 
     def out_of_range(self, index: int) -> OutOfRangeError:
-        name, shape = self.core.op.name, self.indexed_shape
-        if index == NO_INDEX:
-            way_out = "give fill a value for such places" if name == "take" else "leave such places out"
-            return OutOfRangeError(f"{name}: {_UNFILLED}; {way_out}")
-        return OutOfRangeError(
-            f"{name}: x is {shape_text(shape)}, and index {index} is out of range for axis {self.axis} of size "
-            f"{shape[self.axis]}"
-        )
+        return out_of_range(self.core.op.name, self.indexed_shape, self.axis, index)
 
 
 class _Indexed(Op):

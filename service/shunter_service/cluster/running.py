@@ -121,12 +121,13 @@ class ShardedRun:
 
     def _take_rows(self, stage: TakeRows, indices: Array) -> Tensor:
         matrix = self._matrices[stage.matrix]
-        (length, width), rows = matrix.shape, indices.astype(INT64).reshape(-1)
+        (length, width), rows = matrix.shape, indices.reshape(-1)
         unfilled = rows == NO_INDEX
         refused = np.where(unfilled, stage.fill is None, (rows < -length) | (rows >= length))
         if refused.any():
             with naming(stage.place) if stage.place else nullcontext():
-                raise out_of_range(matrix.shape, 0, int(rows[refused][0]))
+                raise out_of_range("take", matrix.shape, 0, int(rows[refused][0]))
+        rows = rows.astype(INT64)  # only now, since a huge uint64 would become negative
         rows[(rows < 0) & ~unfilled] += length  # the unfilled stay negative, and so in no shard
         order = np.argsort(rows)
 
