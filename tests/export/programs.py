@@ -11,6 +11,7 @@ from tests.drivers import missing
 
 HOST = platform.machine()
 OTHER = "aarch64" if HOST == "x86_64" else "x86_64"
+BASELINE = "sse2" if HOST == "x86_64" else "neon"
 _COMPILERS = {
     "c": ["cc", "-Wall", "-Werror", "-DSHUNTER_MAIN", "-lm"],
     "openmp": ["cc", "-Wall", "-Werror", "-DSHUNTER_MAIN", "-fopenmp", "-lm"],

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from tests.conformance.graphs import RandomGraph
-from tests.export.programs import HOST, OTHER, answers, build, declared
+from tests.export.programs import BASELINE, OTHER, answers, build, declared
 
-BASELINE = "sse2" if HOST == "x86_64" else "neon"
 slow = pytest.mark.slow
 
 
@@ -39,11 +38,11 @@ def test_random_pipelines(rt, tmp_path, target, count, options):
         results = []
         for graph in graphs:
             own = {number: x for (owner, number), x in zip(places, given, strict=True) if owner is graph}
-            results += graph.run({number: rt.tensor(x) for number, x in graph.sources.items()} | own)
+            results += graph.run({number: rt.tensor(x, x.dtype) for number, x in graph.sources.items()} | own)
         return results
 
     pipeline = rt.compile(together, inputs=declared(inputs))
-    runtime = [x.numpy() for x in pipeline(*inputs)]
+    runtime = [x.numpy() for x in pipeline(*(rt.tensor(x, x.dtype) for x in inputs))]
     exported = answers(build(pipeline, tmp_path, target, **options), inputs, [(x.dtype, x.shape) for x in runtime])
     expected = [(graph, graph.values[number]) for graph in graphs for number in graph.outputs]
     for got, ours, (graph, numpys) in zip(exported, runtime, expected, strict=True):

@@ -1,6 +1,7 @@
 """Every op keeps its accuracy, against float64 NumPy, at the edges of its dtypes and of the generated blocks."""
 
 import itertools
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -67,6 +68,10 @@ def elementwise_cases(dtypes):
             for op in ("floor_divide", "remainder", "atan2"):
                 yield op, (x[::3, None], x[::17]), {}
     yield "astype", (np.array([2.0**63, 2.0**64 - 2048]), "uint64"), {}
+    # The first is the float64 that lies nearest to a multiple of pi / 2.
+    angles = np.concatenate([[6381956970095103 * 2.0**797], np.geomspace(1e5, 1e308, 400), np.arange(99) * np.pi / 2])
+    for op in ("sin", "cos"):
+        yield op, (angles,), {}
     yield "less", (edge_values("int64")[:, None], Weight(edge_values("uint64"))), {}
     yield "astype", (np.arange(1 << 16, dtype=np.uint16).view(np.float16), "float32"), {}
 
@@ -203,7 +208,7 @@ def test_no_op_is_left_out():
 @pytest.mark.parametrize(
     ("target", "dtypes", "options"),
     [
-        ("c", DTYPES, {"isa": "portable"}),
+        ("c", ["bool", "int8", "float32", "float64"], {"isa": "portable"}),
         ("rust", ["int8", "float32"], {"isa": "portable"}),
         ("elf", ["float32"], {"arch": OTHER}),
         pytest.param("rust", DTYPES, {}, marks=slow),
@@ -220,7 +225,10 @@ def test_no_op_is_left_out():
     ids=str,
 )
 def test_ops(rt, tmp_path, target, dtypes, options):
-    check(rt, tmp_path, every_case(dtypes), target, **options)
+    """Every case of these dtypes, and a sample of the others'."""
+    others = [dtype for dtype in DTYPES if dtype not in dtypes]
+    sample = random.Random(target).sample(every_case(others), 30 * len(dtypes)) if others else []
+    check(rt, tmp_path, every_case(dtypes) + sample, target, **options)
 
 
 def test_products_on_threads(rt, tmp_path):

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import struct
 import subprocess
 from pathlib import Path
@@ -11,9 +12,11 @@ import pytest
 from scipy.special import softmax
 
 import shunter
+from tests.conformance.operands import DTYPES
 from tests.drivers import missing
-from tests.export.programs import HOST, OTHER, answers, build, declared, needs_zig, record, run, tool
+from tests.export.programs import BASELINE, HOST, OTHER, answers, build, declared, needs_zig, record, run, tool
 
+RUNTIME_MODE = {"mode": "runtime", "isa": BASELINE}
 _random = np.random.default_rng(0)
 LAYERS = [
     ((_random.standard_normal((rows, columns)) / rows**0.5).astype("f4"), _random.standard_normal(columns).astype("f4"))
@@ -85,7 +88,7 @@ def test_raw_code_runs_from_a_loader(mlp, tmp_path, arch):
 @pytest.mark.parametrize("mode", ["pure", pytest.param("hybrid", marks=pytest.mark.slow)])
 def test_a_library_links_by_its_header(mlp, tmp_path, mode):
     needs_zig()
-    mlp.export(tmp_path / "libmlp.so", "shared", mode=mode, isa="sse2" if HOST == "x86_64" else None)
+    mlp.export(tmp_path / "libmlp.so", "shared", mode=mode, isa=BASELINE)
     (tmp_path / "user.c").write_text("""
         #include <stdio.h>
         #include "libmlp.h"
@@ -148,7 +151,7 @@ def test_a_macho_has_the_structure_of_a_program(mlp, tmp_path, arch, cpu):
         ("c", {}),
         ("rust", {}),
         ("elf", {}),
-        pytest.param("elf", {"mode": "runtime", "isa": "sse2" if HOST == "x86_64" else None}, marks=pytest.mark.slow),
+        pytest.param("elf", RUNTIME_MODE, marks=pytest.mark.slow),
     ],
     ids=str,
 )
@@ -180,6 +183,40 @@ def test_the_protocol_and_bad_input(rt, tmp_path, target, options):
     with open("/dev/full", "wb") as full:
         done = subprocess.run(command, input=good, stdout=full, stderr=subprocess.PIPE)
     assert (done.returncode, done.stderr) == (1, b"cannot write output\n")
+
+
+@pytest.mark.parametrize(
+    ("target", "options"),
+    [
+        ("c", {"isa": "portable"}),
+        ("rust", {"isa": "portable"}),
+        pytest.param("elf", RUNTIME_MODE, marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+def test_every_op_checks_its_indices(rt, tmp_path, target, options):
+    table = np.array([2, 3, 5], "i4")
+
+    def look_up(*indices):
+        ops = (shunter.take, shunter.take_along_axis, lambda x, at: shunter.scatter(x, at, 7))
+        return [op(table, at) for op, at in zip(ops * 2, indices, strict=True)]
+
+    good = [np.array([2, 0], dtype) for dtype in ("i8", "u8") for _ in range(3)]
+    command = build(rt.compile(look_up, inputs=declared(good)), tmp_path, target, **options)
+    assert run(command, record(good)).stdout == np.array([5, 2, 5, 2, 7, 3, 7] * 2, "i4").tobytes()
+    for number, x in enumerate(good):
+        for index in (3, -4, -(2**31)) if x.dtype == "i8" else (3, 2**64 - 1, 2**64 - 2**31):
+            done = run(command, record([*good[:number], np.array([0, index], x.dtype), *good[number + 1 :]]))
+            assert (done.returncode, done.stdout) == (1, b"")
+            assert (b"NO_INDEX" if index == -(2**31) else b"out of range") in done.stderr
+
+
+def test_a_header_names_each_dtype(rt, tmp_path):
+    needs_zig()
+    inputs = [np.zeros(3, dtype) for dtype in DTYPES]
+    rt.compile(lambda *x: x, inputs=declared(inputs)).export(tmp_path / "same.so", "shared", isa=BASELINE)
+    listed = re.findall(r"puts\[\d+\] is \S+: (\w+)\[3\], (\d+) bytes", (tmp_path / "same.h").read_text())
+    assert listed == [(x.dtype.name, str(x.nbytes)) for x in inputs] * 2
 
 
 def test_a_pipeline_without_inputs_answers_once(rt, tmp_path):

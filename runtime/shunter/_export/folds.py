@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shunter._backends.planning import Operand, divide_up, kept_axes_first, may_leave_range, norm_vectors
+from shunter._backends.planning import Operand, Slots, divide_up, kept_axes_first, may_leave_range, norm_vectors
 from shunter._dtypes import FLOAT64, DType
 from shunter._export.elementwise import Expression, applied
 from shunter._export.writer import TYPES, Index, Writer, at, constant, converted, read
@@ -154,6 +154,13 @@ def write_scan(w: Writer, call: FoldCall, operands: Sequence[Operand]) -> None:
         with w.block(f"for i in range({x.shape[-1]})"), w.block("for lane in range(count)"):
             running.add(w, "lane", read(x, running.dtype, *indices))
             w.write(f"{at(out, *indices)} = {converted(running.result('lane'), running.dtype, out.dtype)}")
+
+
+def claims_softmax(call: SoftmaxCall) -> bool:
+    """It is written for a line at a time. Across memory its definition, whose folds take many, is far faster."""
+    x, out = Slots(call.inputs + call.outputs).operands
+    (x,), _, kept = kept_axes_first([x], out, call.axes)
+    return not _lies_across(x, kept)
 
 
 def write_softmax(w: Writer, call: SoftmaxCall, operands: Sequence[Operand]) -> None:

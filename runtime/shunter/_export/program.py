@@ -15,7 +15,7 @@ from shunter._export.rewriting import rewritten
 from shunter._export.writer import Writer
 from shunter._layout import Layout
 from shunter._native import Arena
-from shunter._ops.along_axis import ArgReduction, Reduction, Scan, Softmax, TopK
+from shunter._ops.along_axis import Reduction, Scan, Softmax, SoftmaxCall, TopK
 from shunter._ops.base import Call, Op
 from shunter._ops.elementwise import Elementwise
 from shunter._ops.fused import Map, MapFold, MatmulMap, MatmulTopK
@@ -38,7 +38,6 @@ _WRITERS: dict[type[Op], _Write] = {
     Scan: folds.write_scan,
     Softmax: folds.write_softmax,
     Norm: folds.write_norm,
-    ArgReduction: selection.write_arg_reduction,
     TopK: selection.write_topk,
     Matmul: matmul.write_matmul,
     MatmulMap: matmul.write_matmul,
@@ -52,7 +51,9 @@ class Writers:
     """Write calls as generated code. A call that they do not claim runs as its definition."""
 
     def claims(self, call: Call) -> bool:
-        return not _has_work(call) or isinstance(call.op, tuple(_WRITERS))
+        if not _has_work(call):
+            return True
+        return folds.claims_softmax(call) if isinstance(call, SoftmaxCall) else isinstance(call.op, tuple(_WRITERS))
 
     def write(self, w: Writer, call: Call, operands: Sequence[Operand]) -> None:
         if _has_work(call):

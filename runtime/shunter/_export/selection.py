@@ -1,30 +1,13 @@
-"""argmax, argmin and topk."""
+"""topk."""
 
 import math
 from collections.abc import Sequence
 
 from shunter._backends.planning import Operand
 from shunter._export.writer import Writer, at, constant, read
-from shunter._ops.along_axis import ArgCall, TopKCall
+from shunter._ops.along_axis import TopKCall
 from shunter._ops.folds import worst_value
 from shunter._ops.gathering import NO_INDEX
-
-
-def write_arg_reduction(w: Writer, call: ArgCall, operands: Sequence[Operand]) -> None:
-    (x, out), axes = operands, call.axes
-    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
-    x, row = x.permuted([*kept, *axes]), ("row", len(kept))
-    beats = ">" if call.largest else "<"
-    with w.tasks("row", out.size, x.size):
-        w.write(f"""
-            found = 0
-            best = {read(x, call.computed_in, row)}
-            for i in range(1, {x.size // out.size}):
-                x = {read(x, call.computed_in, row, ("i", len(axes)))}
-                if x {beats} best or (is_nan(x) and not is_nan(best)):
-                    best = x
-                    found = i
-            p{out.slot}[row] = i64(found)""")
 
 
 def write_topk(w: Writer, call: TopKCall, operands: Sequence[Operand]) -> None:
