@@ -6,6 +6,7 @@ The names in `__all__` are the public API. Modules and members that begin with a
 import typing as _typing
 
 from shunter import _functions, interop
+from shunter._control import cond, nonzero, while_loop
 from shunter._errors import (
     ArgumentError,
     BackendUnavailableError,
@@ -113,6 +114,7 @@ __all__ = [
     "attention",
     "broadcast_to",
     "concat",
+    "cond",
     "default_runtime",
     "divide",
     "equal",
@@ -136,6 +138,7 @@ __all__ = [
     "minimum",
     "multiply",
     "negative",
+    "nonzero",
     "norm",
     "not_equal",
     "pow",
@@ -156,6 +159,7 @@ __all__ = [
     "topk",
     "transpose",
     "where",
+    "while_loop",
 ]
 globals().update(_functions.GENERATED)
 __all__ += _functions.GENERATED

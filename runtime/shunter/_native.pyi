@@ -141,6 +141,7 @@ class Planner:
     def plan_packing(self, form: Sequence[int], /) -> tuple[int, ...]: ...
 
 class Program:
+    is_stoppable: bool
     scratch_bytes: int
     def __init__(
         self, instruction_set: str, words: Sequence[int], clock: Clock, seconds: float, threads: int, /

@@ -51,6 +51,19 @@ def _refusing_separate_sizes(randn: Callable[_Parameters, Tensor]) -> Callable[_
     return checked
 
 
+def _noted_in_a_trace(make: Callable[_Parameters, Tensor]) -> Callable[_Parameters, Tensor]:
+    """For what makes a real tensor even while a function is traced."""
+
+    @wraps(make)
+    def noted(*args: _Parameters.args, **keywords: _Parameters.kwargs) -> Tensor:
+        tensor = make(*args, **keywords)
+        if (trace := recorder.get()) and not trace.stands_in(tensor):
+            trace.note_new(tensor)
+        return tensor
+
+    return noted
+
+
 class Runtime:
     """Runs ops on whichever backend is fastest for them. An option that is None comes from SHUNTER_<NAME>."""
 
@@ -86,6 +99,7 @@ class Runtime:
         self._engine = Engine(Tensor, options)
         register(self._engine)
 
+    @_noted_in_a_trace
     def tensor(self, data: Any, dtype: Any = None, copy: bool = True) -> Tensor:
         """Python floats become float32. With `copy=False`, an array is shared.
 
@@ -116,6 +130,7 @@ class Runtime:
             raise _not_shared(data.dtype, "converted or aligned")
         return cast(Tensor, shared)
 
+    @_noted_in_a_trace
     def from_dlpack(self, x: Any) -> Tensor:
         """Shares the memory of another library's array, on the CPU or a CUDA card. It is read afresh for every op."""
         from shunter._execution.exchange import from_dlpack
@@ -148,6 +163,7 @@ class Runtime:
         return tensor
 
     @_refusing_separate_sizes
+    @_noted_in_a_trace
     def randn(self, shape: Any, seed: int | None = None, dtype: Any = None) -> Tensor:
         """Standard normal values: those of NumPy's `default_rng(seed)`."""
         if recorder.get() and not isinstance(seed, int | np.integer | list | tuple):

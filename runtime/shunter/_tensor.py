@@ -13,7 +13,7 @@ from shunter._dtypes import Array, DType, Shape, is_integer, parse_dtype, shape_
 from shunter._errors import ArgumentError, DTypeError, ShapeError
 from shunter._execution.apply import Role, apply_on, is_scalar, with_role, write_out
 from shunter._execution.indexing import get_item, set_item
-from shunter._execution.python_data import is_lender, to_array
+from shunter._execution.python_data import is_lender
 from shunter._execution.recording import recorder, refuse_while_tracing
 from shunter._execution.tensors import copy_in
 from shunter._native import Handle, replay
@@ -55,18 +55,6 @@ def _is_a_traced_size(x: object) -> bool:
 def _updated(op: Op, x: Tensor, result: Tensor) -> Any:
     """What `x += y` and its kind leave in x. A scalar does not change, so its name passes to the result."""
     return result if is_scalar(x) else write_out(op, result, x)
-
-
-def _mask_operators(symbol: str, name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
-    plain, _, in_place = _operators(name)
-
-    def method(self: Tensor, other: Any) -> Tensor:
-        return plain(_mask(symbol, self), _mask(symbol, other))
-
-    def in_place_method(self: Tensor, other: Any) -> Tensor:
-        return in_place(_mask(symbol, self), _mask(symbol, other))
-
-    return method, method, in_place_method
 
 
 def _operators(name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
@@ -144,6 +132,12 @@ class Tensor(Handle):
         return array
 
     def item(self) -> Any:
+        """In a trace, an integer's is a named size, and the plan is cut there."""
+        if (trace := recorder.get()) and is_integer(self._layout.dtype):
+            return trace.item(self)
+        return self._number()
+
+    def _number(self) -> Any:
         refuse_while_tracing("read")
         if self.size != 1:
             raise ShapeError(
@@ -206,16 +200,16 @@ class Tensor(Handle):
         return format(self.numpy(), spec) if spec else str(self)
 
     def __bool__(self) -> bool:
-        return bool(self.item())
+        return bool(self._number())
 
     def __float__(self) -> float:
-        return float(self.item())
+        return float(self._number())
 
     def __int__(self) -> int:
-        return int(self.item())
+        return int(self._number())
 
     def __round__(self, digits: int | None = None) -> Any:
-        return round(self.item(), digits)
+        return round(self._number(), digits)
 
     def __index__(self) -> int:
         if self.shape or not is_integer(self.dtype):
@@ -245,7 +239,6 @@ class Tensor(Handle):
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if not _native.set_item(INDEX, self, index, value):
-            refuse_while_tracing("written")
             set_item(self._engine, self, index, value)
 
     def _apply(self, name: str, *options: Any) -> Tensor:
@@ -278,11 +271,15 @@ class Tensor(Handle):
         return self._apply("abs")
 
     def __invert__(self) -> Tensor:
-        return cast(Tensor, _mask("~", self) == False)  # noqa: E712
+        return self == False if self._layout.dtype.kind == "b" else self._apply("bitwise_invert")  # noqa: E712
 
-    __and__, __rand__, __iand__ = _mask_operators("&", "multiply")
-    __or__, __ror__, __ior__ = _mask_operators("|", "add")
-    __xor__, __rxor__, __ixor__ = _mask_operators("^", "not_equal")
+    __and__, __rand__, __iand__ = _operators("bitwise_and")
+    __or__, __ror__, __ior__ = _operators("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators("bitwise_left_shift")
+    __rshift__, __rrshift__, __irshift__ = _operators("bitwise_right_shift")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__, __imod__ = _operators("remainder")
     __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
     __add__, __radd__, __iadd__ = _operators("add")
     __sub__, __rsub__, __isub__ = _operators("subtract")
@@ -298,6 +295,7 @@ class Tensor(Handle):
     __hash__ = None  # type: ignore[assignment]
 
     sum = _reduction("sum")
+    prod = _reduction("prod")
     mean = _reduction("mean")
     max = _reduction("max")
     min = _reduction("min")
@@ -315,10 +313,3 @@ def _unpickled(values: Array) -> Tensor:
 
 def _snapshot(value: Any) -> Any:
     return value.numpy() if isinstance(value, Tensor) else value
-
-
-def _mask(symbol: str, value: Any) -> Any:
-    dtype = value._layout.dtype if isinstance(value, Tensor) else to_array(value).dtype
-    if dtype.kind != "b":
-        raise DTypeError(f"{symbol} combines bool masks, not {dtype}; compare first")
-    return value

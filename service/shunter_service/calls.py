@@ -10,9 +10,10 @@ import numpy as np
 
 from shunter import Runtime, Tensor
 from shunter._dtypes import Array, DType
-from shunter._execution.apply import apply_on, dense_copy
+from shunter._execution.apply import apply_on
 from shunter._execution.binding import Binding
 from shunter._execution.composites import as_run
+from shunter._execution.copying import dense_copy
 from shunter._execution.operands import to_operands
 from shunter._execution.plan import Forecast
 from shunter._execution.tensors import as_it_is, from_array

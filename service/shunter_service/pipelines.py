@@ -14,7 +14,8 @@ from shunter._execution.tensors import copy_in
 from shunter._formats import Document, JsonValue, TextTensor
 from shunter._formats.arrays import Bytes
 from shunter._formats.safetensors import read_safetensors, write_safetensors
-from shunter._graph import Graph
+from shunter._graph import Graph, with_nested
+from shunter._graph.aliasing import refuse_written_sources
 from shunter._graph.builder import naming
 from shunter._graph.json_form import read_graph
 from shunter._graph.types import TensorType, parse_type
@@ -53,7 +54,8 @@ class StoredPipeline:
     @classmethod
     def read(cls, runtime: Runtime, document: Document, find_resident: Callable[[str], Typed]) -> "StoredPipeline":
         pipeline = cls._build(runtime, *split_saved(document), find_resident)
-        for selector in {step.backend for step in pipeline.graph.steps if step.backend}:
+        refuse_written_sources(pipeline.graph, "the service")
+        for selector in {step.backend for step in with_nested(pipeline.graph.steps) if step.backend}:
             runtime._engine.dispatcher.select(selector)
         return pipeline
 

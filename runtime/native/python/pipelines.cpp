@@ -88,7 +88,8 @@ nb::bytes plan_key(const nb::list& tensors, const Numbers& varying, bool counts_
     const Storage& storage = *tensor.storage;
     const Layout& layout = layout_in(tensor.layout);
     const bool varies = std::ranges::find(varying, position++) != varying.end();
-    const Index place = (storage.host == nullptr) + 2 * !storage.copies.is_none();
+    // Without any copy, another thread is writing it on the host.
+    const Index place = storage.copies.is_none() ? 0 : storage.host ? 1 : 2;
     const Index use = counts_reuse ? storage.reused() | storage.shared << 1 : 0;
     key.push_back(place | use << 2 | (varies && layout.is_dense()) << 4 | layout.dtype << 8 | layout.rank() << 16);
     if (varies) continue;

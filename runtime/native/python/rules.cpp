@@ -65,6 +65,7 @@ bool read_number(PyObject* number, DType dtype, Index& bits) {
   const void* converted = &bits;
   cast.by_dtype[kInt64](&bits, &input, 1);
   kKernelTables[0]->elementwise[kInt64].by_dtype[dtype](&back, &converted, 1);
+  if (dtype == kUint64 && value < 0) return false;
   constexpr Index kExactInDouble = Index{1} << 53;
   return !overflow && (is_real ? -kExactInDouble <= value && value <= kExactInDouble : dtype == kBool || back == value);
 }
@@ -206,6 +207,7 @@ nb::object replay(Launcher* engine, nb::handle op, const nb::tuple& operands, co
   // After a fault, Python meets it again and words the error.
   if (call.sequence->run(launcher, *bound, call.arguments(), results).kind != Sequence::Failure::kNone)
     return nb::none();
+  if (bound->outputs.empty()) return nb::tuple();
   return bound->outputs.size() == 1 ? results[0] : nb::make_tuple(results[0], results[1]);
 } catch (const OverLimit&) {
   return nb::none();

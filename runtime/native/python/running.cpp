@@ -47,8 +47,9 @@ nb::tuple run_program(const Program& program, const std::vector<std::pair<HostBu
   Ticks start, end;
   {
     const Running running(program.releases_gil, is_trial);
+    const Stop never;
     start = program.clock.now();
-    outcome = program.plan.run(slots.data(), scratch.buffer->data, running.stop());
+    outcome = program.plan.run(slots.data(), scratch.buffer->data, program.is_stoppable ? running.stop() : never);
     end = program.clock.now();
   }
   raise_if_interrupted(outcome);
@@ -94,6 +95,7 @@ void bind_running(nb::module_& m) {
                  Program{Plan(kernel_table(set), words), clock, Program::is_worth_releasing_gil(seconds, threads)};
            })
       .def_prop_ro("scratch_bytes", [](const Program& self) { return self.plan.scratch_bytes(); })
+      .def_rw("is_stoppable", &Program::is_stoppable)
       .def("run", run_program);
   nb::class_<Activity>(m, "Activity")
       .def_ro("started", &Activity::started)

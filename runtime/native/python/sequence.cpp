@@ -1,5 +1,7 @@
 #include "python/sequence.h"
 
+#include <cstring>
+
 #include "planning/arena.h"
 
 namespace shunter {
@@ -17,6 +19,44 @@ class Room {
   static constexpr std::size_t kFew = 12;
   Item few_[kFew];
   std::vector<Item> many_;
+};
+
+// The rules of Memory.writing, for several storages. While it lives, other threads wait to read or write them.
+class Writing {
+ public:
+  explicit Writing(const Launcher& launcher) : launcher_(launcher) { launcher.lock.attr("acquire")(); }
+  Writing(const Writing&) = delete;
+  ~Writing() {
+    const nb::error_scope pending;  // an interrupt's
+    for (auto& [storage, buffer] : taken_) {
+      storage->host = std::move(buffer);
+      storage->uses = 0;
+    }
+    launcher_.lock.attr("release")();
+  }
+
+  // A snapshot or a running op keeps the buffer that it holds.
+  void make_private(Storage& storage) const {
+    if (storage.shared || storage.host.use_count() == 1) return;
+    std::shared_ptr<Buffer> duplicate = launcher_.pool->allocate(storage.size);
+    std::memcpy(duplicate->data, storage.host->data, storage.size);
+    storage.host = std::move(duplicate);
+  }
+
+  void take(Storage& storage) {
+    if (!storage.host) return;  // another source is a view of it
+    taken_.emplace_back(&storage, std::move(storage.host));
+    storage.start_new_version();
+    // Freeing a device's copy runs Python, so that waits until the end.
+    for (nb::object* old : {&storage.copies, &storage.credit}) {
+      if (!old->is_none()) stale_.push_back(std::exchange(*old, nb::none()));
+    }
+  }
+
+ private:
+  const Launcher& launcher_;
+  std::vector<std::pair<Storage*, std::shared_ptr<Buffer>>> taken_;
+  std::vector<nb::object> stale_;
 };
 
 Sizes values_of(const std::vector<Index>& numbers, const std::vector<Index>& registers) {
@@ -51,6 +91,8 @@ Sequence::Sequence(Formulas formulas, Index sources, Sizes varying, std::vector<
       last_use_.at(buffer) = &stage - stages_.data();
       if (first_use_[buffer] < 0) first_use_[buffer] = last_use_[buffer];
     }
+    const Index output = stage.operands.back().slot;
+    if (output < source_count && !written_.contains(output)) written_.push_back(output);
     most_operands_ = std::max(most_operands_, stage.operands.size());
     const Index position = kernels_.at(stage.kernel).weights;
     const Index slot = position < 0 ? source_count : stage.operands.at(position).slot;
@@ -68,6 +110,8 @@ std::shared_ptr<const Sequence::Bound> Sequence::bind(Launcher& launcher, std::s
     sizes.append(layout.strides);
   }
   sizes.append(more_sizes);
+  // A packed form of what is written would be stale before it was read.
+  for (Index position : written_) sources[position].tensor->storage->uses = 0;
   for (Index position : weights_)
     sizes.push_back(sources[position].tensor && sources[position].tensor->storage->reused());
   const std::size_t hash = hash_of(sizes);
@@ -164,6 +208,13 @@ bool Sequence::place_stages(Launcher& launcher, const std::vector<Index>& regist
 Sequence::Failure Sequence::run(Launcher& launcher, const Bound& bound, std::span<const Argument> sources,
                                 nb::object* results) const {
   const Index arena_slot = source_count + leaving_count_, slot_count = arena_slot + 1 + std::ssize(bound.packed);
+  std::optional<Writing> writing;
+  if (writes()) writing.emplace(launcher);
+  for (Index position : written_) {
+    Storage& storage = *sources[position].tensor->storage;
+    if (!storage.host) return {Failure::kNotOnHost};
+    writing->make_private(storage);
+  }
   // All buffers are taken at one moment. Holding them makes a write on another thread replace them, not change them.
   Room<std::shared_ptr<Buffer>> held(slot_count);
   Room<char*> slots(slot_count + most_operands_ + 2);
@@ -191,19 +242,24 @@ Sequence::Failure Sequence::run(Launcher& launcher, const Bound& bound, std::spa
   if (work_bytes > Index{sizeof small_arena}) held[arena_slot] = launcher.pool->allocate(work_bytes);
   slots[arena_slot] = held[arena_slot] ? held[arena_slot]->data : small_arena;
 
+  for (Index position : written_) writing->take(*sources[position].tensor->storage);
+
   const Index stage_count = std::ssize(stages_);
   Room<Ticks> moments(stage_count + 1);
   Failure failure;
   activity.begin();
   {
     const Running running(bound.releases_gil, false);
+    const Stop never;
     char **operands = slots.data() + slot_count, *scratch = slots[arena_slot] + bound.arena_bytes;
     const Place* place = bound.operands.data();
     moments[0] = launcher.clock.now();
     for (; failure.at < stage_count; moments[++failure.at] = launcher.clock.now()) {
       const Plan& plan = bound.launches[failure.at]->program->plan;
       for (Index i = 0; i < plan.operand_count(); ++i, ++place) operands[i] = slots[place->slot] + place->offset;
-      failure.outcome = plan.run(operands, scratch, running.stop());
+      // A write that has begun is finished, so that the caller's tensor is whole.
+      const bool is_a_write = stages_[failure.at].operands.back().slot < source_count;
+      failure.outcome = plan.run(operands, scratch, is_a_write ? never : running.stop());
       if (failure.outcome.fault != kNoFault) break;
     }
   }

@@ -1,7 +1,8 @@
 // Kernels back to back on the CPU, in one call without the GIL, for any sizes that meet its guards.
 // It is a stretch of a pipeline, or one eager op. A view is a sequence without kernels.
 //
-// Its slots are the caller's sources and then its own buffers. Every size, stride and offset in it is the number of a
+// Its slots are the caller's sources and then its own buffers, and a kernel may write to either.
+// Every size, stride and offset in it is the number of a
 // register of its formulas. Those start from the shape and strides of each varying source, and then any further sizes.
 #pragma once
 
@@ -74,6 +75,7 @@ class Sequence {
   };
   Failure run(Launcher& launcher, const Bound& bound, std::span<const Argument> sources, nb::object* results) const;
 
+  bool writes() const { return !written_.empty(); }
   bool has_kernels() const { return !stages_.empty(); }
   const Index source_count;
 
@@ -92,6 +94,7 @@ class Sequence {
   const std::vector<Kernel> kernels_;
   const std::vector<Stage> stages_;
   const std::vector<Result> results_;
+  Sizes written_;  // the sources that a kernel changes
   Sizes weights_;                  // the sources that a kernel might read packed
   std::vector<Index> weights_at_;  // for each stage, which of those it reads; or -1
   std::vector<Index> leaves_as_;   // for each buffer, its number among those that leave; or kStays

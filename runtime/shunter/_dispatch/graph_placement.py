@@ -26,6 +26,7 @@ class Job:
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     costs: Mapping[Device, Cost]  # of the devices that may run it, the preferred first
+    writes: bool = False  # whether its output is one of its inputs
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +91,8 @@ def rehearse(jobs: Sequence[Job], devices: Sequence[Device], buffers: Buffers) -
 
 def _issue_order(jobs: Sequence[Job], devices: Sequence[Device]) -> list[int]:
     """Cards are given their work first. What has to wait for a card comes last, after all that need not."""
+    if any(job.writes for job in jobs):
+        return list(range(len(jobs)))
     makers = {buffer: number for number, job in enumerate(jobs) for buffer in job.outputs}
     needs = [{makers[buffer] for buffer in job.inputs if buffer in makers} for job in jobs]
     followers = defaultdict(list)

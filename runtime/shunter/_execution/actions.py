@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +42,10 @@ class Action(ABC):
     @abstractmethod
     def run(self, engine: Engine, slots: Slots) -> None: ...
 
+    def run_anywhere(self, engine: Engine, slots: Slots) -> None:
+        """For a run that cannot begin again, after what this action was planned with has failed."""
+        raise NotImplementedError
+
 
 def seen_as(tensor: Handle, x: Value) -> Handle:
     return tensor if x.layout == tensor._layout and not x.offset else view_of(tensor, x.layout, x.offset)
@@ -66,6 +71,9 @@ class Transfer(Action):
             storage = storage_on(self.device, buffer, tensor._storage.size)
             slots[self.fills[0]] = engine.wrap(storage, tensor._layout, tensor._offset)
 
+    def run_anywhere(self, engine: Engine, slots: Slots) -> None:
+        slots[self.fills[0]] = slots[self.reads[0]]
+
 
 @dataclass(eq=False, kw_only=True)
 class Launch(Action):
@@ -74,15 +82,20 @@ class Launch(Action):
     task: Task
 
     def run(self, engine: Engine, slots: Slots) -> None:
-        task, node = self.task, self.task.node
-        operands = tuple(seen_as(slots[slot], x) for slot, x in zip(self.reads, node.inputs, strict=True))
+        self._run(engine, slots, as_planned=True)
+
+    def run_anywhere(self, engine: Engine, slots: Slots) -> None:
+        self._run(engine, slots, as_planned=False)
+
+    def _run(self, engine: Engine, slots: Slots, as_planned: bool) -> None:
+        task, node, results = self.task, self.task.node, None
+        operands = tuple(seen_as(slots[slot], x) for slot, x in zip(self.reads, node.operands, strict=True))
         try:
-            try:
-                results = engine.launch(task.site, task.binding, operands, [])
-            except DeviceFullError:
-                results = None
+            with suppress(DeviceFullError):
+                results = engine.launch(task.site, task.binding, operands, []) if as_planned else None
             # Not in the handler, whose traceback would keep the failed try's buffers.
-            results = results or engine.run(node.call.op, operands, node.options, task.selector)
+            if results is None:
+                results = engine.run(node.call.op, operands, node.options, task.selector)
         except (ShapeError, DTypeError, LimitError) as error:
             raise type(error)(f"{steps_text(node)}: {error}") from None
         for slot, result in zip(self.fills, results if isinstance(results, tuple) else (results,), strict=True):

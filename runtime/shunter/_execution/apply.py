@@ -7,20 +7,22 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, cast
 
 import numpy as np
 
+from shunter._backends.interface import HOST, DeviceFullError
 from shunter._dtypes import shape_text
 from shunter._errors import ArgumentError, BackendUnavailableError, ShapeError
+from shunter._execution.copying import dense_copy
 from shunter._execution.operands import shared_with, to_operands
 from shunter._execution.python_data import is_lender, is_masked_array
 from shunter._execution.recording import recorder
-from shunter._execution.tensors import view_of
+from shunter._execution.tensors import adopted, view_of
 from shunter._layout import Layout
 from shunter._native import Handle
-from shunter._ops import OPS
 from shunter._ops.base import Op
 from shunter._ops.composite import Composite
-from shunter._ops.elementwise import Astype
+from shunter._ops.elementwise import ASTYPE, Astype
 from shunter._ops.numbers import NUMBERS
 from shunter._ops.views import View
+from shunter._ops.writes import ASSIGN
 
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
@@ -64,16 +66,6 @@ def apply_on(engine: Engine, op: Op, arguments: tuple[Any, ...], options: tuple[
     return result
 
 
-def dense_copy(engine: Engine, x: Handle) -> Any:
-    """A copy is not an op of the user's, so where the pinned backend has none, its device makes it."""
-    astype, options = OPS["astype"], (x._layout.dtype,)
-    try:
-        return apply_on(engine, astype, (x,), options)
-    except BackendUnavailableError:
-        device = engine.dispatcher.select(engine.selector.get())[0].device
-        return engine.run(astype, (x,), options, device.id)
-
-
 def _view(engine: Engine, op: View, x: Handle, options: tuple[Any, ...]) -> Handle:
     if not x._layout.shape and is_scalar(x):
         x = cast(Handle, dense_copy(engine, x))
@@ -82,6 +74,31 @@ def _view(engine: Engine, op: View, x: Handle, options: tuple[Any, ...]) -> Hand
     while (seen := op.view(x._layout, options)) is None:
         x = dense_copy(engine, x)
     return view_of(x, *seen)
+
+
+def write(engine: Engine, op: Op, arguments: tuple[Any, ...], options: tuple[Any, ...]) -> None:
+    """Applies an op that changes its first argument, a tensor."""
+    if trace := recorder.get():
+        trace.write(op, arguments, options)
+        return
+    target = adopted(engine, arguments[0])
+    if not target._storage.writable:
+        raise ArgumentError("this tensor shares read-only memory; make a copy with rt.tensor before writing")
+    given = (x if type(x) in NUMBERS else to_operands(engine, ASTYPE, (x,))[0] for x in arguments[1:])
+    arguments = (target, *(dense_copy(engine, x) if _may_share_memory(engine, x, target) else x for x in given))
+    try:
+        apply_on(engine, op, arguments, options)
+    except (BackendUnavailableError, DeviceFullError):  # A write is not an op of the user's, so no pin refuses it.
+        engine.run(op, to_operands(engine, op, arguments), options, HOST)
+
+
+def _may_share_memory(engine: Engine, x: Any, target: Handle) -> bool:
+    if not isinstance(x, Handle):
+        return False
+    own, other = x._storage, target._storage
+    if own is other or not (own.shared and other.shared):
+        return own is other
+    return not (own.host and other.host) or np.may_share_memory(engine.memory.read(x), engine.memory.read(target))
 
 
 def write_out(op: Op, result: Any, out: Any) -> Any:
@@ -158,9 +175,7 @@ def _write(result: Handle, out: Any) -> None:
         if fills_storage and layout.dtype == result._layout.dtype and out._engine is result._engine:
             memory.move(result._storage, storage)
         elif not memory.copy_within_device(result, out):
-            values = memory.read(result)
-            with cast("Engine", out._engine).memory.writing(out) as target:
-                np.copyto(target, values)
+            write(cast("Engine", out._engine), ASSIGN, (out, result), ())
     if not layout.shape:
         cast(Any, out)._role = role_of(out)  # before it gets a backend, as a result has
     out._backend = result._backend

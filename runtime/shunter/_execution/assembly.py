@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING
 
 from shunter._backends.interface import Device
 from shunter._execution.actions import Action, Launch, Slots, Stretch, Transfer, seen_as
+from shunter._execution.binding import ChooseAgainError
 from shunter._execution.planner import Task
 from shunter._execution.sequences import Variables, write_sequence
 from shunter._execution.versions import from_one_version
+from shunter._memory import changes
 from shunter._memory.copies import copies_of
 from shunter._native import Handle
 from shunter._scheduling import Value
@@ -30,9 +32,13 @@ class Assembly:
     slot_count: int
     outputs: Sequence[tuple[int, Value]]
     peak_bytes: dict[str, int]  # on each device, beyond the given tensors that are there already
+    writes: bool  # whether it changes one of the given tensors
 
     def run(self, engine: Engine, tensors: Sequence[Handle], rest: Slots) -> list[Handle]:
         """`tensors` are the caller's, and `rest` the other slots: constants, and None for those yet to be filled."""
+        if self.writes:  # It cannot be run a second time, so other writes wait for it.
+            with changes:
+                return self._run(engine, rest, tensors)
         if len(self.actions) == 1:  # which takes all of its inputs from one version
             return self._run(engine, rest, tensors)
         return from_one_version(engine.memory, tensors, partial(self._run, engine, rest))
@@ -40,7 +46,12 @@ class Assembly:
     def _run(self, engine: Engine, rest: Slots, tensors: Sequence[Handle]) -> list[Handle]:
         slots = [*tensors, *rest]
         for action in self.actions:
-            action.run(engine, slots)
+            try:
+                action.run(engine, slots)
+            except ChooseAgainError:
+                if not self.writes:
+                    raise
+                action.run_anywhere(engine, slots)
             for slot in action.frees:
                 slots[slot] = None
         return [seen_as(slots[slot], x) for slot, x in self.outputs]
@@ -48,7 +59,7 @@ class Assembly:
 
 def assemble(engine: Engine, tasks: Sequence[Task], tensors: dict[int, Handle], outputs: Sequence[Value]) -> Assembly:
     assembler = _Assembler(engine, tasks, tensors, outputs)
-    for is_native, run in itertools.groupby(tasks, lambda task: task.is_native):
+    for is_native, run in itertools.groupby(tasks, lambda task: task.is_native and not task.node.target):
         (assembler.add_native if is_native else assembler.add_launches)(list(run))
     return assembler.finish(outputs)
 
@@ -58,17 +69,16 @@ class _Assembler:
         self, engine: Engine, tasks: Sequence[Task], tensors: dict[int, Handle], outputs: Sequence[Value]
     ) -> None:
         self._engine, self._tensors = engine, tensors
-        self._host = host = engine.hardware.host
+        self._host = engine.hardware.host
         self._actions: list[Action] = []
         self._slots = {buffer: slot for slot, buffer in enumerate(tensors)}
         self._given = list(tensors)
         self._buffer_in = list(tensors)  # for each slot
         self._sizes = {buffer: tensor._storage.size for buffer, tensor in tensors.items()}
-        self._homes: dict[int, dict[Device, int]] = {}  # the slot through which each device sees a buffer
-        for buffer, tensor in tensors.items():
-            devices = [*[host] * bool(tensor._storage.host), *(copy.device for copy in copies_of(tensor._storage))]
-            self._homes[buffer] = dict.fromkeys(devices or [host], self._slots[buffer])
-        self._reads_left = Counter(x.buffer for x in (*outputs, *(x for task in tasks for x in task.node.inputs)))
+        # The slot through which each device sees a buffer.
+        self._homes = {buffer: self._first_homes(buffer) for buffer in tensors}
+        self._writes = False
+        self._reads_left = Counter(x.buffer for x in (*outputs, *(x for task in tasks for x in task.node.operands)))
 
     def _new_slot(self, buffer: int) -> int:
         self._buffer_in.append(buffer)
@@ -88,11 +98,27 @@ class _Assembler:
             self._actions.append(Transfer(device, [read], [homes[device]], size=size, source=source))
         return homes[device]
 
+    def _written(self, buffer: int, device: Device) -> int:
+        """Its copies are stale afterwards, and so may be those of any memory that others own."""
+        if buffer in self._tensors:
+            self._writes = True
+            shared = (each for each, x in self._tensors.items() if x._storage.shared)
+            self._homes |= {each: self._first_homes(each) for each in shared}
+        self._homes[buffer] = {device: self._slots[buffer]}
+        return self._slots[buffer]
+
+    def _first_homes(self, buffer: int) -> dict[Device, int]:
+        storage, host = self._tensors[buffer]._storage, self._host
+        devices = [*[host] * bool(storage.host), *(copy.device for copy in copies_of(storage))]
+        return dict.fromkeys(devices or [host], self._slots[buffer])
+
     def add_launches(self, tasks: list[Task]) -> None:
         for task in tasks:
             reads = [self._slot_on(x.buffer, task.device) for x in task.node.inputs]
-            self._reads_left.subtract(x.buffer for x in task.node.inputs)
+            self._reads_left.subtract(x.buffer for x in task.node.operands)
             fills = [self._filled(x, task.device) for x in task.node.results]
+            if target := task.node.target:
+                reads.insert(0, self._written(target.buffer, task.device))
             self._actions.append(Launch(task.device, reads, fills, task.binding.kernel.scratch_bytes, task=task))
 
     def add_native(self, tasks: list[Task]) -> None:
@@ -129,7 +155,7 @@ class _Assembler:
             del last_use[slot]
         for slot, action in last_use.items():
             action.frees.append(slot)
-        return Assembly(self._actions, len(self._buffer_in), results, self._peak_bytes())
+        return Assembly(self._actions, len(self._buffer_in), results, self._peak_bytes(), self._writes)
 
     def _peak_bytes(self) -> dict[str, int]:
         """A buffer's copies last until its last slot is freed; those of a given tensor outlast the run."""

@@ -43,6 +43,8 @@ class Binding:
         """Compiled only once its device has been chosen."""
         winner = self.choice.winner
         kernel = compile_for_use(winner.backend, self.field.call, winner.variant, self.field.cache_dir)
+        if kernel.program:
+            kernel.program.is_stoppable = not self.field.call.op.writes
         self.launch.set_kernel(kernel.program, kernel.packing.key if kernel.packing else None)
         return kernel
 

@@ -3,7 +3,7 @@
 import sys
 import time
 import weakref
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from shunter import _native
 from shunter._backends.hardware import find_hardware
 from shunter._backends.in_flight import InFlight, setting_aside
-from shunter._backends.interface import DeviceError, DeviceFullError, KernelError, Packing, SeparateDevice, failed
+from shunter._backends.interface import HOST, DeviceError, DeviceFullError, KernelError, Packing, SeparateDevice, failed
 from shunter._dispatch.decision import Decision
 from shunter._dispatch.dispatcher import AutoDispatcher
 from shunter._dispatch.placement import Quote, credit_the_losers
@@ -68,6 +68,8 @@ class Engine(_native.Launcher):
     def run(self, op: Op, operands: Operands, options: tuple[Any, ...], selector: str | None = None) -> Any:
         """A tensor, or a tuple of them. `selector` overrides the one in use."""
         self.check_open()
+        if op.writes and operands[0]._storage.shared and not self.is_on_host(selector or self.selector.get()):
+            selector = HOST  # no copy of it on a card would stay current
         site = self.sites.find(op, operands, op.settle(options), selector or self.selector.get(), self.busy_ticks)
         results = repeatable = cut = None
         try:
@@ -89,6 +91,10 @@ class Engine(_native.Launcher):
         if not selector and not any(x._storage.copies for x in operands):
             self.families.adopt(site, repeatable)
         return results[0] if len(results) == 1 else results
+
+    def is_on_host(self, selector: str) -> bool:
+        is_alone = all(backend.device is self.hardware.host for backend in self.dispatcher.select(selector))
+        return is_alone and not self.dispatcher.wants_gpu(selector)
 
     def learn(self, op: Op, operands: tuple[Any, ...], options: tuple[Any, ...]) -> None:
         """After a call that came through Python, so that those like it need not."""
@@ -119,17 +125,20 @@ class Engine(_native.Launcher):
     def launch(self, site: Site, binding: Binding, operands: Operands, quotes: list[Quote]) -> Operands:
         call, backend = site.call, binding.choice.winner.backend
         device, memory, weights = backend.device, self.memory, call.op.weights
+        inputs, made = (operands[1:], ()) if call.op.writes else (operands, call.outputs)
         activity.begin()
         try:
-            with setting_aside(device):
+            with setting_aside(device), ExitStack() as writing:
                 kernel = binding.kernel
                 moment = memory.hold((x._storage for x in operands), device)
                 if not kernel.is_ready:
                     kernel.prepare(Evictor(memory, device, moment))
-                outputs = [memory.allocate(device, layout.nbytes, moment) for layout in call.outputs]
+                outputs = [memory.allocate(device, layout.nbytes, moment) for layout in made]
                 scratch = memory.allocate(device, kernel.scratch_bytes, moment)
-                regions = input_regions(memory, self.packed, operands, device, moment, kernel.packing, weights)
+                regions = input_regions(memory, self.packed, inputs, device, moment, kernel.packing, weights)
                 regions += [(buffer, 0) for buffer in outputs]
+                if call.op.writes:
+                    regions.append(writing.enter_context(memory.writing_on(device, operands[0], moment)))
                 try:
                     completion = kernel.launch(regions, scratch)
                 except DeviceFullError as error:
@@ -155,7 +164,7 @@ class Engine(_native.Launcher):
         self.enter_in_profile(binding, quotes)
         results = tuple(
             self.wrap(storage_on(device, buffer, layout.nbytes, site.demand), layout, 0)
-            for buffer, layout in zip(outputs, call.outputs, strict=True)
+            for buffer, layout in zip(outputs, made, strict=True)
         )
         for result in results:
             result._backend = backend.name

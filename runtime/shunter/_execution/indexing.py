@@ -1,150 +1,339 @@
-"""NumPy's indexing: views for basic indices, copies for arrays of them."""
+"""NumPy's indexing as ops, so that it runs where the data is, and in a trace as it does eagerly.
+
+Integers and slices make a view. Arrays and masks then become one array of places along one axis of that view.
+"""
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from shunter._dtypes import Array, shape_text, widened_dtype
-from shunter._errors import DTypeError, LimitError, OutOfRangeError, ShapeError, ShunterError
-from shunter._execution.apply import dense_copy, is_scalar, refuse_unwritable
-from shunter._execution.python_data import is_lender, refuse_masked, to_array
-from shunter._execution.tensors import copy_in, view_of
-from shunter._layout import Layout
-from shunter._memory import storage_on
+from shunter._backends.interface import HOST
+from shunter._dtypes import BOOL, FLOAT64, INT64, UINT64, is_integer, shape_text
+from shunter._errors import BackendUnavailableError, DTypeError, OutOfRangeError, ShapeError
+from shunter._execution.apply import apply_on, is_scalar, refuse_unwritable, write
+from shunter._execution.copying import dense_copy
+from shunter._execution.operands import from_lender
+from shunter._execution.python_data import is_lender, is_python_data, refuse_masked, to_array
+from shunter._execution.recording import recorder
+from shunter._execution.tensors import as_it_is, view_of
+from shunter._memory import changes, storage_on
 from shunter._memory.foreign import foreign_copy
 from shunter._native import Handle
-from shunter._ops.gathering import NO_INDEX, refuse_no_index
-from shunter._ops.views import INDEX
+from shunter._ops import OPS
+from shunter._ops.base import scalar_array
+from shunter._ops.composites import FLAT_INDEX
+from shunter._ops.numbers import NUMBERS
+from shunter._ops.views import INDEX, place_on_axis
+from shunter._ops.writes import ASSIGN, ASSIGN_AT
 
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
 
-
-def get_item(engine: Engine, x: Handle, index: Any) -> Handle:
-    parts = _parts(index)
-    if not _is_basic(parts):
-        return _picked(engine, x, parts)
-    if not x._layout.shape and is_scalar(x):
-        x = dense_copy(engine, x)
-    layout, offset = INDEX.view(x._layout, (parts,))
-    engine.learn(INDEX, (x,), (index,))
-    return view_of(x, layout, offset) if layout.shape or Ellipsis in parts else _element(engine, x, layout, offset)
+_ALL = slice(None)
 
 
-def _element(engine: Engine, x: Handle, layout: Layout, offset: int) -> Handle:
-    """It is copied, as NumPy does, so that `t[0], t[1] = t[1], t[0]` swaps."""
-    host, start, size = engine.hardware.host, x._offset + offset, layout.nbytes
-    buffer = host.allocate(size)
-    memoryview(buffer)[:size] = memoryview(engine.memory.current(x._storage, host))[start : start + size]
-    element = engine.wrap(storage_on(host, buffer, size), layout, 0)
-    element._backend = x._backend
-    return as_element(element)
+class _Pick(NamedTuple):
+    """An array of indices or a mask. It has the axes from `first` on, in the view and in the tensor."""
+
+    array: Any
+    first: int
+    first_in_tensor: int
+
+    @property
+    def is_mask(self) -> bool:
+        return bool(_dtype_of(self.array) == BOOL)
+
+    @property
+    def axes(self) -> range:
+        return range(self.first, self.first + (self.array.ndim if self.is_mask else 1))
 
 
-def _picked(engine: Engine, x: Handle, parts: tuple[Any, ...]) -> Handle:
-    with _translated(x):
-        if _picked_size(x._layout, parts) * x._layout.dtype.itemsize > engine.hardware.host.pool.limit:
-            raise LimitError(f"indexing {shape_text(x._layout.shape)} this way would pass memory_limit; pick fewer")
-        _refuse_unfilled(parts)
-        values = engine.memory.read(x)[parts]
-        picked = copy_in(engine, np.asarray(values))
-    return as_element(picked) if isinstance(values, np.generic) else picked
+@dataclass(frozen=True, slots=True)
+class _Parsed:
+    basic: tuple[Any, ...]  # the view's index, with whole slices where the picks are
+    picks: list[_Pick]
+    is_together: bool  # whether nothing stands between the picks and integers; if not, their axes come first
+    has_ellipsis: bool
 
 
-def as_element(x: Any) -> Handle:
-    x._role = "element"
-    return x  # type: ignore[no-any-return]
+def get_item(engine: Engine, x: Any, index: Any) -> Any:
+    parsed = _parse(engine, x, index)
+    if parsed.picks:
+        result = _with_any_backend(engine, _picked, x, parsed)
+        return result if result.ndim or parsed.has_ellipsis else as_element(result)
+    view = _view(engine, x, parsed)
+    if not recorder.get():
+        engine.learn(INDEX, (x,), (index,))
+    return view if view.ndim or parsed.has_ellipsis else as_element(_copy_of_element(engine, view))
 
 
-def set_item(engine: Engine, x: Handle, index: Any, value: Any) -> None:
+def set_item(engine: Engine, x: Any, index: Any, value: Any) -> None:
     refuse_unwritable("indexing", x)
-    refuse_masked(value)
-    parts, whole = _parts(index), x
-    if foreign_copy(x._storage) and _is_basic(parts):
-        # Only what is written is written back, since its owner may be at work on the rest.
-        x, parts = view_of(x, *INDEX.view(x._layout, (parts,))), (...,)
-    if is_lender(value):
-        value = to_array(value)
-    elif isinstance(value, Handle):
-        # A snapshot of x itself would make the write copy all of x, and not just the value.
-        value = np.array(value) if value._storage is x._storage else np.asarray(value)
-    with _translated(x):
-        if not isinstance(value, np.ndarray):
-            # Converted first, so that a bad number in a list leaves nothing half written.
-            if np.asarray(value).dtype.kind not in "biuf" and type(value) is not int:
-                raise TypeError(f"only numbers can go into a tensor, not {value!r:.80}")
-            value = np.array(value, x._layout.dtype)
-        widened_dtype(value.dtype)
-        _refuse_unfilled(parts)
-        with engine.memory.writing(x) as target:
-            target[parts] = value
-    if x is whole and _is_basic(parts):
+    parsed, value = _parse(engine, x, index), _as_value(engine, x, value)
+    if parsed.picks:
+        _with_any_backend(engine, _put, x, parsed, value)
+        return
+    view = _view(engine, x, parsed, for_writing=True)
+    write(engine, ASSIGN, (view, _with_rank(value, view.ndim)), ())
+    if not recorder.get():
         engine.learn(INDEX, (x,), (index,))
 
 
-def _parts(index: Any) -> tuple[Any, ...]:
-    def plain(part: Any) -> Any:
-        if type(part) is int or type(part) is slice:
-            return part
-        if isinstance(part, np.integer):
-            return operator.index(part)
-        if isinstance(part, Handle) and not part._layout.shape and part._layout.dtype.kind == "i":
-            return operator.index(np.asarray(part))  # such as argmax gives, where NumPy's gives an integer
-        refuse_masked(part)
-        if is_lender(part):  # or NumPy would take PyTorch's tensors of one element for integers
-            return to_array(part)
-        return np.asarray(part) if isinstance(part, Handle) else part
-
-    return tuple(map(plain, index if isinstance(index, tuple) else (index,)))
+def nonzero_places(engine: Engine, x: Any) -> Any:
+    """The flat indices of the elements that are not 0. In a trace, the plan is cut where they are counted."""
+    mask = x if _dtype_of(x) == BOOL else _apply(engine, "not_equal", (x, 0))
+    return _apply(engine, "first_nonzero", (mask,), _apply(engine, "sum", (mask,), None, False).item())
 
 
-def _refuse_unfilled(parts: tuple[Any, ...]) -> None:
-    for part in parts:
-        if isinstance(part, list | tuple | np.ndarray) or (type(part) is int and part == NO_INDEX):
-            refuse_no_index(part)
+def as_element(x: Any) -> Any:
+    x._role = "element"
+    return x
 
 
-def _is_basic(parts: tuple[Any, ...]) -> bool:
-    return all(part is None or part is Ellipsis or type(part) in (int, slice) for part in parts)
+def is_an_integer(part: Any) -> bool:
+    """A tensor without axes counts as one, as argmax gives such where NumPy's gives an integer."""
+    return isinstance(part, Handle) and not part._layout.rank and is_integer(part._layout.dtype)
 
 
-def _picked_size(x: Layout, parts: tuple[Any, ...]) -> int:
-    """How many elements the index picks, found without picking them."""
-    arrays: list[Array] = []
-    rest: list[Any] = []
-    for part in parts:
-        if isinstance(part, list | tuple | range | np.ndarray) and (array := np.asarray(part)).ndim:
-            picks = array.nonzero() if array.dtype.kind == "b" else (array,)
-            arrays += picks
-            rest += [0] * len(picks)
+def is_basic(part: Any) -> bool:
+    """Whether it is a part of an index that gives a view."""
+    if isinstance(part, Handle | np.ndarray | bool | np.bool_) or is_lender(part):
+        return False
+    return part is None or part is Ellipsis or isinstance(part, slice) or hasattr(type(part), "__index__")
+
+
+def _apply(engine: Engine, op: str, operands: tuple[Any, ...], *options: Any) -> Any:
+    return apply_on(engine, OPS[op], operands, options)
+
+
+def _dtype_of(x: Any) -> Any:
+    return x._layout.dtype if isinstance(x, Handle) else x.dtype
+
+
+def _parse(engine: Engine, x: Any, index: Any) -> _Parsed:
+    parts = [_plain(engine, part) for part in (index if isinstance(index, tuple) else (index,))]
+    is_array = [isinstance(part, Handle | np.ndarray) for part in parts]
+    counts = [
+        part.ndim if array and _dtype_of(part) == BOOL else int(part is not None and part is not Ellipsis)
+        for part, array in zip(parts, is_array, strict=True)
+    ]
+    ellipses, unnamed = sum(part is Ellipsis for part in parts), x.ndim - sum(counts)
+    if unnamed < 0 or ellipses > 1:
+        raise OutOfRangeError(f"the tensor is {shape_text(x.shape)}, and is given too many indices")
+    basic, picks, chosen, in_view, in_tensor = list[Any](), [], [], 0, 0
+    for position, (part, array, count) in enumerate(zip(parts, is_array, counts, strict=True)):
+        count = unnamed if part is Ellipsis else count
+        if array:
+            # True or False makes a new axis, and is a mask of it.
+            picks.append(_Pick(part if count else part.reshape(1), in_view, in_tensor))
+            basic += [_ALL] * count or [None]
         else:
-            rest.append(part)
-    try:
-        count = math.prod(np.broadcast_shapes(*(array.shape for array in arrays)))
-        return count * int(np.broadcast_to(False, x.shape)[tuple(rest)].size)
-    except (IndexError, ValueError):
-        return 0  # the real indexing says what is wrong
+            basic.append(part)
+        is_a_number = not (array or part is None or part is Ellipsis or isinstance(part, slice))
+        chosen += [position] * (array or is_a_number)
+        in_view += 0 if is_a_number else count if part is Ellipsis else max(1, count)
+        in_tensor += count
+    return _Parsed(tuple(basic), picks, not chosen or chosen[-1] - chosen[0] < len(chosen), bool(ellipses))
 
 
-@contextmanager
-def _translated(x: Handle) -> Iterator[None]:
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    except ShunterError:
-        raise
-    except (IndexError, ValueError, TypeError, OverflowError) as error:
-        kind = (
-            OutOfRangeError
-            if isinstance(error, IndexError)
-            else ShapeError
-            if isinstance(error, ValueError)
-            else DTypeError
+def _plain(engine: Engine, part: Any) -> Any:
+    trace = recorder.get()
+    if isinstance(part, slice):
+        return slice(*(x.item() if is_an_integer(x) else x for x in (part.start, part.stop, part.step)))
+    if is_basic(part):
+        return part if part is None or part is Ellipsis or (trace and trace.is_a_size(part)) else operator.index(part)
+    if is_an_integer(part) and not trace:
+        return part.item()
+    refuse_masked(part)
+    if is_lender(part):  # or PyTorch's tensors of one element would be taken for integers
+        part = trace.as_input(part) if trace else from_lender(engine, part)
+    elif not isinstance(part, Handle):
+        if trace and isinstance(part, list):
+            trace.read_once.append(part)
+        part = _index_array(part)
+    if _dtype_of(part).kind not in "biu":
+        raise OutOfRangeError(
+            f"an index takes integers, slices, None, ... and arrays of integers or bools, not {part!r:.80}"
         )
-        raise kind(f"indexing a tensor of {x._layout.dtype} that is {shape_text(x._layout.shape)}: {error}") from None
+    return part
+
+
+def _index_array(part: Any) -> Any:
+    try:
+        array = np.asarray(part)
+    except ValueError:
+        raise ShapeError(f"the lists of the index {part!r:.80} are ragged") from None
+    return array if array.size or isinstance(part, np.ndarray) else array.astype(INT64)
+
+
+def _view(engine: Engine, x: Any, parsed: _Parsed, for_writing: bool = False) -> Any:
+    """A scalar is a value, so what is read from it is a copy."""
+    if not for_writing and is_scalar(x):
+        x = dense_copy(engine, x)
+    if parsed.picks and all(part is Ellipsis or part is _ALL for part in parsed.basic):
+        return x
+    if trace := recorder.get():
+        return trace.view(x, parsed.basic)
+    view = engine.replay(INDEX, (x,), (parsed.basic,), INDEX.size_options)
+    if view is None:
+        view = view_of(x, *INDEX.view(x._layout, INDEX.settle((parsed.basic,))))
+        engine.learn(INDEX, (x,), (parsed.basic,))
+    view._role = "array"
+    return view
+
+
+def _copy_of_element(engine: Engine, view: Any) -> Any:
+    """It is copied, as NumPy does, so that `t[0], t[1] = t[1], t[0]` swaps."""
+    if recorder.get() or not (view._storage.host or foreign_copy(view._storage)):
+        return dense_copy(engine, view)
+    host, start, size = engine.hardware.host, view._offset, view._layout.nbytes
+    buffer = host.allocate(size)
+    memoryview(buffer)[:size] = memoryview(engine.memory.current(view._storage, host))[start : start + size]
+    element = engine.wrap(storage_on(host, buffer, size), view._layout, 0)
+    element._backend = view._backend
+    return element
+
+
+def _with_any_backend(engine: Engine, work: Callable[..., Any], x: Any, parsed: _Parsed, *rest: Any) -> Any:
+    """Indexing is not an op of the user's, so where the pinned backend lacks what it takes, the CPU does it."""
+    try:
+        try:
+            return work(engine, x, parsed, *rest)
+        except BackendUnavailableError:
+            token = engine.selector.set(HOST)
+            try:
+                return work(engine, x, parsed, *rest)
+            finally:
+                engine.selector.reset(token)
+    except OutOfRangeError:
+        # The kernel knows only the axis that it was given.
+        for pick in (pick for pick in parsed.picks if not (recorder.get() or pick.is_mask) and pick.array.size):
+            values = np.asarray(pick.array)
+            for index in (values.min(), values.max()):
+                place_on_axis(int(index), pick.first_in_tensor, x.shape[pick.first_in_tensor])
+        raise
+
+
+class _Places(NamedTuple):
+    """`part` has the picked axes side by side, from `axis` on, and `merged` has them as one."""
+
+    part: Any
+    merged: Any
+    axis: int
+    indices: Any
+
+
+def _places(engine: Engine, view: Any, parsed: _Parsed) -> _Places:
+    picks, shape = parsed.picks, view.shape
+    axis = picks[0].first if parsed.is_together else 0
+    if len(picks) > 1 and not recorder.get():  # in the order of memory, they merge without a copy more often
+        picks = sorted(picks, key=lambda pick: -abs(view._layout.strides[pick.first]))
+    indices, sizes = 0, [math.prod(shape[each] for each in pick.axes) for pick in picks]
+    for pick, size in zip(picks, sizes, strict=True):
+        own = _mask_places(engine, view, pick) if pick.is_mask else pick.array
+        try:
+            indices = apply_on(engine, FLAT_INDEX, (own, indices), (size,)) if len(picks) > 1 else own
+        except OutOfRangeError:
+            raise
+        except ShapeError:
+            shapes = " and ".join(shape_text(each.array.shape) for each in parsed.picks)
+            raise OutOfRangeError(f"the arrays of an index must broadcast together, but are {shapes}") from None
+    picked = [each for pick in picks for each in pick.axes]
+    others = [each for each in range(view.ndim) if each not in picked]
+    order = (*others[:axis], *picked, *others[axis:])
+    part = view if order == tuple(range(view.ndim)) else _apply(engine, "transpose", (view,), order)
+    if len(picked) == 1:
+        return _Places(part, part, axis, indices)
+    lengths = [shape[each] for each in others]
+    return _Places(
+        part, _apply(engine, "reshape", (part,), (*lengths[:axis], math.prod(sizes), *lengths[axis:])), axis, indices
+    )
+
+
+def _require_fitting(view: Any, mask: _Pick) -> None:
+    trace, wanted = recorder.get(), view.shape[mask.first : mask.first + mask.array.ndim]
+    if not (trace.require_shape(mask.array, wanted) if trace else mask.array.shape == wanted):
+        raise OutOfRangeError(
+            f"the mask is {shape_text(mask.array.shape)}, but the axes that it picks from are {shape_text(wanted)}"
+        )
+
+
+def _mask_places(engine: Engine, view: Any, mask: _Pick) -> Any:
+    _require_fitting(view, mask)
+    return nonzero_places(engine, mask.array)
+
+
+def _picked(engine: Engine, x: Any, parsed: _Parsed) -> Any:
+    places = _places(engine, _view(engine, x, parsed), parsed)
+    result = _apply(engine, "take", (places.merged, places.indices), places.axis, None)
+    result._role = "array"
+    return result
+
+
+def _put(engine: Engine, x: Any, parsed: _Parsed, value: Any) -> None:
+    view, (first, *others) = _view(engine, x, parsed, for_writing=True), parsed.picks
+    is_one_value = isinstance(value, NUMBERS) or not value.ndim
+    if not isinstance(value, NUMBERS) and not (isinstance(value, Handle) and _dtype_of(value) == _dtype_of(x)):
+        value = _apply(engine, "astype", (value,), _dtype_of(x))
+    if recorder.get() and first.is_mask and is_one_value and not others:  # which needs no count, and so no cut
+        _require_fitting(view, first)
+        mask = first.array.reshape(*first.array.shape, *[1] * (view.ndim - first.axes.stop))
+        write(engine, ASSIGN, (view, _apply(engine, "where", (mask, value, view))), ())
+        return
+    # Where merging the axes takes a copy, which is then written back whole, no other write may come between.
+    with nullcontext() if recorder.get() else changes:
+        part, merged, axis, indices = _places(engine, view, parsed)
+        before, after, count = merged.shape[:axis], merged.shape[axis + 1 :], math.prod(indices.shape)
+        if not is_one_value:
+            shape = (*before, *indices.shape, *after)
+            value = _broadcast(engine, _with_rank(value, len(shape)), shape).reshape(*before, count, *after)
+        indices = _apply(engine, "reshape", (indices,), (*[1] * len(before), count, *[1] * len(after)))
+        write(engine, ASSIGN_AT, (merged, indices, value), (axis, "set"))
+        if merged is not part and (recorder.get() or merged._storage is not part._storage):
+            write(engine, ASSIGN, (part, merged.reshape(part.shape)), ())
+
+
+def _broadcast(engine: Engine, value: Any, shape: tuple[Any, ...]) -> Any:
+    try:
+        return _apply(engine, "broadcast_to", (value,), shape)
+    except ShapeError:
+        raise ShapeError(
+            f"indexing: the value is {shape_text(value.shape)}, and does not broadcast to {shape_text(shape)}"
+        ) from None
+
+
+def _with_rank(value: Any, rank: int) -> Any:
+    """A value may have more axes than its places, if those in front have size 1."""
+    extra = getattr(value, "ndim", 0) - rank
+    return value.reshape(value.shape[extra:]) if extra > 0 and all(size == 1 for size in value.shape[:extra]) else value
+
+
+def _as_value(engine: Engine, x: Any, value: Any) -> Any:
+    """A tensor, an array or a number."""
+    trace, dtype = recorder.get(), _dtype_of(x)
+    refuse_masked(value)
+    if isinstance(value, Handle):
+        return trace.in_dtype(value, dtype) if trace else value
+    if trace and trace.is_a_size(value):
+        return _apply(engine, "full", (), (), value, dtype)
+    if is_lender(value):
+        return trace.as_input(value) if trace else from_lender(engine, value)
+    if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+        value = value.item()
+    if type(value) in NUMBERS:
+        return scalar_array("indexing", value, dtype).item()
+    if isinstance(value, list | tuple | range):
+        if trace and is_python_data(value):
+            trace.read_once.append(value)
+        with np.errstate(over="ignore"):
+            value = to_array(value, FLOAT64 if dtype.kind == "f" else dtype)
+    if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
+        raise DTypeError(f"indexing: only numbers can go into a tensor, not {value!r:.80}")
+    return as_it_is(engine, value) if not trace or value.dtype == UINT64 else value  # widening could not hold those

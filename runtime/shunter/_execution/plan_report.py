@@ -14,6 +14,11 @@ from shunter._table import duration_text, size_text, text_table
 
 
 def describe_plan(plans: Plans, tensors: list[Handle], sizes: Sizes = ()) -> dict[str, Any]:
+    if plans.cut:
+        first = plans.first_part(tensors, sizes or plans.default_sizes)
+        nothing = {"predicted_seconds": 0.0, "native_calls": 0, "peak_bytes": {}, "actions": []}
+        reason = f"it is cut at {plans.graph.first_cut}, and what follows is planned once that has run"
+        return (describe_plan(*first) if first else nothing) | {"steps": plans.graph.step_count, "reason": reason}
     engine = plans.engine
     engine.in_flight.collect()
     plan = plans.find_placed(tensors, sizes or plans.default_sizes)
@@ -46,7 +51,7 @@ def _measured_seconds(task: Task, engine: Engine) -> float | None:
     if binding.live_ticks:
         return engine.clock.seconds(binding.live_ticks) + backend.overhead_seconds
     # A first run has a binding of its own, from before its weights were known to be reused.
-    return engine.sites.live_seconds(call.op, call.inputs, task.node.options).get(backend.name)
+    return engine.sites.live_seconds(call.op, call.operands, task.node.options).get(backend.name)
 
 
 def _kernel(task: Task, measured: float | None) -> dict[str, Any]:

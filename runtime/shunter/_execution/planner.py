@@ -158,11 +158,15 @@ class Planner:
             on_host = binding.choice.winner.backend.overhead_seconds if isinstance(device, SeparateDevice) else seconds
             if not (isinstance(device, SeparateDevice) and costs and node.call.bytes > device.card.limit_bytes):
                 costs[device] = Cost(seconds, min(seconds, on_host))
-        return Job(tuple(x.buffer for x in node.inputs), node.outputs, costs)
+        outputs = (node.target.buffer,) if node.target else node.outputs
+        return Job(tuple(x.buffer for x in node.operands), outputs, costs, bool(node.target))
 
     def site(self, node: Node, patient: bool = False) -> Site:
         if node not in self._sites:
             call, selector = node.call, node.backend or self._selector
+            written = self._tensors.get(node.target.buffer) if node.target else None
+            if written is not None and written._storage.shared and not self._engine.is_on_host(selector):
+                selector = HOST  # no copy of it on a card would stay current
             weights = self._tensors.get(node.inputs[call.op.weights].buffer) if call.op.weights >= 0 else None
             reused = weights is not None and weights._storage.reused
             try:

@@ -11,14 +11,16 @@ import numpy as np
 
 from shunter._backends.interface import HOST
 from shunter._dtypes import Array
-from shunter._errors import BackendUnavailableError, DTypeError, ShunterError
+from shunter._errors import ArgumentError, BackendUnavailableError, DTypeError, ShunterError
 from shunter._execution.binding import ChooseAgainError
+from shunter._execution.cuts import CutGraph, Segment
 from shunter._execution.plan import NativePlan, PlacedPlan, Plan, Sizes
 from shunter._execution.planner import Arrangement, Planner
 from shunter._execution.recent import Recent
 from shunter._execution.sequences import Variables, any_layout, guards_for_dense, write_sequence
 from shunter._execution.tensors import as_it_is, copy_in
 from shunter._graph import Graph, Literal
+from shunter._graph.aliasing import written_sources
 from shunter._layout import Layout, dense, strided
 from shunter._memory.foreign import guest_of
 from shunter._native import Handle, plan_key
@@ -47,6 +49,8 @@ class Plans:
     def __init__(self, engine: Engine, graph: Graph) -> None:
         self.engine, self.graph = engine, graph
         self.default_sizes = tuple(graph.sizes.values())
+        self.written = written_sources(graph)
+        self.cut = CutGraph(engine, graph, partial(Plans, engine)) if graph.first_cut else None
         self._varying = [at for at, x in enumerate(graph.inputs.values()) if Size in map(type, x.shape)]
         self._variables, self._input_guards = _variables_of(graph, self._varying)
         self._names_in = partial(_names_in, self._variables)
@@ -58,6 +62,13 @@ class Plans:
 
     def run(self, tensors: list[Handle], sizes: Sizes = ()) -> list[Handle]:
         sizes = sizes or self.default_sizes
+        for at in self.written:
+            if not tensors[at]._storage.writable or tensors[at]._layout.may_overlap:
+                name = [*self.graph.inputs, *self.graph.refs][at]
+                raise ArgumentError(f"the pipeline writes to {name!r}, which is read-only or shows an element twice")
+        if self.cut:
+            self._check_dtypes(tensors)
+            return self.cut.run(tensors, sizes)
         while True:
             plan = self.find(tensors, sizes)
             try:
@@ -66,12 +77,12 @@ class Plans:
                 plan.is_stale = True
             except BackendUnavailableError:
                 # What was lost with a device can be computed again elsewhere.
-                if not plan.has_lost_a_device():
+                if self.written or not plan.has_lost_a_device():
                     raise
                 plan.is_stale = True
 
     def find(self, tensors: list[Handle], sizes: Sizes, patient: bool = False) -> Plan:
-        """With `patient`, drivers are waited for."""
+        """For a graph without cuts. With `patient`, drivers are waited for."""
         engine, hardware = self.engine, self.engine.hardware
         engine.check_open()
         guest = guest_of(x._storage for x in tensors) if hardware.guests else None
@@ -93,6 +104,14 @@ class Plans:
             self._plans.put(key, [plan, *others][:_MOST_CASES])
         return plan
 
+    def first_part(self, tensors: list[Handle], sizes: Sizes) -> tuple[Plans, list[Handle], Sizes] | None:
+        """What can be planned before anything has run: all of it, or the steps before the first cut, if any."""
+        if not self.cut:
+            return self, tensors, sizes
+        self._check_dtypes(tensors)
+        known, first = self.cut.at_first(tensors, sizes), self.cut.top.stages[0].work
+        return first.call(*known) if isinstance(first, Segment) else None
+
     def find_placed(self, tensors: list[Handle], sizes: Sizes) -> PlacedPlan:
         """What a run would do, with each kernel chosen for these very sizes."""
         self.engine.packer.finish()
@@ -112,7 +131,7 @@ class Plans:
         engine = self.engine
         scheduled, filled, given = self._scheduled_for(tensors, sizes)
         arrangement, self._moves_weights = self._planner(filled, given).arrange(self._moves_weights, patient), False
-        is_at_home = all(x._storage.host for x in tensors)
+        is_at_home = all(x._storage.host or not x._storage.copies for x in tensors)
         if is_at_home and len(arrangement.tasks) == len(filled.nodes) and all(x.is_native for x in arrangement.tasks):
             plan = self._native_plan(scheduled, arrangement, tensors, sizes)
             if plan.covers(tensors, sizes):  # Its formulas may overflow, where Python's integers do not.
@@ -148,9 +167,7 @@ class Plans:
     def _scheduled_for(self, tensors: list[Handle], sizes: Sizes) -> tuple[_Scheduled, Schedule, dict[int, Handle]]:
         """The schedule, the same with this call's sizes, and the tensors of the buffers that no node fills."""
         actual = [x._layout for x in tensors]
-        for (name, declared), layout in zip(self.graph.inputs.items(), actual, strict=False):
-            if layout.dtype != declared.dtype:
-                raise DTypeError(f"input {name!r} is {layout.dtype}, but the pipeline takes {declared}; use astype")
+        self._check_dtypes(tensors)
         own_sizes = self.graph.sizes_in_call([x.shape for x in actual], sizes)
         names, layouts = self._names_in(tensors, sizes), self._general(actual)
         known, values = self._schedules.get(layouts) or [], Values(names)
@@ -168,6 +185,11 @@ class Plans:
             raise
         constants = dict(zip(scheduled.schedule.constants, scheduled.constants, strict=True))
         return scheduled, filled, dict(enumerate(tensors)) | constants
+
+    def _check_dtypes(self, tensors: list[Handle]) -> None:
+        for (name, declared), x in zip(self.graph.inputs.items(), tensors, strict=False):
+            if x._layout.dtype != declared.dtype:
+                raise DTypeError(f"input {name!r} is {x._layout.dtype}, but the pipeline takes {declared}; use astype")
 
     def _general(self, actual: Sequence[Layout]) -> tuple[Layout, ...]:
         """With names for the sizes that vary, and for the strides of such an input unless it is dense."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 class Recorder(Protocol):
     engine: Engine
+    read_once: list[Any]
 
     def apply(self, op: Op, arguments: tuple[Any, ...], options: tuple[Any, ...], out: Any = None) -> Any: ...
 
@@ -30,6 +31,20 @@ class Recorder(Protocol):
     def tensor_from(self, x: Any, dtype: DType | None, copy: bool) -> Any: ...
 
     def index(self, x: Any, index: Any) -> Any: ...
+
+    def view(self, x: Any, index: tuple[Any, ...]) -> Any: ...
+
+    def item(self, x: Any) -> Any: ...
+
+    def as_input(self, x: Any) -> Any: ...
+
+    def in_dtype(self, x: Any, dtype: DType) -> Any: ...
+
+    def require_shape(self, x: Any, shape: Sequence[Any]) -> bool: ...
+
+    def note_new(self, x: Any) -> None: ...
+
+    def write(self, op: Op, arguments: tuple[Any, ...], options: tuple[Any, ...]) -> None: ...
 
     def overwrite(self, op: Op, result: Any, out: Any) -> None: ...
 
@@ -65,5 +80,5 @@ def refuse_while_tracing(doing: str) -> None:
     if recorder.get():
         raise ArgumentError(
             f"a tensor cannot be {doing} while a function is traced, since tracing only records ops to run later; "
-            "do it outside the function, or use ops such as where and concat"
+            "do it outside the function, or use where, cond or while_loop; an integer's item() is a size"
         )

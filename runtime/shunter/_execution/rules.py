@@ -13,7 +13,7 @@ from shunter._layout import Layout, dense
 from shunter._native import Handle, KernelSequence, Launcher
 from shunter._ops.base import Op
 from shunter._ops.numbers import number_dtypes
-from shunter._ops.views import INDEX, Reshape, View
+from shunter._ops.views import INDEX, REST, Reshape, View
 from shunter._scheduling import Node, Value
 from shunter._sizes import Case, assume, named
 
@@ -68,7 +68,10 @@ def _call(
     if not (family := families.find(call, selector, planned=False)):
         return None
     values = tuple(Value(buffer, layout) for buffer, layout in enumerate(inputs))
-    node = Node(call, options, values, tuple(range(len(inputs), len(inputs) + len(call.outputs))), None, ())
+    if op.writes:
+        node = Node(call, options, values[1:], (), None, (), values[0])
+    else:
+        node = Node(call, options, values, tuple(range(len(inputs), len(inputs) + len(call.outputs))), None, ())
     return write_sequence([(node, family)], range(len(inputs)), node.results, variables, case.guards)
 
 
@@ -80,7 +83,7 @@ def _view(op: View, x: Layout, options: tuple[Any, ...], variables: Variables, c
     seen = op.view(x, options)
     assert seen
     # What has no axes may be a value of its own, like NumPy's scalars. Native code knows only an index's element.
-    is_element = op is INDEX and Ellipsis not in options[0]
+    is_element = op is INDEX and REST not in options[0]
     if not x.rank or not (seen[0].rank or is_element):
         return None
     return write_sequence([], [0], [Value(0, *seen)], variables, case.guards)

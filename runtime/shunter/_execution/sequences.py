@@ -54,7 +54,7 @@ def write_sequence(
         if (number := numbers.setdefault((node.signature, family.native), len(kernels))) == len(kernels):
             words = formulas.registers(problem_words(node.call))
             kernels.append((family.native, words, len(node.inputs), node.call.op.weights))
-        stages.append((number, [place(x) for x in (*node.inputs, *node.results)]))
+        stages.append((number, [place(x) for x in node.places]))
     views = [
         (place(x), x.layout.dtype, formulas.registers(x.layout.shape), formulas.registers(x.layout.strides))
         for x in results

@@ -60,7 +60,7 @@ class Sites:
         """For a node of a pipeline. With `patient`, drivers are waited for."""
         if patient and self.dispatcher.wants_gpu(selector):
             self._hardware.drivers.open_all()
-        key = call.op, call.inputs, settled, selector, reused, True, guest
+        key = call.op, call.operands, settled, selector, reused, True, guest
         return self._reviewed(key, call, self._sites.get(key), 0)
 
     def _reviewed(self, key: tuple[Any, ...], call: Call, site: Site | None, busy_ticks: int) -> Site:
@@ -90,7 +90,7 @@ class Sites:
         site.is_stale = True
 
     def _add(self, key: tuple[Any, ...], call: Call, set_aside: Mapping[Entrant, str]) -> Site:
-        if (size := sum(layout.nbytes for layout in call.outputs)) > (limit := self._hardware.host.pool.limit):
+        if (size := call.result_bytes) > (limit := self._hardware.host.pool.limit):
             raise too_large(call, f"needs {size} bytes, and memory_limit is {limit}")
         if len(self._sites) >= _MOST_SITES:
             self._sites.clear()
@@ -168,7 +168,7 @@ class Sites:
 
     def quotes(self, site: Site, operands: Operands) -> list[Quote]:
         """The site's devices in the order in which to try them."""
-        storages, result_bytes = [x._storage for x in operands], sum(layout.nbytes for layout in site.call.outputs)
+        storages, result_bytes = [x._storage for x in operands], site.call.result_bytes
         seconds = {device: binding.expected_seconds(self._clock) for device, binding in site.bindings.items()}
         quotes = rank_devices(seconds, storages, result_bytes, site.demand)
         if self.dispatcher.follows_rule:

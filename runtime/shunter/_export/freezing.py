@@ -10,6 +10,7 @@ from shunter._errors import ArgumentError, BackendUnavailableError, suggest
 from shunter._execution.planner import steps_text
 from shunter._execution.plans import Plans
 from shunter._export.program import Frozen
+from shunter._graph.aliasing import refuse_written_sources
 from shunter._graph.types import TensorType, find_sizes
 from shunter._layout import dense
 from shunter._ops.base import parse_integers
@@ -19,6 +20,12 @@ from shunter._sizes import Size, filled_in
 
 def freeze(plans: Plans, refs: Sequence[Array], shapes: object) -> Frozen:
     graph = plans.graph
+    refuse_written_sources(graph, "export")
+    if graph.first_cut:
+        raise ArgumentError(
+            f"export: {graph.first_cut} makes a size or a branch depend on values, and exported code has fixed ones; "
+            "use where, or first_nonzero with a fixed count"
+        )
     inputs = {name: dense(graph.inputs[name].dtype, shape) for name, shape in _fixed(graph.inputs, shapes).items()}
     sizes = graph.sizes_in_call([x.shape for x in inputs.values()])
     made = schedule(graph, [*inputs.values(), *(dense(x.dtype, x.shape) for x in refs)], sizes, plans.evaluate)

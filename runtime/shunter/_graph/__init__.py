@@ -1,11 +1,12 @@
 """Graphs of ops as data. A GraphBuilder makes them, and checks each step as it comes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from shunter._dtypes import Array, Shape
 from shunter._errors import ArgumentError, ShapeError, suggest
+from shunter._graph.control import CONTROL
 from shunter._graph.types import TensorType, find_sizes, parse_declared_size
 from shunter._ops.base import Op
 from shunter._ops.views import View
@@ -33,6 +34,14 @@ Argument: TypeAlias = str | Ref | Literal | bool | int | float
 
 
 @dataclass(frozen=True, slots=True)
+class Block:
+    """A branch, or a part of a loop. Its steps see the names before it, and only its outputs leave it."""
+
+    steps: tuple["Step", ...]
+    outputs: Mapping[str, TensorType]
+
+
+@dataclass(frozen=True, slots=True)
 class Step:
     """`keywords` are as the op's function takes them; `arguments` and `options` are the same, bound."""
 
@@ -43,10 +52,24 @@ class Step:
     out: tuple[str, ...]
     backend: str | None  # a selector for this step alone
     number: int | None = None  # its place in the list that the user wrote, if this graph's may differ
+    blocks: tuple[Block, ...] = ()
+
+    @property
+    def is_a_cut(self) -> bool:
+        return self.op.name in CONTROL
+
+    @property
+    def reads(self) -> list[str | Ref]:
+        """The tensors that it or its blocks name."""
+        inner = (x for block in self.blocks for step in block.steps for x in step.reads)
+        outputs = (name for block in self.blocks for name in block.outputs)
+        return [*(x for x in self.arguments if isinstance(x, str | Ref)), *inner, *outputs]
 
     @property
     def targets(self) -> tuple[Argument, ...]:
-        """What it writes."""
+        """What it or its blocks write."""
+        if self.blocks:
+            return tuple(x for block in self.blocks for step in block.steps for x in step.targets)
         return self.arguments[:1] if self.op.writes else ()
 
     def with_sizes(self, values: Values) -> "Step":
@@ -93,6 +116,13 @@ class Graph:
         return tuple(parse_declared_size(name, given.get(name, default)) for name, default in self.sizes.items())
 
     @property
+    def first_cut(self) -> str | None:
+        """The first step that depends on values, as errors name it."""
+        return next(
+            (step_text(at, step.op.name, step.out) for at, step in self.numbered_steps() if step.is_a_cut), None
+        )
+
+    @property
     def step_count(self) -> int:
         """As the user wrote them."""
         return len({number for number, _ in self.numbered_steps()})
@@ -104,7 +134,7 @@ class Graph:
     def roots(self) -> dict[Argument, Argument]:
         """For each view, the tensor whose memory it shows."""
         roots: dict[Argument, Argument] = {}
-        for step in self.steps:
+        for step in with_nested(self.steps):
             if isinstance(step.op, View):
                 roots[step.out[0]] = roots.get(step.arguments[0], step.arguments[0])
         return roots
@@ -114,11 +144,17 @@ class Graph:
         roots, live = self.roots(), []
         needed = {*self.inputs, *map(Ref, self.refs), *self.outputs, *map(roots.get, self.outputs)}
         for number, step in reversed(self.numbered_steps()):
-            if not needed.isdisjoint((*step.out, *(roots.get(x, x) for x in step.targets))):
-                tensors = [x for x in step.arguments if isinstance(x, str | Ref)]
-                needed.update(tensors, map(roots.get, tensors))
+            if step.is_a_cut or not needed.isdisjoint((*step.out, *(roots.get(x, x) for x in step.targets))):
+                needed.update(reads := step.reads, map(roots.get, reads))
                 live.append((number, step))
         return live[::-1]
+
+
+def with_nested(steps: Iterable[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield step
+        for block in step.blocks:
+            yield from with_nested(block.steps)
 
 
 def step_text(number: int, op: str, out: object = ()) -> str:

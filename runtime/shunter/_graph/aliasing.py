@@ -1,11 +1,12 @@
 """Which of a graph's tensors show the same memory, and which of those a step writes."""
 
+from shunter._errors import ArgumentError
 from shunter._graph import Argument, Graph, Ref
 
 
 def written_names(graph: Graph) -> set[Argument]:
     """The tensors that may change, and their views. A write to one source may show in any other."""
-    roots, sources = graph.roots(), {*graph.inputs, *map(Ref, graph.refs)}
+    roots, sources = graph.roots(), set[Argument]([*graph.inputs, *map(Ref, graph.refs)])
     written = {roots.get(x, x) for step in graph.steps for x in step.targets}
     if not written.isdisjoint(sources):
         written |= sources
@@ -17,3 +18,11 @@ def written_sources(graph: Graph) -> list[int]:
     roots = graph.roots()
     written = {roots.get(x, x) for step in graph.steps for x in step.targets}
     return [at for at, x in enumerate([*graph.inputs, *map(Ref, graph.refs)]) if x in written]
+
+
+def refuse_written_sources(graph: Graph, who: str) -> None:
+    for at in written_sources(graph)[:1]:
+        name, kind = [*graph.inputs, *graph.refs][at], "input" if at < len(graph.inputs) else "ref or weight"
+        raise ArgumentError(
+            f"the pipeline writes to the {kind} {name!r}, which {who} does not allow; write to a copy, and return that"
+        )

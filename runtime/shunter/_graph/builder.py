@@ -1,22 +1,27 @@
 """Makes a graph step by step, and refuses a wrong step at once."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from shunter._errors import ArgumentError, LimitError, ShunterError, suggest
-from shunter._graph import MOST_STEPS, Argument, Graph, Literal, Ref, Step, step_text
+from shunter._dtypes import DType, is_integer
+from shunter._errors import ArgumentError, DTypeError, LimitError, ShapeError, ShunterError, suggest
+from shunter._graph import MOST_STEPS, Argument, Block, Graph, Literal, Ref, Step, step_text
+from shunter._graph.control import COND, ITEM, REQUIRE, WHILE_LOOP, size_name
 from shunter._graph.types import TensorType, parse_declared_size, parse_type
 from shunter._layout import dense
 from shunter._ops.base import Op, Option
 from shunter._ops.numbers import is_number, operand_layouts
-from shunter._sizes import Case, Size, named, sizes_in
+from shunter._ops.views import View
+from shunter._sizes import Case, Size, named, names_in, sizes_in
 from shunter._sizes.text import parse_size, size_text
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
+_DEEPEST = 16
 NON_FINITE = {"NaN": float("nan"), "Infinity": float("inf"), "-Infinity": float("-inf")}
 
 
@@ -44,12 +49,17 @@ class GraphBuilder:
         self._sizes: dict[str, Size] = {}
         self._defaults: dict[str, int] = {}
         self._requires: dict[Size, None] = {}
-        self.steps: list[Step] = []
+        self.steps: list[Step] = []  # of the block that is being made
+        self.step_count = self.depth = 0  # with those of all blocks; and how many of those are open
+        self._names: set[str] = set()  # of all tensors, also those of blocks that have ended
+        self._read_only: set[str] = set()  # views of constants, and those that may show an element twice
+        self._late_sizes: set[str] = set()  # known only once some steps have run
 
     def add_input(self, name: str, fields: object) -> TensorType:
         self._check_new(name)
         given = parse_type(name, fields)
         shape = tuple(self._sizes.setdefault(str(x), x) if isinstance(x, Size) else x for x in given.shape)
+        self._names.add(name)
         declared = self._types[name] = self.inputs[name] = TensorType(given.dtype, shape)
         return declared
 
@@ -75,25 +85,133 @@ class GraphBuilder:
 
     def add_step(self, op: Op, keywords: Mapping[str, Any], out: Sequence[str], backend: str | None = None) -> None:
         """Tensor arguments among the keywords are Arguments."""
-        if len(self.steps) >= MOST_STEPS:
-            raise LimitError(f"a pipeline has at most {MOST_STEPS:,} steps")
         if len(out) != len(op.results):
-            raise ArgumentError(f"{op.name} gives {' and '.join(op.results)}, so out must have {len(op.results)} names")
-        for name in out:
-            self._check_new(name, twice=out.count(name) > 1)
+            gives = " and ".join(op.results) or "nothing"
+            raise ArgumentError(f"{op.name} gives {gives}, so out must have {len(op.results)} names")
+        self._check_all_new(out)
         # What the step assumes of the sizes is not kept: planning meets it again, with the refs' shapes of that day.
         with Case().entered():
             keywords = self._plain(op, keywords)
             arguments, options = op.bind((), keywords)
             types = self._result_types(op, arguments, op.settle(options))
+        is_read_only = bool(arguments) and (not isinstance(arguments[0], str | Ref) or arguments[0] in self._read_only)
+        if op.writes and is_read_only:
+            raise ArgumentError(
+                "a constant, or a view that may show an element twice, cannot be written; write to a copy"
+            )
+        if isinstance(op, View) and (op.repeats or is_read_only):
+            self._read_only.update(out)
+        self._append(Step(op, keywords, arguments, options, tuple(out), backend), () if op.writes else types)
+
+    def add_item(self, x: Argument, name: str) -> Size:
+        """The tensor's one integer becomes a size."""
+        self._check_one_value("item", "x", x, is_integer)
+        parse_declared_size(name, 0)
+        size = self._late_size(name, may_be_negative=True)
+        self._append(Step(ITEM, {"x": x}, (x,), (), (name,), None), ())
+        return size
+
+    def block(self, fill: Callable[[], Sequence[str]]) -> Block:
+        """`fill` adds its steps, and gives the names of its outputs."""
+        if self.depth == _DEEPEST:
+            raise LimitError(f"branches and loops nest at most {_DEEPEST} deep")
+        outer = self.steps, self._types, self._sizes
+        self.steps, self._types, self._sizes = [], dict(self._types), dict(self._sizes)
+        self.depth += 1
+        try:
+            outputs = fill()
+            if len(set(outputs)) < len(outputs):
+                raise ArgumentError(f"outputs must name each result once, not {list(outputs)!r:.200}")
+            return Block(tuple(self.steps), {name: self.type_of(name) for name in outputs})
+        finally:
+            self.steps, self._types, self._sizes = outer
+            self.depth -= 1
+
+    def add_cond(self, condition: Argument, if_true: Block, if_false: Block, out: Sequence[str]) -> None:
+        """Where the two blocks' outputs differ in a size, the result has a new one."""
+        self._check_one_value("cond", "condition", condition)
+        self._check_all_new(out)
+        types = list(if_true.outputs.values())
+        differing = _differing_sizes(out, types, list(if_false.outputs.values()), "if_true and if_false")
+        step = Step(COND, {"condition": condition}, (condition,), (), tuple(out), None, blocks=(if_true, if_false))
+        self._append(step, self._with_late_sizes(out, types, differing))
+
+    def add_while_loop(
+        self,
+        state: Sequence[Argument],
+        out: Sequence[str],
+        changing: Collection[str],
+        condition: Callable[[], Sequence[str]],
+        body: Callable[[], Sequence[str]],
+    ) -> list[str]:
+        """`out` names the state, in the blocks too, and `changing` those of its sizes that a turn may change.
+
+        If others change as well, it gives their names, and adds nothing.
+        """
+        self._check_all_new(out)
+        if len(state) != len(out) or any(map(is_number, state)):
+            raise ArgumentError(f"state must be {len(out)} tensors, one for each name in out")
+        types = self._with_late_sizes(out, [self.type_of(x) for x in state], changing)  # type: ignore[arg-type]
         self._types |= zip(out, types, strict=True)
-        self.steps.append(Step(op, keywords, arguments, options, tuple(out), backend))
+        self._names.update(out)
+        try:
+            blocks = self.block(condition), self.block(body)
+        finally:
+            for name in out:
+                del self._types[name]
+        if len(blocks[0].outputs) != 1:
+            raise ArgumentError("the condition must have one output")
+        _check_one_value("while_loop", "the condition", *blocks[0].outputs.values())
+        differing = _differing_sizes(out, types, list(blocks[1].outputs.values()), "the state and the body's outputs")
+        if unlisted := [name for name in differing if name not in changing]:
+            return unlisted
+        keywords = {"state": tuple(state)} | ({"changing": tuple(changing)} if changing else {})
+        self._append(Step(WHILE_LOOP, keywords, tuple(state), (), tuple(out), None, blocks=blocks), types)
+        return []
+
+    def _append(self, step: Step, types: Sequence[TensorType]) -> None:
+        if self.step_count >= MOST_STEPS:
+            raise LimitError(f"a pipeline has at most {MOST_STEPS:,} steps")
+        self.step_count += 1
+        self.steps.append(step)
+        self._types |= zip(step.out, types, strict=False)
+        self._names.update(step.out)
+
+    def _late_size(self, name: str, may_be_negative: bool = False) -> Size:
+        if name in self._sizes or name in self._late_sizes:
+            raise ArgumentError(f"the name {name!r} is given to two sizes")
+        self._late_sizes.add(name)
+        size = self._sizes[name] = named(name, may_be_negative=may_be_negative)
+        return size
+
+    def _with_late_sizes(
+        self, out: Sequence[str], types: Sequence[TensorType], late: Container[str]
+    ) -> list[TensorType]:
+        """Every size of these results gets a name. Those in `late` are nothing but that name."""
+
+        def size_for(name: str, size: Any) -> int:
+            return self._late_size(name) if name in late else self._sizes.setdefault(name, size)
+
+        return [
+            TensorType(x.dtype, tuple(size_for(size_name(name, axis), size) for axis, size in enumerate(x.shape)))
+            for name, x in zip(out, types, strict=True)
+        ]
+
+    def _check_one_value(self, op: str, name: str, x: Any, fits: Callable[[DType], bool] | None = None) -> None:
+        if is_number(x):
+            raise ArgumentError(f"{op}: {name} must be a tensor, not {x!r}")
+        _check_one_value(op, name, self.type_of(x))
+        if fits and not fits(self.type_of(x).dtype):
+            raise DTypeError(f"{op}: {name} is {self.type_of(x)}, and only an integer can be a size")
 
     def require(self, condition: int) -> bool:
         """False if it cannot hold. If it depends on the call, each call is checked."""
         if isinstance(condition, Size):
             size_text(condition)
-            self._requires[condition] = None
+            if self.depth or not self._late_sizes.isdisjoint(names_in(condition)):
+                self._append(Step(REQUIRE, {"holds": condition}, (), (condition,), (), None), ())
+            else:
+                self._requires[condition] = None
         return isinstance(condition, Size) or bool(condition)
 
     def size_from(self, text: str) -> int:
@@ -107,12 +225,19 @@ class GraphBuilder:
 
     def unused_name(self, stem: str) -> str:
         name = stem
-        while name in self._types:
+        while name in self._names:
+            name += "_"
+        return name
+
+    def unused_size(self, stem: str) -> str:
+        name = stem
+        while name in self._sizes or name in self._late_sizes or name in self._names:
             name += "_"
         return name
 
     def finish(self, outputs: Sequence[str]) -> Graph:
-        if not outputs or len(set(outputs)) < len(outputs):
+        writes = any(step.targets for step in self.steps)
+        if not (outputs or writes) or len(set(outputs)) < len(outputs):
             raise ArgumentError(f"outputs must name one or more results, each once, not {list(outputs)!r:.200}")
         with naming("outputs"):
             types = {name: self.type_of(name) for name in outputs}
@@ -120,10 +245,15 @@ class GraphBuilder:
             dict(self.inputs), tuple(self._refs), tuple(self.steps), types, dict(self._defaults), tuple(self._requires)
         )
 
+    def _check_all_new(self, names: Sequence[str]) -> None:
+        counts = Counter(names)
+        for name in names:
+            self._check_new(name, twice=counts[name] > 1)
+
     def _check_new(self, name: object, twice: bool = False) -> None:
         if not is_name(name):
             raise ArgumentError(f"{name!r:.80} cannot be a name; use up to 128 letters, digits, _, . and -")
-        if twice or name in self._types:
+        if twice or name in self._names:
             raise ArgumentError(f"the name {name!r} is given to two tensors")
 
     def _result_types(self, op: Op, arguments: Sequence[Argument], settled: tuple[Any, ...]) -> list[TensorType]:
@@ -161,6 +291,27 @@ class GraphBuilder:
         if isinstance(value, Size) and option and not option.takes_sizes and option.kind != "number":
             raise ArgumentError(f"{op.name}: {option.name} cannot be {value}, which changes from call to call")
         return value
+
+
+def _check_one_value(op: str, name: str, x: TensorType) -> None:
+    if any(size != 1 and not isinstance(size, Size) for size in x.shape):
+        raise ShapeError(f"{op}: {name} is {x}, and must have a single element")
+
+
+def _differing_sizes(out: Sequence[str], first: list[TensorType], second: list[TensorType], what: str) -> list[str]:
+    kinds = [[(x.dtype, len(x.shape)) for x in types] for types in (first, second)]
+    if kinds[0] != kinds[1] or len(first) != len(out):
+        ours, theirs = (", ".join(map(str, types)) or "nothing" for types in (first, second))
+        raise ShapeError(
+            f"{what} must be {len(out)} tensors that agree in their dtypes and numbers of axes, "
+            f"not {ours:.200} and {theirs:.200}"
+        )
+    return [
+        size_name(name, axis)
+        for name, a, b in zip(out, first, second, strict=True)
+        for axis in range(len(a.shape))
+        if a.shape[axis] != b.shape[axis]
+    ]
 
 
 def _is_a_number(option: Option, text: str) -> bool:

@@ -5,18 +5,20 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from shunter._dtypes import FLOAT64, INT64, Array, DType
 from shunter._errors import ArgumentError, ContentError, LimitError, suggest
-from shunter._formats import JsonValue, write
-from shunter._graph import MOST_STEPS, Graph, Literal, Ref, Step
+from shunter._formats import JsonValue, TextTensor, write
+from shunter._graph import MOST_STEPS, Graph, Literal, Ref, Step, with_nested
 from shunter._graph.builder import NON_FINITE, GraphBuilder, naming
+from shunter._graph.control import BLOCK_NAMES, COND, CONTROL, ITEM, REQUIRE, WHILE_LOOP
 from shunter._graph.migration import from_version_1
 from shunter._graph.types import TensorType
-from shunter._ops import find_op
+from shunter._ops import INDEXING_OPS, find_op
 from shunter._ops.base import Op
 from shunter._ops.text_operands import parse_text_operands
 from shunter._sizes import Size, names_in
@@ -24,6 +26,7 @@ from shunter._sizes import Size, names_in
 VERSION = 2
 READABLE_VERSIONS = (1, VERSION)
 _FIELDS = ("version", "inputs", "sizes", "steps", "requires", "outputs")
+_CONTROL_FIELDS = {ITEM: ("x",), REQUIRE: ("holds",), COND: ("condition",), WHILE_LOOP: ("state",)}
 # Only its form, since a graph may be stored or exported where its device is missing.
 _SELECTOR = re.compile(r"auto|gpu|(cpu|cuda|vulkan|opencl)(:\d+)?(/\w+)?")
 
@@ -59,9 +62,10 @@ def read_graph(document: JsonValue, ref_type: Callable[[str], TensorType], max_b
         max_bytes -= _read_step(builder, step, max_bytes, integer_lists)
     with naming("requires"):
         for item in fields["requires"].items() if "requires" in fields else ():
-            if not (isinstance(text := item.to_python(), str) and builder.require(builder.size_from(text))):
-                raise ContentError(f'each is a condition that can hold, such as "length <= 512", not {text!r:.80}')
+            _read_condition(builder, item)
     graph = builder.finish(_names("outputs", fields["outputs"]))
+    if version == 1 and any(step.is_a_cut or step.op.writes for step in graph.steps):
+        raise ContentError(f'writes, branches and loops need "version": {VERSION}')
     return from_version_1(graph) if version == 1 else graph
 
 
@@ -76,16 +80,73 @@ def _read_step(builder: GraphBuilder, step: JsonValue, max_bytes: int, integer_l
     """Gives the bytes that its constants take."""
     with naming(f"step {len(builder.steps)}"):
         fields = step.fields()
-        if missing := [name for name in ("op", "out") if name not in fields]:
-            raise ContentError(f'a step needs "{missing[0]}"')
-        op, out = find_op(fields.pop("op").to_python()), _names("out", fields.pop("out"))
+        _require_fields(fields, "op")
+        name = fields.pop("op").to_python()
+        op = (isinstance(name, str) and (INDEXING_OPS.get(name) or CONTROL.get(name))) or find_op(name)
+        if op.results and op is not REQUIRE:
+            _require_fields(fields, "out")
+        out = _names("out", fields.pop("out")) if "out" in fields else []
     with builder.naming_the_next(op.name, out):
+        if op.name in CONTROL:
+            return _read_control(builder, op, fields, out, max_bytes, integer_lists)
         backend = fields.pop("backend").to_python() if "backend" in fields else None
         if backend is not None and not (isinstance(backend, str) and _SELECTOR.fullmatch(backend)):
             raise ArgumentError(f"backend must be a selector such as cpu or gpu, not {backend!r:.80}")
         keywords, size = _read_keywords(builder, op, fields, max_bytes, integer_lists)
         builder.add_step(op, keywords, out, backend)
     return size
+
+
+def _require_fields(fields: Mapping[str, JsonValue], *names: str) -> None:
+    if missing := [name for name in names if name not in fields]:
+        raise ContentError(f'a step needs "{missing[0]}"')
+
+
+def _read_control(
+    builder: GraphBuilder, op: Op, fields: Mapping[str, JsonValue], out: list[str], max_bytes: int, integer_lists: DType
+) -> int:
+    wanted, used = _CONTROL_FIELDS[op] + BLOCK_NAMES.get(op, ()), 0
+    _require_fields(fields, *wanted)
+    for name in fields.keys() - {*wanted, *["changing"] * (op is WHILE_LOOP)}:
+        raise ContentError(f"{name!r:.80} is not one of its fields; {suggest(name, wanted)}")
+
+    def tensor(value: JsonValue) -> Any:
+        nonlocal used
+        x = _read_argument(builder, value)
+        if isinstance(x, TextTensor):
+            x = Literal(x.to_array(max_bytes=max_bytes - used))
+            used += x.array.nbytes
+        return x
+
+    def fill(name: str) -> list[str]:
+        nonlocal used
+        with naming(name):
+            block = fields[name].fields()
+            if block.keys() != {"steps", "outputs"}:
+                raise ContentError('a block has "steps" and "outputs", and nothing else')
+            for step in block["steps"].items():
+                used += _read_step(builder, step, max_bytes - used, integer_lists)
+            return _names("outputs", block["outputs"])
+
+    blocks = [partial(fill, name) for name in BLOCK_NAMES.get(op, ())]
+    if op is REQUIRE:
+        _read_condition(builder, fields["holds"])
+    elif op is ITEM:
+        if len(out) != 1:
+            raise ContentError("out must be the name of one size")
+        builder.add_item(tensor(fields["x"]), out[0])
+    elif op is COND:
+        builder.add_cond(tensor(fields["condition"]), builder.block(blocks[0]), builder.block(blocks[1]), out)
+    else:
+        changing = _names("changing", fields["changing"]) if "changing" in fields else []
+        if unlisted := builder.add_while_loop(list(map(tensor, fields["state"].items())), out, changing, *blocks):
+            raise ContentError(f'the body changes the size {unlisted[0]}; list it in "changing"')
+    return used
+
+
+def _read_condition(builder: GraphBuilder, item: JsonValue) -> None:
+    if not (isinstance(text := item.to_python(), str) and builder.require(builder.size_from(text))):
+        raise ContentError(f'each is a condition that can hold, such as "length <= 512", not {text!r:.80}')
 
 
 def _read_keywords(
@@ -132,7 +193,7 @@ def _read_argument(builder: GraphBuilder, value: JsonValue) -> Any:
 
 def write_graph(graph: Graph, inlined: Mapping[str, Array], stored: Mapping[Literal, str] | None = None) -> str:
     """The refs in `inlined` are written as constants, and the constants in `stored` as refs."""
-    used = names_in([graph.requires, *(list(step.keywords.values()) for step in graph.steps)])
+    used = names_in([graph.requires, *(list(step.keywords.values()) for step in with_nested(graph.steps))])
     inputs = {name: {"dtype": x.dtype.name, "shape": x.shape_in_json(used)} for name, x in graph.inputs.items()}
     steps = ",".join(f"\n  {_step_text(step, inlined, stored or {})}" for step in graph.steps)
     parts = [f'"version": {VERSION}', f'"inputs": {json.dumps(inputs)}', f'"steps": [{steps}]']
@@ -162,8 +223,17 @@ def _step_text(step: Step, inlined: Mapping[str, Array], stored: Mapping[Literal
             return f'"{json.dumps(value)}"'
         return json.dumps(value)
 
-    fields = {"op": step.op.name, **step.keywords, "out": step.out if len(step.out) > 1 else step.out[0]}
+    fields = {
+        "op": step.op.name,
+        **step.keywords,
+    }
+    if step.out or step.blocks:
+        fields["out"] = step.out[0] if len(step.out) == 1 else step.out
     if step.backend:
         fields["backend"] = step.backend
     operands = step.op.operands + step.op.optional_operands
-    return "{" + ", ".join(f'"{name}": {text(value, name in operands)}' for name, value in fields.items()) + "}"
+    parts = [f'"{name}": {text(value, name in operands)}' for name, value in fields.items()]
+    for name, block in zip(BLOCK_NAMES.get(step.op, ()), step.blocks, strict=True):
+        steps = ",".join(f"\n  {_step_text(each, inlined, stored)}" for each in block.steps).replace("\n", "\n  ")
+        parts.append(f'\n   "{name}": {{"steps": [{steps}], "outputs": {json.dumps(list(block.outputs))}}}')
+    return "{" + ", ".join(parts) + "}"

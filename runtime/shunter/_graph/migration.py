@@ -16,6 +16,7 @@ from shunter._graph import Argument, Graph, Step
 from shunter._ops import OPS
 from shunter._ops.along_axis import ArgReduction, Reduction, TopK
 from shunter._ops.elementwise import Comparison, Elementwise, Where
+from shunter._ops.folds import Fold
 from shunter._ops.gathering import NO_INDEX, Take
 from shunter._ops.movement import Concat
 from shunter._ops.numbers import NUMBERS
@@ -95,7 +96,9 @@ class _Migration:
         if isinstance(op, Elementwise) and not isinstance(op, Comparison):
             marks, *others = self._all_marks(step, step.arguments)
             return self._emit(step, "maximum", {"a": marks, "b": others[0]}) if others else str(marks)
-        if isinstance(op, Reduction) and not isinstance(op, ArgReduction) and op.needs_values:  # max and min
+        if (
+            isinstance(op, Reduction) and not isinstance(op, ArgReduction) and op.fold in (Fold.MAX, Fold.MIN)
+        ):  # max and min
             return self._emit(step, "max", {**keywords, "x": self._marks[keywords["x"]]})
         return None
 

@@ -17,7 +17,16 @@ import numpy as np
 
 from shunter import _native
 from shunter._backends.in_flight import InFlight, refusing_if_it_fails, setting_aside
-from shunter._backends.interface import HOST, Device, DeviceError, DeviceFullError, Packing, Route, SeparateDevice
+from shunter._backends.interface import (
+    HOST,
+    Device,
+    DeviceError,
+    DeviceFullError,
+    Packing,
+    Region,
+    Route,
+    SeparateDevice,
+)
 from shunter._dtypes import INT8, Array
 from shunter._errors import ArgumentError, BackendUnavailableError
 from shunter._layout import Layout, extent
@@ -217,6 +226,22 @@ class Memory:
                 yield as_array(buffer, tensor._layout, tensor._offset)
             finally:
                 storage.host = buffer
+
+    @contextmanager
+    def writing_on(self, device: Device, tensor: Handle, held_since: int) -> Iterator[Region]:
+        """The tensor as a kernel's output. Afterwards only this device's copy is current."""
+        if not isinstance(device, SeparateDevice):
+            with self.writing(tensor) as array:
+                yield _native.lend(array), -extent(tensor._layout)[0]
+            return
+        storage = tensor._storage
+        self.current(storage, device, held_since)  # the wait for an upload is kept out of the lock
+        with changes:
+            buffer = self.current(storage, device, held_since)
+            yield buffer, tensor._offset
+            # Only now, so that a launch that fails loses nothing. The device's queue keeps later reads in order.
+            with self.replacing(storage):
+                DeviceCopy(storage, device, buffer)
 
     def _rewrite(self, foreign: ForeignCopy, layout: Layout, offset: int) -> Iterator[Array]:
         if not layout.size:

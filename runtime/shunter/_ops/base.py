@@ -104,6 +104,15 @@ class Call:
         return sum(layout.nbytes for layout in self.inputs + self.outputs)
 
     @property
+    def operands(self) -> tuple[Layout, ...]:
+        """As its op took them."""
+        return self.outputs + self.inputs if self.op.writes else self.inputs
+
+    @property
+    def result_bytes(self) -> int:
+        return 0 if self.op.writes else sum(layout.nbytes for layout in self.outputs)
+
+    @property
     def core(self) -> "Call":
         """The call whose variants and measurements stand for this one's."""
         return self

@@ -4,10 +4,10 @@ import math
 from functools import partial
 from typing import Any
 
-from shunter._dtypes import BOOL, FLOAT64, UINT64, Shape, is_integer, shape_text
+from shunter._dtypes import BOOL, FLOAT64, INT64, UINT64, Shape, is_integer, shape_text
 from shunter._errors import DTypeError, ShapeError
 from shunter._ops.base import Option, float_dtype, without_half
-from shunter._ops.composite import Ops, Placeholder, composite
+from shunter._ops.composite import Composite, Ops, Placeholder, composite
 from shunter._options import parse_real
 from shunter._sizes import assume
 
@@ -70,3 +70,13 @@ def random_bits(ops: Ops, seed: Placeholder, shape: Shape) -> Any:
     # Seeds that differ by a few steps would otherwise give one sequence, shifted.
     state = _mixed(ops, seed.astype(UINT64) + step)
     return _mixed(ops, ops.reshape(ops.arange(math.prod(shape), UINT64), shape) * step + (state + step))
+
+
+def flat_index(ops: Ops, indices: Placeholder, outer: Placeholder, size: int) -> Any:
+    """outer * size + indices, once those are checked against an axis of this size and counted from its start."""
+    zeros = ops.take(ops.full((size,), 0, INT64), indices)
+    indices = indices.astype(INT64)
+    return outer.astype(INT64) * size + ops.where(indices < 0, indices + size, indices) + zeros
+
+
+FLAT_INDEX = Composite(flat_index, (Option.size("size"),))  # only the indexer makes it

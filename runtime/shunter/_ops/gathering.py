@@ -50,12 +50,6 @@ def out_of_range(op: str, shape: Shape, axis: int, index: int) -> OutOfRangeErro
     )
 
 
-def refuse_no_index(indices: Any) -> None:
-    array = np.asarray(indices)
-    if array.dtype.kind == "i" and (array == NO_INDEX).any():
-        raise unfilled_index()
-
-
 @dataclass(frozen=True, eq=False)
 class IndexedCall(Call):
     """Negative indices count from the end. A uint64 that is too large for int64 is out of range, not negative."""

@@ -2,17 +2,16 @@
 
 import math
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 from shunter._dtypes import shape_text
 from shunter._errors import ArgumentError, OutOfRangeError, ShapeError
 from shunter._layout import Layout, dense, reshaped_strides, strided
-from shunter._ops.base import Op, Option, broadcasts_to
-from shunter._ops.gathering import NO_INDEX, refuse_no_index
+from shunter._ops.base import Op, Option, broadcasts_to, parse_size
+from shunter._ops.gathering import NO_INDEX, unfilled_index
 from shunter._sizes import Size, assume, choose, equal, exact_quotient, is_certain, maximum, minimum
 
 _BEYOND_ANY_SIZE = 2**62
-_ALL = slice(None)
 
 
 class View(Op):
@@ -94,36 +93,63 @@ class SlidingWindow(View):
         return strided(x.dtype, shape, (*x.strides, x.strides[axis])), 0
 
 
-class Index(View):
-    """`x[index]`, for an index of integers, slices, None and `...`. Graphs spell it with the other views."""
+class Span(NamedTuple):
+    """A slice that can be a key, and be written as JSON."""
 
-    options = (
-        Option("index", "integers", lambda index: index if type(index) is tuple else (index,), takes_sizes=True),
-    )
+    start: int | None = None
+    stop: int | None = None
+    step: int | None = None
+
+
+REST = "..."
+
+
+def _parse_index(index: Any) -> tuple[Any, ...]:
+    def part(x: Any) -> Any:
+        if x is None or x is Ellipsis or (isinstance(x, str) and x == REST):
+            return x and REST
+        bounds = (x.start, x.stop, x.step) if isinstance(x, slice) else x
+        if isinstance(bounds, list | tuple) and len(bounds) <= len(Span._fields):
+            return Span(*(None if bound is None else _bound(bound) for bound in bounds))
+        return parse_size(x)
+
+    try:
+        return tuple(map(part, index if isinstance(index, list | tuple) else (index,)))
+    except (TypeError, ValueError):
+        raise ValueError("must have whole numbers, slices of them, None and ...") from None
+
+
+class Index(View):
+    """`x[index]`, for an index of integers, slices, None and `...`."""
+
+    options = (Option("index", "integers", _parse_index, takes_sizes=True),)
+
+    def spelled_out(self, x: Layout, parts: tuple[Any, ...]) -> tuple[Any, ...]:
+        """With a part for each axis."""
+        named = sum(part is not None and part != REST for part in parts)
+        if named > x.rank or parts.count(REST) > 1:
+            raise OutOfRangeError(f"the tensor is {shape_text(x.shape)}, and is given too many indices")
+        gap = parts.index(REST) if REST in parts else len(parts)
+        return (*parts[:gap], *[Span()] * (x.rank - named), *parts[gap + 1 :])
 
     def view(self, x: Layout, options: tuple[Any, ...]) -> tuple[Layout, int]:
-        (parts,) = options
-        named = sum(part is not None and part is not Ellipsis for part in parts)
-        if named > x.rank or parts.count(Ellipsis) > 1:
-            raise OutOfRangeError(f"the tensor is {shape_text(x.shape)}, and {parts} has too many indices for it")
-        gap = parts.index(Ellipsis) if Ellipsis in parts else len(parts)
         axes = enumerate(zip(x.shape, x.strides, strict=True))
         shape, strides, offset = [], [], 0
-        for part in (*parts[:gap], *[_ALL] * (x.rank - named), *parts[gap + 1 :]):
+        for part in self.spelled_out(x, options[0]):
             axis, (size, stride) = (0, (1, x.dtype.itemsize)) if part is None else next(axes)
-            if part is None or isinstance(part, slice):
-                size, stride, start = slice_axis(size, stride, part or _ALL)
+            if part is None or isinstance(part, Span):
+                size, stride, start = slice_axis(size, stride, slice(*(part or Span())))
                 shape.append(size)
                 strides.append(stride)
                 offset += start
             else:
-                offset += _place(part, axis, size) * stride
+                offset += place_on_axis(part, axis, size) * stride
         return strided(x.dtype, tuple(shape), tuple(strides)), offset * (x.size > 0)
 
 
-def _place(index: int, axis: int, size: int) -> int:
+def place_on_axis(index: int, axis: int, size: int) -> int:
     if not assume(1 - equal(index, NO_INDEX)):
-        refuse_no_index(index)
+        raise unfilled_index()
     if not (assume(index < size) and assume(index >= -size)):
         raise OutOfRangeError(f"index {index} is out of range for axis {axis} of size {size}")
     return choose(index < 0, index + size, index)

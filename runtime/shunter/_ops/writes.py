@@ -1,5 +1,6 @@
 """Ops that change their first operand in place. Indexing and `out=` make them, eagerly and in graphs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
@@ -41,8 +42,8 @@ class Assign(Elementwise):
             )
         return AssignCall(self, (value,), (x,), computed_in(value.dtype), x.size, None, (value.dtype,), ())
 
-    def cuts(self, call: Call) -> Any:
-        return list[Cut]()
+    def cuts(self, call: Call) -> Iterator[Cut]:
+        return iter(())
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +69,9 @@ class AssignAt(Scatter):
 
     def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> AssignAtCall:
         core = SCATTER.describe(inputs, options)
-        same = {field.name: getattr(core, field.name) for field in fields(core)}
-        return AssignAtCall(**same | {"op": self, "inputs": inputs[1:], "outputs": inputs[:1]}, on_a_copy=core)
+        same: dict[str, Any] = {field.name: getattr(core, field.name) for field in fields(core)}
+        same.update(op=self, inputs=inputs[1:], outputs=inputs[:1])
+        return AssignAtCall(**same, on_a_copy=core)
 
 
 ASSIGN = Assign("assign", "x[...] = value.", "a")

@@ -8,6 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from shunter._errors import ArgumentError
+from shunter._execution.apply import is_scalar
+from shunter._execution.python_data import PYTHON_DATA
 from shunter._native import Handle
 
 if TYPE_CHECKING:
@@ -15,6 +20,11 @@ if TYPE_CHECKING:
     from shunter._execution.plans import Plans
     from shunter._formats.arrays import Bytes
     from shunter._pipeline.captures import Copy
+
+CONVERTED = (
+    "the pipeline writes to {!r}, but what it is given is a scalar or has to be converted, so the write would be lost; "
+    "give a tensor or an array of the dtype that it takes"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +50,19 @@ class Linked:
             return self, keywords
         given = {name: value for name, value in keywords.items() if name in declared}
         return self.with_sizes(given), {name: value for name, value in keywords.items() if name not in declared}
+
+    def check_written(self, given: Sequence[Any], inputs: Sequence[Handle]) -> None:
+        """A write has to reach what the caller gave."""
+        graph = self.plans.graph
+        for at in self.plans.written:
+            if at >= len(inputs):
+                is_lost = at - len(inputs) in self.copies
+            elif isinstance(x := given[at], Handle):
+                is_lost = x._storage is not inputs[at]._storage or is_scalar(x)
+            else:
+                is_lost = not inputs[at]._storage.shared or isinstance(x, (*PYTHON_DATA, np.generic))
+            if is_lost:
+                raise ArgumentError(CONVERTED.format([*graph.inputs, *graph.refs][at]))
 
     def run(self, inputs: list[Handle]) -> list[Handle]:
         return self.plans.run(inputs + self.refs, self.sizes)

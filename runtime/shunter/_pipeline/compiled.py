@@ -12,8 +12,11 @@ from dataclasses import dataclass, field, replace
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Self, cast
 
+import numpy as np
+
 from shunter._dtypes import FLOAT64, DType
 from shunter._errors import ArgumentError, DTypeError
+from shunter._execution.apply import Role, is_scalar
 from shunter._execution.python_data import is_python_data, to_array
 from shunter._execution.recent import Recent
 from shunter._execution.recording import recorder
@@ -22,11 +25,12 @@ from shunter._native import Handle
 from shunter._pipeline import Linked, Pipeline
 from shunter._pipeline.inlining import inline
 from shunter._pipeline.inputs import as_tensor, declared_inputs
+from shunter._pipeline.kept import Kept
 from shunter._pipeline.places import Call
 from shunter._pipeline.python_state import PythonState
 from shunter._pipeline.signatures import accepts, is_a_method, positional_names, signature_of
 from shunter._pipeline.traced import LeftOverError, given_as
-from shunter._pipeline.tracing import Trace
+from shunter._pipeline.tracing import A_LIST, Trace
 from shunter._pipeline.trees import TENSORS, call_on_copies, is_tensor, mapped, tensors_in
 
 if TYPE_CHECKING:
@@ -173,7 +177,7 @@ class CompiledPipeline(Pipeline):
     ) -> tuple[_Version, list[Handle]]:
         if version := self._declared:
             linked, keywords = version.linked.refreshed().taking_sizes(keywords)
-            tensors = declared_inputs(self._engine, linked.plans.graph.inputs, args, keywords)
+            tensors = declared_inputs(self._engine, linked, args, keywords)
             return version if linked is version.linked else _Version(linked, version.result, None), tensors
         traces, call = self._traces, (self._function, args, keywords)
         tensors = []
@@ -198,6 +202,10 @@ class CompiledPipeline(Pipeline):
             if not isinstance(tensors[at], Handle):
                 dtype = list(version.linked.plans.graph.inputs.values())[at].dtype
                 tensors[at] = as_tensor(self._engine, floats, dtype)
+        if version.linked.plans.written:
+            given: list[Any] = []
+            mapped((args, dict(keywords)), lambda x: given.append(x) if is_tensor(x) else None, is_tensor)
+            version.linked.check_written(given, tensors)
         return version, tensors
 
     def _note_change(self, name: str, old_value: object) -> None:
@@ -229,7 +237,7 @@ class CompiledPipeline(Pipeline):
                     key.append((float, array.shape, None))
                 else:
                     tensors.append(tensor := as_tensor(self._engine, x))
-                    key.append((tensor._layout.dtype, tensor._layout.shape, given_as(x)))
+                    key.append((tensor._layout.dtype, tensor._layout.shape, given_as(x), _role_as_input(x)))
             elif isinstance(x, list | tuple | dict):
                 key.append((type(x), self._key(list(x.items()) if isinstance(x, dict) else x, tensors, lists)))
             else:
@@ -251,7 +259,8 @@ class CompiledPipeline(Pipeline):
                 else:
                     own = trace.add_python_floats(own_name, given)
                 own._list = (x, x) if at in lists else None
-                own._given = given_as(x)
+                own._given, own._role = given_as(x), _role_as_input(x)
+                own._family.why_unwritable = A_LIST if at in lists else None
                 return own
 
             return mapped(value, leaf, is_tensor)
@@ -288,12 +297,12 @@ class CompiledPipeline(Pipeline):
                 second, again = self._trace_once(inputs)
                 carried = between.advanced_tensor(call, again)
             except LeftOverError:
-                carried = changed[0] if changed else "a tensor"
+                raise _carries(changed[0] if changed else "a tensor") from None
             if carried:
-                raise ArgumentError(
-                    f"compile: the function replaces {carried} for its next call, but with inputs it is not run again; "
-                    "leave inputs out, or return the new value and pass it in again"
-                )
+                raise _carries(carried)
+            refs, made = second.linked.refs, {id(x) for x in trace.kept if isinstance(x, Kept)}
+            if any(id(refs[at - len(inputs)]) in made for at in second.linked.plans.written if at >= len(inputs)):
+                raise _carries("a tensor that its first call makes")
             return second if trace.kept else version
         except BaseException:
             state.undo(call)
@@ -320,12 +329,12 @@ class CompiledPipeline(Pipeline):
 
     def _finish(self, trace: Trace, result: Any, state: PythonState | None) -> _Version:
         results = list(tensors_in(result))
-        if not results:
+        if not results and not any(step.targets for step in trace.builder.steps):
             raise ArgumentError(f"compile: the function must return tensors, not {result!r:.80}")
         names = self._output_names
         if names is None:
             keys = list(result) if isinstance(result, dict) and len(result) == len(results) else []
-            numbered = [f"output{n}" for n in range(len(results))] if results[1:] else ["output"]
+            numbered = [f"output{n}" for n in range(len(results))] if len(results) != 1 else ["output"]
             names = [trace.unused_name(name) for name in (keys if keys and all(map(is_name, keys)) else numbered)]
         elif len(names) != len(results):
             raise ArgumentError(
@@ -333,6 +342,22 @@ class CompiledPipeline(Pipeline):
             )
         holes = mapped(result, lambda leaf: _Hole if isinstance(leaf, TENSORS) else leaf)
         return _Version(trace.finish(results, names), holes, state)
+
+
+def _carries(name: str) -> ArgumentError:
+    return ArgumentError(
+        f"compile: the function replaces {name} for its next call, but with inputs it is not run again; leave inputs "
+        "out, return the new value and pass it in again, or make the tensor before compile and write to it in place"
+    )
+
+
+def _role_as_input(x: Any) -> Role:
+    """`+=` gives a scalar's name a new value, and leaves the caller's as it was."""
+    return (
+        "result"
+        if isinstance(x, np.generic) or (isinstance(x, Handle) and not x._layout.rank and is_scalar(x))
+        else "array"
+    )
 
 
 def _plain_key(x: Any) -> Hashable:

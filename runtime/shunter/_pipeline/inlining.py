@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,15 @@ from shunter._dtypes import DType, own_dtype
 from shunter._errors import ArgumentError, ShapeError
 from shunter._execution.python_data import is_lender, to_array
 from shunter._execution.tensors import as_it_is
-from shunter._graph import Argument, Graph, Ref
+from shunter._graph import Argument, Block, Graph, Ref, Step
 from shunter._graph.builder import naming
+from shunter._graph.control import COND, ITEM, REQUIRE, WHILE_LOOP, size_name
 from shunter._graph.types import parse_declared_size
 from shunter._native import Handle
-from shunter._pipeline import Linked
+from shunter._pipeline import CONVERTED, Linked
 from shunter._pipeline.inputs import as_tensor, in_order, require_widening
 from shunter._pipeline.traced import Traced
+from shunter._pipeline.traced_control import record_cond, record_while_loop
 from shunter._pipeline.traced_sizes import seen, unwrapped
 from shunter._pipeline.tracing import Trace
 from shunter._sizes import Size
@@ -38,18 +41,55 @@ def inline(trace: Trace, linked: Linked, args: tuple[Any, ...], keywords: Mappin
         sizes[name] = given if isinstance(given, Size) else parse_declared_size(name, given)
         if not trace.require(sizes[name] >= 0):
             raise ArgumentError(f"the size {name} must be at least 0, not {given}")
-    values.update(_inputs(trace, graph, in_order(graph.inputs, args, keywords), sizes))
+    values.update(_inputs(trace, graph, arguments := in_order(graph.inputs, args, keywords), sizes))
     outer = renamer(sizes)
     for condition in graph.requires:
         if not trace.require(outer.fill(condition)):
             raise ShapeError(f"the inner pipeline was traced for calls in which {condition}, which this one is not")
-    for step in (step.with_sizes(outer) for step in graph.steps):
-        with trace.pinning(step.backend) if step.backend else nullcontext():
-            # As arrays, its constants would be widened.
-            operands = (as_it_is(trace.engine, x) if isinstance(x, np.ndarray) else x for x in step.operands(values))
-            results = trace.apply(step.op, tuple(map(seen, operands)), step.options)
-        values.update(zip(step.out, results if isinstance(results, tuple) else (results,), strict=True))
+    for at in linked.plans.written:
+        if at < len(arguments) and values[name := list(graph.inputs)[at]] is not arguments[at]:
+            raise ArgumentError(CONVERTED.format(name))
+    _record(trace, graph.steps, values, sizes)
     return [trace.result_from(values[name]) for name in graph.outputs]
+
+
+def _record(trace: Trace, steps: Sequence[Step], values: dict[Argument, Any], sizes: dict[str, int]) -> None:
+    def block(inner: Block, names: Sequence[str] = (), tensors: Sequence[Any] = ()) -> list[Any]:
+        _bind(names, tensors, values, sizes)
+        _record(trace, inner.steps, values, sizes)
+        return [values[name] for name in inner.outputs]
+
+    outer = renamer(sizes)
+    for step in steps:
+        step = step.with_sizes(outer)
+        # As arrays, its constants would be widened.
+        operands = tuple(
+            as_it_is(trace.engine, x) if isinstance(x, np.ndarray) else seen(x) for x in step.operands(values)
+        )
+        if step.op is ITEM:
+            sizes[step.out[0]] = trace.item(operands[0]).size
+        elif step.op is REQUIRE:
+            if not trace.require(step.options[0]):
+                raise ShapeError("the inner pipeline has a condition on its sizes that this call does not meet")
+        elif step.op is COND:
+            _bind(step.out, record_cond(trace, operands[0], *(partial(block, x) for x in step.blocks)), values, sizes)
+        elif step.op is WHILE_LOOP:
+            condition, body = (partial(block, x, step.out) for x in step.blocks)
+            state = record_while_loop(trace, lambda now, test=condition: test(now)[0], body, operands)  # type: ignore[misc]
+            _bind(step.out, state, values, sizes)
+        else:
+            with trace.pinning(step.backend) if step.backend else nullcontext():
+                if step.op.writes:
+                    trace.write(step.op, operands, step.options)
+                    continue
+                results = trace.apply(step.op, operands, step.options)
+            values.update(zip(step.out, results if isinstance(results, tuple) else (results,), strict=True))
+
+
+def _bind(names: Sequence[str], tensors: Sequence[Any], values: dict[Argument, Any], sizes: dict[str, int]) -> None:
+    for name, x in zip(names, tensors, strict=True):
+        values[name] = x
+        sizes.update((size_name(name, axis), size) for axis, size in enumerate(unwrapped(x.shape)))
 
 
 def _inputs(trace: Trace, graph: Graph, given: tuple[Any, ...], sizes: dict[str, int]) -> dict[Argument, Any]:

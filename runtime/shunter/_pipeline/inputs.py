@@ -12,8 +12,8 @@ from shunter._errors import ArgumentError, DTypeError, ShunterError, suggest
 from shunter._execution.operands import as_lent, from_lender
 from shunter._execution.python_data import are_python_integers, is_lender, to_array
 from shunter._execution.tensors import adopted, as_it_is, copy_in, from_array
-from shunter._graph.types import TensorType
 from shunter._native import Handle
+from shunter._pipeline import Linked
 
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
@@ -37,15 +37,16 @@ def in_order(names: Collection[str], args: tuple[Any, ...], keywords: Mapping[st
     return tuple(given[name] for name in names)
 
 
-def declared_inputs(
-    engine: Engine, inputs: Mapping[str, TensorType], args: tuple[Any, ...], keywords: Mapping[str, Any]
-) -> list[Handle]:
-    tensors = []
-    for (name, declared), x in zip(inputs.items(), in_order(inputs, args, keywords), strict=True):
+def declared_inputs(engine: Engine, linked: Linked, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> list[Handle]:
+    tensors, inputs = [], linked.plans.graph.inputs
+    given = in_order(inputs, args, keywords)
+    for (name, declared), x in zip(inputs.items(), given, strict=True):
         try:
             tensors.append(as_tensor(engine, x, declared.dtype))
         except ShunterError as error:
             raise type(error)(f"input {name!r}: {error}") from None
+    if linked.plans.written:
+        linked.check_written(given, tensors)
     return tensors
 
 

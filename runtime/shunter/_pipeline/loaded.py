@@ -64,7 +64,7 @@ class LoadedPipeline(Pipeline):
 
     def _prepare(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Linked, list[Handle]]:
         linked, keywords = self._latest().taking_sizes(keywords)
-        return linked, declared_inputs(self._engine, linked.plans.graph.inputs, args, keywords)
+        return linked, declared_inputs(self._engine, linked, args, keywords)
 
     def _latest(self) -> Linked:
         return self._linked.refreshed()

@@ -6,7 +6,7 @@ from shunter._dtypes import Array
 from shunter._errors import FormatError
 from shunter._formats import Document, JsonValue, write
 from shunter._formats.arrays import Bytes
-from shunter._graph import Graph, Literal
+from shunter._graph import Graph, Literal, with_nested
 from shunter._graph.json_form import write_graph
 
 GRAPH_KEY = "shunter.pipeline"
@@ -17,7 +17,7 @@ def saved_pieces(graph: Graph, refs: Mapping[str, Array]) -> Iterator[Bytes]:
     weights = dict(refs)
     # Large constants go with the weights, since metadata is text and is limited in size.
     stored: dict[Literal, str] = {}
-    for x in (x for step in graph.steps for x in step.arguments if isinstance(x, Literal)):
+    for x in (x for step in with_nested(graph.steps) for x in step.arguments if isinstance(x, Literal)):
         if x.array.nbytes > _LARGEST_INLINE_BYTES:
             name = f"constant.{len(stored)}"
             while name in weights:

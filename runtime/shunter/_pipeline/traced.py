@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import sys
+import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NoReturn, Protocol
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 
@@ -31,16 +32,31 @@ class LeftOverError(ArgumentError):
 
 @dataclass(slots=True, eq=False)
 class Family:
-    """A tensor and its views. Eagerly, a write to one of them shows through the others."""
+    """A tensor and its views. A write to one of them shows through the others."""
 
+    block: object  # that it was made in
     is_the_callers: bool = False  # an input or a captured tensor
-    writes: int = 0
+    why_unwritable: str | None = None
+    views: list[weakref.ref[Traced]] = field(default_factory=list)
+
+
+class Viewing(NamedTuple):
+    """What a tensor views, and how to take the same view again.
+
+    Where a tensor of one integer is an index, the graph reads the values with `take`, which needs no cut. But eagerly
+    that gives a view. So it is `gathered` again once anything has been written, and `exact` gives the view itself.
+    """
+
+    base: Any
+    again: Callable[[Any], Any]
+    gathered_at: object = None  # the moment in the trace, if it or its base was gathered
+    exact: Callable[[Any], Any] | None = None
 
 
 class Traced(Tensor):
     """Stands for a tensor that a later run will have."""
 
-    __slots__ = ("_family", "_float64", "_given", "_list", "_name", "_trace", "_type", "_view", "_writes_seen")
+    __slots__ = ("_family", "_float64", "_given", "_list", "_name", "_trace", "_type", "_view")
     _family: Family
     _float64: Argument | None  # for a list of Python floats, the same with all their digits
     _given: tuple[type, Any] | None  # for an argument, what `given_as` says of it
@@ -48,8 +64,7 @@ class Traced(Tensor):
     _name: str
     _trace: Trace
     _type: TensorType
-    _view: tuple[Any, Callable[[Any], Any]] | None  # what it views, and how to take the same view eagerly
-    _writes_seen: int  # of its family's
+    _view: Viewing | None
 
     @property
     def shape(self) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from operator import itemgetter
@@ -11,10 +11,19 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from shunter._dtypes import FLOAT32, FLOAT64, DType, Shape, widened_dtype
+from shunter._dtypes import (
+    FLOAT32,
+    FLOAT64,
+    MAX_RANK,
+    DType,
+    Shape,
+    is_integer,
+    shape_text,
+    widened_dtype,
+)
 from shunter._errors import ArgumentError, DTypeError, ShapeError
 from shunter._execution.apply import apply_on, is_scalar, keeps_array, role_of
-from shunter._execution.indexing import as_element
+from shunter._execution.indexing import get_item, is_an_integer, is_basic
 from shunter._execution.plans import Plans
 from shunter._execution.python_data import (
     PYTHON_DATA,
@@ -24,7 +33,7 @@ from shunter._execution.python_data import (
     with_lists_read,
 )
 from shunter._execution.recording import recorder, recording
-from shunter._graph import Argument, Graph, Literal, Ref, Step
+from shunter._graph import Argument, Graph, Literal, Ref, Step, with_nested
 from shunter._graph.builder import GraphBuilder
 from shunter._graph.renaming import renamed
 from shunter._graph.types import TensorType
@@ -32,19 +41,27 @@ from shunter._layout import dense
 from shunter._native import Handle
 from shunter._ops import OPS
 from shunter._ops.base import Op
+from shunter._ops.elementwise import ASTYPE
 from shunter._ops.numbers import NUMBERS
-from shunter._ops.views import View
+from shunter._ops.views import INDEX, View
+from shunter._ops.writes import ASSIGN
 from shunter._pipeline import Linked
 from shunter._pipeline.captures import Captures
 from shunter._pipeline.inputs import as_tensor
 from shunter._pipeline.kept import give_values
-from shunter._pipeline.traced import Family, LeftOverError, Traced, given_as, standing_for_a_part_of
-from shunter._pipeline.traced_indexing import index_steps
+from shunter._pipeline.traced import Family, LeftOverError, Traced, Viewing, given_as, standing_for_a_part_of
 from shunter._pipeline.traced_sizes import TracedShape, TracedSize, seen, unwrapped
 from shunter._sizes import Size, equal
 
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
+
+
+A_LIST = "a list argument, since the caller would not see it; write to rt.tensor(x)"
+_MADE_OUTSIDE = (
+    "a captured array, or to a tensor that it made from data, since each call would find what the last one left; "
+    "write to a copy, as +rt.tensor(x) is, or pass it as an argument"
+)
 
 
 class Trace:
@@ -55,9 +72,11 @@ class Trace:
         self._captures = Captures(engine, guarded=of_a_function)
         self._refs: dict[int, Ref] = {}  # by the identity of the tensor
         self._tensors: dict[str, Handle] = {}
-        self._builder = GraphBuilder(lambda name: type_of(self._tensors[name]))
+        self.builder = GraphBuilder(lambda name: type_of(self._tensors[name]))
         self._float64_inputs: dict[str, str] = {}
         self._selector: str | None = None
+        self._block, self._writes = object(), 0
+        self._new_storages: dict[int, Any] = {}  # of the real tensors that the function made, by identity
         self._made: list[weakref.ref[Traced]] = []
         self.kept: list[Handle] = []  # the constants that outlive it, and the tensors that they were computed from
         self.read_once: list[Any] = []  # lists, and arrays such as full's value, which the graph holds as numbers
@@ -79,13 +98,14 @@ class Trace:
         if alive := self.alive():
             given = dict(zip(self.input_names, arguments, strict=True))
             given |= {wide: given[name] for name, wide in self._float64_inputs.items()}
-            types = self._builder.inputs
+            types = self.builder.inputs
             self._give_values({name: as_tensor(self.engine, x, types[name].dtype) for name, x in given.items()})
         return bool(alive)
 
     def _give_values(self, inputs: Mapping[str, Handle]) -> list[Handle]:
-        so_far = Graph(self._builder.inputs, (), tuple(self._builder.steps), {})
-        return give_values(self.engine, so_far, self._tensors, inputs, self.alive())
+        so_far = Graph(self.builder.inputs, tuple(self._tensors), tuple(self.builder.steps), {})
+        alive = [x for x in self.alive() if self.builder.is_tensor(x._name)]
+        return give_values(self.engine, so_far, self._tensors, inputs, alive)
 
     def alive(self) -> list[Traced]:
         """Its tensors that somebody still holds, and that have no values."""
@@ -100,25 +120,25 @@ class Trace:
             self._selector = outer
 
     def add_input(self, name: str, fields: object) -> Traced:
-        self._builder.add_input(name, fields)
-        return self._traced(name, Family(is_the_callers=True))
+        self.builder.add_input(name, fields)
+        return self._traced(name, Family(self._block, is_the_callers=True))
 
     def add_size(self, name: str, default: object) -> TracedSize:
-        return TracedSize(self._builder.add_size(name, default))
+        return TracedSize(self.builder.add_size(name, default))
 
     def add_python_floats(self, name: str, shape: Shape) -> Traced:
         """An input that is float32, unless an op turns out to need all its digits."""
         x = self.add_input(name, {"dtype": FLOAT32, "shape": shape})
         x._float64 = self._float64_inputs[name] = self.unused_name(f"{name:.100}.float64")
-        self._builder.add_input(x._float64, {"dtype": FLOAT64, "shape": shape})
+        self.builder.add_input(x._float64, {"dtype": FLOAT64, "shape": shape})
         return x
 
     @property
     def input_names(self) -> list[str]:
-        return [name for name in self._builder.inputs if name not in self._float64_inputs.values()]
+        return [name for name in self.builder.inputs if name not in self._float64_inputs.values()]
 
     def unused_name(self, stem: str) -> str:
-        return self._builder.unused_name(stem)
+        return self.builder.unused_name(stem)
 
     def stands_in(self, x: Any) -> bool:
         return isinstance(x, Traced)
@@ -146,12 +166,14 @@ class Trace:
         self._captures.follow(source, copy)
 
     def apply(self, op: Op, arguments: tuple[Any, ...], options: tuple[Any, ...], out: Any = None) -> Any:
-        builder = self._builder
+        builder = self.builder
         options = tuple(self.items_of(x) if isinstance(x, Traced) and x._list else x for x in options)
-        stems = op.results if op.results[1:] else [op.name]
+        if op.size_options:
+            options = tuple(self._as_sizes(x) if op.size_options >> at & 1 else x for at, x in enumerate(options))
+        stems = [op.name] if len(op.results) == 1 else op.results
         with builder.naming_the_next(op.name):
             operands = self._arguments(op, arguments, options, out)
-            results = [builder.unused_name(f"{stem}.{len(builder.steps)}") for stem in stems]
+            results = [builder.unused_name(f"{stem}.{builder.step_count}") for stem in stems]
             names = op.operand_names(len(operands), options)
             keywords: dict[str, Any] = {names[0]: operands} if op.variadic else dict(zip(names, operands, strict=True))
             keywords |= zip((option.name for option in op.options), map(_named, options), strict=False)
@@ -159,13 +181,46 @@ class Trace:
         self.read_once += (x for x in (*arguments, *options) if isinstance(x, list))
         self.read_once += (option for option in options if isinstance(option, np.ndarray))
         family = self._family_of(arguments[0]) if isinstance(op, View) and not is_scalar(arguments[0]) else None
-        traced = tuple(self._traced(name, family or Family()) for name in results)
+        traced = tuple(self._traced(name, family or Family(self._block)) for name in results)
         for x in traced:
             x._role = "array" if x.ndim or family or keeps_array(op, arguments) else "result"
         if family and not is_python_data(arguments[0]):
-            settled = builder.steps[-1].options
-            traced[0]._view = arguments[0], lambda base: apply_on(self.engine, op, (base,), settled)
-        return traced if len(traced) > 1 else traced[0]
+            self._note_view(traced[0], arguments[0], lambda base: apply_on(self.engine, op, (base,), options))
+        return traced[0] if len(traced) == 1 else traced
+
+    def _note_view(self, x: Traced, base: Any, again: Callable[[Any], Any], exact: Any = None) -> None:
+        is_gathered = exact or (isinstance(base, Traced) and base._view and base._view.gathered_at)
+        x._view = Viewing(base, again, self._moment if is_gathered else None, exact)
+        x._family = self._family_of(base)
+        x._family.views.append(weakref.ref(x))
+
+    @property
+    def _moment(self) -> object:
+        """A block may run after any write in it, if it is a loop's."""
+        return self._block, self._writes
+
+    def _as_sizes(self, option: Any) -> Any:
+        """With the values of integer tensors as sizes."""
+        if isinstance(option, list | tuple):
+            return tuple(map(self._as_sizes, option))
+        if not isinstance(option, Handle) or not is_integer(option._layout.dtype):
+            return option
+        shape: Any = cast(Any, option).shape
+        is_a_shape = len(shape) == 1 and type(shape[0]) is int and shape[0] <= MAX_RANK * 2
+        return tuple(self.item(x) for x in cast(Any, option)) if is_a_shape else self.item(option)
+
+    def item(self, x: Any) -> TracedSize:
+        builder = self.builder
+        with builder.naming_the_next("item"):
+            return TracedSize(builder.add_item(self.argument_for(x), builder.unused_size(f"item.{builder.step_count}")))
+
+    def view(self, x: Any, index: tuple[Any, ...]) -> Any:
+        """For an index without arrays."""
+        view = self.apply(INDEX, (x,), (tuple((x.start, x.stop, x.step) if type(x) is slice else x for x in index),))
+        if view._view:
+            view._view = view._view._replace(again=itemgetter(index if Ellipsis in index else (*index, ...)))
+        view._role = "array"
+        return view
 
     def index(self, x: Any, index: Any) -> Any:
         """An item of a list of numbers is the Python number itself, as it is eagerly, so the trace depends on it."""
@@ -186,32 +241,33 @@ class Trace:
         return list(part)
 
     def _index(self, x: Any, index: Any) -> Any:
-        if isinstance(x, Traced) and (wide := x._float64):  # the parts of a list of floats keep their digits too
-            digits = self.copy_of(wide.array) if isinstance(wide, Literal) else self._traced(str(wide), Family())
-            picked = self._index(digits, index)
+        if isinstance(x, Traced) and x._float64:  # the parts of a list of floats keep their digits too
+            picked = self._index(self.in_dtype(x, FLOAT64), index)
             item = self._traced(picked.astype(FLOAT32)._name, x._family)
             item._float64, item._role = picked._name, role_of(picked)
             return item
-        if is_scalar(x):
-            x = self.copy_of(x)
-        result, kind = index_steps(lambda name, operands, *options: self.apply(OPS[name], operands, options), x, index)
-        # The steps may copy where the eager indexer gives a view, and the other way round.
-        if kind == "view":
-            if result is x:
-                return x
-            parts = index if type(index) is tuple else (index,)
-            as_now = tuple(self.copy_of(part) if isinstance(part, Traced) else part for part in parts)
-            view = self._traced(result._name, self._family_of(x))
-            view._view = x, itemgetter(as_now)
-            return view
-        return as_element(self.copy_of(result)) if kind == "element" else self.copy_of(result)
+        result = get_item(self.engine, x, index)
+        parts = index if isinstance(index, tuple) else (index,)
+        others = [part for part in parts if not is_an_integer(part)]
+        if len(others) < len(parts) and not is_scalar(result) and all(map(is_basic, others)):
+            # The indices as they are now. No step reads these copies unless the view is taken again.
+            now = tuple(self.copy_of(part) if is_an_integer(part) else part for part in parts)
+            exact = lambda base: base[tuple(x.item() if is_an_integer(x) else x for x in now)]  # noqa: E731
+            self._note_view(result, x, itemgetter(now), exact)
+        return result
+
+    def in_dtype(self, x: Any, dtype: DType) -> Any:
+        """A list of floats with all its digits, unless it is on its way to float32."""
+        if not (isinstance(x, Traced) and (wide := x._float64)) or dtype == FLOAT32:
+            return x
+        return self.copy_of(wide.array) if isinstance(wide, Literal) else self._traced(str(wide), x._family)
 
     def copy_of(self, x: Any) -> Traced:
         """The present values of a tensor or an array, which a write to either does not carry to the other."""
-        x = self._operand(x)
-        dtype = x._layout.dtype if isinstance(x, Handle) else widened_dtype(x.dtype)
-        source = x if isinstance(x, Traced) else self.apply(OPS["astype"], (x,), (dtype,))
-        return self._traced(source._name, Family())
+        dtype = x._layout.dtype if isinstance(x, Handle) else widened_dtype(self._operand(x).dtype)
+        copy: Traced = self.apply(ASTYPE, (x,), (dtype,))
+        copy._role = "array"
+        return copy
 
     def result_from(self, x: Any) -> Traced:
         """What a pipeline that is called from this one gives, which is never a view."""
@@ -220,36 +276,70 @@ class Trace:
         return result
 
     def as_input(self, x: Any) -> Any:
-        """What a compiled function that is called from this one gets for an argument. It may not write to it."""
+        """What a compiled function that is called from this one gets for an argument."""
         if isinstance(x, Traced):
-            given = self._traced(self.copy_of(x)._name, Family(is_the_callers=True))
-            given._float64, given._list, given._given = x._float64, x._list, x._given
-        elif is_python_floats(x):
-            digits = to_array(x, FLOAT64)
-            given = self.as_input(self.apply(OPS["astype"], (digits,), (FLOAT32,)))
-            given._float64 = Literal(digits)
-        elif isinstance(x, list):
-            given = self.as_input(self.copy_of(to_array(x)))
-        else:
-            return self._captures.tensor_for(x)
-        if isinstance(x, list):
-            given._list, given._given = (x, x), given_as(x)
-            self.read_once.append(x)
+            return x
+        if not isinstance(x, list):
+            tensor = self._captures.tensor_for(x)
+            if not isinstance(x, Handle):
+                self.note_new(tensor)
+            return tensor
+        digits = to_array(x, floats=FLOAT64)
+        given = self.apply(ASTYPE, (digits,), (FLOAT32,)) if is_python_floats(x) else self.copy_of(digits)
+        given._float64 = Literal(digits) if is_python_floats(x) else None
+        given._list, given._given = (x, x), given_as(x)
+        given._family.why_unwritable = A_LIST
+        self.read_once.append(x)
         return given
 
+    def note_new(self, x: Handle) -> None:
+        """A real tensor that the function made is made only once, so a write to it would be seen by the next call."""
+        storage = x._storage
+        self._new_storages[id(storage)] = storage
+
+    def write(self, op: Op, arguments: tuple[Any, ...], options: tuple[Any, ...]) -> None:
+        target, *others = arguments
+        if reason := self._family_of(target).why_unwritable:
+            raise ArgumentError(f"a traced function cannot write to {reason}")
+        self.apply(op, (self._as_a_view(target), *others), options)
+        self._writes += 1
+
+    def _as_a_view(self, x: Any) -> Any:
+        if not (isinstance(x, Traced) and x._view and x._view.gathered_at):
+            return x
+        return (x._view.exact or x._view.again)(self._as_a_view(x._view.base))
+
     def overwrite(self, op: Op, result: Any, out: Any) -> None:
-        """`h += bias` just makes `h` stand for the sum. Its views, and what it views, can no longer be used."""
-        if not isinstance(out, Traced) or out._family.is_the_callers or out._trace is not self:
-            raise ArgumentError(
-                f"{op.name}: a traced function cannot write to an input, a captured tensor or a view of them; "
-                "give the result a new name, as in y = x + 1"
-            )
-        if not self.require_shape(result, out.shape):
-            raise ShapeError(f"{op.name}: the result is {result._type}, but out is {out._type}")
-        op.require_result_dtype(result.dtype, out.dtype)
-        out._name = (result if result.dtype == out.dtype else result.astype(out.dtype))._name
-        out._family.writes += 1
-        out._writes_seen, out._view = out._family.writes, None
+        """Where nothing else could see it, `h += bias` just makes `h` stand for the sum, which then fuses."""
+        if not isinstance(out, Handle):
+            raise ArgumentError(f"{op.name}: a traced function cannot write to {_MADE_OUTSIDE}")
+        if not self.require_shape(result, cast(Any, out).shape):
+            raise ShapeError(f"{op.name}: the result is {result._type}, but out is {shape_text(cast(Any, out).shape)}")
+        op.require_result_dtype(result.dtype, dtype := out._layout.dtype)
+        family = self._family_of(self._operand(out))
+        family.views = [view for view in family.views if view() is not None]
+        is_alone = not (family.is_the_callers or family.why_unwritable or family.views) and family.block is self._block
+        if is_alone and isinstance(out, Traced):
+            out._name = (result if result.dtype == dtype else result.astype(dtype))._name
+        else:
+            self.write(ASSIGN, (out, result), ())
+
+    @contextmanager
+    def in_a_block(self) -> Iterator[None]:
+        self._block, outer = object(), self._block
+        try:
+            yield
+        finally:
+            self._block = outer
+
+    def argument_for(self, x: Any) -> Argument:
+        return self._argument(self._operand(x))
+
+    def standing_for(self, name: str) -> Traced:
+        """A result of a branch or a loop."""
+        x = self._traced(name, Family(self._block))
+        x._role = "array" if x.ndim else "result"
+        return x
 
     def shape_of(self, x: Traced) -> tuple[Any, ...]:
         shape = x._type.shape
@@ -257,7 +347,7 @@ class Trace:
 
     def require(self, condition: int) -> bool:
         """False if it cannot hold. What depends on the call is checked at each run."""
-        return self._builder.require(condition)
+        return self.builder.require(condition)
 
     def require_shape(self, x: Any, shape: Sequence[Any]) -> bool:
         return x.ndim == len(shape) and all(map(self.require, map(equal, unwrapped(x.shape), unwrapped(shape))))
@@ -265,11 +355,12 @@ class Trace:
     def finish(self, results: Sequence[Any], names: Sequence[str]) -> Linked:
         """The graph so far, with these names for its results."""
         own: list[str] = []
+        keep_their_names = {*self.builder.inputs, *(name for x in self.builder.steps if x.blocks for name in x.out)}
         for x in results:
-            is_own = isinstance(x, Traced) and self._operand(x)._name not in (*own, *self._builder.inputs)
-            own.append((x if is_own else self.apply(OPS["astype"], (x,), (x.dtype,)))._name)
-        graph = self._with_float64_inputs(self._builder.finish(own))
-        taken = {*graph.inputs, *(name for step in graph.steps for name in step.out)} - {*own}
+            name = self._operand(x)._name if isinstance(x, Traced) else None
+            own.append(name if name and name not in keep_their_names and name not in own else self.copy_of(x)._name)
+        graph = self._with_float64_inputs(self.builder.finish(own))
+        taken = {*graph.inputs, *(name for step in with_nested(graph.steps) for name in step.out)} - {*own}
         if clashes := taken.intersection(names):
             raise ArgumentError(f"outputs: {clashes.pop()!r} is already the name of an input or a step's result")
         refs = [self._tensors[name] for name in graph.refs]
@@ -278,26 +369,28 @@ class Trace:
 
     def _with_float64_inputs(self, graph: Graph) -> Graph:
         """Each list of floats is one input: float64 if a step needs that, with a float32 copy for the others."""
-        used = {x for step in graph.steps for x in step.arguments if isinstance(x, str)}
+        used = {x for step in graph.steps for x in step.reads}
         inputs = {name: graph.inputs[name] for name in self.input_names}
         for name, wide in self._float64_inputs.items():
             if wide in used:
                 inputs[name], narrow = graph.inputs[wide], self.unused_name(f"{name:.100}.float32")
                 graph = renamed(graph, {name: narrow, wide: name})
-                step = Step(OPS["astype"], {"x": name, "dtype": "float32"}, (name,), ("float32",), (narrow,), None)
+                step = Step(ASTYPE, {"x": name, "dtype": "float32"}, (name,), ("float32",), (narrow,), None)
                 graph = replace(graph, steps=(step, *graph.steps))
         return replace(graph, inputs=inputs)
 
     def _family_of(self, x: Any) -> Family:
-        is_own = isinstance(x, Traced) and x._trace is self
-        return cast(Family, x._family) if is_own else Family(is_the_callers=not is_python_data(x))
+        if isinstance(x, Traced) and x._trace is self:
+            return x._family
+        is_older = isinstance(x, Handle) and id(x._storage) not in self._new_storages
+        return Family(self._block, not is_python_data(x), None if is_older else _MADE_OUTSIDE)
 
     def _traced(self, name: str, family: Family) -> Traced:
-        kind = self._builder.type_of(name)
+        kind = self.builder.type_of(name)
         shape = tuple(1 if isinstance(size, Size) else size for size in kind.shape)
         x: Traced = self.engine.placeholder(Traced, dense(kind.dtype, shape))
         x._trace, x._name, x._type, x._float64, x._list, x._view = self, name, kind, None, None, None
-        x._family, x._writes_seen, x._given = family, family.writes, None
+        x._family, x._given = family, None
         self._made.append(weakref.ref(x))
         return x
 
@@ -326,11 +419,10 @@ class Trace:
                     "an operand was stored by an earlier trace, and has no values; "
                     "have that function return it, and pass it as an input"
                 )
-            if x._writes_seen != x._family.writes:
-                raise ArgumentError(
-                    "a traced function cannot use a tensor after a write to its view or to what it views; "
-                    "give the result of the write a new name, as in y = x + 1"
-                )
+            if not self.builder.is_tensor(x._name):
+                raise ArgumentError("a tensor that a branch or a loop made is used outside it; return it from there")
+            if x._view and x._view.gathered_at not in (None, self._moment):
+                return x._view.again(x._view.base)
             return x
         if isinstance(x, list | tuple) and (sizes := [size for size in x if isinstance(size, TracedSize)]):
             raise ArgumentError(
@@ -357,7 +449,7 @@ def _named(option: Any) -> Any:
     if isinstance(option, list | tuple):
         return tuple(map(_named, option))
     if isinstance(option, Traced):
-        raise ArgumentError("a tensor stands in for a NumPy argument, and is no size or option; pass int(x) or a tuple")
+        raise ArgumentError("only a size can be a tensor, and only one of integers; pass int(x) or a tuple")
     return unwrapped(option)
 
 

@@ -35,10 +35,6 @@ class Node:
         return (self.target, *self.inputs) if self.target else self.inputs
 
     @property
-    def layouts(self) -> tuple[Layout, ...]:
-        return (*self.call.outputs, *self.call.inputs) if self.target else self.call.inputs
-
-    @property
     def places(self) -> list[Value]:
         """As its kernel takes them: the inputs, and then the outputs."""
         return [*self.inputs, *([self.target] if self.target else self.results)]
@@ -46,7 +42,7 @@ class Node:
     @property
     def signature(self) -> Hashable:
         """Equal for nodes that make the same call, as a model's layers do."""
-        return self.call.op, self.layouts, self.options
+        return self.call.op, self.call.operands, self.options
 
     @property
     def results(self) -> list[Value]:

@@ -82,9 +82,8 @@ def fuse(nodes: Sequence[Unfused], outputs: Sequence[Value], memory_of: Callable
 
     groups = []
     for position, node in reversed(list(enumerate(nodes))):
-        call, registers = node.call, 0
-        if is_elementwise := isinstance(call, ElementwiseCall) and not node.target:
-            registers = 2 * len(node.inputs) + max(len(call.instructions), 2 + len(node.inputs))  # type: ignore[attr-defined]
+        registers = _registers_for(node)
+        is_elementwise = registers > 0
         group = sole_reader(node) if is_elementwise else None
         if not (group and group.registers + registers <= _MOST_REGISTERS and _takes_elementwise(group)):
             shape = (node.call.outputs if is_elementwise else node.call.inputs)[0].shape
@@ -113,6 +112,13 @@ def fuse(nodes: Sequence[Unfused], outputs: Sequence[Value], memory_of: Callable
             group.matmul, group.elementwise = matmul, source.elementwise
             source.matmul, source.elementwise, source.last = None, [], None
     return [_node(group) for group in reversed(groups) if group.last or group.elementwise]
+
+
+def _registers_for(node: Unfused) -> int:
+    """At most: two for each operand, and one for each instruction. 0 if it cannot be part of a program."""
+    if not isinstance(node.call, ElementwiseCall) or node.target:
+        return 0
+    return 2 * len(node.inputs) + max(len(node.call.instructions), 2 + len(node.inputs))
 
 
 def _next_writes(nodes: Sequence[Unfused], memory_of: Callable[[int], int]) -> dict[Unfused, int]:

@@ -82,7 +82,7 @@ class _Lowering:
 
     def add(self, number: int, step: Step) -> None:
         origin, op, first_new = (number, step.backend), step.op, len(self.nodes)
-        arguments = [x if is_number(x) else self._term(x) for x in step.arguments]
+        arguments: list[Any] = [x if is_number(x) else self._term(x) for x in step.arguments]
         options, is_written = op.settle(step.options), any(name in self.written for name in step.out)
         if isinstance(op, View) and is_written:
             arguments, options = _exact_for(op, arguments[0], options)
@@ -216,7 +216,7 @@ class _Lowering:
                 self._known[key] = [*self._emit(call, stored, options, origin)]
         return self._known[key]
 
-    def _emit(self, call: Call, operands: list[Term], options: tuple[Any, ...], origin: Origin) -> list[Value]:
+    def _emit(self, call: Call, operands: Sequence[Term], options: tuple[Any, ...], origin: Origin) -> list[Value]:
         outputs = [Value(next(self.buffers), layout) for layout in call.outputs]
         self.nodes.append(Unfused(call, options, tuple(operands), tuple(outputs), *origin))
         self._unclaimed.update(x.buffer for x in outputs)

@@ -23,7 +23,7 @@ from shunter._ops.elementwise import Elementwise
 from shunter._ops.gathering import TakeCall
 from shunter._ops.matmul import MatmulCall
 from shunter._ops.numbers import NUMBERS, number_dtypes
-from shunter._ops.views import View
+from shunter._ops.views import INDEX, Span, View
 from shunter._sizes import Values
 
 _ROWS = "rows"
@@ -122,6 +122,7 @@ class _Rewriter:
     def form(self) -> RowForm:
         rows = max((x.rows for x in self._inputs), default=1)
         _require(all(x.layout.size and x.rows in (1, rows) for x in self._inputs))
+        _require(not any(step.is_a_cut or step.op.writes for step in self._graph.steps))
         for step in self._graph.steps:
             self._add(step.with_sizes(self._sizes))
         _require(len(self._steps) <= MOST_STEPS)
@@ -238,9 +239,18 @@ class _Rewriter:
         if op.name == "slice":
             keywords["axis"] = _moved(op.axis_of(x.layout, options[0]), x.axis)
             return op, x.axis
+        if op is INDEX:
+            parts = list(INDEX.spelled_out(x.layout, options[0]))
+            axis: int | None = None
+            if x.axis is not None:
+                place = [at for at, part in enumerate(parts) if part is not None][x.axis]
+                _require(parts.pop(place) == Span())
+                axis = sum(part is None or isinstance(part, Span) for part in parts[:place])
+            keywords["index"] = (Span(), *parts)
+            return op, axis
         if op.name == "transpose":
             _require(result.rank == 2 and x.axis is not None and options[0] in (None, (1, 0)))
-            axis: int | None = int(not x.axis)
+            axis = int(not x.axis)
         else:
             _require(op.name == "reshape" and not x.axis)
             axis = 0 if x.axis == 0 and result.shape[:1] == (x.rows,) else None

@@ -170,6 +170,10 @@ class Scheduler:
         decision = prepared.explain() if job.explain else None
         with self._clear_of_blas(job, prepared):
             outcome = prepared.run()
+        if (outputs := tuple([x._layout for x in outcome.results.values()])) != prepared.outputs:
+            # Some sizes depend on values.
+            claimed, job.text_bytes = job.text_bytes, job.answer_bytes(job.work.results, outputs)
+            ticket.claim(job.text_bytes - claimed)
         arrays = {} if job.store else {name: tensor.numpy() for name, tensor in outcome.results.items()}
         ticket.lap("compute")
         return Computed(arrays or outcome.results, arrays, outcome.backend, outcome.cycles, outcome.seconds, decision)

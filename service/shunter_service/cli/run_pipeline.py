@@ -14,6 +14,7 @@ from shunter._formats import MEDIA_TYPES, CsvOptions, JsonValue, TextTensor, rea
 from shunter._formats.operand_text import float_met, parse_operand
 from shunter._formats.text_tensor import parse_input_dtype
 from shunter._graph import Graph
+from shunter._graph.aliasing import refuse_written_sources
 from shunter._graph.builder import is_name, naming
 from shunter._graph.json_form import read_graph
 from shunter._graph.types import TensorType, parse_type
@@ -45,6 +46,7 @@ def run_pipeline(
 ) -> dict[str, Tensor]:
     linked, files = read_pipeline(runtime, path, words, csv, input_dtype)
     graph = linked.plans.graph
+    refuse_written_sources(graph, "the command line")
     check_output(path, list(graph.outputs), output)
     run = PreparedRun(
         runtime, linked.with_sizes(sizes), parse_inputs(runtime, graph, files.inputs_of(graph), input_dtype)

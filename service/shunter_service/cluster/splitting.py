@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from shunter import ArgumentError
 from shunter._graph import Argument, Graph, Literal, Ref, Step, step_text
 from shunter._graph.builder import naming
 from shunter._graph.types import TensorType
@@ -96,6 +97,12 @@ def split(
     graph: Graph, layouts: Sequence[Layout], matrices: Mapping[Key, Key], names_steps: bool, sizes: Sequence[int]
 ) -> Split:
     """`layouts` are the inputs' and then the refs'. `matrices` gives, for each sharded one, the first key it has."""
+    for number, step in graph.numbered_steps():
+        if step.is_a_cut or step.op.writes:
+            raise ArgumentError(
+                f"{step_text(number, step.op.name, step.out)}: a pipeline that reads a sharded tensor can have no "
+                "write, and no size or branch that depends on values; do that in a second pipeline"
+            )
     values = Values(graph.sizes_in_call([layout.shape for layout in layouts], sizes))
     splitter = _Splitter(dict(zip(source_keys(graph), layouts, strict=True)), matrices, names_steps)
     for number, step in graph.live_steps():

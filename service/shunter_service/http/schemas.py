@@ -3,8 +3,9 @@
 from typing import Any, TypeAlias
 
 from shunter._dtypes import DTYPES
+from shunter._graph.control import CONTROL
 from shunter._graph.json_form import READABLE_VERSIONS
-from shunter._ops import OPS
+from shunter._ops import INDEXING_OPS, OPS
 from shunter_service.store import NAME
 
 Schema: TypeAlias = dict[str, Any]
@@ -70,7 +71,9 @@ SCHEMAS: dict[str, Schema] = {
             "steps": {
                 "description": "Each has its op's own arguments too. A string names an input or an earlier out.",
                 "type": "array",
-                "items": object_of({"op": {"enum": list(OPS)}, "out": {"anyOf": [STORED_NAME, _NAMES]}}, ["op", "out"]),
+                "items": object_of(
+                    {"op": {"enum": [*OPS, *INDEXING_OPS, *CONTROL]}, "out": {"anyOf": [STORED_NAME, _NAMES]}}, ["op"]
+                ),
             },
             "outputs": {"anyOf": [STORED_NAME, _NAMES]},
         },

@@ -62,7 +62,7 @@ def _described(types: Mapping[str, TensorType]) -> list[dict[str, Any]]:
 def _present_outputs(pipeline: StoredPipeline, snapshot: Snapshot) -> Mapping[str, TensorType]:
     """Its resident tensors may have grown, or been replaced, since it was stored."""
     graph = pipeline.graph
-    if not pipeline.resident_refs:
+    if not pipeline.resident_refs or graph.first_cut:
         return graph.outputs
 
     def ref_type(name: str) -> TensorType:
