@@ -39,7 +39,7 @@ def between_reads(x, at):
     return [before * h, h.T, h[1:]]
 
 
-def last_used_as_a_target(x, at):
+def under_an_earlier_view(x, at):
     """Its room in the arena must not go to the values in between."""
     h = x + 2
     rows = h[1:3]
@@ -54,7 +54,7 @@ def into_a_product(x, at):
     return [h @ x]
 
 
-FUNCTIONS = (parts, overlapping, by_indices, between_reads, last_used_as_a_target, into_a_product)
+FUNCTIONS = (parts, overlapping, by_indices, between_reads, under_an_earlier_view, into_a_product)
 
 
 @pytest.mark.parametrize(
