@@ -231,6 +231,11 @@ def test_ops(rt, tmp_path, target, dtypes, options):
     check(rt, tmp_path, every_case(dtypes) + sample, target, **options)
 
 
+def test_sums_that_widen_survive_the_vectorizer(rt, tmp_path):
+    cases = [("sum", (values((5, 77), dtype),), {"axis": 1}) for dtype in ("bool", "int8", "uint16")]
+    check(rt, tmp_path, cases, "c", flags=["-O3"])
+
+
 def test_products_on_threads(rt, tmp_path):
     check(rt, tmp_path, product_cases(["float32"]), "openmp", isa="portable")
 

@@ -58,9 +58,10 @@ class Running:
 
     def along(self, w: Writer, length: int, value: Callable[[], str], rows: int = 1) -> None:
         """Sets NAME to the fold of `value`, which may use i, up to `length`, and `part`, up to `rows`."""
-        # In another order, a product of floats could leave the range on the way.
-        in_order = self.fold is Fold.PRODUCT and self.dtype.kind == "f"
-        lanes = 1 if in_order or length < 2 * _LANES else _LANES
+        # Out of order, a product could leave the range. Compilers vectorize folds of integers by themselves, and
+        # GCC 12 gets them wrong at -O3 if they are in lanes.
+        in_lanes = self.dtype.kind == "f" and self.fold is not Fold.PRODUCT and length >= 2 * _LANES
+        lanes = _LANES if in_lanes else 1
         whole = length - length % lanes
         self.begin(w, lanes)
         with w.block(f"for part in range({rows})"):
