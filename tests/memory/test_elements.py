@@ -70,7 +70,7 @@ def test_an_element_cannot_be_written(rt):
 
 def test_a_mask_is_updated_only_by_masks_that_fit(rt):
     keep = rt.ones(2, "bool")
-    with pytest.raises(shunter.DTypeError, match="bool masks"):
+    with pytest.raises(shunter.DTypeError, match="not defined for bool and float32"):
         keep &= rt.zeros(2)
     with pytest.raises(shunter.ShapeError):
         keep &= rt.zeros((2, 2), "bool")

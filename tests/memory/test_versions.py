@@ -63,6 +63,7 @@ def test_a_write_between_the_table_and_its_sketch(rt, monkeypatch):
     assert "screened" in search.pipeline.explain(search.q)
     written = write_at_call(monkeypatch, Memory, "packed", 1, lambda: search.write(0))
     assert search() in search.answers
+    rt.synchronize()
     assert written
     assert [search() for _ in range(3)] == [search.answers[0]] * 3
 
@@ -73,6 +74,7 @@ def test_a_sketch_that_a_write_overtook_is_not_kept(rt, monkeypatch):
     host = rt._engine.hardware.host
     written = write_at_call(monkeypatch, host, "allocate", 1, lambda: search.write(0))  # of the sketch
     assert search() in search.answers
+    rt.synchronize()
     assert written
     assert [search() for _ in range(3)] == [search.answers[0]] * 3
 

@@ -31,10 +31,10 @@ STATEMENTS = {
     "{a} *= 2": 2,
     "{a} &= {b} > 0": 2,
     "{a} ^= True": 2,
-    "{a}[{index}] = {b}": 0.5,
-    "{a}[{index}] += 1": 0.5,
+    "{a}[{index}] = {b}": 2,
+    "{a}[{index}] += 1": 2,
     "{a}[0], {a}[-1] = {a}[-1], {a}[0]": 0.5,
-    "weights[0] += 1": 0.2,
+    "weights[0] += 1": 0.7,
     "scratch[1] += 1": 0.5,
     "config.inner.t = config.inner.t + 1": 0.3,
 }

@@ -101,10 +101,9 @@ def test_a_list_may_be_the_shape_of_seeded_noise(rt):
     same(rt.compile(lambda shape: rt.randn(shape, seed=0))([2, 3]), rt.randn((2, 3), seed=0))
 
 
-@pytest.mark.parametrize("function", [lambda x, k: shunter.topk(x, k), lambda x, k: x[:k]])
-def test_a_numpy_integer_as_an_option_names_the_way_out(rt, function):
+def test_a_numpy_integer_as_an_axis_names_the_way_out(rt):
     with pytest.raises(shunter.ArgumentError, match=r"pass int\("):
-        rt.compile(function)(X, np.int64(1))
+        rt.compile(lambda x, axis: x.sum(axis))(X, np.int64(0))
 
 
 def test_a_result_may_give_its_items_as_attributes(rt):

@@ -182,5 +182,5 @@ def test_a_constant_may_be_made_on_the_first_call_and_kept(rt):
     for x in (X, X, X, np.stack([X, X])):
         same(compiled(x), x * 2 + 2)
     same((running := rt.compile(summed))(X), X)
-    with pytest.raises(shunter.ArgumentError, match="cannot write"):
-        running(X)
+    same(running(X), 2 * X)
+    same(model.total, 2 * X)

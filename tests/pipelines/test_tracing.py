@@ -107,10 +107,8 @@ def test_results_belong_to_their_call(rt):
     assert_array_equal(pipeline(x)[5].numpy(), np.full(6, 2))
 
 
-@pytest.mark.parametrize(
-    "read", [lambda x: x.numpy(), lambda x: x.item(), bool, float, np.asarray, lambda x: x.__setitem__(0, 1)]
-)
-def test_reading_or_writing_while_tracing_is_refused(rt, read):
+@pytest.mark.parametrize("read", [lambda x: x.numpy(), lambda x: x.item(), bool, float, np.asarray])
+def test_reading_while_tracing_is_refused(rt, read):
     with pytest.raises(shunter.ShunterError, match="trac"):
         rt.compile(lambda x: read(x + 1))(whole(1))
     assert_array_equal((rt.tensor([1.0]) + 1).numpy(), [2])  # and ops compute again
@@ -131,15 +129,14 @@ def test_indexing_follows_numpy(rt, index):
     assert_array_equal(rt.compile(lambda x: x[index])(x).numpy(), x[index], strict=True)
 
 
-def test_adding_in_place_to_a_result_but_not_to_an_input(rt):
+def test_adding_in_place_to_a_result_fuses(rt):
     def accumulate(x):
         total = x * 2
         total += x
         return total
 
     assert_array_equal(rt.compile(accumulate)(whole(5)).numpy(), 3 * whole(5))
-    with pytest.raises(shunter.ShunterError, match="cannot write to an input"):
-        rt.compile(lambda x: shunter.add(x, 1, out=x))(whole(5))
+    assert groups_of(rt.compile(accumulate), whole(5)) == ["multiply+add"]
 
 
 def test_pipelines_inside_a_function_become_part_of_it(rt):

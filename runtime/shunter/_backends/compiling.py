@@ -19,7 +19,7 @@ def compile_for_use(backend: Backend, call: Call, variant: Variant, cache_dir: P
 
     def builds() -> Sequence[Any]:
         listed = backend.builds(call, variant, kernel)
-        return [WholeKernel(backend, call, variant)] if listed is None else listed
+        return [WholeKernel(backend, call.core if call.op.writes else call, variant)] if listed is None else listed
 
     assert isinstance(device, GpuDevice)
     return CheckedKernel(device, kernel, f"{call.label} ({call.dtype}, {variant.name})", builds, cache_dir)
