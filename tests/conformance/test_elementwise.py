@@ -114,3 +114,30 @@ def test_float16_rounds_to_nearest_even(backend, source):
     backend.check("astype", halves, dtype=source)
     ties = (halves.astype(source) + np.append(halves[1:].astype(source), 65536).astype(source)) / 2
     backend.check("astype", np.stack([ties, -ties, np.nextafter(ties, 0), np.nextafter(ties, 1e6)]), dtype="float16")
+
+
+@pytest.mark.parametrize("source", FLOATS)
+@pytest.mark.parametrize("target", ["uint8", "uint16", "uint32", "uint64"])
+def test_every_float_that_fits_converts_to_an_unsigned_integer(backend, source, target):
+    x = np.concatenate([values(200, target), edge_values(target)]).astype("float64")
+    x = np.concatenate([x, x + 0.75, [-0.75]])
+    x = x[x <= np.finfo(source).max].astype(source)
+    backend.check("astype", x[x.astype("float64") < 2.0 ** np.iinfo(target).bits], dtype=target)
+
+
+@pytest.mark.parametrize("op", ["floor_divide", "remainder", "atan2"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
+def test_quotients_of_every_size(backend, op, dtype):
+    b = values(1500, dtype, seed=1)
+    if dtype == "int32":
+        return backend.check(op, values(1500, dtype), b >> np.arange(1500, dtype=dtype) % 31)
+    for bits in (0, 5, *around(np.finfo(dtype).nmant - 1)):
+        multiples = b * np.rint(np.linspace(-(2.0**bits), 2.0**bits, b.size, dtype=dtype))
+        backend.check(op, np.stack([multiples, np.nextafter(multiples, 0), multiples + values(1500, dtype)]), b)
+
+
+@pytest.mark.parametrize("op", ["sin", "cos"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_sines_of_many_turns(backend, op, dtype):
+    backend.check(op, np.geomspace(1, 1e8, 8000, dtype=dtype))
+    backend.check(op, (np.arange(-2000, 2000) * 601 * (np.pi / 2)).astype(dtype))

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import shunter
 from tests.conformance.operands import DTYPES, around, arrays, axes_of, shapes, values
 from tests.conformance.reference import SCANS, SORTS
 
@@ -63,3 +64,38 @@ def test_sorts_with_ties_and_edge_values(backend, op, dtype):
     for number, shape in enumerate(backend.affordable([(9, 7), (4, 70), (2, 1025), (1, 20_001)])):
         for kind in ("edge", "tied" if number % 2 else "usual"):
             backend.check(op, values(shape, dtype, kind), descending=(kind == "edge") == (number < 2))
+
+
+@pytest.mark.parametrize("op", SORTS)
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_sorts_of_lengths_around_networks_and_parts(backend, op, dtype):
+    for length in backend.affordable([1, *around(4, 16, 32, 64, 128, 192, 384, 2048, 6144), 2**18 + 1]):
+        backend.check(op, values((2 if length < 2**18 else 1, length), dtype), descending=length % 3 == 0)
+
+
+@pytest.mark.parametrize("length", [50, 9000])
+def test_argsort_of_values_that_differ_only_in_their_last_bits(backend, length):
+    small = values(length, "int64") % 3000 - 1500
+    for x in (small, small.astype("uint64"), 1 + small * 2.0**-52, np.where(small % 7, small, small << 50)):
+        backend.check("argsort", x)
+        backend.check("argsort", x, descending=True)
+        backend.check("topk", x, k=length // 5 + 30)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("descending", [False, True])
+def test_a_sort_keeps_the_order_of_zeros(backend, dtype, descending):
+    x = values(5000, dtype, "edge")
+    if not backend.has_every_op:
+        pytest.skip("it has only matmul")
+    with backend.using(backend.runtime):
+        got = shunter.sort(x, descending=descending).numpy()
+    np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(x[x == 0]))
+
+
+def test_topk_of_many_where_a_sample_misleads(backend):
+    x = values(8192)
+    for bias in (100, -100):
+        backend.check("topk", np.where(np.arange(8192) % 8, x, x + bias), k=2000)
+    backend.check("topk", x, k=2000, mask=x < 1)
+    backend.check("topk", x[:0], k=40, mask=x[:0] < 1)

@@ -4,6 +4,7 @@
 
 #include "kernels/cast.h"
 #include "kernels/copy.h"
+#include "kernels/division.h"
 #include "kernels/math.h"
 
 namespace shunter {
@@ -50,6 +51,19 @@ constexpr ElementwiseKernel any_dtype(const char* name, F) {
   return SHUNTER_KERNELS(name, kIsComputed, loop<F, kArity, kCompares, T>);
 }
 
+template <class T>
+constexpr bool kHasBits = kIsComputed<T> && std::is_integral_v<T>;
+
+template <class F>
+constexpr ElementwiseKernel bitwise(const char* name, F) {
+  return SHUNTER_KERNELS(name, kHasBits, loop<F, 2, false, T>);
+}
+
+template <class F>
+constexpr ElementwiseKernel shift(const char* name, F) {
+  return SHUNTER_KERNELS(name, kIsComputedInteger, loop<F, 2, false, T>);
+}
+
 template <class F>
 constexpr ElementwiseKernel comparison(const char* name, F function) {
   return any_dtype<2, true>(name, function);
@@ -93,17 +107,24 @@ bool map(void* out, const void* const* inputs, Index count) {
   return true;
 }
 
+template <class T, Vector<T> (*kFunction)(Vector<T>, Vector<T>)>
+bool map_pairs(void* out_block, const void* const* inputs, Index count) {
+  T* out = static_cast<T*>(out_block);
+  const T *a = input<T>(inputs, 0), *b = input<T>(inputs, 1);
+  Index i = 0;
+  for (; i + kLanes<T> <= count; i += kLanes<T>) store(out + i, kFunction(load(a + i), load(b + i)));
+  if (const Index rest = count - i) {
+    store_first(out + i, kFunction(load_first(a + i, rest, T{1}), load_first(b + i, rest, T{1})), rest);
+  }
+  return true;
+}
+
 constexpr ElementwiseKernel slow(ElementwiseKernel kernel) {
   kernel.is_slow = true;
   return kernel;
 }
 
 #define SHUNTER_MATH(name) slow(SHUNTER_KERNELS(#name, std::is_floating_point_v, map<T, Math<T>::name>))
-
-template <class T>
-SHUNTER_INLINE bool is_negative(T x) {
-  return std::is_signed_v<T> && x < T{};
-}
 
 template <class T>
 bool power(void* out_block, const void* const* inputs, Index count) {
@@ -145,12 +166,19 @@ bool where(void* out_block, const void* const* inputs, Index count) {
   return true;
 }
 
+// A count that is negative shifts as far as one that is too large.
 template <class T>
-SHUNTER_INLINE T absolute(T x) {
-  if constexpr (std::is_same_v<T, float>) return __builtin_fabsf(x);
-  if constexpr (std::is_same_v<T, double>) return __builtin_fabs(x);
-  return static_cast<T>(is_negative(x) ? -x : x);
+SHUNTER_INLINE bool keeps_bits(T count) {
+  return static_cast<std::make_unsigned_t<T>>(count) < 8 * sizeof(T);
 }
+
+constexpr auto shifted_left = []<class T>(T x, T count) -> T {
+  return keeps_bits(count) ? x << (count & (8 * sizeof(T) - 1)) : 0;
+};
+constexpr auto shifted_right = []<class T>(T x, T count) -> T {
+  const T shifted = x >> (keeps_bits(count) ? count : 8 * sizeof(T) - 1);
+  return std::is_signed_v<T> || keeps_bits(count) ? shifted : 0;
+};
 
 SHUNTER_INLINE float square_root(float x) { return __builtin_sqrtf(x); }
 SHUNTER_INLINE double square_root(double x) { return __builtin_sqrt(x); }
@@ -161,10 +189,20 @@ constexpr ElementwiseKernel kElementwise[] = {
     SHUNTER_DTYPES(SHUNTER_CAST)  // first, so that a dtype's number is its cast's opcode
     arithmetic("add", plus),
     arithmetic("subtract", [](auto a, auto b) { return a - b; }),
-    arithmetic("multiply", [](auto a, auto b) { return a * b; }),
+    arithmetic("multiply", times),
     arithmetic<true>("divide", [](auto a, auto b) { return a / b; }),
     any_dtype<2>("maximum", maximum),
     any_dtype<2>("minimum", minimum),
+    SHUNTER_KERNELS("floor_divide", kIsComputedNumber, floor_divide<T, false>),
+    SHUNTER_KERNELS("remainder", kIsComputedNumber, floor_divide<T, true>),
+    floats_only<2>("copysign", [](auto a, auto b) { return signed_like(a, b); }),
+    SHUNTER_KERNELS("atan2", std::is_floating_point_v, map_pairs<T, Math<T>::atan2>),
+    SHUNTER_KERNELS("ldexp", std::is_floating_point_v, map_pairs<T, Math<T>::ldexp>),  // no op: it ends a product
+    bitwise("bitwise_and", [](auto a, auto b) { return a & b; }),
+    bitwise("bitwise_or", [](auto a, auto b) { return a | b; }),
+    bitwise("bitwise_xor", [](auto a, auto b) { return a ^ b; }),
+    shift("bitwise_left_shift", shifted_left),
+    shift("bitwise_right_shift", shifted_right),
     comparison("equal", [](auto a, auto b) { return a == b; }),
     comparison("not_equal", [](auto a, auto b) { return a != b; }),
     comparison("less", [](auto a, auto b) { return a < b; }),
@@ -175,8 +213,14 @@ constexpr ElementwiseKernel kElementwise[] = {
     any_dtype<1>("abs", [](auto x, auto) { return absolute(x); }),
     any_dtype<1>("relu", [](auto x, auto) { return x <= 0 ? 0 : x; }),
     floats_only<1>("sqrt", [](auto x, auto) { return square_root(x); }),
+    floats_only<1>("floor", [](auto x, auto) { return rounded_down(x); }),
+    floats_only<1>("round", [](auto x, auto) { return nearest_whole(x); }),
     SHUNTER_MATH(exp),
     SHUNTER_MATH(log),
+    SHUNTER_MATH(expm1),
+    SHUNTER_MATH(log1p),
+    SHUNTER_MATH(sin),
+    SHUNTER_MATH(cos),
     SHUNTER_MATH(tanh),
     SHUNTER_MATH(erf),
     SHUNTER_MATH(sigmoid),

@@ -1,5 +1,5 @@
-// Sums and extremes along the rows or columns of a block. The planner keeps blocks short and folds their
-// results again, so rounding error grows with the depth of that tree and not with the length.
+// Sums, extremes and integers' products along the rows or columns of a block. The planner keeps blocks short and folds
+// their results again, so rounding error grows with the depth of that tree and not with the length.
 #pragma once
 
 #include "kernels/simd.h"
@@ -19,6 +19,7 @@ struct Folder {
   template <class V>
   SHUNTER_INLINE V operator()(V a, V b) const {
     if constexpr (kAdds) return a + b;
+    if constexpr (kFold == kProduct) return a * b;
     return kFold == kMax ? maximum(a, b) : minimum(a, b);
   }
 };
@@ -27,7 +28,7 @@ template <class T, Fold kFold>
 SHUNTER_INLINE Vector<T> fold_to_vector(const T* x, Index length) {
   constexpr Folder<kFold> fold;
   constexpr int kChains = 4;
-  const T neutral = fold.kAdds ? T{} : x[0];
+  const T neutral = fold.kAdds ? T{} : kFold == kProduct ? T{1} : x[0];
   Vector<T> total = splat(neutral);
   Index i = 0;
   if (length >= kChains * kLanes<T>) {
@@ -65,6 +66,32 @@ void fold_columns(void* out_block, const void* x_block, Index rows, Index row_st
     SHUNTER_INDEPENDENT
     for (Index column = 0; column < columns; ++column) out[column] = fold(out[column], fold.term(line[column]));
   }
+}
+
+Index mark_true(std::uint64_t* bits, const char* bools, Index count) {
+  Index found = 0;
+  for (Index start = 0; start < count; start += 64) {
+    const Index size = smaller(64, count - start);
+    std::uint64_t word = 0;
+    Index i = 0;
+#if SHUNTER_VECTOR_BYTES && defined(__SSE2__)
+    for (; i + 16 <= size; i += 16) {
+      const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(bools + start + i));
+      word |= static_cast<std::uint64_t>(_mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_setzero_si128())) ^ 0xffff) << i;
+    }
+#else
+    // The sum sets the top bit of each byte that is not 0, and the product brings those eight bits together.
+    for (constexpr std::uint64_t kLow = 0x7f7f7f7f7f7f7f7f; i + 8 <= size; i += 8) {
+      std::uint64_t bytes;
+      __builtin_memcpy(&bytes, bools + start + i, 8);
+      word |= ((((bytes & kLow) + kLow) | bytes) & ~kLow) * 0x0002040810204081 >> 56 << i;
+    }
+#endif
+    for (; i < size; ++i) word |= std::uint64_t{bools[start + i] != 0} << i;
+    bits[start / 64] = word;
+    found += __builtin_popcountll(word);
+  }
+  return found;
 }
 
 // A plain loop over a table of bits, which compilers vectorize.

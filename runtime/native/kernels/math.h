@@ -1,5 +1,5 @@
 // Transcendental functions on vectors, good to a few units in the last place.
-// The float32 coefficients are minimax fits; the float64 ones are Taylor series.
+// Coefficients that are fractions come from Taylor series, and the others are minimax fits.
 #pragma once
 
 #include "kernels/simd.h"
@@ -101,11 +101,30 @@ struct Math {
     return x > T(0) ? (x < kInfinity<T> ? finite : x) : not_positive;
   }
 
+  SHUNTER_INLINE static V expm1(V x) {
+    const auto [rounded, r] = reduce(at_least(at_most(x, kSingle ? 89 : 710), -40));
+    const V half_scale = power_of_two(rounded - T(1));  // the whole may overflow although the result does not
+    const V result = (half_scale * (exp_slope(r) * r) + (half_scale - T(0.5))) * T(2);
+    return abs(x) < T(0x1p-60) ? x : result;
+  }
+
+  // The second term makes up for what rounding 1 + x has lost.
+  SHUNTER_INLINE static V log1p(V x) {
+    const V sum = x + T(1), lost = (x - (sum - T(1))) / sum;
+    return x == T(0) ? x : log(sum) + (lost == lost ? lost : V{});
+  }
+
+  // x * 2^n, for a mantissa x and a whole number n.
+  SHUNTER_INLINE static V ldexp(V x, V n) {
+    const V bounded = at_least(at_most(n, 3 * kBias / 2), -3 * kBias / 2), half = bounded * T(0.5) + kRounder;
+    return x * power_of_two(half) * power_of_two(bounded - (half - kRounder) + kRounder);
+  }
+
   SHUNTER_INLINE static V tanh(V x) {
     const auto [rounded, r] = reduce(at_most(abs(x) * T(2), 40));
     const V scale = power_of_two(rounded);
-    const V expm1 = scale * (exp_slope(r) * r) + (scale - T(1));
-    return with_sign_of(expm1 / (expm1 + T(2)), x);
+    const V less_one = scale * (exp_slope(r) * r) + (scale - T(1));
+    return with_sign_of(less_one / (less_one + T(2)), x);
   }
 
   SHUNTER_INLINE static V sigmoid(V x) {
@@ -120,6 +139,59 @@ struct Math {
     store(lanes, x);
     for (T& lane : lanes) lane = function(lane);
     return load(lanes);
+  }
+
+  template <class... Parts>
+  SHUNTER_INLINE static V minus_multiples(V x, V n, Parts... parts) {
+    ((x -= n * T(parts)), ...);
+    return x;
+  }
+
+  template <bool kCosine>
+  [[gnu::noinline]] static V sine_by_library(V x) {
+    return each_lane(x, [](T lane) { return static_cast<T>(kCosine ? __builtin_cos(lane) : __builtin_sin(lane)); });
+  }
+
+  // x = n pi/2 + r. All parts of pi/2 but the last are so short that their products with n are exact, until x is large.
+  template <bool kCosine>
+  SHUNTER_INLINE static V sine(V x) {
+    const V rounded = x * T(0.6366197723675814) + kRounder, n = rounded - kRounder;
+    const V r = kSingle ? minus_multiples(x, n, 0x1.92p+0, 0x1.ep-12, 0x1.b4p-16, 0x1.44p-24, 0x1.0b4612p-34)
+                        : minus_multiples(x, n, 0x1.921fb544p+0, 0x1.0b4611a6p-34, 0x1.3198a2e037073p-69);
+    V odd, even;
+    if constexpr (kSingle) {
+      odd = polynomial(r * r, 1, -1. / 6, 1. / 120, -1. / 5040, 1. / 362880);
+      even = polynomial(r * r, 1, -1. / 2, 1. / 24, -1. / 720, 1. / 40320, -1. / 3628800);
+    } else {
+      odd = polynomial(r * r, 1, -1. / 6, 1. / 120, -1. / 5040, 1. / 362880, -1. / 39916800, 1. / 6227020800,
+                       -1. / 1307674368000, 1. / 355687428096000);
+      even = polynomial(r * r, 1, -1. / 2, 1. / 24, -1. / 720, 1. / 40320, -1. / 3628800, 1. / 479001600,
+                        -1. / 87178291200, 1. / 20922789888000);
+    }
+    const Bits<T> quarter = bits(rounded) - (kBias - kCosine);
+    const V result = bit_cast<V>(bits((quarter & 1) != 0 ? even : odd * r) ^ (quarter & 2) << (8 * sizeof(T) - 2));
+    const auto is_large = abs(x) > T(kSingle ? 1e5 : 1.6e6);
+    if (any_lane<T>(is_large)) [[unlikely]]
+      return is_large ? sine_by_library<kCosine>(x) : result;
+    return result;
+  }
+
+  SHUNTER_INLINE static V sin(V x) { return sine<false>(x); }
+  SHUNTER_INLINE static V cos(V x) { return sine<true>(x); }
+
+  // By symmetry the slope is at most 1. Above tan(pi/8), the series takes the angle's distance from pi/4.
+  SHUNTER_INLINE static V atan2(V y, V x) {
+    constexpr T kPi = 3.141592653589793;
+    const auto is_steep = abs(y) > abs(x);
+    const V rise = is_steep ? abs(x) : abs(y), run = is_steep ? abs(y) : abs(x);
+    const V slope = rise == run ? (run == T(0) ? V{} : constant(1)) : rise / run;
+    const auto is_far = slope > T(0.41421356237309503);
+    const V t = is_far ? (slope - T(1)) / (slope + T(1)) : slope;
+    V series{};
+    SHUNTER_UNROLL
+    for (int term = kSingle ? 8 : 19; term >= 0; --term) series = constant(1. / (2 * term + 1)) - series * (t * t);
+    const V low = series * t + (is_far ? splat(kPi / 4) : V{}), acute = is_steep ? kPi / 2 - low : low;
+    return with_sign_of(abs(bits(x) < 0 ? kPi - acute : acute), y);
   }
 
   SHUNTER_INLINE static V erfc_of_positive(V x) {

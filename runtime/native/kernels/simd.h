@@ -52,6 +52,8 @@ using Bits = Vector<IntegerLike<T>>;
 template <class T>
 constexpr int kLanes = sizeof(Vector<T>) / sizeof(T);
 template <class T>
+constexpr auto kEachLane = std::make_integer_sequence<int, kLanes<T>>{};
+template <class T>
 constexpr T kInfinity = std::numeric_limits<T>::infinity();
 
 template <class To, class From>
@@ -150,9 +152,8 @@ SHUNTER_INLINE Vector<T> shuffle(Vector<T> a, Vector<T> b, Source source, std::i
 // One round of a transposition: a's odd blocks of kBlock lanes change places with b's even ones.
 template <class T, int kBlock>
 SHUNTER_INLINE void exchange(Vector<T>& a, Vector<T>& b) {
-  constexpr auto lanes = std::make_integer_sequence<int, kLanes<T>>{};
-  const auto even = shuffle<T>(a, b, [](int i) { return i & kBlock ? kLanes<T> + i - kBlock : i; }, lanes);
-  b = shuffle<T>(a, b, [](int i) { return i & kBlock ? kLanes<T> + i : i + kBlock; }, lanes);
+  const auto even = shuffle<T>(a, b, [](int i) { return i & kBlock ? kLanes<T> + i - kBlock : i; }, kEachLane<T>);
+  b = shuffle<T>(a, b, [](int i) { return i & kBlock ? kLanes<T> + i : i + kBlock; }, kEachLane<T>);
   a = even;
 }
 
@@ -174,14 +175,13 @@ SHUNTER_INLINE Vector<T> fold_each(Vector<T>* vectors, Combine combine) {
   if constexpr (kBlock == 0) {
     return vectors[0];
   } else {
-    constexpr auto lanes = std::make_integer_sequence<int, kLanes<T>>{};
     SHUNTER_UNROLL
     for (int i = 0; i < (kBlock < kCount ? kBlock : kCount); ++i) {
       if constexpr (kBlock < kCount) {
         exchange<T, kBlock>(vectors[i], vectors[i + kBlock]);
         vectors[i] = combine(vectors[i], vectors[i + kBlock]);
       } else {
-        const auto swapped = shuffle<T>(vectors[i], vectors[i], [](int lane) { return lane ^ kBlock; }, lanes);
+        const auto swapped = shuffle<T>(vectors[i], vectors[i], [](int lane) { return lane ^ kBlock; }, kEachLane<T>);
         vectors[i] = combine(vectors[i], swapped);
       }
     }
@@ -194,6 +194,20 @@ SHUNTER_INLINE T fold_lanes(Vector<T> vector, Combine combine) {
   return first_lane<T>(fold_each<T, 1>(&vector, combine));
 }
 
+// Whether a comparison of vectors of T holds in any lane.
+template <class T, class Comparison>
+SHUNTER_INLINE bool any_lane(Comparison holds) {
+#if SHUNTER_VECTOR_BYTES == 64 && defined(__AVX512F__)
+  return _mm512_test_epi32_mask(bit_cast<__m512i>(holds), bit_cast<__m512i>(holds));
+#elif SHUNTER_VECTOR_BYTES == 32 && defined(__AVX2__)
+  return _mm256_movemask_epi8(bit_cast<__m256i>(holds));
+#elif SHUNTER_VECTOR_BYTES
+  return fold_lanes<IntegerLike<T>>(bit_cast<Bits<T>>(holds), [](auto a, auto b) { return a | b; });
+#else
+  return holds;
+#endif
+}
+
 // Calls body<count>() for a count from 1 to kMost.
 template <int kMost, class Body>
 SHUNTER_INLINE void with_constant(Index count, Body body) {
@@ -203,6 +217,7 @@ SHUNTER_INLINE void with_constant(Index count, Body body) {
 
 // These work on scalars and vectors alike. As in NumPy, a NaN wins.
 constexpr auto plus = [](auto a, auto b) { return a + b; };
+constexpr auto times = [](auto a, auto b) { return a * b; };
 constexpr auto maximum = [](auto a, auto b) { return ((a > b) | (a != a)) ? a : b; };
 constexpr auto minimum = [](auto a, auto b) { return ((a < b) | (a != a)) ? a : b; };
 

@@ -8,7 +8,10 @@
 #include "kernels/fold.h"
 #include "kernels/gemm.h"
 #include "kernels/norm.h"
+#include "kernels/product.h"
+#include "kernels/scan.h"
 #include "kernels/softmax.h"
+#include "kernels/sort.h"
 
 namespace shunter {
 namespace {
@@ -17,6 +20,12 @@ template <class T, Fold... kFold>
 constexpr void add_folds(NumericKernels& kernels) {
   ((kernels.fold_rows[kFold] = fold_rows<T, kFold>), ...);
   ((kernels.fold_columns[kFold] = fold_columns<T, kFold>), ...);
+}
+
+template <class T, Fold... kFold>
+constexpr void add_scans(NumericKernels& kernels) {
+  ((kernels.scan_rows[kFold] = scan_rows<T, kFold>), ...);
+  ((kernels.scan_columns[kFold] = scan_columns<T, kFold>), ...);
 }
 
 template <class T>
@@ -32,7 +41,18 @@ constexpr NumericKernels numeric_kernels() {
     kernels.pack_panels = pack_panels<T>;
     add_folds<T, kSum, kSumOfSquares>(kernels);
   }
+  if constexpr (kIsOneOf<T, std::int32_t, std::int64_t>) {
+    kernels.sort = Sorter<T>::sort;
+    kernels.merge = Sorter<T>::merge;
+  }
+  if constexpr (std::is_same_v<T, std::int64_t>) {
+    add_folds<T, kProduct>(kernels);
+    add_scans<T, kSum, kProduct>(kernels);
+  }
   if constexpr (std::is_floating_point_v<T>) {
+    kernels.fold_rows[kProduct] = product_rows<T>;
+    kernels.fold_columns[kProduct] = product_columns<T>;
+    add_scans<T, kSum, kProduct>(kernels);
     kernels.softmax_rows = softmax_rows<T>;
     kernels.softmax_begin = softmax_begin<T>;
     kernels.softmax_finish = softmax_finish<T>;
@@ -58,6 +78,7 @@ constinit const KernelTable SHUNTER_TABLE = {
     .copy = {SHUNTER_DTYPES(SHUNTER_COPY)},
     .stream = stream,
     .stream_fence = stream_fence,
+    .mark_true = mark_true,
     .numeric = {SHUNTER_DTYPES(SHUNTER_NUMERIC)},
     .bytes = kByteKernels,
 };

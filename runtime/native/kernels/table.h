@@ -37,7 +37,12 @@ constexpr Index kItemSize[kDTypeCount] = {SHUNTER_DTYPES(SHUNTER_ENTRY)};
 // An array of this dtype or a later one is widened, unless its dtype is asked for by name.
 constexpr DType kFirstWidened = kUint8;
 
-enum Fold : int { kSum, kSumOfSquares, kMax, kMin, kFoldCount };
+// In the order of shunter._ops.folds.Fold. `combine` is the elementwise kernel that joins two values.
+enum Fold : int { kSum, kSumOfSquares, kMax, kMin, kProduct, kFoldCount };
+constexpr struct {
+  const char *name, *combine;
+} kFolds[kFoldCount] = {
+    {"sum", "add"}, {"sum_of_squares", "add"}, {"max", "maximum"}, {"min", "minimum"}, {"product", "multiply"}};
 
 // Strides are in bytes.
 struct Matrix {
@@ -60,6 +65,21 @@ struct Product {
   // Tiles only: the panels that will be multiplied next, which are fetched evenly meanwhile.
   const char* upcoming = nullptr;
   Index upcoming_bytes = 0;
+};
+
+// A piece of several lines. Strides are in elements.
+struct ScanBlock {
+  void* out;
+  const void* x;
+  Index out_stride, x_stride, rows, columns;
+  void* totals;  // kScanTotalBytes for each line, which carry it from one piece to the next
+  bool begins;
+};
+constexpr Index kScanTotalBytes = 16;
+
+struct SortedKeys {
+  const void* start;
+  Index count;
 };
 
 // The softmax of a piece of a row: its largest value, and the sum of exp(x - largest).
@@ -124,7 +144,10 @@ struct AttentionKernels {
 
 // Works on contiguous blocks; `out` may be one of the inputs. False means an input was outside the op's domain.
 using BlockKernel = bool (*)(void* out, const void* const* inputs, Index count);
+// A product of floats is given as mantissas and, kMostProducts elements later, integer exponents of the same width.
 using FoldKernel = void (*)(void* out, const void* x, Index rows, Index row_stride, Index columns);
+constexpr Index kMostProducts = 1024;
+using ScanKernel = void (*)(const ScanBlock&);
 
 struct ElementwiseKernel {
   const char* name;
@@ -142,6 +165,11 @@ struct NumericKernels {
   FoldKernel fold_columns[kFoldCount];  // one result for each column
   // A bit for each of at most 64 values: whether it does not fall short of the bar. A NaN does not.
   std::uint64_t (*reaching)(const void* x, Index count, const void* bar, bool from_below);
+  ScanKernel scan_rows[kFoldCount], scan_columns[kFoldCount];  // sums and products, but not of int32
+
+  // Signed integers only. `sort` overwrites both buffers, and `merge` gives the first `count` keys of both lists.
+  void (*sort)(void* keys, void* spare, Index count, bool into_spare);
+  void (*merge)(void* out, Index count, SortedKeys a, SortedKeys b);
 
   // Floats only. A long row is done in parts: each is begun, the parts are merged, and each is finished.
   void (*softmax_rows)(void* out, const void* x, Index rows, Index row_stride, Index length, bool logarithm);
@@ -179,6 +207,7 @@ struct KernelTable {
   void (*copy[kDTypeCount])(Matrix to, Matrix from, Index rows, Index columns);
   void (*stream)(void* to, const void* from, Index bytes);  // a copy that bypasses the caches
   void (*stream_fence)();
+  Index (*mark_true)(std::uint64_t* bits, const char* bools, Index count);  // a bit for each; gives how many are set
   NumericKernels numeric[kDTypeCount];
   ByteKernels bytes;
 };

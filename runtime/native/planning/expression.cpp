@@ -40,7 +40,7 @@ void make_matrices(Operands& operands) {
 
 Operands with_generated(Operands operands, const Problem& problem) {
   for (const auto& [opcode, dtype, inputs, given] : problem.program) {
-    if (opcode == Operation::kConstant) operands.push_back({kConstantSlot, given[0], dtype});
+    if (opcode == Operation::kConstant) operands.push_back(constant_of_bits(dtype, given[0]));
     if (opcode == Operation::kCount) {
       operands.push_back({kCounterSlot, given[0], kInt64, problem.shape, given.last(given.size() - 1)});
     }
@@ -61,8 +61,10 @@ Strided constant(DType dtype, double value) {
   Index bits = 0;
   const void* input = &value;
   kernel_of(dtype).by_dtype[kFloat64](&bits, &input, 1);
-  return {kConstantSlot, bits, dtype};
+  return constant_of_bits(dtype, bits);
 }
+
+Strided constant_of_bits(DType dtype, Index bits) { return {kConstantSlot, bits, dtype}; }
 
 Strided stored_value(DType dtype) { return {kTargetSlot, 0, dtype}; }
 

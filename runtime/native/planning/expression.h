@@ -12,6 +12,7 @@ Index opcode_of(std::string_view kernel);
 
 // Inputs that stand for no buffer: a number, and whatever the expression is stored to.
 Strided constant(DType dtype, double value);
+Strided constant_of_bits(DType dtype, Index bits);
 Strided stored_value(DType dtype);
 
 // A straight-line program. Its inputs are registers 0 and up; each instruction adds one.

@@ -10,6 +10,7 @@ namespace {
 // No running sum has more terms than this, at any level of a reduction's tree.
 constexpr Index kLongestChain = 64, kChainsInARow = 4;
 constexpr Index kFoldedAtOnce = 4096;
+static_assert(kFoldedAtOnce / 4 <= kMostProducts);
 
 // With a source, the first of `xs` only gives an order to its values, and the others are its buffers.
 struct Folded {
@@ -37,7 +38,9 @@ Index put_kept_axes_first(Operands& xs, const Sizes& axes) {
 }
 
 // Shortens one folded axis. The result is `out` if that is given and nothing is left to fold.
-Strided fold_once(PlanWriter& plan, Fold fold, const Folded& values, Index kept, DType dtype, const Strided* out) {
+// A product of floats gives mantissas, and adds their exponents to the list.
+Strided fold_once(PlanWriter& plan, Fold fold, const Folded& values, Index kept, DType dtype, const Strided* out,
+                  Operands* exponents = nullptr) {
   const Strided& x = values.xs[0];
   const Index lanes = plan.target.lanes(dtype);
   const Sizes nearest_first = Sizes::counting(x.rank()).sorted_by(
@@ -67,11 +70,16 @@ Strided fold_once(PlanWriter& plan, Fold fold, const Folded& values, Index kept,
   Strided shorter = x;
   shorter.shape[axis] = divide_up(x.shape[axis], down ? block_rows : block_columns);
   // A temporary is laid out as x is, so that the next level also reads along memory.
-  const Strided result = out && shorter.shape == out->shape
-                             ? *out
-                             : plan.temporary(dtype, shorter.permuted(order).shape).permuted(inverse(order));
+  const auto temporary = [&](DType of) { return plan.temporary(of, shorter.permuted(order).shape); };
+  const Strided result = out && shorter.shape == out->shape ? *out : temporary(dtype).permuted(inverse(order));
+  std::optional<Strided> powers;
+  if (exponents) {
+    powers = temporary(dtype == kFloat32 ? kInt32 : kInt64);
+    exponents->push_back(powers->permuted(inverse(order)));
+  }
   plan.add(StepKind::kFold, plan.threads_for(x.size()), fold, down, seen[0].shape.without_last(2), rows, columns,
-           block_rows, block_columns, seen[0], result.permuted(order), values.program(seen, dtype, block_columns));
+           block_rows, block_columns, seen[0], result.permuted(order), powers,
+           values.program(seen, dtype, block_columns));
   return result;
 }
 
@@ -84,16 +92,39 @@ void finish(PlanWriter& plan, bool is_norm, const Folded& values, Index kept, co
            values.program(values.xs, out.dtype, piece));
 }
 
+// Each level of the tree sets exponents aside. Their sum scales the last level's mantissas.
+void multiply_floats(PlanWriter& plan, const Folded& values, Index kept, DType dtype, const Strided& out) {
+  Operands parts;
+  Strided mantissas = fold_once(plan, kProduct, values, kept, dtype, nullptr, &parts);
+  while (mantissas.shape != out.shape) {
+    mantissas = fold_once(plan, kProduct, {{mantissas}, nullptr}, kept, dtype, nullptr, &parts);
+  }
+  for (Strided& exponents : parts) {
+    while (exponents.shape != out.shape)
+      exponents = fold_once(plan, kSum, {{exponents}, nullptr}, kept, kInt64, nullptr);
+  }
+  const Index levels = std::ssize(parts);
+  parts.push_back(mantissas);
+  Expression expression(plan, parts);
+  Index total = expression.apply(kInt64, {0}, kInt64);
+  for (Index level = 1; level < levels; ++level) {
+    total = expression.apply(opcode_of("add"), {total, expression.apply(kInt64, {level}, kInt64)}, kInt64);
+  }
+  expression.apply(opcode_of("ldexp"), {levels, expression.apply(dtype, {total}, dtype)}, dtype);
+  expression.store(out);
+}
+
 void reduce(PlanWriter& plan, const Problem& problem, Folded values, DType value_dtype) {
   const DType dtype = problem.dtype;
   const Fold fold = static_cast<Fold>(problem.fold);
   const bool is_norm = fold == kSumOfSquares, needs_finishing = is_norm || problem.averages;
   if (!values.xs[0].size()) {
-    return copy(plan, constant(problem.result().dtype, problem.averages ? NAN : 0), problem.result());
+    return copy(plan, constant(problem.result().dtype, problem.averages ? NAN : fold == kProduct), problem.result());
   }
   const Index kept = put_kept_axes_first(values.xs, problem.axes);
   const Sizes& shape = values.xs[0].shape;
   const Strided out = problem.result().densely(shape.part(0, kept) + Sizes::filled(shape.size() - kept, 1));
+  if (fold == kProduct && dtype != kInt64) return multiply_floats(plan, values, kept, dtype, out);
 
   // A total in the values' own dtype can overflow or underflow, although the mean or norm that it gives would not.
   const bool may_leave_range = needs_finishing && value_dtype == dtype;

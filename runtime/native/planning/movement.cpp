@@ -1,19 +1,7 @@
-// Plans for take and concat.
+// Plans for concat and pad.
 #include "planning/kinds.h"
 
 namespace shunter {
-
-void plan_take(PlanWriter& plan, const Problem& problem) {
-  Strided x = problem.inputs[0], indices = problem.inputs[1];
-  if (!indices.size()) return;
-  const Index axis = problem.axes[0];
-  Sizes shape{x.shape.part(0, axis).product(), x.shape[axis], x.shape.part(axis + 1, x.rank()).product()};
-  if (!problem.result().size()) shape = {1, shape[1], 0};  // with nothing to copy, the indices are still checked
-  x = x.size() ? reshape_or_copy(plan, x, shape) : x.seen_as(shape, {0, 0, 0});
-  if (indices.dtype != kInt64 || !indices.is_dense()) indices = dense_copy(plan, indices, kInt64);
-  plan.add(StepKind::kTake, plan.threads, shape[0], shape[1], shape[2], indices.size(), x, indices, problem.result(),
-           problem.has_number ? std::optional(problem.number_bits) : std::nullopt);
-}
 
 void plan_concat(PlanWriter& plan, const Problem& problem) {
   const Index axis = problem.axes[0];
@@ -23,6 +11,25 @@ void plan_concat(PlanWriter& plan, const Problem& problem) {
     copy(plan, x, part);
     part.offset += x.shape[axis] * part.strides[axis];
   }
+}
+
+// Each axis in turn gets its two borders, within what the axes before it have left.
+void plan_pad(PlanWriter& plan, const Problem& problem) {
+  const Strided &x = problem.inputs[0], fill = constant_of_bits(x.dtype, problem.number_bits);
+  Strided inside = problem.result();
+  for (Index axis = 0; axis < x.rank(); ++axis) {
+    const Index before = problem.widths[axis], after = inside.shape[axis] - before - x.shape[axis];
+    const auto part = [&](Index start, Index size) {
+      Strided slab = inside;
+      slab.offset += start * slab.strides[axis];
+      slab.shape[axis] = size;
+      return slab;
+    };
+    copy(plan, fill, part(0, before));
+    copy(plan, fill, part(before + x.shape[axis], after));
+    inside = part(before, x.shape[axis]);
+  }
+  copy(plan, x, inside);
 }
 
 }  // namespace shunter

@@ -26,7 +26,7 @@ Work work_of(const Target& target, const Problem& problem, const std::optional<F
   if (variant.method == Method::kScreened) return screened_work(target, problem, *factors);
   if (factors) return matmul_work(target, problem, *factors, variant);
   if (problem.kind == Kind::kAttention) return attention_work(target, problem, variant);
-  const double passes = problem.kind == Kind::kSoftmax ? 4 : 1;
+  const double passes = problem.kind == Kind::kSoftmax ? 4 : selects_by_sorting(problem) ? 50 : 1;
   const double loads_and_stores = problem.bytes / kItemSize[problem.dtype];
   return {(passes * problem.flops + loads_and_stores) / target.lanes(problem.dtype), problem.bytes};
 }
@@ -85,6 +85,12 @@ PlanWords plan(const Target& target, const Problem& problem, const Variant& vari
     case Kind::kSoftmax: plan_softmax(writer, problem); break;
     case Kind::kNorm: plan_norm(writer, problem); break;
     case Kind::kTake: plan_take(writer, problem); break;
+    case Kind::kGather: plan_gather(writer, problem); break;
+    case Kind::kScatter: plan_scatter(writer, problem); break;
+    case Kind::kNonzero: plan_nonzero(writer, problem); break;
+    case Kind::kScan: plan_scan(writer, problem); break;
+    case Kind::kSort: plan_sort(writer, problem); break;
+    case Kind::kPad: plan_pad(writer, problem); break;
     case Kind::kConcat: plan_concat(writer, problem); break;
     case Kind::kMatmul: plan_matmul(writer, problem, variant); break;
     case Kind::kSearch: plan_search(writer, problem, variant); break;

@@ -34,6 +34,7 @@ Problem::Problem(std::span<const Index> list) {
     operation = {words.next(), static_cast<DType>(words.next()), words.sizes(), words.sizes()};
   }
   axes = words.sizes();
+  widths = words.sizes();
   while (!words.finished()) {
     const auto option = kOptions.at(words.next());
     this->*option = words.next();

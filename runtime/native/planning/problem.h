@@ -6,15 +6,19 @@
 
 namespace shunter {
 
-#define SHUNTER_PROBLEM_KINDS(X) \
-  X(Map) X(Fold) X(Select) X(Softmax) X(Norm) X(Take) X(Concat) X(Matmul) X(Search) X(Attention)
+#define SHUNTER_PROBLEM_KINDS(X)                                                                                \
+  X(Map)                                                                                                        \
+  X(Fold) X(Select) X(Softmax) X(Norm) X(Take) X(Gather) X(Scatter) X(Nonzero) X(Scan) X(Sort) X(Pad) X(Concat) \
+      X(Matmul) X(Search) X(Attention)
 
 // What only some kinds need, each an integer that is 0 if it is not given.
 #define SHUNTER_PROBLEM_OPTIONS(X)                                                      \
-  X(fold)          /* Fold: which */                                                    \
+  X(fold)          /* Fold, Scan and Scatter: which */                                  \
+  X(combines)      /* Scatter: whether it has a fold */                                 \
   X(averages)      /* Fold: whether the total is divided by the count */                \
   X(k)             /* Select and Search: how many places */                             \
-  X(largest)       /* Select and Search: whether the largest come first */              \
+  X(largest)       /* Select, Search and Sort: whether the largest come first */        \
+  X(gives_indices) /* Sort */                                                           \
   X(nan_first)     /* Select and Search */                                              \
   X(has_mask)      /* Select and Search: it is the last input */                        \
   X(swaps_results) /* Search: their last two axes */                                    \
@@ -25,7 +29,7 @@ namespace shunter {
   X(has_weight)    /* Norm: it is the second input, and a bias is the one after that */ \
   X(causal)        /* Attention */                                                      \
   X(has_number)    /* Take and Attention */                                             \
-  X(number_bits)   /* Take's fill, a selection's worst value, Norm's eps, or Attention's scale */
+  X(number_bits)   /* Take's or Pad's fill, a selection's worst value, Norm's eps, or Attention's scale */
 
 // One of a straight-line program. Its result is a new register, after those of the operands.
 struct Operation {
@@ -50,9 +54,10 @@ struct Problem {
   DType dtype;  // that it is computed in
   double flops, bytes;
   Operands inputs, outputs;
-  Sizes shape;  // of the values that the program computes, or of a product
+  Sizes shape;  // of the values that the program computes, of a product, or of a scatter's places
   std::vector<Operation> program;
   Sizes axes;
+  Sizes widths;  // of a padding, in front of each axis
 #define SHUNTER_FIELD(name) Index name = 0;
   SHUNTER_PROBLEM_OPTIONS(SHUNTER_FIELD)
 #undef SHUNTER_FIELD

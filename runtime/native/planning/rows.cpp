@@ -52,6 +52,7 @@ Fields ranking_fields(const Problem& problem, Index length) {
 
 // argmax and argmin have only the indices as a result, and may go over all axes.
 void plan_select(PlanWriter& plan, const Problem& problem) {
+  if (selects_by_sorting(problem)) return plan_sorted_select(plan, problem);
   Strided x = problem.inputs[0], indices = problem.outputs.back();
   std::optional<Strided> values, mask;
   if (problem.outputs.size() == 1) {

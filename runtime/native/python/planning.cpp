@@ -20,6 +20,36 @@ Method method_named(std::string_view name) {
   return static_cast<Method>(found - kMethodNames.begin());
 }
 
+// The names of the dtypes of which `has` holds.
+template <class Has>
+nb::list dtype_names(Has has) {
+  nb::list names;
+  for (Index dtype = 0; dtype < kDTypeCount; ++dtype) {
+    if (has(dtype)) names.append(kKernelTables[0]->elementwise[dtype].name);
+  }
+  return names;
+}
+
+nb::dict elementwise_kernels() {
+  nb::dict found;
+  for (const ElementwiseKernel& kernel :
+       std::span(kKernelTables[0]->elementwise, kKernelTables[0]->elementwise_count)) {
+    found[kernel.name] = dtype_names([&](Index dtype) { return kernel.by_dtype[dtype]; });
+  }
+  return found;
+}
+
+nb::list fold_kernels() {
+  const NumericKernels* numeric = kKernelTables[0]->numeric;
+  nb::list found;
+  for (Index fold = 0; fold < kFoldCount; ++fold) {
+    found.append(nb::make_tuple(kFolds[fold].name, kFolds[fold].combine,
+                                dtype_names([&](Index dtype) { return numeric[dtype].fold_rows[fold]; }),
+                                dtype_names([&](Index dtype) { return numeric[dtype].scan_rows[fold]; })));
+  }
+  return found;
+}
+
 }  // namespace
 
 nb::object key_of(const PanelForm& form) { return nb::tuple(nb::cast(std::bit_cast<FormNumbers>(form))); }
@@ -29,7 +59,7 @@ void bind_planning(nb::module_& m) {
   m.attr("PROBLEM_KINDS") = std::array{SHUNTER_PROBLEM_KINDS(SHUNTER_NAME)};
   m.attr("PROBLEM_OPTIONS") = std::array{SHUNTER_PROBLEM_OPTIONS(SHUNTER_NAME)};
   m.attr("CALL_SECONDS") = Target::kCallSeconds;
-  m.def("opcode_of", opcode_of);
+  m.def("opcode_of", opcode_of).def("elementwise_kernels", elementwise_kernels).def("fold_kernels", fold_kernels);
   nb::class_<Problem>(m, "Problem").def("__init__", [](Problem* self, const std::vector<Index>& words) {
     new (self) Problem(words);
   });

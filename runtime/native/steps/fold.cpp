@@ -19,9 +19,12 @@ class FoldStep final : public Step {
         block_columns_(words.next()),
         x_(words),
         out_(words),
+        exponents_(words.list<Operand>()),
         source_(read_optional_program(table, words)),
         item_(kItemSize[out_.dtype]),
-        result_bytes_(round_up((down_ ? block_columns_ : block_rows_) * item_, kScratchAlignment)) {
+        result_bytes_(
+            round_up((std::ssize(exponents_) * kMostProducts + (down_ ? block_columns_ : block_rows_)) * item_,
+                     kScratchAlignment)) {
     block_bytes_ = source_ ? round_up(block_rows_ * block_columns_ * item_, kScratchAlignment)
                            : staging_bytes(x_, out_.dtype, block_rows_, block_columns_);
     worker_scratch_bytes = result_bytes_ + block_bytes_ + (source_ ? source_->scratch_bytes() : 0);
@@ -41,9 +44,13 @@ class FoldStep final : public Step {
                    const Index columns = std::min(block_columns_, columns_ - column);
                    const Matrix block = read(run, {outer, row, column, rows, columns}, results + result_bytes_);
                    fold(results, block.data, rows, block.row_stride / item_, columns);
-                   const Matrix out =
-                       corner_of(out_.matrix(run, outer_, outer), down_ ? band : row, down_ ? column : strip);
-                   kernels.copy[out_.dtype](out, {results, item_, item_}, down_ ? 1 : rows, down_ ? columns : 1);
+                   const auto write = [&](const Operand& to, char* from) {
+                     const Matrix out =
+                         corner_of(to.matrix(run, outer_, outer), down_ ? band : row, down_ ? column : strip);
+                     kernels.copy[to.dtype](out, {from, item_, item_}, down_ ? 1 : rows, down_ ? columns : 1);
+                   };
+                   write(out_, results);
+                   for (const Operand& exponents : exponents_) write(exponents, results + kMostProducts * item_);
                  }
                });
   }
@@ -64,6 +71,7 @@ class FoldStep final : public Step {
   Sizes outer_;
   Index rows_, columns_, block_rows_, block_columns_;
   Operand x_, out_;
+  std::vector<Operand> exponents_;  // one for a product of floats, whose mantissas go to `out_`
   std::unique_ptr<BlockProgram> source_;
   Index item_, result_bytes_, block_bytes_;
 };

@@ -5,6 +5,7 @@
 #include <bit>
 #include <limits>
 
+#include "steps/keys.h"
 #include "steps/step.h"
 
 namespace shunter {
@@ -46,10 +47,7 @@ class Ranking {
   // Calls body(T{}) for the type that values are compared in.
   template <class Body>
   void in_its_type(Body body) const {
-    if (dtype == kFloat32) return body(float{});
-    if (dtype == kFloat64) return body(double{});
-    if (dtype == kUint64) return body(std::uint64_t{});
-    return dtype == kInt32 ? body(std::int32_t{}) : body(std::int64_t{});
+    with_compared_type(dtype, body);
   }
 
   // `complete` is given each new entry and its value.
@@ -106,30 +104,20 @@ class Ranking {
  private:
   static constexpr auto kBetter = [](const Candidate& a, const Candidate& b) { return a < b; };
 
-  // Between a double's bits and an integer that sorts as it does, either way.
-  static Index in_order(Index bits) { return bits ^ (bits >> 63 & std::numeric_limits<Index>::max()); }
-
-  // With its top bit flipped, an unsigned integer sorts as a signed one.
-  template <class T>
-  static constexpr Index kShift = std::is_unsigned_v<T> ? std::numeric_limits<Index>::min() : 0;
-
   template <class T>
   T value_of(Index rank) const {
-    const Index ascending = largest_ ? ~rank : rank;
-    if constexpr (std::is_floating_point_v<T>) return static_cast<T>(std::bit_cast<double>(in_order(ascending)));
-    return static_cast<T>(ascending ^ kShift<T>);
+    const bool is_nan = std::is_floating_point_v<T> && rank == rank_of_nan();
+    return value_of_key<T>(is_nan ? std::numeric_limits<Key<T>>::max() : static_cast<Key<T>>(largest_ ? ~rank : rank));
+  }
+
+  Index rank_of_nan() const {
+    return nan_wins_ ? std::numeric_limits<Index>::min() : std::numeric_limits<Index>::max();
   }
 
   template <class T>
   Index rank_of(T value) const {
-    Index ascending;
-    if constexpr (std::is_floating_point_v<T>) {
-      if (value != value) return nan_wins_ ? std::numeric_limits<Index>::min() : std::numeric_limits<Index>::max();
-      ascending = in_order(std::bit_cast<Index>(static_cast<double>(value) + 0.0));  // -0 ties with 0
-    } else {
-      ascending = static_cast<Index>(value) ^ kShift<T>;
-    }
-    return largest_ ? ~ascending : ascending;
+    if (value != value) return rank_of_nan();
+    return largest_ ? ~key_of(value) : key_of(value);
   }
 
   // A short list is kept in order. A long one is left to grow, and cut back now and then.

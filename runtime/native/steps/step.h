@@ -159,7 +159,12 @@ class Step : protected Stager {
   X(kFold, read_fold)               \
   X(kSoftmax, read_softmax)         \
   X(kSelect, read_select)           \
+  X(kSort, read_sort)               \
+  X(kScan, read_scan)               \
   X(kTake, read_take)               \
+  X(kCheck, read_check)             \
+  X(kScatter, read_scatter)         \
+  X(kNonzero, read_nonzero)         \
   X(kNorm, read_norm)               \
   X(kAttention, read_attention)     \
   X(kFinish, read_finish)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shunter._dtypes import INT64, DType, Shape, computed_in, is_integer, shape_text
+from shunter._dtypes import INT64, UINT64, DType, Shape, computed_in, is_integer, shape_text
 from shunter._errors import DTypeError, OutOfRangeError, ShapeError
 from shunter._layout import Layout, dense
 from shunter._ops.base import (
@@ -58,6 +58,8 @@ class IndexedCall(Call):
     indexed_shape: Shape
 
     def out_of_range(self, index: int) -> OutOfRangeError:
+        if self.core.inputs[1].dtype == UINT64:
+            index %= 2**64  # kernels report it as an int64
         return out_of_range(self.core.op.name, self.indexed_shape, self.axis, index)
 
 

@@ -7,19 +7,20 @@ import numpy as np
 
 from shunter import _native
 from shunter._dtypes import DTYPES, INT64, Shape, bits_of
-from shunter._ops.along_axis import ArgReduction, AxesCall, FoldCall, Reduction, Softmax, TopK, TopKCall
+from shunter._ops.along_axis import ArgReduction, AxesCall, FoldCall, Reduction, Scan, Softmax, Sort, TopK, TopKCall
 from shunter._ops.base import CONSTANT, CONVERT, COUNT, Call, Instruction, Op
 from shunter._ops.elementwise import Elementwise
 from shunter._ops.folds import Fold, worst_value
 from shunter._ops.fused import Map, MapFold, MatmulMap, MatmulTopK, SearchCall
-from shunter._ops.gathering import Take, TakeCall
+from shunter._ops.gathering import FirstNonzero, Gather, IndexedCall, Scatter, ScatterCall, Take
 from shunter._ops.layers import Attention, AttentionCall, Norm, NormCall
 from shunter._ops.matmul import Matmul, matmul_in
-from shunter._ops.movement import Arange, Concat, ConcatCall, Full
+from shunter._ops.movement import Arange, Concat, ConcatCall, Full, Pad, PadCall
 
 Words = list[int]
 _GENERATORS = {CONSTANT: -1, COUNT: -2}
 _DTYPE_NUMBERS = {dtype: number for number, dtype in enumerate(DTYPES)}
+_FOLD_NUMBERS = {fold: number for number, fold in enumerate(Fold)}
 _MOST_WORK = 2**62
 
 
@@ -28,7 +29,14 @@ def problem_words(call: Call) -> Words:
 
 
 def _words(
-    call: Call, kind: str, shape: Shape, program: Sequence[Instruction] = (), axes: Shape = (), **options: int
+    call: Call,
+    kind: str,
+    shape: Shape,
+    program: Sequence[Instruction] = (),
+    axes: Shape = (),
+    widths: Shape = (),
+    /,
+    **options: int,
 ) -> Words:
     words = [_native.PROBLEM_KINDS.index(kind), _DTYPE_NUMBERS[call.computed_in]]
     words += (min(work, _MOST_WORK) if type(work) is int else work for work in (call.flops, call.bytes))
@@ -41,7 +49,7 @@ def _words(
         number = _DTYPE_NUMBERS[dtype]
         opcode = number if kernel == CONVERT else _GENERATORS.get(kernel) or _native.opcode_of(kernel)
         words += (opcode, number, len(inputs), *inputs, len(given), *given)
-    words += (len(axes), *axes)
+    words += (len(axes), *axes, len(widths), *widths)
     for name, value in options.items():
         words += (_native.PROBLEM_OPTIONS.index(name), value)
     return words
@@ -54,7 +62,7 @@ def _generator(call: Call, instruction: Instruction) -> Words:
 def _reduction(call: Call, program: Sequence[Instruction] = ()) -> Words:
     core = call.core
     assert isinstance(core, FoldCall)
-    options = {"fold": list(Fold).index(core.fold), "averages": core.averages}
+    options = {"fold": _FOLD_NUMBERS[core.fold], "averages": core.averages}
     return _words(call, "Fold", core.inputs[0].shape, program, core.axes, **options)
 
 
@@ -97,8 +105,17 @@ def _attention(call: AttentionCall) -> Words:
     return _words(call, "Attention", call.outputs[0].shape, (), (), causal=call.causal, **scale)
 
 
-def _on_an_axis(call: TakeCall | ConcatCall, kind: str, **options: int) -> Words:
+def _on_an_axis(call: IndexedCall | ConcatCall, kind: str, **options: int) -> Words:
     return _words(call, kind, call.outputs[0].shape, (), (call.axis,), **options)
+
+
+def _scatter(call: ScatterCall) -> Words:
+    options = {} if call.fold is None else {"combines": True, "fold": _FOLD_NUMBERS[call.fold]}
+    return _words(call, "Scatter", call.shape, (), (call.axis,), **options)
+
+
+def _pad(call: PadCall) -> Words:
+    return _words(call, "Pad", call.outputs[0].shape, (), (), call.before, number_bits=bits_of(call.value))
 
 
 _WRITERS: dict[type[Op], Callable[[Any], Words]] = {
@@ -113,6 +130,12 @@ _WRITERS: dict[type[Op], Callable[[Any], Words]] = {
     Softmax: lambda call: _along_axis(call, "Softmax", logarithm=call.logarithm),
     Norm: _norm,
     Take: lambda call: _on_an_axis(call, "Take", **_number(call.fill)),
+    Gather: lambda call: _on_an_axis(call, "Gather"),
+    Scatter: _scatter,
+    FirstNonzero: lambda call: _words(call, "Nonzero", call.inputs[0].shape),
+    Scan: lambda call: _along_axis(call, "Scan", fold=_FOLD_NUMBERS[call.fold]),
+    Sort: lambda call: _along_axis(call, "Sort", largest=call.descending, gives_indices=call.gives_indices),
+    Pad: _pad,
     Concat: lambda call: _on_an_axis(call, "Concat"),
     Matmul: lambda call: _product(call, "Matmul"),
     MatmulMap: lambda call: _product(call, "Matmul", call.program),

@@ -1,0 +1,72 @@
+// Products of floats along the rows or columns of a block. Mantissas are multiplied and exponents are added, so no
+// partial product overflows or vanishes, in whatever order the factors are taken.
+#pragma once
+
+#include "kernels/simd.h"
+
+namespace shunter {
+namespace {
+
+// mantissa * 2^exponent. A zero, an infinity or a NaN is its own mantissa, and its exponent does not matter.
+template <class T>
+struct Scaled {
+  using I = IntegerLike<T>;
+  static constexpr int kMantissaBits = std::numeric_limits<T>::digits - 1;
+  static constexpr I kBias = std::numeric_limits<T>::max_exponent - 1, kField = 2 * kBias + 1;
+  static constexpr Index kMostFactors = 64;  // between two normalizations, since each is below 2
+
+  SHUNTER_INLINE void multiply(Vector<T> x) {
+    const auto subnormal = (bit_cast<Bits<T>>(x) & kField << kMantissaBits) == 0;
+    const Bits<T> bits = bit_cast<Bits<T>>(subnormal ? x * T(I{1} << kMantissaBits) : x);
+    const Bits<T> field = bits >> kMantissaBits & kField;
+    const Vector<T> from_one = bit_cast<Vector<T>>((bits & ~(kField << kMantissaBits)) | kBias << kMantissaBits);
+    mantissa *= ((field + 1) & kField) > 1 ? from_one : x;
+    exponent += field - (subnormal ? splat<I>(kBias + kMantissaBits) : splat<I>(kBias));
+  }
+
+  SHUNTER_INLINE void normalize() {
+    const Vector<T> grown = mantissa;
+    mantissa = splat(T{1});
+    multiply(grown);
+  }
+
+  Vector<T> mantissa = splat(T{1});
+  Bits<T> exponent = {};
+};
+
+template <class T>
+void product_rows(void* out, const void* x_block, Index rows, Index row_stride, Index columns) {
+  using I = IntegerLike<T>;
+  for (Index row = 0; row < rows; ++row) {
+    const T* x = static_cast<const T*>(x_block) + row * row_stride;
+    Scaled<T> lanes;
+    for (Index i = 0; i < columns; lanes.normalize()) {
+      const Index end = smaller(columns, i + Scaled<T>::kMostFactors * kLanes<T>);
+      for (; i + kLanes<T> <= end; i += kLanes<T>) lanes.multiply(load(x + i));
+      if (i < end) lanes.multiply(load_first(x + i, end - i, T{1}));
+      i = end;
+    }
+    static_cast<T*>(out)[row] = fold_lanes<T>(lanes.mantissa, times);
+    static_cast<I*>(out)[kMostProducts + row] = fold_lanes<I>(lanes.exponent, plus);
+  }
+}
+
+template <class T>
+void product_columns(void* out, const void* x_block, Index rows, Index row_stride, Index columns) {
+  T* mantissas = static_cast<T*>(out);
+  IntegerLike<T>* exponents = static_cast<IntegerLike<T>*>(out) + kMostProducts;
+  for (Index row = 0; row < rows; ++row) {
+    const T* x = static_cast<const T*>(x_block) + row * row_stride;
+    const bool normalizes = (rows - 1 - row) % Scaled<T>::kMostFactors == 0;
+    for (Index i = 0; i < columns; i += kLanes<T>) {
+      Scaled<T> lanes = row ? Scaled<T>{load(mantissas + i), load(exponents + i)} : Scaled<T>{};
+      lanes.multiply(i + kLanes<T> <= columns ? load(x + i) : load_first(x + i, columns - i, T{1}));
+      if (normalizes) lanes.normalize();
+      store(mantissas + i, lanes.mantissa);
+      store(exponents + i, lanes.exponent);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace shunter

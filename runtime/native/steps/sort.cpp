@@ -1,0 +1,224 @@
+// Sorts contiguous lines. It gives their values, or the indices of the first k: argsort, and topk with a large k.
+// A thread takes whole lines; or, where a line is longer than a part, all threads take one line at a time.
+#include <cmath>
+
+#include "steps/keys.h"
+#include "steps/step.h"
+
+namespace shunter {
+namespace {
+
+class SortStep final : public Step {
+ public:
+  SortStep(const KernelTable& table, Words& words)
+      : Step(table, words),
+        descending_(words.next()),
+        gives_indices_(words.next()),
+        outer_(words.sizes()),
+        length_(words.next()),
+        k_(words.next()),
+        part_(words.next()),
+        x_(words),
+        out_(words),
+        mask_(words.list<Operand>()),
+        index_bits_(std::bit_width(static_cast<std::uint64_t>(length_))),
+        keeps_all_(k_ == length_ && mask_.empty()) {
+    // An output that has room for every key is one of the two buffers that merges go between.
+    const Index bytes = (keeps_all_ ? 1 : 2) * length_ * kItemSize[out_.dtype];
+    (length_ > part_ ? shared_scratch_bytes : worker_scratch_bytes) = bytes;
+  }
+
+  void run(Run& run) const override {
+    const auto sort_lines = [&](Index first, Index last, char* scratch) {
+      for (Index line = first; line < last && !(length_ > part_ && run.cancelled); ++line) {
+        with_compared_type(x_.dtype, [&]<class T>(T) {
+          const T* x = reinterpret_cast<const T*>(x_.at(run, outer_, line));
+          gives_indices_ ? write_indices(run, line, x, scratch) : write_values(run, line, x, scratch);
+        });
+      }
+    };
+    if (length_ > part_) return sort_lines(0, outer_.product(), shared_scratch(run));
+    for_ranges(run, outer_.product(), items_in_range(length_), sort_lines);
+  }
+
+ private:
+  static constexpr Index kBetweenChecks = 1 << 20;
+
+  // Calls body(start, end) on parts that cover `count` keys, in parallel.
+  template <class Body>
+  void for_parts(Run& run, Index count, Body body) const {
+    if (count <= part_) return body(Index{0}, count);
+    for_ranges(run, divide_up(count, part_), 1,
+               [&](Index part, Index, char*) { body(part * part_, std::min(count, (part + 1) * part_)); });
+  }
+
+  // The same for work that must go in order.
+  template <class Body>
+  static void in_turn(Run& run, Index count, Body body) {
+    for (Index start = 0; start < count && !(start && run.cancelled); start += kBetweenChecks) {
+      body(start, std::min(count, start + kBetweenChecks));
+    }
+  }
+
+  // False if the run was cancelled, which leaves the keys in any state.
+  template <class K>
+  [[gnu::noinline]] bool sort(Run& run, K* keys, K* spare, Index count) const {
+    const NumericKernels& numeric = kernels.numeric[sizeof(K) == 4 ? kInt32 : kInt64];
+    if (count <= part_) {
+      if (!std::is_sorted(keys, keys + count)) numeric.sort(keys, spare, count, false);
+      return true;
+    }
+    const bool begins_in_spare = std::bit_width(static_cast<std::uint64_t>((count - 1) / part_)) % 2;
+    for_parts(run, count,
+              [&](Index start, Index end) { numeric.sort(keys + start, spare + start, end - start, begins_in_spare); });
+    K *from = begins_in_spare ? spare : keys, *to = begins_in_spare ? keys : spare;
+    for (Index width = part_; width < count; width *= 2, std::swap(from, to)) {
+      for_parts(run, count, [&](Index start, Index end) {
+        const Index left = start - start % (2 * width), right = std::min(count, left + width);
+        const Index left_count = right - left, right_count = std::min(width, count - right), before = start - left;
+        // Finds how many of the keys before this part come from the left list.
+        Index low = std::max<Index>(0, before - right_count), high = std::min(before, left_count);
+        while (low < high) {
+          const Index middle = (low + high) / 2;
+          from[left + middle] < from[right + before - middle - 1] ? low = middle + 1 : high = middle;
+        }
+        numeric.merge(to + start, end - start, {from + left + low, left_count - low},
+                      {from + right + before - low, right_count - (before - low)});
+      });
+    }
+    return !run.cancelled;
+  }
+
+  template <class T>
+  void write_values(Run& run, Index line, const T* x, char* scratch) const {
+    using K = Key<T>;
+    K* keys = reinterpret_cast<K*>(out_.at(run, outer_, line));
+    const K flip = descending_ ? -1 : 0;
+    std::atomic<bool> loses_bits = false;
+    for_parts(run, length_, [&, keys, x, flip](Index start, Index end) {
+      K lost = 0;
+      for (Index i = start; i < end; ++i) {
+        const K key = key_of(x[i]);
+        lost |= key ^ in_order<T>(std::bit_cast<K>(x[i]));
+        keys[i] = key ^ flip;
+      }
+      if (lost) loses_bits.store(true, std::memory_order_relaxed);
+    });
+    if (!sort(run, keys, reinterpret_cast<K*>(scratch), length_)) return;
+    const auto first_of = [&](K key) { return loses_bits ? std::lower_bound(keys, keys + length_, key ^ flip) : keys; };
+    K *zeros = first_of(0), *nans = first_of(std::numeric_limits<K>::max());
+    for_parts(run, length_, [keys, flip](Index start, Index end) {
+      for (Index i = start; i < end; ++i) keys[i] = in_order<T>(keys[i] ^ flip);
+    });
+    if (!loses_bits) return;
+    // Zeros share a key, as NaNs do. They get their own bits back, in their own order.
+    in_turn(run, length_, [&](Index start, Index end) {
+      for (Index i = start; i < end; ++i) {
+        if (x[i] != 0 && x[i] == x[i]) continue;
+        K*& place = x[i] == 0 ? zeros : nans;
+        if (place < keys + length_) *place++ = std::bit_cast<K>(x[i]);  // the owner of shared memory may have changed x
+      }
+    });
+  }
+
+  // A word has an index in its low bits, which breaks ties, and above that as much of a key as fits.
+  Index index_mask() const { return (Index{1} << index_bits_) - 1; }
+
+  template <class T>
+  static Index word_of(T value, Index index, Index flip, int bits_done, Index mask) {
+    constexpr Index kTopBit = std::numeric_limits<Index>::min();
+    const Index key = (Index{key_of(value)} << (64 - 8 * sizeof(T))) ^ flip;
+    return ((((key ^ kTopBit) << bits_done) ^ kTopBit) & ~mask) | index;
+  }
+
+  // Words that tie on the bits of their keys so far are sorted again, by the next ones.
+  template <class T>
+  bool sort_words(Run& run, const T* x, Index* words, Index* spare, Index count, int bits_done) const {
+    if (!sort(run, words, spare, count)) return false;
+    bits_done += 64 - index_bits_;
+    if (bits_done >= 8 * int{sizeof(T)}) return true;
+    const Index mask = index_mask(), flip = descending_ ? -1 : 0;
+    for (Index first = 0, next = 1; next <= count; ++next) {
+      if (next % kBetweenChecks == 0 && run.cancelled) return false;
+      if (next < count && !((words[next] ^ words[first]) & ~mask)) continue;
+      if (Index* tied = words + first; next - first > 1) {
+        for_parts(run, next - first, [=](Index start, Index end) {
+          for (Index i = start; i < end; ++i)
+            tied[i] = word_of(x[tied[i] & mask], tied[i] & mask, flip, bits_done, mask);
+        });
+        if (!sort_words(run, x, tied, spare, next - first, bits_done)) return false;
+      }
+      first = next;
+    }
+    return true;
+  }
+
+  // A word that, going by a sample, a little over k words do not exceed.
+  Index likely_bar(Run& run, const Index* words, Index* room) const {
+    const Index count = std::min<Index>(length_ / 8, 2048);
+    const double expected = static_cast<double>(k_) / length_ * count;
+    const Index place = static_cast<Index>(expected + 3 * std::sqrt(expected)) + 1;
+    if (!mask_.empty() || place >= count) return std::numeric_limits<Index>::max();
+    for (Index i = 0; i < count; ++i) room[i] = words[i * (length_ / count)];
+    sort(run, room, room + count, count);
+    return room[place] | index_mask();
+  }
+
+  // Copies the words that the mask shows and that do not exceed the bar, and counts them.
+  Index shortlist(Run& run, Index line, Index* kept, const Index* words, Index bar) const {
+    static constexpr char kShown = 1;
+    const char* shown = mask_.empty() ? &kShown : mask_[0].at(run, outer_, line);
+    const Index stride = mask_.empty() ? 0 : mask_[0].strides[-1];
+    Index count = 0;
+    in_turn(run, length_, [&](Index start, Index end) {
+      Index* next = kept + count;
+      for (Index i = start; i < end; ++i) {
+        const Index word = words[i];
+        *next = word;
+        next += (word <= bar) & (shown[i * stride] != 0);
+      }
+      count = next - kept;
+    });
+    return count;
+  }
+
+  template <class T>
+  void write_indices(Run& run, Index line, const T* x, char* scratch) const {
+    Index *out = reinterpret_cast<Index*>(out_.at(run, outer_, line)), *spare = reinterpret_cast<Index*>(scratch);
+    Index *words = keeps_all_ ? out : spare + length_, count = length_;
+    const Index mask = index_mask(), flip = descending_ ? -1 : 0;
+    for_parts(run, length_, [=](Index start, Index end) {
+      for (Index i = start; i < end; ++i) words[i] = word_of(x[i], i, flip, 0, mask);
+    });
+    if (!keeps_all_) {
+      const Index bar = likely_bar(run, words, spare);
+      count = shortlist(run, line, spare, words, bar);
+      if (count < k_ && mask_.empty()) count = shortlist(run, line, spare, words, std::numeric_limits<Index>::max());
+      std::swap(words, spare);
+    }
+    // After a cancellation, some words may not be made yet, and their indices would be anything.
+    if ((length_ > part_ && run.cancelled) || !sort_words(run, x, words, spare, count, 0)) return;
+    for_parts(run, std::min(count, k_), [=](Index start, Index end) {
+      for (Index i = start; i < end; ++i) out[i] = words[i] & mask;
+    });
+    if (count >= k_) return;
+    in_turn(run, k_ - count,
+            [=](Index start, Index end) { std::fill(out + count + start, out + count + end, kNoIndex); });
+  }
+
+  bool descending_, gives_indices_;
+  Sizes outer_;
+  Index length_, k_, part_;
+  Operand x_, out_;
+  std::vector<Operand> mask_;  // none or one
+  int index_bits_;
+  bool keeps_all_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> read_sort(const KernelTable& kernels, Words& words) {
+  return std::make_unique<SortStep>(kernels, words);
+}
+
+}  // namespace shunter
