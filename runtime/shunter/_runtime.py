@@ -58,7 +58,7 @@ def _noted_in_a_trace(make: Callable[_Parameters, Tensor]) -> Callable[_Paramete
     def noted(*args: _Parameters.args, **keywords: _Parameters.kwargs) -> Tensor:
         tensor = make(*args, **keywords)
         if (trace := recorder.get()) and not trace.stands_in(tensor):
-            trace.note_new(tensor)
+            trace.writes.note_new(tensor)
         return tensor
 
     return noted

@@ -107,7 +107,7 @@ def test_a_view_by_rule_is_numpys(rt, monkeypatch, shape):
     t, indices = rt.tensor(x), [index for part in PARTS for index in (part, (slice(None), part), (0, part))]
     for index in indices:
         assert outcome(t.__getitem__, index) == outcome(lambda i: x[i] if i != 10**30 else x[9], index), index
-    by_python = count_calls(monkeypatch, indexing, "_parse")
+    by_python = count_calls(monkeypatch, indexing, "parse_index")
     assert t[:0].tolist() == t[9:].tolist() == []
     assert not by_python
 
@@ -135,7 +135,7 @@ def test_a_write_by_rule_spares_snapshots_and_drops_packed_forms(rt, monkeypatch
     x, weights = rt.ones((8, 128)), rt.ones((128, 128))
     weights[0], weights[0, 0] = x[0], 1
     x @ weights, x @ weights
-    by_python = count_calls(monkeypatch, indexing, "_parse")
+    by_python = count_calls(monkeypatch, indexing, "parse_index")
     weights[5, 7] = 3
     assert not by_python
     assert (x @ weights).numpy()[0, 7] == 130

@@ -79,7 +79,7 @@ def _view(engine: Engine, op: View, x: Handle, options: tuple[Any, ...]) -> Hand
 def write(engine: Engine, op: Op, arguments: tuple[Any, ...], options: tuple[Any, ...]) -> None:
     """Applies an op that changes its first argument, a tensor."""
     if trace := recorder.get():
-        trace.write(op, arguments, options)
+        trace.writes.write(op, arguments, options)
         return
     target = adopted(engine, arguments[0])
     if not target._storage.writable:
@@ -113,7 +113,7 @@ def write_out(op: Op, result: Any, out: Any) -> Any:
         refuse_unwritable(op.name, target)
     if trace := recorder.get():
         for source, target in pairs:
-            trace.overwrite(op, source, target)
+            trace.writes.overwrite(op, source, target)
         return out
     pairs = [(source, shared_with(source._engine, x) if is_lender(x) else x) for source, x in pairs]
     for source, target in pairs:

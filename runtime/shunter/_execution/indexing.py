@@ -6,19 +6,18 @@ Integers and slices make a view. Arrays and masks then become one array of place
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from shunter._backends.interface import HOST
-from shunter._dtypes import BOOL, FLOAT64, INT64, UINT64, is_integer, shape_text
+from shunter._dtypes import BOOL, FLOAT64, UINT64, shape_text
 from shunter._errors import BackendUnavailableError, DTypeError, OutOfRangeError, ShapeError
 from shunter._execution.apply import apply_on, is_scalar, refuse_unwritable, write
 from shunter._execution.copying import dense_copy
+from shunter._execution.indices import WHOLE, ParsedIndex, Pick, dtype_of, parse_index
 from shunter._execution.operands import from_lender
 from shunter._execution.python_data import is_lender, is_python_data, refuse_masked, to_array
 from shunter._execution.recording import recorder
@@ -36,35 +35,9 @@ from shunter._ops.writes import ASSIGN, ASSIGN_AT
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
 
-_ALL = slice(None)
-
-
-class _Pick(NamedTuple):
-    """An array of indices or a mask. It has the axes from `first` on, in the view and in the tensor."""
-
-    array: Any
-    first: int
-    first_in_tensor: int
-
-    @property
-    def is_mask(self) -> bool:
-        return bool(_dtype_of(self.array) == BOOL)
-
-    @property
-    def axes(self) -> range:
-        return range(self.first, self.first + (self.array.ndim if self.is_mask else 1))
-
-
-@dataclass(frozen=True, slots=True)
-class _Parsed:
-    basic: tuple[Any, ...]  # the view's index, with whole slices where the picks are
-    picks: list[_Pick]
-    is_together: bool  # whether nothing stands between the picks and integers; if not, their axes come first
-    has_ellipsis: bool
-
 
 def get_item(engine: Engine, x: Any, index: Any) -> Any:
-    parsed = _parse(engine, x, index)
+    parsed = parse_index(engine, x, index)
     if parsed.picks:
         result = _with_any_backend(engine, _picked, x, parsed)
         return result if result.ndim or parsed.has_ellipsis else as_element(result)
@@ -76,7 +49,7 @@ def get_item(engine: Engine, x: Any, index: Any) -> Any:
 
 def set_item(engine: Engine, x: Any, index: Any, value: Any) -> None:
     refuse_unwritable("indexing", x)
-    parsed, value = _parse(engine, x, index), _as_value(engine, x, value)
+    parsed, value = parse_index(engine, x, index), _as_value(engine, x, value)
     if parsed.picks:
         _with_any_backend(engine, _put, x, parsed, value)
         return
@@ -88,7 +61,7 @@ def set_item(engine: Engine, x: Any, index: Any, value: Any) -> None:
 
 def nonzero_places(engine: Engine, x: Any) -> Any:
     """The flat indices of the elements that are not 0. In a trace, the plan is cut where they are counted."""
-    mask = x if _dtype_of(x) == BOOL else _apply(engine, "not_equal", (x, 0))
+    mask = x if dtype_of(x) == BOOL else _apply(engine, "not_equal", (x, 0))
     return _apply(engine, "first_nonzero", (mask,), _apply(engine, "sum", (mask,), None, False).item())
 
 
@@ -97,87 +70,15 @@ def as_element(x: Any) -> Any:
     return x
 
 
-def is_an_integer(part: Any) -> bool:
-    """A tensor without axes counts as one, as argmax gives such where NumPy's gives an integer."""
-    return isinstance(part, Handle) and not part._layout.rank and is_integer(part._layout.dtype)
-
-
-def is_basic(part: Any) -> bool:
-    """Whether it is a part of an index that gives a view."""
-    if isinstance(part, Handle | np.ndarray | bool | np.bool_) or is_lender(part):
-        return False
-    return part is None or part is Ellipsis or isinstance(part, slice) or hasattr(type(part), "__index__")
-
-
 def _apply(engine: Engine, op: str, operands: tuple[Any, ...], *options: Any) -> Any:
     return apply_on(engine, OPS[op], operands, options)
 
 
-def _dtype_of(x: Any) -> Any:
-    return x._layout.dtype if isinstance(x, Handle) else x.dtype
-
-
-def _parse(engine: Engine, x: Any, index: Any) -> _Parsed:
-    parts = [_plain(engine, part) for part in (index if isinstance(index, tuple) else (index,))]
-    is_array = [isinstance(part, Handle | np.ndarray) for part in parts]
-    counts = [
-        part.ndim if array and _dtype_of(part) == BOOL else int(part is not None and part is not Ellipsis)
-        for part, array in zip(parts, is_array, strict=True)
-    ]
-    ellipses, unnamed = sum(part is Ellipsis for part in parts), x.ndim - sum(counts)
-    if unnamed < 0 or ellipses > 1:
-        raise OutOfRangeError(f"the tensor is {shape_text(x.shape)}, and is given too many indices")
-    basic, picks, chosen, in_view, in_tensor = list[Any](), [], [], 0, 0
-    for position, (part, array, count) in enumerate(zip(parts, is_array, counts, strict=True)):
-        count = unnamed if part is Ellipsis else count
-        if array:
-            # True or False makes a new axis, and is a mask of it.
-            picks.append(_Pick(part if count else part.reshape(1), in_view, in_tensor))
-            basic += [_ALL] * count or [None]
-        else:
-            basic.append(part)
-        is_a_number = not (array or part is None or part is Ellipsis or isinstance(part, slice))
-        chosen += [position] * (array or is_a_number)
-        in_view += 0 if is_a_number else count if part is Ellipsis else max(1, count)
-        in_tensor += count
-    return _Parsed(tuple(basic), picks, not chosen or chosen[-1] - chosen[0] < len(chosen), bool(ellipses))
-
-
-def _plain(engine: Engine, part: Any) -> Any:
-    trace = recorder.get()
-    if isinstance(part, slice):
-        return slice(*(x.item() if is_an_integer(x) else x for x in (part.start, part.stop, part.step)))
-    if is_basic(part):
-        return part if part is None or part is Ellipsis or (trace and trace.is_a_size(part)) else operator.index(part)
-    if is_an_integer(part) and not trace:
-        return part.item()
-    refuse_masked(part)
-    if is_lender(part):  # or PyTorch's tensors of one element would be taken for integers
-        part = trace.as_input(part) if trace else from_lender(engine, part)
-    elif not isinstance(part, Handle):
-        if trace and isinstance(part, list):
-            trace.read_once.append(part)
-        part = _index_array(part)
-    if _dtype_of(part).kind not in "biu":
-        raise OutOfRangeError(
-            f"an index takes integers, slices, None, ... and arrays of integers or bools, not {part!r:.80}"
-        )
-    return part
-
-
-def _index_array(part: Any) -> Any:
-    try:
-        array = np.asarray(part)
-    except ValueError:
-        raise ShapeError(f"the lists of the index {part!r:.80} are ragged") from None
-    return array if array.size or isinstance(part, np.ndarray) else array.astype(INT64)
-
-
-def _view(engine: Engine, x: Any, parsed: _Parsed, for_writing: bool = False) -> Any:
+def _view(engine: Engine, x: Any, parsed: ParsedIndex, for_writing: bool = False) -> Any:
     """A scalar is a value, so what is read from it is a copy."""
     if not for_writing and is_scalar(x):
         x = dense_copy(engine, x)
-    if parsed.picks and all(part is Ellipsis or part is _ALL for part in parsed.basic):
+    if parsed.picks and all(part is Ellipsis or part is WHOLE for part in parsed.basic):
         return x
     if trace := recorder.get():
         return trace.view(x, parsed.basic)
@@ -201,7 +102,7 @@ def _copy_of_element(engine: Engine, view: Any) -> Any:
     return element
 
 
-def _with_any_backend(engine: Engine, work: Callable[..., Any], x: Any, parsed: _Parsed, *rest: Any) -> Any:
+def _with_any_backend(engine: Engine, work: Callable[..., Any], x: Any, parsed: ParsedIndex, *rest: Any) -> Any:
     """Indexing is not an op of the user's, so where the pinned backend lacks what it takes, the CPU does it."""
     try:
         try:
@@ -230,7 +131,7 @@ class _Places(NamedTuple):
     indices: Any
 
 
-def _places(engine: Engine, view: Any, parsed: _Parsed) -> _Places:
+def _places(engine: Engine, view: Any, parsed: ParsedIndex) -> _Places:
     picks, shape = parsed.picks, view.shape
     axis = picks[0].first if parsed.is_together else 0
     if len(picks) > 1 and not recorder.get():  # in the order of memory, they merge without a copy more often
@@ -257,7 +158,7 @@ def _places(engine: Engine, view: Any, parsed: _Parsed) -> _Places:
     )
 
 
-def _require_fitting(view: Any, mask: _Pick) -> None:
+def _require_fitting(view: Any, mask: Pick) -> None:
     trace, wanted = recorder.get(), view.shape[mask.first : mask.first + mask.array.ndim]
     if not (trace.require_shape(mask.array, wanted) if trace else mask.array.shape == wanted):
         raise OutOfRangeError(
@@ -265,23 +166,23 @@ def _require_fitting(view: Any, mask: _Pick) -> None:
         )
 
 
-def _mask_places(engine: Engine, view: Any, mask: _Pick) -> Any:
+def _mask_places(engine: Engine, view: Any, mask: Pick) -> Any:
     _require_fitting(view, mask)
     return nonzero_places(engine, mask.array)
 
 
-def _picked(engine: Engine, x: Any, parsed: _Parsed) -> Any:
+def _picked(engine: Engine, x: Any, parsed: ParsedIndex) -> Any:
     places = _places(engine, _view(engine, x, parsed), parsed)
     result = _apply(engine, "take", (places.merged, places.indices), places.axis, None)
     result._role = "array"
     return result
 
 
-def _put(engine: Engine, x: Any, parsed: _Parsed, value: Any) -> None:
+def _put(engine: Engine, x: Any, parsed: ParsedIndex, value: Any) -> None:
     view, (first, *others) = _view(engine, x, parsed, for_writing=True), parsed.picks
     is_one_value = isinstance(value, NUMBERS) or not value.ndim
-    if not isinstance(value, NUMBERS) and not (isinstance(value, Handle) and _dtype_of(value) == _dtype_of(x)):
-        value = _apply(engine, "astype", (value,), _dtype_of(x))
+    if not isinstance(value, NUMBERS) and not (isinstance(value, Handle) and dtype_of(value) == dtype_of(x)):
+        value = _apply(engine, "astype", (value,), dtype_of(x))
     if recorder.get() and first.is_mask and is_one_value and not others:  # which needs no count, and so no cut
         _require_fitting(view, first)
         mask = first.array.reshape(*first.array.shape, *[1] * (view.ndim - first.axes.stop))
@@ -317,7 +218,7 @@ def _with_rank(value: Any, rank: int) -> Any:
 
 def _as_value(engine: Engine, x: Any, value: Any) -> Any:
     """A tensor, an array or a number."""
-    trace, dtype = recorder.get(), _dtype_of(x)
+    trace, dtype = recorder.get(), dtype_of(x)
     refuse_masked(value)
     if isinstance(value, Handle):
         return trace.in_dtype(value, dtype) if trace else value

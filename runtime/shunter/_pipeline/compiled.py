@@ -30,7 +30,8 @@ from shunter._pipeline.places import Call
 from shunter._pipeline.python_state import PythonState
 from shunter._pipeline.signatures import accepts, is_a_method, positional_names, signature_of
 from shunter._pipeline.traced import LeftOverError, given_as
-from shunter._pipeline.tracing import A_LIST, Trace
+from shunter._pipeline.traced_writes import A_LIST
+from shunter._pipeline.tracing import Trace
 from shunter._pipeline.trees import TENSORS, call_on_copies, is_tensor, mapped, tensors_in
 
 if TYPE_CHECKING:

@@ -80,7 +80,7 @@ def _record(trace: Trace, steps: Sequence[Step], values: dict[Argument, Any], si
         else:
             with trace.pinning(step.backend) if step.backend else nullcontext():
                 if step.op.writes:
-                    trace.write(step.op, operands, step.options)
+                    trace.writes.write(step.op, operands, step.options)
                     continue
                 results = trace.apply(step.op, operands, step.options)
             values.update(zip(step.out, results if isinstance(results, tuple) else (results,), strict=True))

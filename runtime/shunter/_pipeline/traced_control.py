@@ -47,7 +47,7 @@ def record_while_loop(
 
 def _outputs_of(trace: Trace, function: Callable[[], Tensors]) -> list[str]:
     names: list[str] = []
-    with trace.in_a_block():
+    with trace.writes.in_a_block():
         for x in function():
             name = trace.argument_for(x)
             names.append(name if isinstance(name, str) and name not in names else trace.copy_of(x)._name)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from operator import itemgetter
@@ -18,12 +18,12 @@ from shunter._dtypes import (
     DType,
     Shape,
     is_integer,
-    shape_text,
     widened_dtype,
 )
-from shunter._errors import ArgumentError, DTypeError, ShapeError
+from shunter._errors import ArgumentError, DTypeError
 from shunter._execution.apply import apply_on, is_scalar, keeps_array, role_of
-from shunter._execution.indexing import get_item, is_an_integer, is_basic
+from shunter._execution.indexing import get_item
+from shunter._execution.indices import is_an_integer, is_basic
 from shunter._execution.plans import Plans
 from shunter._execution.python_data import (
     PYTHON_DATA,
@@ -44,24 +44,17 @@ from shunter._ops.base import Op
 from shunter._ops.elementwise import ASTYPE
 from shunter._ops.numbers import NUMBERS
 from shunter._ops.views import INDEX, View
-from shunter._ops.writes import ASSIGN
 from shunter._pipeline import Linked
 from shunter._pipeline.captures import Captures
 from shunter._pipeline.inputs import as_tensor
 from shunter._pipeline.kept import give_values
-from shunter._pipeline.traced import Family, LeftOverError, Traced, Viewing, given_as, standing_for_a_part_of
+from shunter._pipeline.traced import Family, LeftOverError, Traced, given_as, standing_for_a_part_of
 from shunter._pipeline.traced_sizes import TracedShape, TracedSize, seen, unwrapped
+from shunter._pipeline.traced_writes import A_LIST, Writes
 from shunter._sizes import Size, equal
 
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
-
-
-A_LIST = "a list argument, since the caller would not see it; write to rt.tensor(x)"
-_MADE_OUTSIDE = (
-    "a captured array, or to a tensor that it made from data, since each call would find what the last one left; "
-    "write to a copy, as +rt.tensor(x) is, or pass it as an argument"
-)
 
 
 class Trace:
@@ -75,8 +68,7 @@ class Trace:
         self.builder = GraphBuilder(lambda name: type_of(self._tensors[name]))
         self._float64_inputs: dict[str, str] = {}
         self._selector: str | None = None
-        self._block, self._writes = object(), 0
-        self._new_storages: dict[int, Any] = {}  # of the real tensors that the function made, by identity
+        self.writes = Writes(self)
         self._made: list[weakref.ref[Traced]] = []
         self.kept: list[Handle] = []  # the constants that outlive it, and the tensors that they were computed from
         self.read_once: list[Any] = []  # lists, and arrays such as full's value, which the graph holds as numbers
@@ -121,7 +113,7 @@ class Trace:
 
     def add_input(self, name: str, fields: object) -> Traced:
         self.builder.add_input(name, fields)
-        return self._traced(name, Family(self._block, is_the_callers=True))
+        return self._traced(name, Family(self.writes.block, is_the_callers=True))
 
     def add_size(self, name: str, default: object) -> TracedSize:
         return TracedSize(self.builder.add_size(name, default))
@@ -180,24 +172,13 @@ class Trace:
             builder.add_step(op, keywords, results, self._selector)
         self.read_once += (x for x in (*arguments, *options) if isinstance(x, list))
         self.read_once += (option for option in options if isinstance(option, np.ndarray))
-        family = self._family_of(arguments[0]) if isinstance(op, View) and not is_scalar(arguments[0]) else None
-        traced = tuple(self._traced(name, family or Family(self._block)) for name in results)
+        family = self.writes.family_of(arguments[0]) if isinstance(op, View) and not is_scalar(arguments[0]) else None
+        traced = tuple(self._traced(name, family or Family(self.writes.block)) for name in results)
         for x in traced:
             x._role = "array" if x.ndim or family or keeps_array(op, arguments) else "result"
         if family and not is_python_data(arguments[0]):
-            self._note_view(traced[0], arguments[0], lambda base: apply_on(self.engine, op, (base,), options))
+            self.writes.note_view(traced[0], arguments[0], lambda base: apply_on(self.engine, op, (base,), options))
         return traced[0] if len(traced) == 1 else traced
-
-    def _note_view(self, x: Traced, base: Any, again: Callable[[Any], Any], exact: Any = None) -> None:
-        is_gathered = exact or (isinstance(base, Traced) and base._view and base._view.gathered_at)
-        x._view = Viewing(base, again, self._moment if is_gathered else None, exact)
-        x._family = self._family_of(base)
-        x._family.views.append(weakref.ref(x))
-
-    @property
-    def _moment(self) -> object:
-        """A block may run after any write in it, if it is a loop's."""
-        return self._block, self._writes
 
     def _as_sizes(self, option: Any) -> Any:
         """With the values of integer tensors as sizes."""
@@ -253,7 +234,7 @@ class Trace:
             # The indices as they are now. No step reads these copies unless the view is taken again.
             now = tuple(self.copy_of(part) if is_an_integer(part) else part for part in parts)
             exact = lambda base: base[tuple(x.item() if is_an_integer(x) else x for x in now)]  # noqa: E731
-            self._note_view(result, x, itemgetter(now), exact)
+            self.writes.note_view(result, x, itemgetter(now), exact)
         return result
 
     def in_dtype(self, x: Any, dtype: DType) -> Any:
@@ -264,7 +245,7 @@ class Trace:
 
     def copy_of(self, x: Any) -> Traced:
         """The present values of a tensor or an array, which a write to either does not carry to the other."""
-        dtype = x._layout.dtype if isinstance(x, Handle) else widened_dtype(self._operand(x).dtype)
+        dtype = x._layout.dtype if isinstance(x, Handle) else widened_dtype(self.operand(x).dtype)
         copy: Traced = self.apply(ASTYPE, (x,), (dtype,))
         copy._role = "array"
         return copy
@@ -282,7 +263,7 @@ class Trace:
         if not isinstance(x, list):
             tensor = self._captures.tensor_for(x)
             if not isinstance(x, Handle):
-                self.note_new(tensor)
+                self.writes.note_new(tensor)
             return tensor
         digits = to_array(x, floats=FLOAT64)
         given = self.apply(ASTYPE, (digits,), (FLOAT32,)) if is_python_floats(x) else self.copy_of(digits)
@@ -292,52 +273,12 @@ class Trace:
         self.read_once.append(x)
         return given
 
-    def note_new(self, x: Handle) -> None:
-        """A real tensor that the function made is made only once, so a write to it would be seen by the next call."""
-        storage = x._storage
-        self._new_storages[id(storage)] = storage
-
-    def write(self, op: Op, arguments: tuple[Any, ...], options: tuple[Any, ...]) -> None:
-        target, *others = arguments
-        if reason := self._family_of(target).why_unwritable:
-            raise ArgumentError(f"a traced function cannot write to {reason}")
-        self.apply(op, (self._as_a_view(target), *others), options)
-        self._writes += 1
-
-    def _as_a_view(self, x: Any) -> Any:
-        if not (isinstance(x, Traced) and x._view and x._view.gathered_at):
-            return x
-        return (x._view.exact or x._view.again)(self._as_a_view(x._view.base))
-
-    def overwrite(self, op: Op, result: Any, out: Any) -> None:
-        """Where nothing else could see it, `h += bias` just makes `h` stand for the sum, which then fuses."""
-        if not isinstance(out, Handle):
-            raise ArgumentError(f"{op.name}: a traced function cannot write to {_MADE_OUTSIDE}")
-        if not self.require_shape(result, cast(Any, out).shape):
-            raise ShapeError(f"{op.name}: the result is {result._type}, but out is {shape_text(cast(Any, out).shape)}")
-        op.require_result_dtype(result.dtype, dtype := out._layout.dtype)
-        family = self._family_of(self._operand(out))
-        family.views = [view for view in family.views if view() is not None]
-        is_alone = not (family.is_the_callers or family.why_unwritable or family.views) and family.block is self._block
-        if is_alone and isinstance(out, Traced):
-            out._name = (result if result.dtype == dtype else result.astype(dtype))._name
-        else:
-            self.write(ASSIGN, (out, result), ())
-
-    @contextmanager
-    def in_a_block(self) -> Iterator[None]:
-        self._block, outer = object(), self._block
-        try:
-            yield
-        finally:
-            self._block = outer
-
     def argument_for(self, x: Any) -> Argument:
-        return self._argument(self._operand(x))
+        return self._argument(self.operand(x))
 
     def standing_for(self, name: str) -> Traced:
         """A result of a branch or a loop."""
-        x = self._traced(name, Family(self._block))
+        x = self._traced(name, Family(self.writes.block))
         x._role = "array" if x.ndim else "result"
         return x
 
@@ -357,7 +298,7 @@ class Trace:
         own: list[str] = []
         keep_their_names = {*self.builder.inputs, *(name for x in self.builder.steps if x.blocks for name in x.out)}
         for x in results:
-            name = self._operand(x)._name if isinstance(x, Traced) else None
+            name = self.operand(x)._name if isinstance(x, Traced) else None
             own.append(name if name and name not in keep_their_names and name not in own else self.copy_of(x)._name)
         graph = self._with_float64_inputs(self.builder.finish(own))
         taken = {*graph.inputs, *(name for step in with_nested(graph.steps) for name in step.out)} - {*own}
@@ -379,12 +320,6 @@ class Trace:
                 graph = replace(graph, steps=(step, *graph.steps))
         return replace(graph, inputs=inputs)
 
-    def _family_of(self, x: Any) -> Family:
-        if isinstance(x, Traced) and x._trace is self:
-            return x._family
-        is_older = isinstance(x, Handle) and id(x._storage) not in self._new_storages
-        return Family(self._block, not is_python_data(x), None if is_older else _MADE_OUTSIDE)
-
     def _traced(self, name: str, family: Family) -> Traced:
         kind = self.builder.type_of(name)
         shape = tuple(1 if isinstance(size, Size) else size for size in kind.shape)
@@ -395,7 +330,7 @@ class Trace:
         return x
 
     def _arguments(self, op: Op, given: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> list[Argument]:
-        operands = list(map(self._operand, given))
+        operands = list(map(self.operand, given))
         sizes = {at: x for at, x in enumerate(operands) if isinstance(x, TracedSize)}
         for at, size in sizes.items():  # To lists beside it, a size is like any integer.
             operands[at] = 0 if size.numpy_dtype is None else np.zeros((), widened_dtype(size.numpy_dtype))
@@ -412,7 +347,7 @@ class Trace:
             wide[at] = self.apply(OPS["full"], (), ((), size, read[at].dtype))._name if has_dtype else size.size
         return [wide[at] if at in wide else self._argument(x) for at, x in enumerate(read)]
 
-    def _operand(self, x: Any) -> Any:
+    def operand(self, x: Any) -> Any:
         if isinstance(x, Traced):
             if x._trace is not self:
                 raise LeftOverError(
@@ -421,7 +356,7 @@ class Trace:
                 )
             if not self.builder.is_tensor(x._name):
                 raise ArgumentError("a tensor that a branch or a loop made is used outside it; return it from there")
-            if x._view and x._view.gathered_at not in (None, self._moment):
+            if x._view and x._view.gathered_at not in (None, self.writes.moment):
                 return x._view.again(x._view.base)
             return x
         if isinstance(x, list | tuple) and (sizes := [size for size in x if isinstance(size, TracedSize)]):
