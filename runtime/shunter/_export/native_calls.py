@@ -36,8 +36,14 @@ class NativeCalls(Writers):
             target = Target(isa, host.cpu.caches, host.threads, host.cpu.has_quick_l3)
             self._backends.append(SimdBackend(host, target, "export"))
 
+    def _is_native(self, call: Call) -> bool:
+        return not self._hybrid or call.core.op in (MATMUL, ATTENTION)
+
+    def claims(self, call: Call) -> bool:
+        return self._is_native(call) or super().claims(call)
+
     def write(self, w: Writer, call: Call, operands: Sequence[Operand]) -> None:
-        if self._hybrid and call.core.op not in (MATMUL, ATTENTION):
+        if not self._is_native(call):
             super().write(w, call, operands)
             return
         table = self._units.index(w.unit)
