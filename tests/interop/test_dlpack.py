@@ -27,7 +27,7 @@ def test_memory_is_shared_both_ways(rt, torch, dtype, view):
     ours[...] = 1
     assert (theirs == 1).all()
 
-    own = view(rt.tensor(values))
+    own = view(rt.tensor(values, dtype))
     lent = torch.from_dlpack(own)
     assert lent.data_ptr() == np.from_dlpack(own).ctypes.data or not own.size
     lent.zero_()
@@ -126,7 +126,7 @@ def test_a_copy_is_apart_and_read_only_memory_stays_so(rt):
     ours = rt.ones(3)
     np.from_dlpack(ours, copy=True)[:] = 5
     assert (ours.tolist(), ours._storage.shared) == ([1, 1, 1], False)
-    fixed = rt.from_dlpack(np.broadcast_to(np.float32(2), (2, 3))[::-1])
+    fixed = rt.from_dlpack(np.frombuffer(bytes(24), np.float32)[::-1])
     assert not np.from_dlpack(fixed).flags.writeable
     with pytest.raises(shunter.ArgumentError, match="read-only"):
         fixed[0] = 1

@@ -91,7 +91,7 @@ def is_python_floats(data: object) -> bool:
 
 def are_python_integers(data: object) -> bool:
     """Empty lists count, since they have no floats."""
-    return is_python_data(data) and (is_integer((array := with_all_digits(data)).dtype) or not array.size)
+    return all(map(are_python_integers, data)) if isinstance(data, list | tuple) else isinstance(data, int | range)
 
 
 def to_array(data: Any, dtype: DType | None = None, floats: DType = FLOAT32) -> Array:
@@ -123,9 +123,7 @@ def with_all_digits(data: Any) -> Array:
     """Python's numbers as bool, int64, uint64 or float64. NumPy makes floats of small integers beside huge ones."""
     array = to_array(data, floats=FLOAT64)
     may_be_rounded = array.dtype == FLOAT64 and array.size and array.max() >= 2**63 and array.min() >= 0
-    if may_be_rounded and all(isinstance(x, int) for x in np.asarray(data, object).flat):
-        return to_array(data, UINT64)
-    return array
+    return to_array(data, UINT64) if may_be_rounded and are_python_integers(data) else array
 
 
 def values_of(data: Any) -> Array:
@@ -151,12 +149,12 @@ def with_lists_read(op: Op, operands: Sequence[Any], options: tuple[Any, ...], o
     for position, x in enumerate(operands):
         if isinstance(x, np.generic):
             read[position] = values_of(x)
+        elif op is SCATTER and position == 2 and 0 not in floats and _takes_dtype_of(read[0], x):
+            read[position] = to_array(x, read[0].dtype)
         elif isinstance(x, PYTHON_DATA) and type(x) not in NUMBERS:
             read[position] = _list_read(op, x, _meets_uint64(op, read, options))
             if read[position].dtype == FLOAT64 and is_python_data(x):
                 floats.append(position)
-    if op is SCATTER and 0 not in floats and _takes_dtype_of(read[0], operands[2]):
-        return [*read[:2], to_array(operands[2], read[0].dtype)]
     if isinstance(op, Norm) and "weight" in op.operand_names(len(read), options):
         refuse_a_shape_as_weight(getattr(read[0], "shape", ()), operands[1])
     dtypes = [None if type(x) in NUMBERS or at in floats else x.dtype for at, x in enumerate(read)]
@@ -179,7 +177,7 @@ def _list_read(op: Op, data: Any, meets_uint64: bool) -> Array:
 
 
 def _meets_uint64(op: Op, operands: Sequence[Any], options: tuple[Any, ...]) -> bool:
-    return UINT64 in (*(x.dtype for x in operands if isinstance(x, Handle | np.ndarray)), _dtype_option(op, options))
+    return any(getattr(x, "dtype", None) == UINT64 for x in operands) or _dtype_option(op, options) == UINT64
 
 
 def _takes_dtype_of(x: Any, values: Any) -> bool:

@@ -87,7 +87,7 @@ def _dtypes_for_text(
         if has_wide_integers:
             floats = (FLOAT64,)
         elif result is not None and result.kind == "f":
-            floats = (np.promote_types(*floats, result),)
+            floats = (np.result_type(*floats, result),)
         return floats, floats
     # Beside uint64, numbers may be too large for int64.
     unsigned = (UINT64,) if UINT64 in (*beside, result) else ()

@@ -191,6 +191,9 @@ class Ticket:
         self._tell_loop(result, None)
 
     def fail(self, error: Exception) -> None:
+        if isinstance(error, StopIteration):  # A future refuses it, and the request would never be answered.
+            cause, error = error, RuntimeError("the work raised StopIteration")
+            error.__cause__ = cause
         self._tell_loop(None, self.blame(error))
 
     def _tell_loop(self, result: object, error: Exception | None) -> None:

@@ -89,7 +89,8 @@ def _run_op(
     csv: CsvOptions,
     input_dtype: object,
 ) -> dict[str, Tensor]:
-    given = {name: _number(name, text) if name in NUMBER_OPERANDS else text for name, text in options.items()}
+    given = dict(options)
+    given |= {name: _number(name, text) for name, text in options.items() if name in NUMBER_OPERANDS}
     free = [name for name in operand_names(op) if name not in given]
     for name, operand in _read_operands(op, free, files, csv, memory_limit(runtime)):
         if op.variadic and name in op.operands:
