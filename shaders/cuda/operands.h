@@ -1,6 +1,5 @@
 // CUDA's spelling of what common/program.h needs.
 
-typedef unsigned long long u64;
 struct More {
   char* buffer[8];
   int word[88];

@@ -5,6 +5,7 @@ typedef unsigned short u16;
 typedef int i32;
 typedef unsigned int u32;
 typedef long long i64;
+typedef unsigned long long u64;
 typedef float f32;
 typedef double f64;
 struct Words {
@@ -31,6 +32,7 @@ struct Words {
 #define f64_of_bits __longlong_as_double
 #if FLOATING
 #define is_nan(x) ((x) != (x))
+#define quotient(a, b) ((a) / (b))
 #endif
 
 #define LAUNCH_BOUNDS __launch_bounds__(GROUP)

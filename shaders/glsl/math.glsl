@@ -198,17 +198,40 @@ T accurate_pow(T x, T y) {
 // |x|, or the limit if that is less.
 T size_up_to(T x, T limit) { return size_bits(x) < raw_bits(limit) ? of_raw_bits(size_bits(x)) : limit; }
 
-// By a choice, and not by joining x's sign to the other's bits, which lavapipe 22 gets wrong in some programs.
-T odd_function(T x, T of_size) {
+// By a choice, and not by joining one's sign to the other's bits, which lavapipe 22 gets wrong in some programs.
+T copysign(T of_size, T of_sign) {
   Bits size = size_bits(of_size);
-  return is_nan(x) ? x : of_raw_bits(sign_bit(x) != 0 ? size | ~UNSIGNED_BITS : size);
+  return of_raw_bits(sign_bit(of_sign) != 0 ? size | ~UNSIGNED_BITS : size);
+}
+
+T odd_function(T x, T of_size) { return is_nan(x) ? x : copysign(of_size, x); }
+
+// Whether x + x^2 rounds to x.
+bool is_negligible(T x) { return size_bits(x) < raw_bits(power_of_two(-FRACTION_BITS - 2)); }
+
+// For an x whose exp is a normal number.
+T modest_expm1(T x) {
+  int n;
+  T near_zero = reduced_expm1(x, K(0.0), n);
+  precise T result = power_of_two(n) * near_zero + (power_of_two(n) - K(1.0));
+  return result;
+}
+
+T expm1(T x) {
+  if (is_negligible(x)) return x;
+  return size_bits(x) < raw_bits(K(40.0)) ? modest_expm1(x) : accurate_exp(x) - K(1.0);
+}
+
+T log1p(T x) {
+  precise T sum = K(1.0) + x, lost = x - (sum - K(1.0));
+  T logarithm = accurate_log(sum);
+  if (is_negligible(x)) return x;
+  return size_bits(x) < ONE_BITS ? logarithm + lost / sum : logarithm;
 }
 
 T accurate_tanh(T x) {
-  int n;
-  T near_zero = reduced_expm1(K(2.0) * size_up_to(x, K(20.0)), K(0.0), n);
-  precise T expm1 = power_of_two(n) * near_zero + (power_of_two(n) - K(1.0));
-  return odd_function(x, n > FRACTION_BITS + 2 ? K(1.0) : min(expm1 / (expm1 + K(2.0)), K(1.0)));
+  T grown = modest_expm1(K(2.0) * size_up_to(x, K(20.0)));
+  return odd_function(x, grown > power_of_two(FRACTION_BITS + 2) ? K(1.0) : min(grown / (grown + K(2.0)), K(1.0)));
 }
 
 // ERFC_TERMS give erfc(x) exp(x^2) (x + 3) in powers of (x - 3) / (x + 3).
@@ -231,6 +254,39 @@ T erf(T x) {
   return odd_function(x, size_bits(x) < ONE_BITS ? x * fit : K(1.0) - erfc_of_size(x));
 }
 
+// The m for which |x| = m 2^(exponent - FRACTION_BITS), with its highest bit at FRACTION_BITS.
+u64 whole_significand(T x, out int exponent) {
+  return u64((raw_bits(significand(x, exponent)) & (SMALLEST_NORMAL_BITS - 1)) | SMALLEST_NORMAL_BITS);
+}
+
+// a b mod m, where m is a whole significand and a and b have no more bits.
+u64 product_modulo(u64 a, u64 b, u64 m) {
+#if WIDE
+  // Floats give the quotient to within a few units. So the rest is small, and right although both products wrap.
+  u64 nearly = u64(T(a) * T(b) / T(m));
+  return (a * b - (nearly - 256ul) * m) % m;
+#else
+  return a * b % m;
+#endif
+}
+
+// Exact. With a = m 2^d and b = n in some unit, it is m (2^d mod n) mod n; and the power is taken by squaring.
+T fmod(T a, T b) {
+  const int SQUARINGS = WIDE != 0 ? 6 : 4;  // which leave a first power that is below n
+  int a_exponent, b_exponent;
+  u64 m = whole_significand(a, a_exponent), n = whole_significand(b, b_exponent);
+  int d = max(a_exponent - b_exponent, 0);
+  u64 factor = 1ul << (d >> SQUARINGS);
+  UNROLL for (int bit = SQUARINGS - 1; bit >= 0; --bit) {
+    factor = product_modulo(factor, factor, n) << (d >> bit & 1);
+    if (factor >= n) factor -= n;
+  }
+  T rest = scaled(T(product_modulo(m, factor, n)) * power_of_two(-FRACTION_BITS), b_exponent);
+  if (size_bits(a) >= INFINITE_BITS || size_bits(b) == 0 || is_nan(b)) return of_raw_bits(NAN_BITS);
+  return size_bits(a) < size_bits(b) ? a : copysign(rest, a);
+}
+
+#define rint roundEven
 #define sqrt accurate_sqrt
 #define exp accurate_exp
 #define log accurate_log

@@ -1,7 +1,5 @@
 // GLSL's spelling of what common/program.h needs.
 
-#define u64 uint64_t
-
 #define OPERAND_VIEWS(type, suffix) \
   layout(binding = 4, std430) readonly buffer X0##suffix { type items[]; } x0##suffix; \
   layout(binding = 5, std430) readonly buffer X1##suffix { type items[]; } x1##suffix; \
@@ -37,6 +35,7 @@ T exact_product(T a, T b) {
 #endif
 
 // A loop, so that the driver copies the interpreter only for the instructions that there are.
+// Mesa does not unroll it if it holds a loop of unknown length, as only an integer's power does.
 #define OR_IF_AT(n, code) | (position == n ? code : 0)
 int code_at(int position) { return 0 INSTRUCTIONS(OR_IF_AT); }
 #define EACH_INSTRUCTION \

@@ -12,6 +12,7 @@
 #define i32 int
 #define u32 uint
 #define i64 int64_t
+#define u64 uint64_t
 #define f32 float
 #define f64 double
 
@@ -51,4 +52,5 @@ VIEWS(f64, _f64)
 
 #if FLOATING
 include math.glsl;
+include angles.glsl;
 #endif

@@ -1,6 +1,5 @@
 // OpenCL C's spelling of what common/program.h needs.
 
-typedef ulong u64;
 typedef struct Value Value;
 typedef struct {
   int word[88];

@@ -12,6 +12,7 @@ typedef ushort u16;
 typedef int i32;
 typedef uint u32;
 typedef long i64;
+typedef ulong u64;
 typedef float f32;
 typedef struct {
   int word[32];
@@ -35,6 +36,7 @@ typedef struct {
 #define f32_of_bits as_float
 #if FLOATING
 #define is_nan(x) ((x) != (x))
+#define quotient(a, b) ((a) / (b))
 #endif
 
 #define BUFFER(name) __global char* name##_start, ulong name##_offset

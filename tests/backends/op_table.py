@@ -7,24 +7,33 @@ import pytest
 
 import shunter
 from shunter import _runtime
-from tests.conformance.operands import values
+from tests.conformance.operands import FLOATS, as_operand, values
 from tests.conformance.reference import COMPOSITES, ELEMENTWISE, REFERENCES, VIEWS, RefusedError
 
 # NumPy refuses these too.
-UNDEFINED = {("subtract", "bool"), ("negative", "bool")}
+UNDEFINED = {("subtract", "bool"), ("negative", "bool")} | {
+    (op, dtype) for op in ELEMENTWISE if op.startswith("bitwise") for dtype in FLOATS
+}
 
 
 def arguments_for(op, dtype):
     x, y = (values((5, 5), dtype, "tied", seed) for seed in (0, 1))
+    indices = values((5, 3), "int64", "tied")
     others = {
         "arange": (2, dtype),
         "astype": (x, "float16" if dtype == "float32" else "float32"),
         "attention": (x, y, x),
         "concat": ([x, y],),
+        "cumulative_prod": (x, 0),
+        "cumulative_sum": (x, 1),
+        "first_nonzero": (x, 9),
         "full": ((5, 5), 1, dtype),
         "matmul": (x, y),
+        "pad": (x, 1),
         "reshape": (x, (25,)),
+        "scatter": (x, indices, y[:, :3], 1, "maximum"),
         "take": (x, np.array([4, 0])),
+        "take_along_axis": (x, indices),
         "topk": (x, 2),
         "where": (values((5, 5), "bool"), x, y),
     }
@@ -40,7 +49,7 @@ def check_op(runtime, backend, op, dtype, has_float64=True):
 
     def call():
         with patch.object(_runtime, "_default", runtime), runtime.use(backend):
-            results = getattr(shunter, op)(*arguments)
+            results = getattr(shunter, op)(*as_operand(runtime, list(arguments)))
         return results if isinstance(results, tuple) else (results,)
 
     if (op, dtype) in UNDEFINED:

@@ -41,6 +41,8 @@ CALLS = {
     "softmax": eager(shunter.softmax),
     "norm": eager(shunter.layer_norm),
     "take": eager(lambda x: shunter.take(x, [2, 0])),
+    "scan": eager(lambda x: shunter.cumulative_sum(x, 1)),
+    "scatter": eager(lambda x: shunter.scatter(x, np.array([[2, 0, 2]]), x[:, :3], combine="add")),
     "sort": eager(lambda x: shunter.topk(x, 3)[0]),
     "merge": eager(lambda x: shunter.topk(x.reshape(-1), 3)[1]),
     "pick": eager(lambda x: x.argmax(1)),
@@ -91,7 +93,9 @@ def test_each_kind_of_kernel_is_checked(shim_device, kernel):
     check_it_is_caught(shim_device, kernel, writes_nothing)
 
 
-@pytest.mark.parametrize("kernel", ["map", "fold", "softmax", "norm", "sort", "attention", "product", "fold-fused"])
+@pytest.mark.parametrize(
+    "kernel", ["map", "fold", "scan", "scatter", "softmax", "norm", "sort", "attention", "product", "fold-fused"]
+)
 def test_a_kernel_that_is_right_in_its_first_group_is_caught(shim_device, kernel):
     check_it_is_caught(shim_device, kernel, drops_its_last_group)
 
@@ -160,8 +164,8 @@ def test_a_fault_in_the_source_is_caught_although_the_old_source_was_right(funct
 
 FLOATS, LARGE = whole((12, 20)), np.arange(20).reshape(4, 5) * 2**35 + 1
 NEGATED_PRODUCT = "+= from_a * from_b[j];", "-= from_a * from_b[j];"
-NO_BOOLS = "= CAST(i8, results[item].narrow);", "= 0;"
-NARROW_STORE = "AT(b3, i64, i) = i64_of(x);", "AT(b3, i64, i) = (int)i64_of(x);"
+NO_BOOLS = "STORE_NARROW(targets[item], results[item].narrow)", "STORE_NARROW(targets[item], 0)"
+NARROW_STORE = "AT(b3, i64, i) = to_wide(DTYPE(3), x);", "AT(b3, i64, i) = (int)to_wide(DTYPE(3), x);"
 SCALED_STORE = "AT(b3, f32, i) = CAST(f32, x);", "AT(b3, f32, i) = CAST(f32, x) * 1.0001f;"
 SHORT_SUMS = "+= from_a * from_b[j];", "= (short)(sums[i * THREAD_N + j] + from_a * from_b[j]);"
 SUBTLE = {
@@ -246,6 +250,8 @@ TOUCHY = {
     "only NaN": lambda x: shunter.log(-1 - shunter.exp(x)).sum(1),
     "float16": lambda x: shunter.gelu(shunter.exp(x).astype("float16") * 3 - 4).max(1),
     "chaos": chaotic,
+    "a remainder at its jump": lambda x: shunter.remainder(shunter.sqrt(x) * shunter.sqrt(x), 0.25),
+    "a product of a program": lambda x: shunter.prod(shunter.sin(x * 9) + 0.5, 1),
     "powers of integers": lambda x: (x.astype("int64") + 1) ** shunter.abs(x).astype("int64"),
     "a product that is compared": lambda x: shunter.where(x[:2] @ x.T > 0, x[:2, :1], 0.5),
 }

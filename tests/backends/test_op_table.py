@@ -1,4 +1,4 @@
-"""Every op runs in float32 on every device, and in each other dtype that the device has. This is never sampled."""
+"""Every op runs on every device, and every kernel in each dtype that the device has. This is never sampled."""
 
 import os
 
@@ -7,13 +7,23 @@ import pytest
 import shunter
 from shunter._ops import OPS
 from tests.backends.op_table import check_op
-from tests.conformance.operands import DTYPES
+from tests.conformance.operands import BY_NAME, DTYPES
+from tests.conformance.reference import COMPOSITES
+
+# These are made of other ops, and each dtype would need fused kernels of its own.
+DEFINED = {*COMPOSITES, "sort", "argsort", "first_nonzero", "pad"}
+# The named dtypes differ from others in how they are loaded, compared and stored.
+ONE_OF_EACH_KERNEL = ("subtract", "less", "astype", "max", "cumulative_sum", "topk", "take", "scatter", "matmul")
+
+
+def ops_for(dtype):
+    return ONE_OF_EACH_KERNEL if dtype in BY_NAME else [op for op in OPS if dtype == "float32" or op not in DEFINED]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_op_runs_on_a_gpu(device, dtype):
     with shunter.Runtime(tuning="frozen", cache_dir=os.devnull) as runtime:
-        for op in OPS:
+        for op in ops_for(dtype):
             check_op(runtime, f"{device['id']}/tiled", op, dtype, "fp64" in device["features"])
 
 

@@ -7,7 +7,7 @@ import pytest
 from shunter._backends.gpu.device import GpuDevice
 from shunter._backends.gpu.tiled import TiledBackend
 from shunter._backends.interface import Card
-from shunter._dtypes import BOOL, DTYPES, INT32
+from shunter._dtypes import BOOL, DTYPES, INT32, UINT64
 from shunter._layout import dense
 from shunter._ops import OPS
 from tests.simulated import Machine
@@ -15,12 +15,17 @@ from tests.simulated import Machine
 LONG = 3 * 2**20 + 5
 # The operands' shapes, with their dtypes where those are fixed; and the options.
 CALLS = [
-    *((op, [(3, LONG)], {"axis": axis}) for op in ("sum", "mean", "norm", "max", "argmin") for axis in (0, 1)),
+    *((op, [(3, LONG)], {"axis": axis}) for op in ("sum", "prod", "mean", "norm", "max", "argmin") for axis in (0, 1)),
     *((op, [shape], {}) for op in ("softmax", "log_softmax") for shape in ((2, LONG), (LONG, 3))),
     *(("layer_norm", [shape, shape[1:]], {"eps": eps}) for shape in ((2, LONG), (LONG, 3)) for eps in (0, 1e-5, 1e9)),
     ("topk", [(2, LONG), ((LONG,), BOOL)], {"k": 700}),
     ("topk", [(LONG, 3)], {"k": 2, "largest": False}),
     ("take", [(9, 5), ((LONG,), INT32)], {"fill": 1}),
+    *((op, [(3, LONG)], {"axis": axis}) for op in ("cumulative_sum", "cumulative_prod", "sort") for axis in (0, 1)),
+    ("take_along_axis", [(9, 5), ((LONG, 1), UINT64)], {"axis": 0}),
+    *(("scatter", [(9, 5), ((LONG, 1), INT32), (5,)], {"axis": 0, "combine": x}) for x in ("set", "multiply")),
+    ("first_nonzero", [(LONG,)], {"count": 9}),
+    ("pad", [(3, LONG)], {"pad_width": 1}),
     ("where", [(LONG,), (1,), ((LONG,), INT32)], {}),
     ("matmul", [(3, 2**15), (2**15, 200)], {}),
     ("attention", [(3, 8), (2**19 + 9, 8), (2**19 + 9, 300)], {}),

@@ -16,6 +16,7 @@ from tests.backends.op_table import check_op
 from tests.conformance.operands import LAYOUTS, values
 from tests.conformance.reference import REFERENCES
 from tests.conformance.subject import Setup, Subject
+from tests.conformance.test_gathering import indices_for
 
 LIMITS = {
     "binding range": {"max_binding_bytes": 16384},
@@ -96,7 +97,7 @@ def test_elementwise(limited):
     limited.check("astype", values(20_001)[::-1], dtype="float16")
 
 
-@pytest.mark.parametrize("op", ["sum", "mean", "max", "argmin", "softmax", "log_softmax"])
+@pytest.mark.parametrize("op", ["sum", "mean", "max", "argmin", "softmax", "log_softmax", "cumulative_sum"])
 def test_along_an_axis(limited, op):
     for shape, axis in [((20_001,), 0), ((70, 130), 0), ((70, 130), 1)]:
         limited.check(op, values(shape), axis=axis)
@@ -113,6 +114,15 @@ def test_movement(limited):
     limited.check("concat", [values((70, 130)), values((70, 3), seed=1)], axis=1)
     limited.check("arange", 9001)
     limited.check("full", (9001,), 1.5, "float32")
+
+
+def test_gathers_and_scatters(limited):
+    for shape, own, axis in (((9001,), (1500,), 0), ((300, 33), (70, 1), 0), ((70, 130), (70, 9), 1)):
+        x, indices = values(shape), indices_for(own, shape[axis])
+        limited.check("take_along_axis", x, indices, axis=axis)
+        given = values(np.take_along_axis(x, indices, axis).shape, seed=1)
+        for combine in ("set", "add"):
+            limited.check("scatter", x, indices, given, axis=axis, combine=combine)
 
 
 def test_matmul(limited):
@@ -159,6 +169,10 @@ def test_an_operand_over_the_binding_limit(rt, device):
 def test_a_reduction_past_the_loop_limit(rt):
     length = 256 * 65_536 + 5  # too many for one group's loops
     assert shunter.sum(rt.tensor(np.ones(length, np.int8))).item() == length
+
+
+def test_more_values_for_one_place_than_the_loop_limit(whole):
+    whole.check("scatter", values(2), np.ones(70_001, np.int8), values(70_001), combine="add")
 
 
 @pytest.mark.parametrize("limited", ["workgroup size"], indirect=True)  # large tiles would take minutes

@@ -136,7 +136,7 @@ def plan_in_parts(plan: Plan, call: AttentionCall, method: str, parts: int) -> N
                 batch, (query_stride, part_stride, _) = rows.strides[:-3], rows.strides[-3:]
                 target = rows.part(-2, first, count).seen_as(pieces[0].shape, (*batch, part_stride, query_stride, 0))
                 _attend(plan, call, tiling, pieces, target, columns)
-        _finish(plan, rows.part(-1, sizes.width, columns + 2), out.part(-1, column, columns))
+        _finish(plan, call, rows.part(-1, sizes.width, columns + 2), out.part(-1, column, columns))
 
 
 def _with_contiguous_rows(plan: Plan, x: Operand) -> Operand:
@@ -186,11 +186,12 @@ def _attend(
             longest_last_axis=tiling.longest_launch(plan.info, sizes),
             constants=tiling.constants | {"VALUE_TILES": value_tiles},
             row_lengths=(sizes.width, columns, 1, sizes.width + columns + 2),
+            call=call,
         )
     )
 
 
-def _finish(plan: Plan, results: Operand, out: Operand) -> None:
+def _finish(plan: Plan, call: AttentionCall, results: Operand, out: Operand) -> None:
     """`results` has the sums, the largest score and the total, for each query and part."""
     columns = out.shape[-1]
     shape = (*out.shape, results.shape[-2])
@@ -207,5 +208,6 @@ def _finish(plan: Plan, results: Operand, out: Operand) -> None:
             own_axes=1,
             uncut_axes=1,
             leader=3,
+            call=call,
         )
     )

@@ -9,12 +9,10 @@ import numpy as np
 from shunter._backends.gpu.device import MORE_BUFFERS
 from shunter._backends.gpu.plan import COUNTED, MOST_CONSTANTS, Fusion, Plan, Task
 from shunter._backends.planning import Operand, divide_up
-from shunter._codegen import MOST_INSTRUCTIONS, OPCODES
+from shunter._codegen import COUNTS, MOST_INSTRUCTIONS, OPCODES, as_word, opcode_constants
 from shunter._dtypes import DTYPES, FLOAT32, INT64, DType, Shape, bits_of, value_of
 from shunter._ops.base import CONSTANT, CONVERT, COUNT, Instruction, Program, without_half
 from shunter._ops.fused import GroupCall
-
-_COUNTS = 7  # in place of an operand's dtype
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,13 +75,10 @@ class Chain:
         floats = [without_half(dtype) for dtype in (least, *self.dtypes) if dtype.kind == "f"]
         return max(floats, key=lambda dtype: dtype.itemsize, default=least)
 
-    @property
-    def _has_integer_power(self) -> bool:
-        return any(each.kernel == "pow" and each.dtype.kind != "f" for each in self.program)
-
     def status(self, plan: Plan, shape: Shape) -> Operand | None:
         """Where it reports, if it can meet bad data."""
-        return plan.status(shape) if self._has_integer_power else None
+        has_signed_power = any(each.kernel == "pow" and each.dtype.kind == "i" for each in self.program)
+        return plan.status(shape) if has_signed_power else None
 
     def fusion(self, computed_in: DType) -> Fusion:
         dtypes, count = self.dtypes, len(self.operands)
@@ -92,14 +87,14 @@ class Chain:
         def place_of(register: int) -> int:
             return register if register < count else register - count + MORE_BUFFERS
 
-        kinds = (_COUNTS if x.slot == COUNTED else DTYPES.index(x.dtype) for x in self.operands)
+        kinds = (COUNTS if x.slot == COUNTED else DTYPES.index(x.dtype) for x in self.operands)
         constants = {
             "OPERANDS": count,
-            "OPERAND_DTYPES": sum(kind << 3 * n for n, kind in enumerate(kinds)),
+            "OPERAND_DTYPES": as_word(sum(kind << 4 * n for n, kind in enumerate(kinds))),
             "LENGTH": len(self.program),
             "RESULT": place_of(len(dtypes) - 1),
-            "HAS_INTEGER_POWER": int(self._has_integer_power),
         }
+        for_floats, for_integers = set[str](), set[str]()
         for n, each in enumerate(self.program):
             if each.kernel == CONSTANT:
                 fields, input_dtype = [MORE_BUFFERS + len(numbers)], each.dtype
@@ -107,10 +102,11 @@ class Chain:
                 numbers.append(bits_of(value.astype(computed_in if each.dtype.kind == "f" else INT64).flat[0]))
             else:
                 fields, input_dtype = list(map(place_of, each.inputs)), dtypes[each.inputs[-1]]
-            code = OPCODES["copy" if each.kernel == CONVERT else each.kernel]
-            code |= sum(field << 6 * position for position, field in enumerate(fields, 1))
-            constants[f"CODE_{n}"] = code | DTYPES.index(each.dtype) << 24 | DTYPES.index(input_dtype) << 27
-        return Fusion(self.operands, self.program, constants, numbers)
+            kernel = "copy" if each.kernel == CONVERT else each.kernel
+            (for_floats if input_dtype.kind == "f" else for_integers).add(kernel)
+            code = OPCODES[kernel] | sum(field << 6 * position for position, field in enumerate(fields, 1))
+            constants[f"CODE_{n}"] = as_word(code | DTYPES.index(each.dtype) << 24 | DTYPES.index(input_dtype) << 28)
+        return Fusion(self.operands, self.program, constants | opcode_constants(for_floats, for_integers), numbers)
 
 
 def _only_a_shape(shape: Shape) -> Operand:

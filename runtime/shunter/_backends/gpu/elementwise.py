@@ -5,14 +5,19 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from shunter._backends.gpu.chain import Chain, map_chain
 from shunter._backends.gpu.plan import Plan, Task, two_words
 from shunter._backends.planning import Operand, concat_parts, divide_up
-from shunter._codegen import OPCODES
-from shunter._dtypes import BOOL, INT64, DType, Shape, bits_of
+from shunter._codegen import OPCODES, opcode_constants
+from shunter._dtypes import BOOL, INT64, UINT64, DType, Shape, bits_of
 from shunter._ops.along_axis import compared_in
 from shunter._ops.base import Call
 from shunter._ops.elementwise import ElementwiseCall
 from shunter._ops.movement import ConcatCall, FullCall
+
+# These are long to compile and seldom used, so small calls of other ops have a build without them.
+_SELDOM = {"floor_divide", "remainder", "atan2", "sin", "cos", "expm1", "log1p"}
+_BUILDS = {is_seldom: opcode_constants(x, x) for is_seldom, x in ((True, _SELDOM), (False, OPCODES.keys() - _SELDOM))}
 
 
 def map_onto(
@@ -40,7 +45,7 @@ def map_onto(
             groups=lambda shape: divide_up(math.prod(shape), items * plan.group_size),
             arguments=lambda starts: (len(inputs), *two_words(given(starts))),
             opcode=OPCODES[kernel],
-            constants={"ITEMS": items},
+            constants={"ITEMS": items, **_BUILDS[kernel in _SELDOM]},
             leader=3,
         )
     )
@@ -72,6 +77,9 @@ def reshape_or_copy(plan: Plan, x: Operand, shape: Shape) -> Operand:
 def plan_elementwise(plan: Plan, call: ElementwiseCall) -> None:
     *inputs, out = plan.operands
     loop = call.loop
+    if set(loop) == {INT64, UINT64}:  # no one type holds both
+        map_chain(plan, Chain(tuple(x.broadcast_to(out.shape) for x in inputs), call.instructions), out)
+        return
     # A condition is tested in its own dtype, or 0.5 would be lost on the way to an integer.
     inputs = [dense_copy(plan, x, BOOL) if to == BOOL != x.dtype else x for x, to in zip(inputs, loop, strict=True)]
     map_onto(plan, call.kernel or "copy", loop[-1], inputs, out)

@@ -3,16 +3,16 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from shunter._backends.gpu.device import ALIGNMENT, BUFFERS, MORE_BUFFERS, MORE_WORDS, WORDS, GpuInfo
 from shunter._backends.planning import Operand, Slots, round_up
-from shunter._codegen import KernelSpec, Source
-from shunter._dtypes import DTYPES, FLOAT64, INT64, DType, Shape
+from shunter._codegen import KernelSpec, Source, as_word
+from shunter._dtypes import DTYPES, FLOAT64, INT64, UINT8, DType, Shape
 from shunter._errors import LimitError
 from shunter._layout import Layout, coalesce
-from shunter._ops.base import Program
+from shunter._ops.base import Call, Program
 
 _AXES = 4
 # Kernels index with int32; the spare bit is for tiles that reach past the edge.
@@ -33,6 +33,10 @@ class Place:
     first: int
     high: int
     itemsize: int
+
+    def within(self, x: Operand) -> "Place":
+        """Where it is if its slot begins at x's first element."""
+        return Place(x.slot, x.offset + self.low, x.offset + self.first, x.offset + self.high, self.itemsize)
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +80,7 @@ class Task:
     leader: int = 0  # the operand whose memory order the other axes are put in
     row_lengths: Sequence[int] = (1, 1, 1, 1)  # how many elements in a row the kernel takes from each place
     fusion: Fusion | None = None  # its operands count on from b3
+    call: Call | None = None  # that it is part of, for a kernel that is checked on small calls of the same kind
 
 
 class Use(NamedTuple):
@@ -153,6 +158,16 @@ class Plan(Slots):
                 more_words = _more_words(operands[BUFFERS:], fusion.numbers) if fusion else ()
                 self.steps.append(Step(spec, task.groups(shape), places, _padded(words, WORDS - BUFFERS), more_words))
 
+    def include(self, other: "Plan", operands: Sequence[Operand]) -> None:
+        """Adds the steps of another plan, whose own operands are these."""
+        with self.passing_temporaries():
+            slots = [*operands, self.temporary(UINT8, (other.scratch_bytes,))]
+        slots += [self.status(())] if other.reports else []
+        for step in other.steps:
+            self.steps.append(replace(step, places=tuple(x.within(slots[x.slot]) for x in step.places)))
+        for use, task in other.uses.items():
+            self.uses.setdefault(use, task)
+
     def _pieces(self, task: Task, starts: Shape, operands: list[Operand]) -> Iterator[tuple[Shape, list[Operand]]]:
         axis = self._axis_to_cut(task, operands)
         if axis is None:
@@ -177,15 +192,17 @@ class Plan(Slots):
         elif groups <= min(self.info.max_workgroup_count, _MOST_ELEMENTS // 1024) and max(shape) <= _MOST_ELEMENTS:
             return None
         elif axes:
-            # Only an axis of the output makes for fewer groups.
-            out = operands[BUFFERS - 1]
-            return max(axes, key=lambda axis: (bool(out.strides[axis]) or max(shape) > _MOST_ELEMENTS, shape[axis]))
+
+            def helps(axis: int) -> bool:
+                return max(shape) > _MOST_ELEMENTS or task.groups((*shape[:axis], 1, *shape[axis + 1 :])) < groups
+
+            return max(axes, key=lambda axis: (helps(axis), shape[axis]))
         raise LimitError(f"needs more at once than the {self.info.max_binding_bytes} bytes that the device can bind")
 
 
 def two_words(value: int) -> tuple[int, int]:
     """An int64's low and high half, as int32s."""
-    return (value + 2**31) % 2**32 - 2**31, value >> 32
+    return as_word(value), as_word(value >> 32)
 
 
 def _dtypes_word(task: Task) -> int:

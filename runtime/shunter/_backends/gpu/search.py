@@ -44,7 +44,7 @@ def plan_search(plan: Plan, call: SearchCall, multiply: Multiplier) -> None:
                     mask = block(masks[0]) if masks else None
                     entries = best_entries(plan, topk, scores, mask, left, None if left else best)
                     if left:
-                        merge_entries(plan, best, entries, spare)
+                        merge_entries(plan, topk, best, entries, spare)
                         best, spare = spare, best
             write_best(plan, topk, best, _within(lines, values), _within(lines, indices))
 

@@ -1,13 +1,14 @@
 """Plans for topk, argmax and argmin: chunks are sorted, their best entries merged pair by pair, and then picked."""
 
 import math
+from collections.abc import Iterator
 
 from shunter._backends.gpu.along_axis import in_chunks, power_of_two_from, with_bindable_lines
 from shunter._backends.gpu.elementwise import computed_bits, fill, reshape_or_copy
 from shunter._backends.gpu.plan import Plan, Task, two_words
 from shunter._backends.planning import Operand, divide_up
-from shunter._dtypes import INT64
-from shunter._ops.along_axis import AxesCall, TopKCall
+from shunter._dtypes import INT64, Shape
+from shunter._ops.along_axis import ArgCall, TopKCall
 from shunter._ops.base import Call
 from shunter._ops.folds import worst_value
 from shunter._ops.gathering import NO_INDEX
@@ -16,12 +17,12 @@ _LARGEST_FIRST, _NAN_FIRST = 1, 2
 _HIGHEST = INT64.type(2**63 - 1)  # as a rank and a tag, it makes an entry that is last and hidden
 
 
-def plan_arg_reduction(plan: Plan, call: AxesCall) -> None:
+def plan_arg_reduction(plan: Plan, call: ArgCall) -> None:
     x, out = plan.operands
     axes = call.axes
     x = x.with_axis_last(axes[0]) if len(axes) == 1 else reshape_or_copy(plan, x, (x.size,))
     if out.size:
-        order = _NAN_FIRST | _LARGEST_FIRST * (call.op.name == "argmax")
+        order = _NAN_FIRST | _LARGEST_FIRST * call.largest
         _pick(plan, call, order, _best(plan, call, order, x, None, 1), out.densely((*x.shape[:-1], 1)), None)
 
 
@@ -59,12 +60,23 @@ def _order(topk: TopKCall) -> int:
     return _LARGEST_FIRST | _NAN_FIRST if topk.largest else 0  # as in a sort, NaN comes after every number
 
 
-def _runs(plan: Plan, outer: tuple[int, ...], count: int, length: int) -> Operand:
-    """Room for `count` runs of entries. An odd count gets one more, of padding, to be merged with."""
-    padded = count + (count > 1 and count % 2)
-    runs = plan.temporary(INT64, (*outer, padded, 2 * length))
-    fill(plan, _HIGHEST, runs.part(-2, count, padded - count))
-    return runs
+def _levels(plan: Plan, outer: Shape, count: int, kept: int, k: int, out: Operand | None) -> Iterator[Operand]:
+    """Room for the runs of entries that sorting gives, and then for those of each merge, down to one run.
+
+    An odd count gets one more, of padding, to be merged with.
+    """
+    sizes = [(count, kept)]
+    while count > 1:
+        count, kept = divide_up(count, 2), min(k, 2 * kept)
+        sizes.append((count, kept))
+    shapes = [(*outer, count + (count > 1 and count % 2), 2 * kept) for count, kept in sizes]
+    own = shapes[:-1] if out else shapes
+    # A merge reads only the level before it, so two temporaries take turns.
+    rooms = [plan.temporary(INT64, (max(map(math.prod, own[turn::2]), default=0),)) for turn in (0, 1)]
+    for level, ((count, _), shape) in enumerate(zip(sizes, shapes, strict=True)):
+        runs = (out if out and count == 1 else rooms[level % 2]).densely(shape)
+        fill(plan, _HIGHEST, runs.part(-2, count, shape[-2] - count))
+        yield runs
 
 
 def _best(
@@ -81,23 +93,19 @@ def _best(
     *outer, length = x.shape
     span = min(2 * plan.group_size, power_of_two_from(length))
     x, mask = with_bindable_lines(plan, x, span), mask and with_bindable_lines(plan, mask, span)
-    count, kept = divide_up(length, span), min(k, span)
-
-    def room() -> Operand:
-        return out.densely((*outer, 1, 2 * k)) if out and count == 1 else _runs(plan, tuple(outer), count, kept)
-
-    runs, mask_chunks = room(), dict(in_chunks(mask, span)) if mask else {}
+    count = divide_up(length, span)
+    levels = _levels(plan, tuple(outer), count, min(k, span), k, out)
+    runs, mask_chunks = next(levels), dict(in_chunks(mask, span)) if mask else {}
     for first, chunks in in_chunks(x, span):
         part = runs.part(-2, first, chunks.shape[-2])
         _sort(plan, call, order, chunks, mask_chunks.get(first), part, span, first_index + first * span)
-    while count > 1:
-        count, kept = divide_up(count, 2), min(k, 2 * kept)
-        pairs, runs = runs, room()
+    for merged in levels:
+        count, pairs, runs = divide_up(count, 2), runs, merged
         *steps, step, item = pairs.strides
         shape, strides = (*outer, count, pairs.shape[-1]), (*steps, 2 * step, item)
         even, odd = (pairs.part(-2, side, 1).seen_as(shape, strides) for side in (0, 1))
-        merge_entries(plan, even, odd, runs.part(-2, 0, count))
-    return runs.densely((*outer, 2 * kept))
+        merge_entries(plan, call, even, odd, runs.part(-2, 0, count))
+    return runs.densely((*outer, runs.shape[-1]))
 
 
 def _sort(
@@ -114,11 +122,12 @@ def _sort(
             opcode=order,
             own_axes=2,
             uncut_axes=1,
+            call=call,
         )
     )
 
 
-def merge_entries(plan: Plan, first: Operand, second: Operand, out: Operand) -> None:
+def merge_entries(plan: Plan, call: Call, first: Operand, second: Operand, out: Operand) -> None:
     length = first.shape[-1] // 2
     plan.add(
         Task(
@@ -129,6 +138,7 @@ def merge_entries(plan: Plan, first: Operand, second: Operand, out: Operand) -> 
             arguments=lambda starts: (length, out.shape[-1] // 2),
             own_axes=1,
             uncut_axes=1,
+            call=call,
         )
     )
 
@@ -145,5 +155,6 @@ def _pick(plan: Plan, call: Call, order: int, entries: Operand, out: Operand, fi
             groups=lambda shape: divide_up(math.prod(shape), plan.group_size),
             arguments=lambda starts: (0,) if filler is None else (1, *two_words(filler)),
             opcode=order,
+            call=call,
         )
     )

@@ -3,38 +3,55 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 from shunter import _native
-from shunter._backends.gpu import along_axis, attention, chain, elementwise, matmul, norm, search, selection, take
+from shunter._backends.gpu import (
+    along_axis,
+    attention,
+    chain,
+    elementwise,
+    matmul,
+    norm,
+    scatter,
+    search,
+    selection,
+    take,
+)
 from shunter._backends.gpu.checks.planned import Origin, builds_of
 from shunter._backends.gpu.checks.verdicts import Build
 from shunter._backends.gpu.device import GpuDevice, GpuInfo
+from shunter._backends.gpu.expansion import plan_steps
 from shunter._backends.gpu.launch import PlannedKernel
 from shunter._backends.gpu.matmul import Multiplier, Tiling
 from shunter._backends.gpu.plan import Plan
 from shunter._backends.interface import Backend, Kernel, Variant
 from shunter._codegen import SHADERS
 from shunter._dtypes import FLOAT32, FLOAT64, DType
-from shunter._ops.along_axis import ArgReduction, Reduction, Softmax, TopK
+from shunter._ops.along_axis import ArgReduction, FoldCall, Reduction, Scan, Softmax, SoftmaxCall, TopK
 from shunter._ops.base import Call, Op
 from shunter._ops.elementwise import Elementwise
 from shunter._ops.fused import GroupCall, Map, MapFold, SearchCall, cost_of
-from shunter._ops.gathering import Take
-from shunter._ops.layers import AttentionCall, Norm
+from shunter._ops.gathering import Gather, Scatter, ScatterCall, Take
+from shunter._ops.layers import AttentionCall, Norm, NormCall
 from shunter._ops.matmul import MATMUL, MatmulCall
 from shunter._ops.movement import Arange, Concat, Full
+from shunter._scheduling import Schedule
+from shunter._scheduling.lowering import expansion
 
 _PLANNERS: dict[type[Op], Callable[[Plan, Any], None]] = {
     Elementwise: elementwise.plan_elementwise,
     Reduction: along_axis.plan_reduction,
     ArgReduction: selection.plan_arg_reduction,
+    Scan: along_axis.plan_scan,
     Softmax: along_axis.plan_softmax,
     TopK: selection.plan_topk,
     Norm: norm.plan_norm,
     Take: take.plan_take,
+    Gather: take.plan_gather,
+    Scatter: scatter.plan_scatter,
     Concat: elementwise.plan_concat,
     Full: elementwise.plan_full,
     Arange: elementwise.plan_arange,
@@ -53,8 +70,26 @@ def device_seconds(info: GpuInfo, dtype: DType, flops: float, moved_bytes: float
     return launches * _LAUNCH_SECONDS + max(computing, moved_bytes / byte_rate) / (info.compute_units or usual_units)
 
 
-def _selection_seconds(info: GpuInfo, call: Call) -> float:
-    return device_seconds(info, FLOAT32, 500 * call.flops, call.bytes, launches=8)
+def _sorting_seconds(info: GpuInfo, count: int, moved_bytes: int) -> float:
+    return device_seconds(info, FLOAT32, 500 * count, moved_bytes, launches=8)
+
+
+def _has_kernel(info: GpuInfo, call: Call) -> bool:
+    if isinstance(call, SoftmaxCall):
+        return along_axis.has_short_lines(Plan(info, call.inputs + call.outputs), call)
+    if isinstance(call, NormCall):
+        return norm.has_short_rows(Plan(info, call.inputs + call.outputs), call)
+    return call.core.op is MATMUL or isinstance(call, AttentionCall) or isinstance(call.op, tuple(_PLANNERS))
+
+
+def _steps_of(info: GpuInfo, call: Call) -> Schedule | None:
+    """Those of the call's definition, if no kernel takes it. An empty result needs none."""
+    if _has_kernel(info, call):
+        return None
+    return _expansion(call) if call.outputs[0].size else Schedule(0, {}, (), ())
+
+
+_expansion = lru_cache(maxsize=32)(expansion)  # a call is refused or not, estimated, and then planned
 
 
 class TiledBackend(Backend):
@@ -86,9 +121,12 @@ class TiledBackend(Backend):
         dtypes = {layout.dtype for layout in call.inputs + call.outputs}
         if isinstance(call, GroupCall):
             dtypes |= {instruction.dtype for instruction in call.program}
-        if call.core.op.name != "norm":
+        if not (isinstance(call.core, FoldCall) and call.core.fold.squares):  # a norm can do with float32
             dtypes.add(call.computed_in)
-        return "the device has no float64" if FLOAT64 in dtypes and "fp64" not in self.device.info.features else None
+        if FLOAT64 in dtypes and "fp64" not in self.device.info.features:
+            return "the device has no float64"
+        steps = _steps_of(self.device.info, call)
+        return next(filter(None, (self.refusal(node.call) for node in steps.nodes)), None) if steps else None
 
     def variants(self, call: Call, reused: bool) -> Sequence[Variant]:
         call = call.core
@@ -106,14 +144,19 @@ class TiledBackend(Backend):
         info = self.device.info
         if isinstance(call, GroupCall):
             return self.estimate(call.core, variant) + self.seconds_beyond_core(call, variant)
-        if isinstance(call, MatmulCall):
+        if steps := _steps_of(info, call):
+            calls = [node.call for node in steps.nodes]
+            seconds = sum(self.estimate(x, self._likeliest_variant(x)) - self.overhead_seconds for x in calls)
+        elif isinstance(call, MatmulCall):
             flops, launches = matmul.matmul_work(info, call, variant)
             seconds = device_seconds(info, call.computed_in, flops / self._efficiencies[variant], call.bytes, launches)
         elif isinstance(call, AttentionCall):
             flops, launches = attention.attention_work(info, call, variant)
             seconds = device_seconds(info, call.computed_in, flops, call.bytes, launches)
         elif isinstance(call.op, TopK | ArgReduction):
-            seconds = _selection_seconds(info, call)
+            seconds = _sorting_seconds(info, call.flops, call.bytes)
+        elif isinstance(call, ScatterCall):
+            seconds = _sorting_seconds(info, call.inputs[-2].size, call.bytes)
         else:
             seconds = device_seconds(info, call.computed_in, 8 * call.flops, call.bytes)
         return self.overhead_seconds + seconds
@@ -126,7 +169,13 @@ class TiledBackend(Backend):
         launches = int(bool(program) and not matmul.has_epilogue(variant))
         moved += 2 * launches * call.core.outputs[0].nbytes
         seconds = device_seconds(info, call.computed_in, 8 * size * cost_of(program), moved, launches)
-        return seconds + (_selection_seconds(info, call.topk) if isinstance(call, SearchCall) else 0)
+        if isinstance(call, SearchCall):
+            seconds += _sorting_seconds(info, call.topk.flops, call.topk.bytes)
+        return seconds
+
+    def _likeliest_variant(self, call: Call) -> Variant:
+        """For a step of a definition, which is not measured by itself."""
+        return min(self.variants(call, reused=False), key=partial(self.estimate, call))
 
     def multiplier(self, matmul_call: Call, variant: Variant) -> Multiplier:
         return partial(matmul.multiply_in_tiles, variant, matmul_call.computed_in)
@@ -135,8 +184,13 @@ class TiledBackend(Backend):
         return self.compile_cached(call, variant, None)
 
     def compile_cached(self, call: Call, variant: Variant, cache_dir: Path | None) -> Kernel:
+        return PlannedKernel(self.device, self._plan_of(call, variant), cache_dir, call)
+
+    def _plan_of(self, call: Call, variant: Variant) -> Plan:
         plan = Plan(self.device.info, call.inputs + call.outputs)
-        if isinstance(call, SearchCall):
+        if steps := _steps_of(plan.info, call):
+            plan_steps(plan, steps, lambda step: self._plan_of(step, self._likeliest_variant(step)))
+        elif isinstance(call, SearchCall):
             search.plan_search(plan, call, self.multiplier(call.core, variant))
         elif call.core.op is MATMUL:
             matmul.plan_matmul(plan, call, self.multiplier(call.core, variant))
@@ -144,12 +198,12 @@ class TiledBackend(Backend):
             attention.plan_attention(plan, call, variant)
         else:
             next(_PLANNERS[kind] for kind in type(call.op).__mro__ if kind in _PLANNERS)(plan, call)
-        return PlannedKernel(self.device, plan, cache_dir, call)
+        return plan
 
     def builds(self, call: Call, variant: Variant, kernel: Kernel) -> Sequence[Build]:
         assert isinstance(kernel, PlannedKernel)
         multiplier = self.multiplier(call.core, variant) if call.core.op is MATMUL else None
-        return builds_of(Origin(self.device, call, variant, kernel.plan, multiplier, self.driver, kernel.cache_dir))
+        return builds_of(Origin(self.device, kernel.plan, multiplier, self.driver, kernel.cache_dir))
 
 
 @cache

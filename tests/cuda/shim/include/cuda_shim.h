@@ -59,5 +59,17 @@ SHIM_MATH(sqrt)
 SHIM_MATH(tanh)
 SHIM_MATH(erf)
 SHIM_MATH(erfc)
-extern "C" double pow(double, double);
-inline float pow(float x, float y) { return __builtin_powf(x, y); }
+SHIM_MATH(expm1)
+SHIM_MATH(log1p)
+SHIM_MATH(sin)
+SHIM_MATH(cos)
+SHIM_MATH(floor)
+SHIM_MATH(rint)
+
+#define SHIM_MATH_OF_TWO(name)            \
+  extern "C" double name(double, double); \
+  inline float name(float x, float y) { return __builtin_##name##f(x, y); }
+SHIM_MATH_OF_TWO(pow)
+SHIM_MATH_OF_TWO(fmod)
+SHIM_MATH_OF_TWO(copysign)
+SHIM_MATH_OF_TWO(atan2)

@@ -12,10 +12,11 @@ from functools import cache
 import numpy as np
 
 from shunter._backends.cpu.device import CpuDevice
-from shunter._dtypes import FLOAT64, INT64, Array, DType, Shape, value_of
+from shunter._dtypes import FLOAT64, INT32, INT64, Array, DType, Shape, is_integer, value_of
 from shunter._layout import Layout, strided
 from shunter._native import lend
 from shunter._ops.base import CONSTANT, CONVERT, Call, Instruction, Program
+from shunter._ops.folds import Fold
 from shunter._ops.fused import MAP, cost_of
 from shunter._options import Options
 
@@ -134,8 +135,15 @@ def _has_one_answer(kernel: str, inputs: list[Bounds], dtype: DType) -> Array:
         known &= are_exact | (a.high < b.low) | (b.high < a.low)
     elif kernel == "pow" and dtype.kind != "f":
         known &= b.low >= 0
-    elif kernel == CONVERT and a.dtype.kind == "f" and dtype.kind == "i":
+    elif kernel == CONVERT and a.dtype.kind == "f" and is_integer(dtype):
         known &= np.trunc(a.low) == np.trunc(a.high)  # the ends may wrap to the same integer
+    elif kernel in ("copysign", "atan2"):  # they show the sign of a zero, which a device need not keep
+        signed = b if kernel == "copysign" else a
+        known &= (signed.low > 0) | (signed.high < 0)
+    elif kernel == "remainder" and dtype.kind == "f":  # it jumps wherever the quotient does
+        quotients = _apply("floor_divide", inputs, dtype)
+        are_exact = (a.low == a.high) & (b.low == b.high)
+        known &= are_exact | (quotients.known & (quotients.high - quotients.low < 0.5))
     return known
 
 
@@ -154,27 +162,60 @@ def _rounding_error(instruction: Instruction, inputs: list[Bounds], result: Boun
     return np.where(rounds & (magnitudes > 0), _ULPS * limits.eps * magnitudes + limits.tiny, 0)
 
 
-def folded(name: str, x: Bounds, computed_in: DType, dtype: DType) -> Bounds:
-    """Along the last axis, which is kept. `name` is a reduction's, or "squares" for their sum."""
-    x = converted(x, computed_in if dtype.kind == "f" else INT64)
-    ends, known = np.stack([x.low, x.high]), np.asarray(x.known.all(axis=-1, keepdims=True))
-    if name in ("max", "min") or dtype.kind != "f":
-        low, high = getattr(ends, name)(axis=-1, keepdims=True)
-        return converted(Bounds(low, high, known), dtype)
+def folded(
+    fold: Fold, x: Bounds, computed_in: DType, dtype: DType, *, averages: bool = False, takes_root: bool = False
+) -> Bounds:
+    """Along the last axis, which is kept."""
+    running = _running(fold, x, computed_in, dtype)
+    total = Bounds(running.low[..., -1:], running.high[..., -1:], running.known[..., -1:])
+    if averages:
+        total = Bounds(total.low / x.low.shape[-1], total.high / x.low.shape[-1], total.known)
+    if takes_root:
+        total = Bounds(np.sqrt(np.maximum(total.low, 0)), np.sqrt(total.high), total.known)
+    return _as_stored(fold, total, computed_in, dtype)
 
-    ends = ends.astype(FLOAT64)
-    if name in ("squares", "norm"):
-        ends = np.stack([np.clip(0, *ends), x.magnitudes()]) ** 2
-    error = TOLERANCES[x.dtype.itemsize] * np.abs(ends).max(axis=0)
-    totals = np.stack([ends[0] - error, ends[1] + error]).sum(axis=-1, keepdims=True)
+
+def scanned(fold: Fold, x: Bounds, computed_in: DType, dtype: DType) -> Bounds:
+    """Along the last axis."""
+    return _as_stored(fold, _running(fold, x, computed_in, dtype), computed_in, dtype)
+
+
+def _running(fold: Fold, x: Bounds, computed_in: DType, dtype: DType) -> Bounds:
+    """The fold up to each place. Sums and products of floats are given in float64."""
+    if dtype.kind != "f" and (computed_in == INT32 or computed_in.kind == "f"):
+        computed_in = INT64
+    x = converted(x, computed_in)
+    ends, known = np.stack([x.low, x.high]), np.logical_and.accumulate(x.known, axis=-1)
+    if not _rounds(fold, dtype):
+        return Bounds(*getattr(np, fold.combine).accumulate(ends, axis=-1), known)  # type: ignore[call-arg]
+
+    ends, limits, tolerance = ends.astype(FLOAT64), np.finfo(x.dtype), TOLERANCES[x.dtype.itemsize]
+    sizes = np.stack([np.abs(np.clip(0, *ends)), x.magnitudes()])  # the least and the greatest
+    if fold is Fold.PRODUCT:
+        # No run of neighbours, which a kernel may multiply first, leaves the range.
+        logarithms = np.log(np.where(sizes > 0, sizes, 1)).cumsum(axis=-1)
+        known &= np.maximum.accumulate(np.abs(logarithms).max(axis=0), axis=-1) < -np.log(limits.tiny) / 3
+        margin = tolerance + limits.eps * np.arange(ends.shape[-1])
+        least, most = sizes.cumprod(axis=-1) * np.stack([1 - margin, 1 + margin]).reshape(2, *[1] * (ends.ndim - 2), -1)
+        sign = np.sign(ends[1]).cumprod(axis=-1) * (least > 0)
+        return Bounds(np.where(sign > 0, least, -most), np.where(sign < 0, -least, most), known)
+
+    ends = sizes**2 if fold.squares else ends
+    error = tolerance * np.abs(ends).max(axis=0)
     # The kernel's own total may overflow where this one does not.
-    known &= np.abs(ends).sum(axis=(0, -1))[..., None] < np.finfo(x.dtype).max
-    if name == "mean":
-        totals /= x.low.shape[-1]
-    elif name == "norm":
-        totals = np.sqrt(np.maximum(totals, 0))
-    total = Bounds(totals[0].astype(x.dtype), totals[1].astype(x.dtype), known)
-    return converted(total.widened(np.finfo(x.dtype).tiny ** 0.5), dtype)  # tiny squares vanish
+    known &= np.abs(ends).sum(axis=0).cumsum(axis=-1) < limits.max
+    return Bounds((ends[0] - error).cumsum(axis=-1), (ends[1] + error).cumsum(axis=-1), known)
+
+
+def _rounds(fold: Fold, dtype: DType) -> bool:
+    return dtype.kind == "f" and fold not in (Fold.MAX, Fold.MIN)
+
+
+def _as_stored(fold: Fold, total: Bounds, computed_in: DType, dtype: DType) -> Bounds:
+    if _rounds(fold, dtype):
+        total = Bounds(total.low.astype(computed_in), total.high.astype(computed_in), total.known)
+        total = total.widened(np.finfo(computed_in).tiny ** 0.5)  # tiny squares vanish
+    return converted(total, dtype)
 
 
 def best(x: Bounds, k: int, largest: bool) -> list[Bounds]:

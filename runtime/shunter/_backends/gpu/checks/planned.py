@@ -13,42 +13,34 @@ from typing import Any
 
 import numpy as np
 
-from shunter._backends.gpu import along_axis, attention, elementwise, matmul, norm, selection, take
+from shunter._backends.gpu import along_axis, attention, elementwise, matmul, norm, scatter, selection, take
 from shunter._backends.gpu.chain import Chain, map_chain
 from shunter._backends.gpu.checks import samples
-from shunter._backends.gpu.checks.bounds import Bounds, converted, folded
+from shunter._backends.gpu.checks.bounds import Bounds, converted, folded, scanned
 from shunter._backends.gpu.checks.samples import FIRST_COUNT, Sample
 from shunter._backends.gpu.checks.verdicts import Build
 from shunter._backends.gpu.device import GpuDevice, GpuInfo
 from shunter._backends.gpu.launch import PlannedKernel
 from shunter._backends.gpu.plan import COUNTED, Plan, Task, Use
-from shunter._backends.interface import Kernel, KernelError, Variant
+from shunter._backends.interface import Kernel, KernelError
 from shunter._backends.planning import MatmulOperands, Operand
-from shunter._codegen import OPCODES
-from shunter._dtypes import BOOL, FLOAT64, INT64, DType, Shape
+from shunter._codegen import FOLDS, OPCODES, Rescaled
+from shunter._dtypes import BOOL, FLOAT64, INT64, Array, DType, Shape
 from shunter._layout import Layout, dense
+from shunter._ops import OPS
 from shunter._ops.along_axis import TopKCall
 from shunter._ops.base import CONVERT, Call, Instruction
 from shunter._ops.elementwise import ELEMENTWISE, Comparison
-from shunter._ops.fused import SearchCall
-from shunter._ops.gathering import NO_INDEX, TakeCall
+from shunter._ops.folds import Fold
+from shunter._ops.gathering import NO_INDEX, SCATTER
 from shunter._ops.layers import NormCall
 
 # Kernels that hand each other data in a form of their own, and so give an answer only together.
-_TEAMS = (("sort", "merge", "pick"), ("attention", "attention_finish"))
+_TEAMS = _SELECTION, _ATTENTION = ("sort", "merge", "pick"), ("attention", "attention_finish")
 # More than one group, on one axis; and all four axes.
 _ELEMENTWISE_SHAPES = ((1061,), (2, 3, 5, 7))
 _FORMULAS = {opcode: name for name, opcode in OPCODES.items()}
 _COMPARISONS = {op.name for op in ELEMENTWISE if isinstance(op, Comparison)}
-_FOLDS = {
-    "SUM": "sum",
-    "SUM_OF_SQUARES": "squares",
-    "MAX": "max",
-    "MIN": "min",
-    "QUOTIENT": "mean",
-    "NORM_OF_VALUES": "norm",
-    "NORM_OF_PARTS": "norm of parts",
-}
 
 # A sample, and what plans its launches.
 _Case = tuple[Sample, Callable[[Plan], None]]
@@ -56,11 +48,9 @@ _Case = tuple[Sample, Callable[[Plan], None]]
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """The real call's kernel, and how it was planned."""
+    """The real call's plan, and what it is launched with."""
 
     device: GpuDevice
-    call: Call
-    variant: Variant
     plan: Plan
     multiplier: matmul.Multiplier | None
     driver: str  # with the version of a vendor's library
@@ -74,7 +64,7 @@ def builds_of(origin: Origin) -> list[Build]:
 
 
 def _team_of(use: Use, plan: Plan) -> tuple[Use, ...]:
-    """The use; and if its kernel is in a team, one build of each of the others."""
+    """The use; and if its kernel is in a team, one build of each of the others that work on the same call."""
     team = next((team for team in _TEAMS if use.kernel in team), None)
     if not team:
         return (use,)
@@ -82,9 +72,9 @@ def _team_of(use: Use, plan: Plan) -> tuple[Use, ...]:
     def form(use: Use) -> tuple[Any, bool]:
         return plan.uses[use].constants, use.is_specialized
 
-    forms = {other.kernel: form(other) for other in reversed(plan.uses) if other.kernel in team}
-    forms[use.kernel] = form(use)
-    return tuple(other for other in plan.uses if forms.get(other.kernel) == form(other))
+    mates = [x for x, task in plan.uses.items() if x.kernel in team and task.call is plan.uses[use].call]
+    forms = {other.kernel: form(other) for other in [*reversed(mates), use]}
+    return tuple(other for other in mates if forms[other.kernel] == form(other))
 
 
 class _SamplePlan(Plan):
@@ -107,8 +97,8 @@ class _PlannedBuild(Build):
         kernel = "+".join(self._tasks)
         if task.kernel == "map":
             kernel += f" {_FORMULAS[task.opcode]}"
-        elif task.kernel == "fold":
-            kernel += f" {_fold_name(task)}"
+        elif fold := _fold_of(task):
+            kernel += f" {fold.name.lower().replace('_', ' ')}"
         if task.fusion:
             kernel += f" with {'+'.join(each.kernel for each in task.fusion.program if each.inputs) or 'no op'}"
         notes = [f"{name.lower()}={value}" for name, value in (task.constants or {}).items() if "TILE" in name]
@@ -141,21 +131,24 @@ class _PlannedBuild(Build):
 
     def _samples(self) -> Iterator[_Case]:
         origin, (task, *_) = self._origin, self._tasks.values()
-        if "sort" in self._tasks:
-            return _selections(origin.call, origin.plan.group_size, merges="merge" in self._tasks)
-        if "attention" in self._tasks:
-            return _attentions(origin.call, origin.variant, self._tasks["attention"])
+        if task.kernel in _SELECTION:
+            return _selections(_call_of(task), origin.plan.group_size, merges="merge" in self._tasks)
+        if task.kernel in _ATTENTION:
+            return _attentions(self._tasks["attention"])
         if task.kernel == "map":
             return _maps(task)
         if task.kernel == "chain":
             return _chains(task)
         if task.kernel == "fold":
             return _folds(task, origin.plan.group_size)
+        if task.kernel == "scan":
+            return _scans(task, origin.plan.group_size)
         if task.kernel == "take":
-            assert isinstance(origin.call, TakeCall)
-            return _takes(origin.call)
+            return _takes(task)
+        if task.kernel == "scatter":
+            return _scatters(task)
         if task.kernel in ("softmax", "norm"):
-            return _lines(origin.call, origin.plan.group_size)
+            return _lines(_call_of(task), origin.plan.group_size)
         assert origin.multiplier, f"{task.kernel} has no samples"
         return _products(task, origin.multiplier)
 
@@ -164,6 +157,17 @@ def _dtype_of(task: Task, position: int) -> DType:
     operand = task.operands[position]
     assert operand
     return operand.dtype
+
+
+def _call_of(task: Task) -> Call:
+    assert task.call
+    return task.call
+
+
+def _fold_of(task: Task) -> Fold | Rescaled | None:
+    if task.kernel == "fold":
+        return FOLDS[task.opcode]
+    return FOLDS[task.opcode // 2] if task.kernel == "scan" or (task.kernel == "scatter" and task.opcode) else None
 
 
 def _in_order(arrays: Sequence[Any], by_columns: bool) -> list[Any]:
@@ -222,29 +226,49 @@ def _chains(task: Task) -> Iterator[_Case]:
         yield Sample(_in_order(arrays, True), [converted(result, _dtype_of(task, 3))]), add_launches
 
 
-def _fold_name(task: Task) -> str:
-    fold: Any = task.opcode
-    return _FOLDS[fold.name]
-
-
 def _folds(task: Task, group_size: int) -> Iterator[_Case]:
-    chain, name = _chain_like(task) if task.fusion else None, _fold_name(task)
-    fold: Any = task.opcode
+    chain, fold = _chain_like(task) if task.fusion else None, FOLDS[task.opcode]
+    averages, takes_root = fold is Rescaled.QUOTIENT, fold in (Rescaled.NORM_OF_VALUES, Rescaled.NORM_OF_PARTS)
+    plain = fold if isinstance(fold, Fold) else Fold.SUM if averages else Fold.SUM_OF_SQUARES
 
     def add_launches(shape: Shape, plan: Plan) -> None:
         *inputs, out = plan.operands
         x = _over(chain, inputs, shape) if chain else inputs[0]
-        along_axis.fold_last_axis(plan, fold, x, task.computed_in, out, shape[-1] if name == "mean" else 1)
+        along_axis.fold_last_axis(plan, fold, x, task.computed_in, out, shape[-1] if averages else 1)
 
-    program, kinds = (chain.program, samples.kinds_of(chain)) if chain else ((), [_dtype_of(task, 0)])
     # A whole group on each line; and a few threads on each of many lines that lie side by side.
     # Lines of two, since the largest of many truth values or clamped numbers is always the same.
     for shape, by_columns in (((3, 2 * group_size + 7), False), ((37, 19), True), ((67, 2), False)):
-        arrays, terms = samples.through_program(program, kinds, shape)
-        if name == "norm of parts":  # a part is a sum of squares, or a norm with a minus sign
+        if chain:
+            arrays, terms = samples.through_program(chain.program, samples.kinds_of(chain), shape)
+        else:
+            arrays = [_terms(plain, _dtype_of(task, 0), shape)]
+            terms = Bounds.exactly(arrays[0])
+        if fold is Rescaled.NORM_OF_PARTS:  # a part is a sum of squares, or a norm with a minus sign
             arrays = [np.where(values < 0, values, values**2) for values in arrays]
-        result = folded(name.removesuffix(" of parts"), terms, task.computed_in, _dtype_of(task, 3))
+        result = folded(plain, terms, task.computed_in, _dtype_of(task, 3), averages=averages, takes_root=takes_root)
         yield Sample(_in_order(arrays, by_columns), [result]), partial(add_launches, shape)
+
+
+def _terms(fold: Fold | None, dtype: DType, shape: Shape) -> Array:
+    (values,), _ = samples.through_program((), [dtype], shape)
+    return samples.as_factors(values) if fold is Fold.PRODUCT else values
+
+
+def _scans(task: Task, group_size: int) -> Iterator[_Case]:
+    fold, dtype, has_carries = _fold_of(task), task.computed_in, bool(task.operands[1])
+    assert isinstance(fold, Fold)
+
+    def add_launches(lanes: tuple[int, bool], plan: Plan) -> None:
+        x, carries, out = plan.operands
+        along_axis.scan_lines(plan, fold, x, carries.broadcast_to(x.shape) if has_carries else None, dtype, out, lanes)
+
+    for shape, lanes in (((3, 2 * group_size + 7), (group_size, True)), ((71, 19), (4, False))):
+        x, carries = _terms(fold, _dtype_of(task, 0), shape), _terms(fold, dtype, (shape[0], 1))
+        terms = np.hstack([carries if has_carries else np.full_like(carries, fold.neutral(dtype)), x.astype(dtype)])
+        result = scanned(fold, Bounds.exactly(terms), dtype, _dtype_of(task, 3))
+        expected = Bounds(result.low[:, 1:], result.high[:, 1:], result.known[:, 1:])
+        yield Sample([*_in_order([x], not lanes[1]), carries], [expected]), partial(add_launches, lanes)
 
 
 def _products(task: Task, multiplier: matmul.Multiplier) -> Iterator[_Case]:
@@ -289,17 +313,48 @@ def _lines(call: Call, group_size: int) -> Iterator[_Case]:
             yield samples.of_call(small, [x]), partial(along_axis.plan_softmax, call=small)
 
 
-def _takes(call: TakeCall) -> Iterator[_Case]:
-    table, fills = dense(call.inputs[0].dtype, (3, 7, 5)), call.fill is not None
-    indices = np.arange(19, dtype=INT64) * 5 % 14 - 7
-    if fills:
+def _takes(task: Task) -> Iterator[_Case]:
+    index_dtype, fills, length = _dtype_of(task, 1), bool(task.opcode & take.FILLS), 7
+    indices = np.arange(19 * 15) * 5 % (2 * length) - length
+    if index_dtype.kind == "u":
+        indices %= length
+    elif fills:
         indices[::4] = NO_INDEX
-    small: Any = call.op.describe((table, dense(INT64, (19,))), (1, 1 if fills else None))
-    yield samples.of_picking(small, indices), partial(take.plan_take, call=small)
+
+    def resolve(plan: Plan) -> None:
+        take.resolve(plan, plan.operands[0], length, plan.operands[1], fills)
+
+    if task.opcode & take.GIVES_INDICES:
+        expected = Bounds.exactly(np.where(indices == NO_INDEX, 0, indices % length))
+        yield Sample([indices.astype(index_dtype)], [expected]), resolve
+        return
+    inputs = dense(_dtype_of(task, 3), (3, length, 5)), dense(index_dtype, (19,))
+    small: Any = OPS["take"].describe(inputs, (1, 1 if fills else None))
+    yield samples.of_picking(small, indices[:19].astype(index_dtype)), partial(take.plan_take, call=small)
+
+
+def _scatters(task: Task) -> Iterator[_Case]:
+    fold, dtype = _fold_of(task), _dtype_of(task, 3)
+    assert not isinstance(fold, Rescaled)
+
+    def add_launches(axis: int, plan: Plan) -> None:
+        x, values, pairs, out = plan.operands
+        elementwise.copy(plan, x, out)
+        scatter.scatter_sorted(plan, fold, values.with_axis_last(axis), pairs, out.with_axis_last(axis))
+
+    # Lines along memory, and side by side. Some places get no value, and some several.
+    for axis, shape, places in ((1, (3, 97), (3, 131)), (0, (7, 37), (11, 37))):
+        x, values = _terms(fold, dtype, shape), _terms(fold, dtype, places)
+        indices = np.random.default_rng(axis).integers(0, shape[axis], places)
+        lines = np.moveaxis(indices, axis, -1)
+        pairs = np.ascontiguousarray(np.stack([np.sort(lines), np.argsort(lines, kind="stable")], axis=-1))
+        layouts = dense(dtype, shape), dense(INT64, places), dense(dtype, places)
+        small = SCATTER.describe(layouts, (axis, fold.combine if fold else "set"))
+        expected = samples.of_call(small, [x, indices, values]).expected
+        yield Sample([x, values, pairs], expected), partial(add_launches, axis)
 
 
 def _selections(call: Call, group_size: int, merges: bool) -> Iterator[_Case]:
-    call = call.topk if isinstance(call, SearchCall) else call
     chunk = 2 * group_size
     for shape in ((2, 3 * chunk + 37 if merges else chunk - 3), (37, 19)):
         inputs = tuple(dense(x.dtype, shape) for x in call.inputs)
@@ -311,8 +366,8 @@ def _selections(call: Call, group_size: int, merges: bool) -> Iterator[_Case]:
             yield samples.of_picking(small), partial(selection.plan_arg_reduction, call=small)
 
 
-def _attentions(call: Call, variant: Variant, task: Task) -> Iterator[_Case]:
-    constants = task.constants or {}
+def _attentions(task: Task) -> Iterator[_Case]:
+    call, constants = _call_of(task), task.constants or {}
     m, n = constants["TILE_M"], constants["TILE_N"]
     value_width = constants["VALUE_TILES"] * n - 3
     for batch, queries, keys, causal in ((1, m + 3, n + 7, True), (2, 3, n + 7, False)):
@@ -320,4 +375,4 @@ def _attentions(call: Call, variant: Variant, task: Task) -> Iterator[_Case]:
         inputs = tuple(dense(x.dtype, (batch, *shape)) for x, shape in zip(call.inputs, shapes, strict=False))
         small: Any = call.op.describe(inputs, (causal, 1 / 16))
         parts = 1 if causal else 2
-        yield samples.of_call(small), partial(attention.plan_in_parts, call=small, method=variant.method, parts=parts)
+        yield samples.of_call(small), partial(attention.plan_in_parts, call=small, method=f"{m}x{n}", parts=parts)

@@ -9,7 +9,7 @@ import numpy as np
 from shunter._backends.gpu.chain import Chain
 from shunter._backends.gpu.checks.bounds import TOLERANCES, Bounds, evaluate, layout_of, run_on_cpu
 from shunter._backends.gpu.plan import COUNTED
-from shunter._dtypes import INT64, Array, DType, Shape, bits_of, value_of
+from shunter._dtypes import INT64, Array, DType, Shape, bits_of, is_integer, value_of
 from shunter._layout import Layout
 from shunter._ops.base import CONSTANT, Call, Program
 from shunter._ops.gathering import LARGEST_SPECIMEN_INTEGER
@@ -18,7 +18,7 @@ from shunter._ops.matmul import MATMUL
 FIRST_COUNT = -3
 _FLOAT_NUMBERS, _INTEGER_NUMBERS = (0.125, 0.25, 0.5, 0.75, 1.25, 1.5, 2.0), (1, 2, 3)
 _DRAWS_OF_NUMBERS, _ENOUGH_VARIETY = 16, 0.3
-_LARGE_INTEGERS = {1: 2**7, 4: 2**30, 8: 2**40}  # by item size
+_LARGE_INTEGERS = {1: 2**7, 2: 2**15, 4: 2**30, 8: 2**40}  # by item size; unsigned dtypes wrap the negative ones
 _LARGEST_USEFUL = 1e4  # a larger float would hide its neighbours' errors in a sum
 _REDRAWS = 2
 
@@ -41,19 +41,29 @@ def made_up(dtype: DType, shape: Shape, seed: int) -> Array:
     generator = np.random.default_rng(seed)
     if dtype.kind == "b":
         return generator.random(shape) < 0.6
-    if dtype.kind == "i":
-        return generator.integers(-LARGEST_SPECIMEN_INTEGER, LARGEST_SPECIMEN_INTEGER + 1, shape).astype(dtype)
+    if is_integer(dtype):
+        lowest = -LARGEST_SPECIMEN_INTEGER if dtype.kind == "i" else 0
+        return generator.integers(lowest, LARGEST_SPECIMEN_INTEGER + 1, shape).astype(dtype)
     values = generator.uniform(-2, 2, shape)
     return np.where(generator.random(shape) < 0.5, np.round(4 * values) / 4, values).astype(dtype)
 
 
 def with_large_integers(values: Array, where: Array, seed: int) -> Array:
     """Small integers alone would not show a kernel that loses their upper bits."""
-    if values.dtype.kind != "i":
+    if not is_integer(values.dtype):
         return values
     limit = _LARGE_INTEGERS[values.itemsize]
     large = np.random.default_rng([seed, 1]).integers(-limit, limit, values.shape)
-    return np.where(where, large, values).astype(values.dtype)
+    return np.where(where, large.astype(values.dtype), values)
+
+
+def as_factors(values: Array) -> Array:
+    """Like them, but such that a long product neither overflows nor comes to 0."""
+    if values.dtype.kind == "f":
+        return np.copysign(np.exp2(values / 16), values)  # type: ignore[no-any-return]
+    if values.dtype.kind == "b":
+        return values | (np.arange(values.size).reshape(values.shape) % 601 > 9)  # type: ignore[no-any-return]
+    return values | 1
 
 
 def of_call(call: Call, inputs: Sequence[Array] = ()) -> Sample:
@@ -88,6 +98,7 @@ def product(dtypes: Sequence[DType], computed_in: DType, sizes: Shape, by_column
         b /= 4  # or most products would saturate an activation
 
     def multiply(a: Array, b: Array) -> Array:
+        a, b = (x.astype(computed_in) for x in (a, b))
         return run_on_cpu(MATMUL.describe((layout_of(a), layout_of(b)), (False, False, computed_in)), [a, b])[0]
 
     bounds = Bounds.exactly(multiply(a, b))

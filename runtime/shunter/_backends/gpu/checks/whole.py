@@ -13,6 +13,7 @@ from shunter._backends.interface import Backend, Kernel, Variant
 from shunter._backends.planning import Slots
 from shunter._dtypes import Array, DType, Shape
 from shunter._layout import dense
+from shunter._ops.along_axis import FoldCall
 from shunter._ops.base import CONSTANT, COUNT, Call, Program
 from shunter._ops.fused import MAP, MAP_FOLD, MATMUL_MAP, MATMUL_TOPK, Fused, SearchCall
 from shunter._ops.matmul import MATMUL
@@ -37,7 +38,7 @@ class WholeKernel(Build):
         return [repr(self.key)]
 
     def cases(self) -> Iterator[tuple[Sample, Kernel]]:
-        call = self._call
+        call = self._call.core if self._call.op.writes else self._call
         if call.core.op is MATMUL:
             small, sample = _product(call)
         elif isinstance(call.op, Fused):
@@ -72,9 +73,10 @@ def _program(call: Call) -> tuple[Call, Sample]:
     inputs, options = tuple(map(layout_of, arrays)), (call.label, _SHAPE, program)
     if call.op is MAP:
         return MAP.describe(inputs, options), Sample(arrays, [result])
-    name = call.core.op.name
-    result = folded(name, result, call.computed_in, call.outputs[0].dtype)
-    return MAP_FOLD.describe(inputs, (*options, name, (1, True))), Sample(arrays, [result])
+    core, dtype = call.core, call.outputs[0].dtype
+    assert isinstance(core, FoldCall)
+    result = folded(core.fold, result, call.computed_in, dtype, averages=core.averages, takes_root=core.fold.squares)
+    return MAP_FOLD.describe(inputs, (*options, core.op.name, (1, True))), Sample(arrays, [result])
 
 
 def _product(call: Call) -> tuple[Call, Sample]:
