@@ -136,4 +136,5 @@ def test_eager_is_numpy_and_compiled_is_eager_or_refuses(rt, seed, request):
                 world.change(*change)
         writes = any(" += " in line or " -= " in line or " *= " in line or " ^= " in line for line in body)
         outcomes["refused" if compiled is None else "ran, with writes" if writes else "ran"] += 1
-    assert min(outcomes["ran"], outcomes["ran, with writes"], outcomes["refused"]) >= 5, outcomes
+    assert min(outcomes["ran"], outcomes["ran, with writes"]) >= 5, outcomes
+    assert outcomes["refused"] <= outcomes.total() / 10, outcomes

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -27,7 +28,7 @@ def random_program(random):
             if kind == "view":
                 known.append([x.T, x[::-1], x[:, ::-1], x.reshape(2, 8).reshape(4, 4)][which])
             elif kind == "new":
-                known.append([x + y, x * 2, (x @ y) % 7, x.astype("float32") if which < 0 else x - x.sum(0)][which] * 1)
+                known.append([x + y, x * 2, (x @ y) % 7, x - x.sum(0)][which] * 1)
             elif kind == "row":
                 x[row] = [y[row], 3, y[0], y.T[row] + 1][which]
             elif kind == "add":
@@ -50,6 +51,9 @@ def in_c_order(function):
             if out:
                 out[0][...] = result
             return out[0] if out else result
+
+        def __setitem__(self, index, value):  # NumPy overlooks some overlaps of two vectors
+            super().__setitem__(index, np.array(value))
 
     return lambda *arrays: function(*(x.view(COrder) for x in arrays), lambda *args: np.zeros(*args).view(COrder))
 
@@ -144,6 +148,39 @@ def test_an_array_argument_is_written_and_explain_writes_nothing(rt):
     assert (bump(x).item(), bump(x).item(), x.tolist()) == (3, 6, [2, 2, 2])
     total = rt.ones(2).sum()  # a scalar, which += leaves alone
     assert (bump(total).item(), total.item()) == (3, 2)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "t[0] = x[0]",
+        "t[0] += 1",
+        "t += 1",
+        "model.t += x",
+        "model.t[0] = 1",
+        "ts[0] += x",
+        "for m in [model]: m.t[0] = 1",
+    ],
+)
+def test_a_tensor_that_is_only_written_is_followed_when_it_is_replaced(rt, write):
+    names = {"model": types.SimpleNamespace(), "ts": [None]}
+    exec(f"def function(x):\n global t\n {write}", names)
+    compiled = rt.compile(names["function"])
+    for _ in range(2):
+        names["t"] = names["model"].t = names["ts"][0] = t = rt.zeros(1)
+        compiled(rt.ones(1))
+        assert t.tolist() == [1]
+
+
+def test_a_saved_pipeline_writes_its_own_weights(rt, tmp_path):
+    total = rt.zeros(2)
+    compiled = rt.compile(lambda x: total.__iadd__(x) * 1, {"x": {"shape": [2]}})
+    with pytest.raises(ArgumentError, match="use save"):
+        compiled.to_json()
+    compiled.save(tmp_path / "total.safetensors")
+    loaded = rt.load_pipeline(tmp_path / "total.safetensors")
+    assert [loaded(x=[1, 2])["output"].tolist() for _ in range(2)] == [[1, 2], [2, 4]]
+    assert total.tolist() == [0, 0]
 
 
 def test_a_bad_index_writes_nothing(rt):

@@ -110,6 +110,10 @@ class Pipeline(ABC):
 
         linked = self._latest()
         inlined = {} if self._keeps_refs else linked.tensors
+        if inlined and any(at >= len(linked.plans.graph.inputs) for at in linked.plans.written):
+            raise ArgumentError(
+                "to_json: the function writes to a captured tensor, which would become a constant; use save"
+            )
         return write_graph(linked.plans.graph, {name: self._engine.memory.read(x) for name, x in inlined.items()})
 
     def save(self, path: str | os.PathLike[str]) -> None:

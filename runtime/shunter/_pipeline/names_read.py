@@ -2,6 +2,7 @@
 
 import dis
 from collections.abc import Iterator
+from enum import Enum, auto
 from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple, TypeAlias
@@ -29,7 +30,14 @@ class Key(NamedTuple):
     value: int | str
 
 
-Path: TypeAlias = tuple[str | Key, ...]
+class Write(Enum):
+    """Ends the path of what is only written. That matters for a tensor, but not for a log or a count."""
+
+    TO_IT = auto()  # `x[key] = v` or `x += 1`
+    TO_AN_ITEM = auto()  # `x[key] += v`
+
+
+Path: TypeAlias = tuple[str | Key | Write, ...]
 
 
 class Name(NamedTuple):
@@ -52,9 +60,10 @@ def names_read(code: CodeType) -> tuple[Name, ...]:
     names: list[Name] = []
     steps = list(_instructions(code))
     for at, step in enumerate(steps):
-        if step.action in ("global", "local") and not _only_counts(steps[at : at + 4]):
+        if step.action in ("global", "local") and _only_counts(steps[at : at + 4]):
+            names.append(Name(step.name, step.action == "global", (Write.TO_IT,)))
+        elif step.action in ("global", "local"):
             names += _name(step.name, step.action == "global", steps, at + 1)
-        # After a copy comes `self.calls += 1`, which only counts.
         elif step.action == "attribute" and (
             step.is_jumped_to or steps[at - 1].action not in ("global", "local", "attribute", "copy")
         ):
@@ -68,7 +77,7 @@ def names_read(code: CodeType) -> tuple[Name, ...]:
 
 
 def _name(variable: str | None, is_global: bool, steps: list[_Instruction], at: int) -> Iterator[Name]:
-    """With the path that follows it from `at`. `log[key] = 1` and `counts[key] += 1` only write, so they give none."""
+    """With the path that follows it from `at`."""
     path: list[str | Key] = []
     while True:
         step, following = steps[at], [each.action for each in steps[at + 1 : at + 3]]
@@ -80,9 +89,15 @@ def _name(variable: str | None, is_global: bool, steps: list[_Instruction], at: 
             at += 2
         else:
             break
-    is_written = following[:1] == ["store item"] or following == ["copy", "copy"]
-    if not (is_written and step.action in ("constant", "local", "global")):
+    has_a_key = step.action in ("constant", "local", "global")
+    if has_a_key and following[:1] == ["store item"]:
+        yield Name(variable, is_global, (*path, Write.TO_IT))
+    elif has_a_key and following == ["copy", "copy"]:
+        yield Name(variable, is_global, (*path, Write.TO_AN_ITEM))
+    else:
         yield Name(variable, is_global, tuple(path))
+    if step.action == "copy" and following[:1] == ["attribute"]:  # `self.calls += 1`
+        yield Name(variable, is_global, (*path, steps[at + 1].name, Write.TO_IT))
 
 
 def _only_counts(steps: list[_Instruction]) -> bool:

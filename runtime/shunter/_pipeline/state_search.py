@@ -14,8 +14,9 @@ from operator import methodcaller
 from types import BuiltinMethodType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
+from shunter._native import Handle
 from shunter._pipeline import places
-from shunter._pipeline.names_read import Key, Path, names_read
+from shunter._pipeline.names_read import Key, Path, Write, names_read
 from shunter._pipeline.names_written import names_written
 from shunter._pipeline.places import BY_VALUE, MISSING, Call, Place, is_same
 
@@ -155,8 +156,12 @@ class _Search:
 
     def _walk(self, place: Place, path: Path) -> None:
         """Goes to the end of a dotted name, or to the first tensor or number on the way: `w` for `w.T`."""
+        if path and isinstance(path[-1], Write) and not self._writes_a_tensor(place, path):
+            return
         value = self._read(place)
         for attribute in path:
+            if isinstance(attribute, Write):
+                break
             if value is MISSING or isinstance(value, BY_VALUE) or _is_tensor(value):
                 break
             if not isinstance(value, MethodType):  # which is a new object each time
@@ -186,6 +191,20 @@ class _Search:
         if not (isinstance(value, BY_VALUE) or _is_tensor(value) or len(place.attributes) > _MOST_ATTRIBUTES):
             self._follow(place, [], {})
             self._pass_around(place, value)
+
+    def _writes_a_tensor(self, place: Place, path: Path) -> bool:
+        value = self._read(place)
+        for attribute in path:
+            if isinstance(attribute, Write) or isinstance(value, Handle) or value is MISSING:
+                break
+            inner = _item(place, value, attribute.value) if isinstance(attribute, Key) else place.dot(attribute)
+            if not inner:
+                return False
+            place, value = inner, self._read(inner)
+        if path[-1] is Write.TO_AN_ITEM and isinstance(value, list | dict | deque):
+            items = islice(value.values() if isinstance(value, dict) else value, _MOST_ITEMS)
+            return any(isinstance(item, Handle) for item in items)
+        return isinstance(value, Handle)
 
     def _watch(self, place: Place, value: Any) -> None:
         if isinstance(value, MethodType) and not place.is_argument:  # which is a new object each time
