@@ -18,6 +18,7 @@ from benchmarks.interop import interop_table
 from benchmarks.limits import Probe, triple_loop_seconds
 from benchmarks.new_shapes_report import measure_new_shapes
 from benchmarks.plots import write_plots
+from benchmarks.primitives import measure_primitives
 from benchmarks.race import Race
 
 _PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
@@ -74,12 +75,12 @@ def main() -> None:
     parser.add_argument(
         "groups",
         nargs="*",
-        help=f"any of {', '.join(case_groups)}, shapes, budgets, http, opencl, export; by default all",
+        help=f"any of {', '.join(case_groups)}, shapes, primitives, budgets, http, opencl, export; by default all",
     )
     parser.add_argument("--rounds", type=int, default=16)
     parser.add_argument("--write", action="store_true", help=f"put the tables and plots into docs/{_PAGE.name}")
     arguments = parser.parse_args()
-    known = [*case_groups, "shapes", "budgets", "http", "opencl", "export"]
+    known = [*case_groups, "shapes", "primitives", "budgets", "http", "opencl", "export"]
     if unknown := [group for group in arguments.groups if group not in known]:
         parser.error(f"there is no group {unknown[0]}")
     groups = arguments.groups or known
@@ -99,6 +100,9 @@ def main() -> None:
                 write_plots(run, _PAGE.parent)
         if "shapes" in groups:
             sections["shapes"] = measure_new_shapes(shunter.Runtime().devices()["devices"][0]["threads"])
+        if "primitives" in groups:
+            threads = shunter.Runtime().devices()["devices"][0]["threads"]
+            sections["primitives"] = measure_primitives(threads, arguments.rounds)
         if "budgets" in groups:
             sections["budgets"] = report.budget_table(measure_budgets())
         if "http" in groups:

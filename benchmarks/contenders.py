@@ -42,6 +42,10 @@ def _is_narrow(case: Case) -> bool:
 class Contender:
     version: str
 
+    def operand(self, array: Array) -> Any:
+        """The array as this library holds it."""
+        return array
+
     def prepare(self, case: Case, inputs: list[Array]) -> Call:
         raise NotImplementedError
 
@@ -103,10 +107,15 @@ class Torch(Contender):
         torch.set_grad_enabled(False)
         self.version = torch.__version__
 
+    def operand(self, array: Array) -> Any:
+        import torch
+
+        return torch.tensor(array)
+
     def prepare(self, case: Case, inputs: list[Array]) -> Call:
         import torch
 
-        tensors = [torch.tensor(array) for array in inputs]
+        tensors = [self.operand(array) for array in inputs]
         if case.op == "model":
             return partial(minilm.in_torch(), *tensors)
         a, b = tensors[0], tensors[-1]
@@ -273,10 +282,13 @@ class Shunter(Contender):
         self._resident = resident
         self.version = shunter.__version__
 
+    def operand(self, array: Array) -> Any:
+        return self._runtime.tensor(array, copy=self._resident)
+
     def prepare(self, case: Case, inputs: list[Array]) -> Call:
         import shunter
 
-        tensors = [self._runtime.tensor(array, copy=self._resident) for array in inputs]
+        tensors = [self.operand(array) for array in inputs]
         if case.op == "model":
             return partial(compile_encoder(self._runtime), *inputs)
         a, b, compiled = tensors[0], tensors[-1], self._runtime.compile
