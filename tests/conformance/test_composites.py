@@ -19,7 +19,11 @@ def test_a_composite_at_several_sizes_and_strides(backend, op, dtype):
     shapes = [(5, 7), (1, 1), (33, 130), (2, 1), (1, 9)] if backend.name.startswith("cpu") else [(5, 7)]
     for number, shape in enumerate(shapes):
         kind, laid_out = ("usual", "non-finite", "tied")[number % 3], layouts[(number + len(dtype)) % len(layouts)]
-        x, y = (laid_out(values(shape, dtype, kind, seed)) for seed in (0, 1))
+        arrays = [values(shape, dtype, kind, seed) for seed in (0, 1)]
+        if op == "var" and dtype.endswith("int64") and kind != "tied":
+            # Sums of wider ones round in float64, and then a repeated value has no variance of 0, in NumPy either.
+            arrays = [x >> 24 for x in arrays]
+        x, y = map(laid_out, arrays)
         for args in COMPOSITES[op].cases(x, y):
             with warnings.catch_warnings(action="ignore"), backend.using(backend.runtime):
                 expected = REFERENCES[op](*args)

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from shunter._errors import OutOfRangeError
 from tests.conformance.operands import DTYPES, LAYOUTS, arrays, axes_of, shapes, values
 from tests.conformance.reference import NO_INDEX
 
@@ -93,3 +94,28 @@ def test_pad_of_any_shape_and_strides(backend, data):
     backend.check(
         "pad", data.draw(arrays(shape)), pad_width=tuple(widths), constant_values=data.draw(st.integers(0, 1))
     )
+
+
+@pytest.mark.parametrize("layout", ["dense", "fortran", "reversed", "stepped", "padded"])
+def test_writes_in_place_to_any_strides(backend, layout):
+    if not backend.traits.plans_for_host or "-" in backend.name:
+        pytest.skip("NumPy's memory is written only by this process's own CPU kernels")
+    for shape, dtype in (((5, 3), "int8"), ((70, 131), "float32"), ((40, 2100), "float64")):
+        x, expected = LAYOUTS[layout](values(shape, dtype)), values(shape, dtype)
+        rows, given = indices_for(33, shape[0]), values((33, shape[1]), dtype, seed=1)
+        with backend.using(backend.runtime):
+            tensor = backend.runtime.tensor(x, copy=False)
+            for value in (given[0], given[:1, :1], values((shape[0], 1), "int8"), values(shape, dtype).copy("F")):
+                tensor[...] = expected[...] = value
+                np.testing.assert_array_equal(x, expected)
+            tensor[rows] = expected[rows] = given
+            np.testing.assert_array_equal(x, expected)
+            rows[-1] = shape[0]
+            with pytest.raises(OutOfRangeError):
+                tensor[backend.runtime.tensor(rows)] = given[::-1]
+        np.testing.assert_array_equal(x, expected)
+
+
+def test_a_scatter_into_a_long_vector(backend):
+    for length in backend.affordable([70_001]):
+        backend.check("scatter", values(length), indices_for(500, length), values(500), combine="maximum")

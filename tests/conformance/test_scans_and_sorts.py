@@ -46,6 +46,19 @@ def test_a_product_whose_running_value_stays_in_range(backend, op, dtype, large)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_products_of_factors_of_every_size(backend, dtype):
+    limits = np.finfo(dtype)
+    for reach in (15, 17, 127, limits.maxexp - 2):
+        exponents = values((17, 300), "int32") % reach
+        x = np.ldexp(factors((17, 600), dtype), np.stack([exponents, -exponents], -1).reshape(17, 600))
+        x[1, :3] = limits.smallest_subnormal, limits.max, 2.0**30
+        x[2, 7], x[3, 7], x[4, 7], x[5, 7:9], x[6, :2], x[7, :2] = 0, -np.inf, np.nan, (0, np.inf), limits.max, 1e-30
+        backend.check("prod", x, axis=1)
+        backend.check("prod", x.T.copy(), axis=0)
+    backend.check("prod", factors((9, 20, 70), dtype), axis=(0, 2))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_long_running_sums_do_not_drift(backend, dtype):
     for shape in backend.affordable([(2**15 + 1, 1), (2**20, 1), (2**14 + 1, 16)]):
         backend.check("cumulative_sum", np.full(shape, 0.1, dtype), axis=0)

@@ -24,6 +24,20 @@ struct Scaled {
     exponent += field - (subnormal ? splat<I>(kBias + kMantissaBits) : splat<I>(kBias));
   }
 
+  // Four vectors. If all are of moderate size, their product is in range and can be taken as one factor.
+  SHUNTER_INLINE void multiply_four(const T* x) {
+    constexpr I kReach = (kBias + 1) / 8;
+    Bits<T> offsets = {};
+    SHUNTER_UNROLL
+    for (int i = 0; i < 4; ++i)
+      offsets |= bit_cast<Bits<T>>(load(x + i * kLanes<T>)) - ((kBias - kReach) << kMantissaBits);
+    if (any_lane<T>((offsets & (kField - (2 * kReach - 1)) << kMantissaBits) != 0)) [[unlikely]] {
+      for (int i = 0; i < 4; ++i) multiply(load(x + i * kLanes<T>));
+    } else {
+      multiply((load(x) * load(x + kLanes<T>)) * (load(x + 2 * kLanes<T>) * load(x + 3 * kLanes<T>)));
+    }
+  }
+
   SHUNTER_INLINE void normalize() {
     const Vector<T> grown = mantissa;
     mantissa = splat(T{1});
@@ -42,6 +56,7 @@ void product_rows(void* out, const void* x_block, Index rows, Index row_stride, 
     Scaled<T> lanes;
     for (Index i = 0; i < columns; lanes.normalize()) {
       const Index end = smaller(columns, i + Scaled<T>::kMostFactors * kLanes<T>);
+      for (; i + 4 * kLanes<T> <= end; i += 4 * kLanes<T>) lanes.multiply_four(x + i);
       for (; i + kLanes<T> <= end; i += kLanes<T>) lanes.multiply(load(x + i));
       if (i < end) lanes.multiply(load_first(x + i, end - i, T{1}));
       i = end;

@@ -1,22 +1,47 @@
-// A merge sort of signed integers. Bitonic networks sort and merge a few vectors at a time, so no branch depends on
+// Keys, and their merge sort. Bitonic networks sort and merge a few vectors at a time, so no branch depends on
 // the keys. A network's unused places hold the largest key.
 #pragma once
 
+#include "kernels/keys.h"
 #include "kernels/simd.h"
 
 namespace shunter {
 namespace {
 
+template <class T>
+bool make_keys(void* key_block, const void* x_block, Index count, bool descending) {
+  Key<T>*keys = static_cast<Key<T>*>(key_block), lost = 0;
+  const T* x = static_cast<const T*>(x_block);
+  SHUNTER_INDEPENDENT
+  for (Index i = 0; i < count; ++i) {
+    const T value = x[i];
+    lost |= key_of(value) ^ in_order<T>(bit_cast<Key<T>>(value));
+    keys[i] = key_of(value) ^ -Key<T>{descending};
+  }
+  return lost;
+}
+
+template <class T>
+void restore_values(void* key_block, Index count, bool descending) {
+  Key<T>* keys = static_cast<Key<T>*>(key_block);
+  for (Index i = 0; i < count; ++i) keys[i] = in_order<T>(keys[i] ^ -Key<T>{descending});
+}
+
+template <class T>
+void make_words(Index* words, const void* x, Index first, Index last, bool descending, Index index_mask) {
+  SHUNTER_INDEPENDENT
+  for (Index i = first; i < last; ++i) words[i] = word_of(static_cast<const T*>(x)[i], descending, 0, i, index_mask);
+}
+
 template <class K>
 struct Sorter {
   using V = Vector<K>;
   static constexpr int kWidth = kLanes<K>, kSortedAtOnce = 8, kMergedAtOnce = 4;  // the last two count vectors
-  static constexpr K kLargest = std::numeric_limits<K>::max();
 
   SHUNTER_INLINE static void order(V& low, V& high) {
     const V a = low, b = high;
     low = a < b ? a : b;
-    high = a < b ? b : a;
+    high = sizeof(K) == 8 ? a ^ b ^ low : a < b ? b : a;  // a 64-bit maximum is slow
   }
 
   // Each span of lanes, backwards.
@@ -91,7 +116,8 @@ struct Sorter {
   // These two are out of line to keep the networks' code short.
   [[gnu::noinline]] static const K* padded(K* room, Index size, const K* keys, Index count) {
     for (Index i = 0; i < size; i += kWidth) {
-      store(room + i, i < count ? load_first(keys + i, smaller(count - i, kWidth), kLargest) : splat(kLargest));
+      store(room + i,
+            i < count ? load_first(keys + i, smaller(count - i, kWidth), kLargestKey<K>) : splat(kLargestKey<K>));
     }
     return room;
   }

@@ -33,6 +33,9 @@ constexpr NumericKernels numeric_kernels() {
   NumericKernels kernels{};
   if constexpr (kIsComputedNumber<T> && sizeof(T) >= 4) {
     kernels.reaching = reaching<T>;
+    kernels.make_keys = make_keys<T>;
+    kernels.restore_values = restore_values<T>;
+    kernels.make_words = make_words<T>;
     add_folds<T, kMax, kMin>(kernels);
   }
   if constexpr (kIsComputedNumber<T> && sizeof(T) >= 4 && std::is_signed_v<T>) {

@@ -167,6 +167,11 @@ struct NumericKernels {
   std::uint64_t (*reaching)(const void* x, Index count, const void* bar, bool from_below);
   ScanKernel scan_rows[kFoldCount], scan_columns[kFoldCount];  // sums and products, but not of int32
 
+  // Between values and what keys.h sorts them by. make_keys says whether it met a -0 or a NaN that its key cannot
+  // restore.
+  bool (*make_keys)(void* keys, const void* x, Index count, bool descending);
+  void (*restore_values)(void* keys, Index count, bool descending);
+  void (*make_words)(Index* words, const void* x, Index first, Index last, bool descending, Index index_mask);
   // Signed integers only. `sort` overwrites both buffers, and `merge` gives the first `count` keys of both lists.
   void (*sort)(void* keys, void* spare, Index count, bool into_spare);
   void (*merge)(void* out, Index count, SortedKeys a, SortedKeys b);

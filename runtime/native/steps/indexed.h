@@ -45,6 +45,11 @@ inline void prefetch(const char* start, Index bytes) {
   for (Index at = 0; at < bytes; at += 64) __builtin_prefetch(start + at);
 }
 
+// For an index that is not checked yet. Any address may be fetched, but not be made as a pointer.
+inline void prefetch_at(const char* start, std::uint64_t index, std::uint64_t stride) {
+  __builtin_prefetch(reinterpret_cast<const char*>(reinterpret_cast<std::uintptr_t>(start) + index * stride));
+}
+
 // Calls body(T{}) for the unsigned integer of this many bytes.
 template <class Body>
 void with_item_type(Index bytes, Body body) {

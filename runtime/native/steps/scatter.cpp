@@ -108,10 +108,14 @@ class ScatterStep final : public Step {
   void put_elements(Run& run, Blocks blocks) const {
     const auto [out, indices, values, rows, columns] = blocks;
     const IndexedAxis axis = axis_;
+    constexpr Index kAhead = 32, kCachedBytes = 1 << 18;
+    const Index fetched = down_ || axis.length * item_ < kCachedBytes ? 0 : columns - kAhead;
     for (Index row = 0; row < rows; ++row) {
       char* to = out.data + row * out.row_stride;
       const char *next = indices.data + row * indices.row_stride, *from = values.data + row * values.row_stride;
       for (Index column = 0; column < columns; ++column) {
+        if (column < fetched)
+          prefetch_at(to, read_item<Index>(next + (column + kAhead) * indices.column_stride), axis.stride);
         Index index = read_item<Index>(next + column * indices.column_stride);
         if (!axis.resolve(index)) [[unlikely]]
           return refuse_index(run, index);

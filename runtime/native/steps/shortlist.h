@@ -5,7 +5,7 @@
 #include <bit>
 #include <limits>
 
-#include "steps/keys.h"
+#include "kernels/keys.h"
 #include "steps/step.h"
 
 namespace shunter {
@@ -107,7 +107,7 @@ class Ranking {
   template <class T>
   T value_of(Index rank) const {
     const bool is_nan = std::is_floating_point_v<T> && rank == rank_of_nan();
-    return value_of_key<T>(is_nan ? std::numeric_limits<Key<T>>::max() : static_cast<Key<T>>(largest_ ? ~rank : rank));
+    return value_of_key<T>(is_nan ? kLargestKey<T> : static_cast<Key<T>>(largest_ ? ~rank : rank));
   }
 
   Index rank_of_nan() const {

@@ -1,8 +1,10 @@
 // Sorts contiguous lines. It gives their values, or the indices of the first k: argsort, and topk with a large k.
 // A thread takes whole lines; or, where a line is longer than a part, all threads take one line at a time.
+#include <bit>
 #include <cmath>
+#include <functional>
 
-#include "steps/keys.h"
+#include "kernels/keys.h"
 #include "steps/step.h"
 
 namespace shunter {
@@ -31,10 +33,13 @@ class SortStep final : public Step {
   void run(Run& run) const override {
     const auto sort_lines = [&](Index first, Index last, char* scratch) {
       for (Index line = first; line < last && !(length_ > part_ && run.cancelled); ++line) {
-        with_compared_type(x_.dtype, [&]<class T>(T) {
-          const T* x = reinterpret_cast<const T*>(x_.at(run, outer_, line));
-          gives_indices_ ? write_indices(run, line, x, scratch) : write_values(run, line, x, scratch);
-        });
+        const char* x = x_.at(run, outer_, line);
+        if (gives_indices_) {
+          write_indices(run, line, x, scratch);
+        } else {
+          with_compared_type(x_.dtype,
+                             [&]<class T>(T) { write_values(run, line, reinterpret_cast<const T*>(x), scratch); });
+        }
       }
     };
     if (length_ > part_) return sort_lines(0, outer_.product(), shared_scratch(run));
@@ -44,10 +49,13 @@ class SortStep final : public Step {
  private:
   static constexpr Index kBetweenChecks = 1 << 20;
 
-  // Calls body(start, end) on parts that cover `count` keys, in parallel.
+  // Calls body(start, end) on parts that cover `count` keys, in parallel. All bodies share one copy of the loop.
   template <class Body>
-  void for_parts(Run& run, Index count, Body body) const {
-    if (count <= part_) return body(Index{0}, count);
+  void for_parts(Run& run, Index count, const Body& body) const {
+    count <= part_ ? body(Index{0}, count) : for_shared_parts(run, count, std::cref(body));
+  }
+
+  void for_shared_parts(Run& run, Index count, const std::function<void(Index, Index)>& body) const {
     for_ranges(run, divide_up(count, part_), 1,
                [&](Index part, Index, char*) { body(part * part_, std::min(count, (part + 1) * part_)); });
   }
@@ -95,21 +103,15 @@ class SortStep final : public Step {
     K* keys = reinterpret_cast<K*>(out_.at(run, outer_, line));
     const K flip = descending_ ? -1 : 0;
     std::atomic<bool> loses_bits = false;
-    for_parts(run, length_, [&, keys, x, flip](Index start, Index end) {
-      K lost = 0;
-      for (Index i = start; i < end; ++i) {
-        const K key = key_of(x[i]);
-        lost |= key ^ in_order<T>(std::bit_cast<K>(x[i]));
-        keys[i] = key ^ flip;
-      }
-      if (lost) loses_bits.store(true, std::memory_order_relaxed);
+    const NumericKernels& numeric = kernels.numeric[x_.dtype];
+    for_parts(run, length_, [&](Index start, Index end) {
+      if (numeric.make_keys(keys + start, x + start, end - start, descending_)) loses_bits = true;
     });
     if (!sort(run, keys, reinterpret_cast<K*>(scratch), length_)) return;
     const auto first_of = [&](K key) { return loses_bits ? std::lower_bound(keys, keys + length_, key ^ flip) : keys; };
-    K *zeros = first_of(0), *nans = first_of(std::numeric_limits<K>::max());
-    for_parts(run, length_, [keys, flip](Index start, Index end) {
-      for (Index i = start; i < end; ++i) keys[i] = in_order<T>(keys[i] ^ flip);
-    });
+    K *zeros = first_of(0), *nans = first_of(kLargestKey<T>);
+    for_parts(run, length_,
+              [&](Index start, Index end) { numeric.restore_values(keys + start, end - start, descending_); });
     if (!loses_bits) return;
     // Zeros share a key, as NaNs do. They get their own bits back, in their own order.
     in_turn(run, length_, [&](Index start, Index end) {
@@ -121,30 +123,25 @@ class SortStep final : public Step {
     });
   }
 
-  // A word has an index in its low bits, which breaks ties, and above that as much of a key as fits.
   Index index_mask() const { return (Index{1} << index_bits_) - 1; }
 
-  template <class T>
-  static Index word_of(T value, Index index, Index flip, int bits_done, Index mask) {
-    constexpr Index kTopBit = std::numeric_limits<Index>::min();
-    const Index key = (Index{key_of(value)} << (64 - 8 * sizeof(T))) ^ flip;
-    return ((((key ^ kTopBit) << bits_done) ^ kTopBit) & ~mask) | index;
-  }
-
   // Words that tie on the bits of their keys so far are sorted again, by the next ones.
-  template <class T>
-  bool sort_words(Run& run, const T* x, Index* words, Index* spare, Index count, int bits_done) const {
+  bool sort_words(Run& run, const char* x, Index* words, Index* spare, Index count, int bits_done) const {
     if (!sort(run, words, spare, count)) return false;
     bits_done += 64 - index_bits_;
-    if (bits_done >= 8 * int{sizeof(T)}) return true;
-    const Index mask = index_mask(), flip = descending_ ? -1 : 0;
+    if (bits_done >= 8 * kItemSize[x_.dtype]) return true;
+    const Index mask = index_mask();
     for (Index first = 0, next = 1; next <= count; ++next) {
       if (next % kBetweenChecks == 0 && run.cancelled) return false;
       if (next < count && !((words[next] ^ words[first]) & ~mask)) continue;
       if (Index* tied = words + first; next - first > 1) {
-        for_parts(run, next - first, [=](Index start, Index end) {
-          for (Index i = start; i < end; ++i)
-            tied[i] = word_of(x[tied[i] & mask], tied[i] & mask, flip, bits_done, mask);
+        for_parts(run, next - first, [&](Index start, Index end) {
+          with_compared_type(x_.dtype, [&]<class T>(T) {
+            for (Index i = start; i < end; ++i) {
+              const Index index = tied[i] & mask;
+              tied[i] = word_of(reinterpret_cast<const T*>(x)[index], descending_, bits_done, index, mask);
+            }
+          });
         });
         if (!sort_words(run, x, tied, spare, next - first, bits_done)) return false;
       }
@@ -158,7 +155,7 @@ class SortStep final : public Step {
     const Index count = std::min<Index>(length_ / 8, 2048);
     const double expected = static_cast<double>(k_) / length_ * count;
     const Index place = static_cast<Index>(expected + 3 * std::sqrt(expected)) + 1;
-    if (!mask_.empty() || place >= count) return std::numeric_limits<Index>::max();
+    if (!mask_.empty() || place >= count) return kLargestKey<Index>;
     for (Index i = 0; i < count; ++i) room[i] = words[i * (length_ / count)];
     sort(run, room, room + count, count);
     return room[place] | index_mask();
@@ -182,18 +179,17 @@ class SortStep final : public Step {
     return count;
   }
 
-  template <class T>
-  void write_indices(Run& run, Index line, const T* x, char* scratch) const {
+  void write_indices(Run& run, Index line, const char* x, char* scratch) const {
     Index *out = reinterpret_cast<Index*>(out_.at(run, outer_, line)), *spare = reinterpret_cast<Index*>(scratch);
     Index *words = keeps_all_ ? out : spare + length_, count = length_;
-    const Index mask = index_mask(), flip = descending_ ? -1 : 0;
-    for_parts(run, length_, [=](Index start, Index end) {
-      for (Index i = start; i < end; ++i) words[i] = word_of(x[i], i, flip, 0, mask);
+    const Index mask = index_mask();
+    for_parts(run, length_, [&](Index start, Index end) {
+      kernels.numeric[x_.dtype].make_words(words, x, start, end, descending_, mask);
     });
     if (!keeps_all_) {
       const Index bar = likely_bar(run, words, spare);
       count = shortlist(run, line, spare, words, bar);
-      if (count < k_ && mask_.empty()) count = shortlist(run, line, spare, words, std::numeric_limits<Index>::max());
+      if (count < k_ && mask_.empty()) count = shortlist(run, line, spare, words, kLargestKey<Index>);
       std::swap(words, spare);
     }
     // After a cancellation, some words may not be made yet, and their indices would be anything.

@@ -98,6 +98,15 @@ inline Matrix corner_of(Matrix matrix, Index row, Index column) {
 
 inline Matrix transposed(Matrix matrix) { return {matrix.data, matrix.column_stride, matrix.row_stride}; }
 
+// Calls body(T{}) for the type of a dtype that values are compared in.
+template <class Body>
+void with_compared_type(DType dtype, Body body) {
+  if (dtype == kFloat32) return body(float{});
+  if (dtype == kFloat64) return body(double{});
+  if (dtype == kUint64) return body(std::uint64_t{});
+  return dtype == kInt32 ? body(std::int32_t{}) : body(std::int64_t{});
+}
+
 // Brings blocks of any dtype and strides into the form that kernels read.
 class Stager {
  protected:

@@ -65,15 +65,11 @@ class TakeStep final : public Step {
   [[gnu::noinline]] void take_elements(Run& run, Matrix out, Matrix x, Matrix indices, Index rows,
                                        Index columns) const {
     const IndexedAxis axis = axis_;
-    // Where a row's indices reach most of a contiguous line, the line comes sooner if it is fetched in order.
-    const bool fetches =
-        x.column_stride == 0 && x.row_stride != 0 && axis.stride == sizeof(T) && axis.length <= 4 * columns;
+    const bool has_lines = x.column_stride == 0 && axis.stride == sizeof(T) && indices.column_stride == sizeof(Index);
     for (Index row = 0; row < rows; ++row) {
       const char *from = x.data + row * x.row_stride, *next = indices.data + row * indices.row_stride;
       T* to = reinterpret_cast<T*>(out.data + row * out.row_stride);
-      if (fetches) prefetch(from, axis.length * sizeof(T));
-#pragma GCC unroll 4
-      for (Index column = 0; column < columns; ++column) {
+      for (Index column = has_lines ? take_from_line(to, from, next, columns) : 0; column < columns; ++column) {
         if (Index index = read_item<Index>(next + column * indices.column_stride); axis.resolve(index)) [[likely]] {
           to[column] = read_item<T>(from + column * x.column_stride + index * axis.stride);
         } else if (!fill(run, reinterpret_cast<char*>(to + column), 1, index)) {
@@ -81,6 +77,27 @@ class TakeStep final : public Step {
         }
       }
     }
+  }
+
+  // The usual case: all is contiguous. It stops near the end or at an index that is negative or bad, and says where.
+  template <class T>
+  Index take_from_line(T* out, const char* line, const char* indices, Index count) const {
+    constexpr Index kAtOnce = 8;
+    const std::uint64_t length = axis_.length;
+    // Where the indices reach most of a line, the next line is fetched in order meanwhile.
+    const Index step = axis_.length <= 2 * count ? axis_.length * sizeof(T) / count : 0, ahead = x_.strides[-2];
+    Index done = 0;
+    for (; done + kAtOnce <= count; done += kAtOnce) {
+      prefetch_at(line, ahead + done * step, 1);
+#pragma GCC unroll 8
+      for (Index i = 0; i < kAtOnce; ++i) {
+        const auto index = read_item<std::uint64_t>(indices + (done + i) * sizeof(Index));
+        if (index >= length) [[unlikely]]
+          return done;
+        out[done + i] = read_item<T>(line + index * sizeof(T));
+      }
+    }
+    return done;
   }
 
   // For an index that names no place. False if that is a fault.
