@@ -23,7 +23,8 @@ def test_a_write_makes_the_other_copies_stale():
     _, rt = on_card()
     t = rt.ones((4, 4)).to("cuda")
     assert t.location == {"cpu", "cuda:0"}
-    t.T[1][2] = 5
+    with rt.use("cpu"):
+        t.T[1][2] = 5
     assert t.location == {"cpu"}
     t += 1
     assert (t.location, t[0].location) == ({"cuda:0"}, {"cuda:0"})

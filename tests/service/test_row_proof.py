@@ -97,6 +97,8 @@ def random_step(rng, names):
             {"op": "transpose", "x": x},
             {"op": "reshape", "x": x, "shape": rng.choice([[-1], [1, -1], [-1, 1], [-1, 2, 3], [-1, COUNT]])},
             {"op": "slice", "x": x, "axis": axis, "stop": 2},
+            {"op": "index", "x": x, "index": rng.choices([[], [], [], 0, [1], None, "..."], k=rng.randint(1, 3))},
+            {"op": rng.choice(["cumulative_sum", "sort"]), "x": x, "axis": axis},
             {"op": "matmul", "a": x, "b": other} | flags,
             {"op": "matmul", "a": other, "b": x} | flags,
         ]

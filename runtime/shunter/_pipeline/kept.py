@@ -38,11 +38,12 @@ def give_values(
     kept = [x for x in alive if x._name not in varying and not x._float64]
     computed = [x for x in kept if not x._view and x._name not in inputs]
     values, sources = _evaluate(engine, graph, varying, {**inputs, **{Ref(n): x for n, x in refs.items()}}, computed)
-    for x in kept:
-        if not x._view:
-            _become(x, inputs[x._name] if x._name in inputs else values[x._name])
-        elif not isinstance(x._view.base, Traced):
-            _become(x, x._view.again(x._view.base))
+    views = [(x, x._view) for x in kept if x._view]
+    for x in [x for x in kept if not x._view]:
+        _become(x, inputs[x._name] if x._name in inputs else values[x._name])
+    for x, view in views:
+        if not isinstance(view.base, Traced):
+            _become(x, view.again(view.base))
     return [*computed, *sources]
 
 
