@@ -28,7 +28,8 @@ def test_a_write_makes_the_other_copies_stale():
     assert t.location == {"cpu"}
     t += 1
     assert (t.location, t[0].location) == ({"cuda:0"}, {"cuda:0"})
-    assert (t.sum().item(), t[2, 1].item(), t.location) == (36, 6, {"cpu", "cuda:0"})
+    assert (t.sum().item(), t[2, 1].item(), t.location) == (36, 6, {"cuda:0"})
+    assert (t.numpy()[2, 1], t.location) == (6, {"cpu", "cuda:0"})
 
 
 def test_a_read_waits_for_its_writer_and_the_profile_for_nobody():
