@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from shunter import Runtime, Tensor
+from shunter._backends.interface import Device
 from shunter._dtypes import Array, DType
 from shunter._execution.apply import apply_on
 from shunter._execution.binding import Binding
@@ -20,6 +21,7 @@ from shunter._execution.tensors import as_it_is, from_array
 from shunter._formats import TextTensor
 from shunter._formats.text_tensor import parse_input_dtype
 from shunter._layout import Layout
+from shunter._ops.along_axis import AlongAxis
 from shunter._ops.base import Op
 from shunter._ops.composite import Composite
 from shunter._ops.matmul import MATMUL
@@ -80,10 +82,14 @@ class PreparedCall:
 
     @property
     def peak_bytes(self) -> int:
-        """Its results, and what a composite op keeps between its steps."""
+        """Its results, with a composite op's values between steps or the scratch of a sort or fold."""
         size = sum([x.nbytes for x in self.outputs])
-        if self.work >= _ESTIMATED_FROM_WORK and isinstance(self.op, Composite):
+        if self.work < _ESTIMATED_FROM_WORK:
+            return size
+        if isinstance(self.op, Composite):
             return max(size, self._forecast().host_bytes)
+        if isinstance(self.op, AlongAxis) and (on_host := self._bindings().get(self.runtime._engine.hardware.host)):
+            return size + on_host.kernel.scratch_bytes
         return size
 
     @property
@@ -94,24 +100,24 @@ class PreparedCall:
         if isinstance(self.op, Composite):
             return self._forecast().seconds
         clock = self.runtime._engine.clock
-        return min(binding.expected_seconds(clock) for binding in self._bindings())
+        return min(binding.expected_seconds(clock) for binding in self._bindings().values())
 
     @property
     def may_use_blas(self) -> bool:
         if self.op is not MATMUL or self.work < _ESTIMATED_FROM_WORK:
             return False
         clock = self.runtime._engine.clock
-        best = min(self._bindings(), key=lambda binding: binding.expected_seconds(clock))
+        best = min(self._bindings().values(), key=lambda binding: binding.expected_seconds(clock))
         return best.choice.winner.backend.name == BLAS
 
     def _forecast(self) -> Forecast:
         plans, tensors, sizes = as_run(self.runtime._engine, self.op, self.operands, self.options)
         return plans.find(tensors, sizes).forecast(tensors, sizes)
 
-    def _bindings(self) -> Iterable[Binding]:
+    def _bindings(self) -> Mapping[Device, Binding]:
         engine, settled = self.runtime._engine, self.op.settle(self.options)
         site = engine.sites.find(self.op, self.operands, settled, engine.selector.get(), engine.busy_ticks)
-        return site.bindings.values()
+        return site.bindings
 
     def explain(self) -> dict[str, Any]:
         return asdict(self.runtime.explain(self.op.name, **self.keywords))

@@ -86,8 +86,10 @@ def test_the_command_line_takes_numbers_as_flags(shunter):
     assert "--min must be a number" in shunter("run", "clip", "-", "--min", "low", input="[1]", status=2).stderr
 
 
-def test_an_op_made_of_others_counts_what_it_keeps_between_them():
+@pytest.mark.parametrize(("op", "axis"), [("logsumexp", 0), ("var", 0), ("sort", 1), ("argsort", 1), ("prod", 0)])
+def test_a_call_runs_within_the_memory_that_admission_expects(op, axis):
+    x = np.random.default_rng(0).random((2, 1 << 20), np.float32)
     with s.Runtime(tuning="off", prefer_gpu=False) as rt:
-        x = rt.ones((2, 1 << 18))
-        call = prepare(rt, OPS["logsumexp"], {"x": x, "axis": 0})
-        assert call.peak_bytes >= 2 * call.outputs[0].nbytes  # the largest values, beside the sums
+        expected = prepare(rt, OPS[op], {"x": x, "axis": axis}).peak_bytes
+    with s.Runtime(tuning="off", prefer_gpu=False, memory_limit=expected + (1 << 20)) as rt:
+        assert prepare(rt, OPS[op], {"x": x, "axis": axis}).run().results["result"].shape[-1] == 1 << 20
