@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 import shunter
+from shunter._export.native_build import kernel_builds
+from shunter._export.units import UNITS
 from tests.export.programs import answers, build, needs_zig, tool
 
 DOCS = np.random.default_rng(0).standard_normal((50, 8)).astype("f4")
@@ -102,6 +104,15 @@ def test_a_step_that_is_pinned_to_a_gpu_is_refused(rt, tmp_path):
     pinned = SEARCH | {"steps": [SEARCH["steps"][0] | {"backend": "vulkan"}, SEARCH["steps"][1]]}
     with pytest.raises(shunter.BackendUnavailableError, match="step 0 is pinned to vulkan"):
         rt.load_pipeline(pinned, {"docs": DOCS}).export(tmp_path / "out.c", "c", shapes={"q": (1, 8)})
+
+
+def test_the_kernels_flags_are_found_in_their_recipe():
+    """Building with them takes minutes, so only the slow tests do."""
+    for units in UNITS.values():
+        for unit in units:
+            build = kernel_builds()[unit.name]
+            assert build.vector_bytes == unit.vector_bytes
+            assert {"-fwrapv", "-fno-strict-aliasing"} <= set(build.flags)
 
 
 def test_only_programs_need_the_extra(rt, tmp_path, monkeypatch):

@@ -36,7 +36,7 @@ class KernelBuild(NamedTuple):
 def kernel_builds() -> dict[str, KernelBuild]:
     """As the runtime's own build has them."""
     recipe = (_SOURCES / "CMakeLists.txt").read_text()
-    (shared,) = re.findall(r"-fwrapv[^$]*", recipe)
+    (shared,) = re.findall(r"target_compile_options\(kernels_\S+ PRIVATE\s+(-[^$]*)", recipe)
     builds = {}
     for name, size, rows, vectors, own in re.findall(r"(?m)^set\((\w+) (\d+) (\d+) (\d+)(.*)\)$", recipe):
         features = [match[1] for flag in own.split() if (match := _FEATURE.fullmatch(flag))]

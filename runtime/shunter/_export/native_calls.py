@@ -10,12 +10,13 @@ from shunter._backends.cpu.simd import SimdBackend
 from shunter._backends.cpu.target import Target
 from shunter._backends.planning import Operand
 from shunter._codegen.loops import VectorUnit
-from shunter._dtypes import INT64
+from shunter._dtypes import INT64, UINT64
 from shunter._export.native_build import kernel_builds
 from shunter._export.program import Writers
 from shunter._export.writer import INDEX_OUT_OF_RANGE, NEGATIVE_POWER, OUT_OF_MEMORY, UNFILLED_INDEX, Writer
 from shunter._layout import dense
 from shunter._ops.base import Call
+from shunter._ops.gathering import IndexedCall
 from shunter._ops.layers import ATTENTION
 from shunter._ops.matmul import MATMUL
 
@@ -67,3 +68,6 @@ class NativeCalls(Writers):
         for position, slot in enumerate(slots):
             w.write(f"slots[{position}] = pointer(u8, p{slot})")
         w.write(f"slots[{len(slots)}] = slots[0]\nfault = shunter_native(p{given.slot}, slots)")
+        if isinstance(call, IndexedCall) and call.core.inputs[1].dtype == UINT64:
+            # Kernels report a bad index as an int64, and so a huge one may look like NO_INDEX.
+            w.write(f"if fault == {UNFILLED_INDEX}:\n    fault = {INDEX_OUT_OF_RANGE}")
