@@ -37,6 +37,11 @@ typedef struct {
 #if FLOATING
 #define is_nan(x) ((x) != (x))
 #define quotient(a, b) ((a) / (b))
+
+// PoCL 3's log1p drops the last bit of a subnormal.
+FN T accurate_log1p(T x) { return fabs(x) < K(1e-30) ? x : log1p(x); }
+#undef log1p
+#define log1p accurate_log1p
 #endif
 
 #define BUFFER(name) __global char* name##_start, ulong name##_offset

@@ -61,7 +61,8 @@ def check_op(runtime, backend, op, dtype, has_float64=True):
     with np.errstate(all="ignore"):
         expected = REFERENCES[op](*arguments)
     expected = expected if isinstance(expected, tuple) else (expected,)
-    if not has_float64 and op not in VIEWS and "float64" in (dtype, expected[0].dtype.name):
+    dtypes = [x.dtype.name for x in (*arguments, expected[0]) if hasattr(x, "dtype")]
+    if not has_float64 and op not in VIEWS and "float64" in dtypes:
         with pytest.raises(shunter.BackendUnavailableError, match="no float64"):
             call()
         return
