@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-EAGER_ROUNDS = 1000
+EAGER_ROUNDS = 1000, 5000
 SHAPES, MANY_SHAPES = 200, 20_000
 SENTENCES = 500
 SMALL_CALLS = ("t.reshape(500, 2000)", "t[10:20]", "t.T", "t[3, 5] = 1.0", "t[3] = 1.0", "small * 2.0")
@@ -34,10 +34,10 @@ def _resident_bytes(field: str) -> int:
     return 1024 * int(match[1])
 
 
-def eager(library: str) -> dict[str, Any]:
+def eager(library: str, count: str) -> dict[str, Any]:
     """Seven ops a round on NumPy arrays of random sizes up to 64. The runtime exists, and has run nothing."""
     random = np.random.default_rng(0)
-    sizes = random.integers(1, 65, (EAGER_ROUNDS, 3))
+    sizes = random.integers(1, 65, (int(count), 3))
     rounds = [[random.standard_normal(shape, np.float32) for shape in ((m, k), (k, n), (n,))] for m, k, n in sizes]
     if library == "numpy":
 

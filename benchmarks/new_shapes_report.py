@@ -45,8 +45,9 @@ def _agreeing(ours: Runs, theirs: Runs) -> tuple[Runs, Runs]:
 
 
 def _rows(threads: int, notes: list[str]) -> Iterator[list[str]]:
-    ours, theirs = _agreeing(*_in_turns("eager shunter", "eager numpy"))
-    yield _row(f"{EAGER_ROUNDS:,} rounds of eager ops on random shapes", _median(ours), "NumPy", _median(theirs), 1.25)
+    for count in EAGER_ROUNDS:
+        ours, theirs = _agreeing(*_in_turns(f"eager shunter {count}", f"eager numpy {count}"))
+        yield _row(f"{count:,} rounds of eager ops on random shapes", _median(ours), "NumPy", _median(theirs), 1.25)
 
     models = (30, 64), (6, 384)
     for (layers, width), runs in zip(models, _in_turns(*(f"pipeline {n} {d}" for n, d in models)), strict=True):

@@ -23,6 +23,12 @@ Index capacity_for(Index bytes) {
   return std::max(kAlignment, (bytes + step - 1) / step * step);
 }
 
+// Which doubling, and which of its sixteen sizes.
+Index size_class(Index capacity) {
+  const int shift = std::bit_width(static_cast<std::uint64_t>(capacity)) - 5;
+  return 16 * shift + (capacity >> shift) % 16;
+}
+
 // Mapped blocks start at different places in a page. A load waits for an earlier store whose address ends alike.
 constexpr Index kStagger = 1280, kStaggers = 3, kStaggerRoom = Index{64} << 10;
 
@@ -64,7 +70,7 @@ Evictable::~Evictable() { pool_->evictables_.erase(place_); }
 
 std::shared_ptr<Buffer> HostPool::allocate(Index bytes, bool recycle) {
   const Index capacity = capacity_for(std::min(bytes, limit_ + 1));
-  std::vector<Spare>& spares = spares_by_capacity_[capacity];
+  std::vector<Spare>& spares = spares_by_size_class_[size_class(capacity)];
   char* data;
   if (recycle && bytes <= limit_ && !spares.empty()) {
     data = spares.back().data;
@@ -95,23 +101,22 @@ void HostPool::make_room(Index capacity, Index bytes) {
 void HostPool::release(char* data, Index bytes, bool recycle) {
   const Index capacity = capacity_for(bytes);
   used_ -= capacity;
-  std::vector<Spare>& spares = spares_by_capacity_[capacity];
+  std::vector<Spare>& spares = spares_by_size_class_[size_class(capacity)];
   if (closed_ || !recycle || capacity > kMostSpare || spares.size() >= kMostSparesOfOneSize) {
     return return_to_system(data, capacity);
   }
-  spares.push_back({data, ++releases_});
+  spares.push_back({data, capacity, ++releases_});
   spare_ += capacity;
   keep_at_most(kMostSpare);
 }
 
 void HostPool::keep_at_most(Index spare_bytes) {
   while (spare_ > spare_bytes) {
-    const auto age = [](const auto& entry) { return entry.second.empty() ? UINT64_MAX : entry.second[0].freed_at; };
-    auto& [capacity, spares] = *std::min_element(spares_by_capacity_.begin(), spares_by_capacity_.end(),
-                                                 [&](const auto& a, const auto& b) { return age(a) < age(b); });
-    return_to_system(spares.front().data, capacity);
+    const auto age = [](const std::vector<Spare>& spares) { return spares.empty() ? UINT64_MAX : spares[0].freed_at; };
+    std::vector<Spare>& spares = *std::ranges::min_element(spares_by_size_class_, {}, age);
+    return_to_system(spares[0].data, spares[0].capacity);
+    spare_ -= spares[0].capacity;
     spares.erase(spares.begin());
-    spare_ -= capacity;
   }
 }
 

@@ -2,11 +2,11 @@
 // most kernels. Not thread-safe: Python uses it under the GIL.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <list>
 #include <memory>
 #include <stdexcept>
-#include <unordered_map>
 #include <vector>
 
 #include "kernels/table.h"
@@ -71,6 +71,7 @@ class HostPool : public std::enable_shared_from_this<HostPool> {
 
   struct Spare {
     char* data;
+    Index capacity;
     std::uint64_t freed_at;
   };
 
@@ -83,8 +84,8 @@ class HostPool : public std::enable_shared_from_this<HostPool> {
   bool closed_ = false;
   std::uint64_t releases_ = 0;
   Index mappings_ = 0;
-  std::unordered_map<Index, std::vector<Spare>> spares_by_capacity_;
-  std::list<Evictable*> evictables_;  // oldest first
+  std::array<std::vector<Spare>, 64 * 16> spares_by_size_class_;  // oldest first
+  std::list<Evictable*> evictables_;                              // oldest first
 };
 
 }  // namespace shunter

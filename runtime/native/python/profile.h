@@ -1,6 +1,7 @@
 // The profile's rows: totals for each kind of call and set of shapes. shunter._profiling.profiler reports them.
 #pragma once
 
+#include <bitset>
 #include <memory>
 #include <unordered_map>
 
@@ -27,19 +28,25 @@ class ProfileRows {
   Row& find(nb::handle kind, const Sizes& shapes) {
     Sizes key{reinterpret_cast<Index>(kind.ptr())};
     key.append(shapes);
-    auto found = rows_.find(key);
-    if (found == rows_.end()) found = rows_.try_emplace(rows_.size() < most_ ? key : Sizes{key[0]}).first;
-    if (!found->second.tally) found->second = {nb::borrow(kind), {}, std::make_shared<Tally>()};
-    return found->second;
+    auto may_be_known = known_[hash_of(key) % known_.size()];
+    const bool is_full = rows_.size() >= most_;
+    if (!is_full) may_be_known = true;
+    Row& row = is_full && !(may_be_known && rows_.contains(key)) ? rows_[Sizes{key[0]}] : rows_[key];
+    if (!row.tally) row = {nb::borrow(kind), {}, std::make_shared<Tally>()};
+    return row;
   }
 
   // Each row's kind, shapes, reason and tally.
   nb::list list() const;
-  void clear() { rows_.clear(); }
+  void clear() {
+    rows_.clear();
+    known_.reset();
+  }
 
  private:
   std::size_t most_;
   std::unordered_map<Sizes, Row, WordsHash> rows_;
+  std::bitset<1 << 16> known_;  // by hash, so that a shape without a row seldom walks the table
 };
 
 }  // namespace shunter

@@ -55,7 +55,7 @@ inline void raise_if_interrupted(Outcome outcome) {
 struct Program {
   Plan plan;
   Clock clock;
-  bool releases_gil;  // giving it up and getting it back can cost more than a small kernel
+  bool releases_gil;         // giving it up and getting it back can cost more than a small kernel
   bool is_stoppable = true;  // a write is not, so that its tensor stays whole
 
   static bool is_worth_releasing_gil(double seconds, Index threads) { return threads > 1 || seconds > 10e-6; }

@@ -94,7 +94,7 @@ class Sequence {
   const std::vector<Kernel> kernels_;
   const std::vector<Stage> stages_;
   const std::vector<Result> results_;
-  Sizes written_;  // the sources that a kernel changes
+  Sizes written_;                  // the sources that a kernel changes
   Sizes weights_;                  // the sources that a kernel might read packed
   std::vector<Index> weights_at_;  // for each stage, which of those it reads; or -1
   std::vector<Index> leaves_as_;   // for each buffer, its number among those that leave; or kStays
