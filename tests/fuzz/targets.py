@@ -125,7 +125,7 @@ def _pipelines():
     for op in OPS.values():
         starts = count(1)
         arguments = sample_arguments(op, 2, lambda starts=starts: np.eye(2) + next(starts))
-        first = {} if op.variadic else dict.fromkeys(op.operands[:1], "x")
+        first = {name: "x" for name in op.operands[:1] if getattr(arguments[name], "dtype", "") == np.float64}
         steps = [{"op": "matmul", "a": "q", "b": {"ref": "w"}, "out": "x"}]
         defaults = {name: value for name, value in op.parameters().items() if name not in arguments}
         steps += [{"op": op.name, **defaults, **arguments, **first, "out": op.results}]
