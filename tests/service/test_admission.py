@@ -1,5 +1,6 @@
 """The bounded queue, the timeout, memory among requests, readiness and draining."""
 
+import asyncio
 import io
 import json
 import re
@@ -14,6 +15,9 @@ import httpx
 import numpy as np
 import pytest
 
+from shunter import Runtime
+from shunter_service.admission.control import Admission
+from shunter_service.admission.ticket import Ticket
 from tests.service.conftest import running_service
 from tests.service.connections import Pending, all_at_once, wait_until
 
@@ -207,3 +211,12 @@ def test_four_times_the_capacity(start_service, npy):
     assert sum(counts, Counter()).keys() == {200, 503}
     assert resident_bytes(service, "VmHWM") - idle < 1.5 * 128 * MIB
     wait_until(lambda: metric(service, "claimed_bytes") == metric(service, "queue_depth") == 0)
+
+
+def test_work_that_raises_stop_iteration_is_answered():
+    async def request():
+        ticket = Ticket(Admission(Runtime()._engine.hardware.host, 8, 60), asyncio.Event().wait)
+        await asyncio.wait_for(ticket.in_worker(next, iter(())), 20)
+
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        asyncio.run(request())
