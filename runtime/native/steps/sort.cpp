@@ -153,9 +153,10 @@ class SortStep final : public Step {
   // A word that, going by a sample, a little over k words do not exceed.
   Index likely_bar(Run& run, const Index* words, Index* room) const {
     const Index count = std::min<Index>(length_ / 8, 2048);
+    if (!mask_.empty()) return kLargestKey<Index>;  // it may hide what the sample counts
     const double expected = static_cast<double>(k_) / length_ * count;
     const Index place = static_cast<Index>(expected + 3 * std::sqrt(expected)) + 1;
-    if (!mask_.empty() || place >= count) return kLargestKey<Index>;
+    if (place >= count) return kLargestKey<Index>;
     for (Index i = 0; i < count; ++i) room[i] = words[i * (length_ / count)];
     sort(run, room, room + count, count);
     return room[place] | index_mask();
