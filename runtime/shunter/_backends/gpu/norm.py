@@ -65,4 +65,7 @@ def _eps_of(call: NormCall) -> float:
 def scaled_tiny_eps(call: NormCall) -> float | None:
     """eps for a tiny line once that is scaled; None if no line needs to be."""
     tiny, unit = _TINY[call.computed_in]
-    return call.eps * unit * unit if call.eps < tiny * tiny else None
+    if call.eps >= tiny * tiny:
+        return None
+    # One that vanished would make a line of zeros NaN.
+    return call.eps and max(call.eps * unit * unit, float(np.finfo(call.computed_in).tiny))
