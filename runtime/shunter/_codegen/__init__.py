@@ -143,7 +143,7 @@ def as_word(bits: int) -> int:
 
 def opcode_constants(for_floats: Iterable[str], for_integers: Iterable[str]) -> dict[str, int]:
     """The constants of shaders/common/opcodes.h, for a build that has only these ops."""
-    constants = {}
+    constants: dict[str, int] = {}
     for kind, kernels in (("FLOAT", for_floats), ("INTEGER", for_integers)):
         bits = sum({1 << OPCODES[kernel] for kernel in kernels})
         constants |= {f"{kind}_OPCODES_{n}": as_word(bits >> 32 * n) for n in range(2)}

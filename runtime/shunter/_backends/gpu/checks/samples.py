@@ -60,9 +60,9 @@ def with_large_integers(values: Array, where: Array, seed: int) -> Array:
 def as_factors(values: Array) -> Array:
     """Like them, but such that a long product neither overflows nor comes to 0."""
     if values.dtype.kind == "f":
-        return np.copysign(np.exp2(values / 16), values)  # type: ignore[no-any-return]
+        return np.copysign(np.exp2(values / 16), values)
     if values.dtype.kind == "b":
-        return values | (np.arange(values.size).reshape(values.shape) % 601 > 9)  # type: ignore[no-any-return]
+        return values | (np.arange(values.size).reshape(values.shape) % 601 > 9)
     return values | 1
 
 
