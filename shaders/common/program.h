@@ -120,7 +120,7 @@ FN Value executed(int code, Value a, Value b, Value c) {
 FN bool is_outside_domain(int code, Value b) {
   int inputs = INPUT_DTYPE_OF(code);
   if (OPCODE_OF(code) != OPCODE_POW || IS_FLOAT(inputs) || IS_UNSIGNED(inputs)) return false;
-  return BYTES_OF(inputs) == 8 ? b.wide < 0 : b.narrow < 0;
+  return BYTES_OF(inputs) == 8 ? sign_bits_i64(b.wide) != 0 : b.narrow < 0;
 }
 
 #define FETCH(n, buffer) \

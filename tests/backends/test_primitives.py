@@ -25,6 +25,15 @@ def test_a_write_with_a_bad_index_changes_nothing(gpu_runtime):
     np.testing.assert_array_equal(x.numpy(), np.ones(9))
 
 
+def test_a_program_knows_the_sign_of_a_widened_integer(gpu_runtime):
+    """lavapipe 22 miscompiles one way of asking for it."""
+    a, b = np.int32([-7, 7, -(2**31), 0, -3]), np.int64([2, -2, -1, 5, 2**40])
+    result = gpu_runtime.compile(lambda a, b: abs(a.astype("int64")) + shunter.relu(a.astype("int64")) + a // b)(a, b)
+    np.testing.assert_array_equal(result.numpy(), np.abs(a.astype("int64")) + np.maximum(a, 0) + a // b)
+    with pytest.raises(shunter.DTypeError, match="negative powers"):
+        gpu_runtime.compile(lambda a, b: b**a + 1)(a, b)
+
+
 @pytest.mark.parametrize(("dtype", "bits"), [("float32", "int32"), ("float64", "int64")])
 def test_remainders_are_exact_however_far_apart_the_sizes_are(gpu_runtime, dtype, bits):
     a, b = (values(4000, bits, seed=seed).view(dtype) for seed in (0, 1))
