@@ -39,14 +39,15 @@ void describe_sets() {
   std::puts("");
 }
 
-// The request: the plan's length and words; the number of inputs; each operand's size and offset, and an input's bytes.
+// The request: the plan's length and words; the number of inputs, and of operands that are sent; each operand's size
+// and offset, and its bytes if it is sent.
 // The answer: the fault, its value, and the outputs' bytes.
 void answer(const shunter::KernelTable& kernels) {
   std::vector<Index> words(receive_word());
   receive(words.data(), words.size() * sizeof(Index));
   const shunter::Plan plan(kernels, words);
 
-  const Index inputs = receive_word();
+  const Index inputs = receive_word(), sent = receive_word();
   std::vector<Block> blocks;
   std::vector<Index> sizes;
   std::vector<char*> slots(plan.operand_count() + 1);
@@ -54,7 +55,7 @@ void answer(const shunter::KernelTable& kernels) {
     sizes.push_back(receive_word());
     blocks.push_back(allocate(sizes[i]));
     slots[i] = blocks[i].get() + receive_word();
-    if (i < inputs) receive(blocks[i].get(), sizes[i]);
+    if (i < sent) receive(blocks[i].get(), sizes[i]);
   }
 
   const shunter::Outcome outcome = plan.run(slots.data(), allocate(plan.scratch_bytes()).get(), shunter::Stop());

@@ -3,6 +3,7 @@
 import os
 import struct
 import subprocess
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +20,7 @@ class Replayer:
         self._name = build.name
         self._emulated_features = build.emulated_features if build.emulated_cpu else None
         self._command = [*build.emulator, build.folder / "tests/native/replay"]
+        self._one_request = threading.Lock()  # weights are packed on another thread
         self._start()
 
     def _start(self):
@@ -35,15 +37,18 @@ class Replayer:
         targets = [replace(host.reference.target, isa=isa.on(cpu)) for isa in self.sets]
         host.backends += tuple(_ReplayBackend(host, target, self._name, self) for target in targets)
 
-    def run(self, isa, words, inputs, outputs):
-        """Each operand is its bytes and the offset of its first element in them."""
+    def run(self, isa, words, inputs, outputs, writes):
+        """Each operand is its bytes and the offset of its first element in them. If it `writes`, outputs are read too."""
+        with self._one_request:
+            return self._run(isa, words, inputs, outputs, len(inputs) + writes * len(outputs))
+
+    def _run(self, isa, words, inputs, outputs, sent):
         request = self._process.stdin
-        request.write(_pack([each.name for each in self.sets].index(isa.name), len(words), *words, len(inputs)))
-        for data, offset in inputs:
+        request.write(_pack([each.name for each in self.sets].index(isa.name), len(words), *words, len(inputs), sent))
+        for position, (data, offset) in enumerate(inputs + outputs):
             request.write(_pack(data.size, offset))
-            request.write(data)
-        for data, offset in outputs:
-            request.write(_pack(data.size, offset))
+            if position < sent:
+                request.write(data)
         request.flush()
         header = np.empty(2, np.int64)
         for data in (header, *(data for data, _ in outputs)):
@@ -58,7 +63,8 @@ class Replayer:
         return self._process.returncode
 
     def close(self):
-        assert self._stop() == 0, f"the {self._name} build failed as it ended; its report is on stderr"
+        with self._one_request:
+            assert self._stop() == 0, f"the {self._name} build failed as it ended; its report is on stderr"
 
 
 class _ReplayBackend(SimdBackend):
@@ -94,7 +100,8 @@ class _ReplayKernel(Kernel):
             for (buffer, offset), (start, end) in zip(regions, self.inputs + self.outputs, strict=True)
         ]
         inputs, outputs = operands[: len(self.inputs)], operands[len(self.inputs) :]
-        raise_fault(self._call, *self._replayer.run(self._isa, self._plan, inputs, outputs))
+        writes = bool(self._call and self._call.op.writes)
+        raise_fault(self._call, *self._replayer.run(self._isa, self._plan, inputs, outputs, writes))
         return Finished(1)
 
 
