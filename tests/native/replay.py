@@ -38,7 +38,7 @@ class Replayer:
         host.backends += tuple(_ReplayBackend(host, target, self._name, self) for target in targets)
 
     def run(self, isa, words, inputs, outputs, writes):
-        """Each operand is its bytes and the offset of its first element in them. If it `writes`, outputs are read too."""
+        """Each operand is its bytes and the offset of its first element in them. A write reads its output too."""
         with self._one_request:
             return self._run(isa, words, inputs, outputs, len(inputs) + writes * len(outputs))
 
