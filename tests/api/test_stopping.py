@@ -24,6 +24,7 @@ WORK = {
     "tall matmul": lambda rt: repeated(rt, 50_000, 200_000) @ repeated(rt, 200_000, 256),
     "sum": lambda rt: rt.compile(lambda x: shunter.pow(shunter.arange(2 * 10**9), x).sum())(rt.full((), 2**62)),
     "argmax": lambda rt: repeated(rt, 2**38).argmax(),
+    "scatter": lambda rt: shunter.scatter(rt.zeros(2), repeated(rt, 2**36, dtype="int64"), 1.0, combine="add"),
     "search": lambda rt: rt.compile(lambda q, t: shunter.topk(q @ t.T, 3))(rt.ones((8, 64)), repeated(rt, 2**31, 64)),
     "blas": lambda rt: with_blas(rt, np.ones((12_000, 6000), "f4"), np.ones((6000, 6000), "f4")),
 }
@@ -51,7 +52,9 @@ def seconds_to_stop(work, error, tell):
 
 
 @pytest.mark.parametrize("name", WORK)
-def test_ctrl_c(rt, name):
+def test_ctrl_c(rt, name, request):
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts without it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
     main = threading.get_ident()
     seconds = seconds_to_stop(
         lambda: WORK[name](rt), KeyboardInterrupt, lambda: signal.pthread_kill(main, signal.SIGINT)
