@@ -22,7 +22,7 @@ def rt():
 def test_the_public_names():
     errors = {"Argument", "BackendUnavailable", "DType", "Format", "Limit", "Shape", "Shunter"}
     classes = {"Client", "Pipeline", "Runtime", "Tensor", *(f"{name}Error" for name in errors)}
-    expected = {*OPS, *classes, "NO_INDEX", "default_runtime", "interop", "save"}
+    expected = {*OPS, *classes, "NO_INDEX", "cond", "default_runtime", "interop", "nonzero", "save", "while_loop"}
     assert set(shunter.__all__) == expected == {name for name in dir(shunter) if not name.startswith("_")}
     assert all(getattr(shunter, name) for name in expected)
 
