@@ -8,12 +8,13 @@ from typing import Any, cast
 
 import numpy as np
 
-from shunter._dtypes import shape_text
+from shunter._dtypes import FLOAT64, shape_text
 from shunter._errors import ArgumentError, ShapeError
 from shunter._execution.apply import apply_on, engine_of
 from shunter._execution.copying import dense_copy
 from shunter._execution.indexing import nonzero_places
 from shunter._execution.operands import to_operands
+from shunter._execution.python_data import is_python_data, to_array
 from shunter._execution.recording import recorder
 from shunter._native import Handle
 from shunter._ops import OPS
@@ -24,7 +25,8 @@ from shunter._tensor import Tensor
 
 def nonzero(x: Any) -> tuple[Tensor, ...]:
     """For each axis, the indices of the elements that are not 0."""
-    x = _tensor(x)
+    is_listed = isinstance(x, list | tuple) and is_python_data(x)
+    x = _tensor(to_array(x, floats=FLOAT64) if is_listed else x)  # a tiny float is not 0
     if not x.ndim:
         raise ShapeError("nonzero: x is a scalar, which has no axis; reshape it to a vector")
     places, shape = nonzero_places(x._engine, x), x.shape
@@ -37,8 +39,9 @@ def cond(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]
     """What one of the two functions returns, as new tensors. Only that one runs, in a compiled function too."""
     if not ((trace := recorder.get()) and _is_computed(condition)):
         return _new_tensors((if_true if _holds("cond", condition) else if_false)())
-    from shunter._pipeline.traced_control import record_cond
+    from shunter._pipeline.traced_control import as_a_block, record_cond
 
+    if_true, if_false = as_a_block("cond: if_true", if_true), as_a_block("cond: if_false", if_false)
     forms: list[Any] = []
 
     def branch(function: Callable[[], Any]) -> Sequence[Any]:
@@ -63,8 +66,9 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], stat
         return results
 
     if trace := recorder.get():
-        from shunter._pipeline.traced_control import record_while_loop
+        from shunter._pipeline.traced_control import as_a_block, record_while_loop
 
+        condition, body = as_a_block("while_loop: condition", condition), as_a_block("while_loop: body", body)
         tensors = record_while_loop(
             cast(Any, trace), lambda now: _tensor(condition(_together(form, now))), turn, tensors
         )

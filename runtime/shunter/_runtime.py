@@ -173,6 +173,8 @@ class Runtime:
             )
         if (trace := recorder.get()) and trace.stands_in(shape):
             shape = list(shape)
+        if trace and any(map(trace.is_a_size, shape if isinstance(shape, list | tuple) else [shape])):
+            raise ArgumentError("randn: its values are drawn while tracing, so no size can be named; use random_bits")
         op = OPS["full"]
         layout = op.describe((), op.settle((shape, 0.0, dtype))).outputs[0]
         if layout.dtype.kind != "f":

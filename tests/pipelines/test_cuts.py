@@ -161,6 +161,133 @@ def test_what_cannot_be_traced_names_the_way_out(rt, function, error, message):
         rt.compile(function)(rt.ones(3))
 
 
+class Box:
+    pass
+
+
+class Slotted:
+    __slots__ = ("scale",)
+
+
+def changes_to_python_state(x):
+    """Each with a way to see it."""
+    y, turns, big, flags, log, box, slotted, array = x, 0, x * 5, {"on": 1}, [], Box(), Slotted(), np.ones(1, "float32")
+
+    def rebind():
+        nonlocal y
+        y = big
+
+    def count():
+        nonlocal turns
+        turns += 1
+
+    def set_item():
+        flags["on"] = 2
+
+    def set_attribute():
+        box.scale = 2
+
+    def set_slot():
+        slotted.scale = 2
+
+    def set_global():
+        global SCALE
+        SCALE = object()
+
+    def write_array():
+        array[0] = 2
+
+    return [
+        rebind,
+        count,
+        set_item,
+        set_attribute,
+        set_slot,
+        set_global,
+        write_array,
+        lambda: log.append(1),
+        lambda: count(),
+    ]
+
+
+@pytest.mark.parametrize("which", range(9))
+@pytest.mark.parametrize("inputs", [None, X])
+def test_a_block_that_changes_python_state_is_refused(rt, which, inputs):
+    def in_a_branch(x):
+        cond(x.sum() > 100, changes_to_python_state(x)[which], lambda: None)
+        return x
+
+    def in_a_body(x):
+        change = changes_to_python_state(x)[which]
+        return while_loop(lambda i: i < 3, lambda i: change() or i + 1, 0)
+
+    for function in (in_a_branch, in_a_body):
+        with pytest.raises(ArgumentError, match=r"changes .* outside it, but is traced once"):
+            rt.compile(function, inputs)(rt.ones(3))
+
+
+def test_a_block_may_write_tensors_and_change_what_it_made(rt):
+    def function(x):
+        y, tensors = x * 2, {"z": x * 3}
+
+        def branch():
+            nonlocal y
+            y += 1
+            tensors["z"] += 1
+            parts, box = [], Box()
+            box.y = y
+            parts.append(box.y)
+            return shunter.concat(parts)
+
+        return cond(x[0] > 0, branch, lambda: x), y, tensors["z"]
+
+    compiled = rt.compile(function, X)
+    assert [x.tolist() for x in compiled([1.0])] == [[3], [3], [4]]
+    assert [x.tolist() for x in compiled([-1.0])] == [[-1], [-2], [-3]]
+
+
+def test_a_condition_on_a_size(rt):
+    def largest_positive(x):
+        y = x[x > 0]
+        return cond(shunter.greater(y.shape[0], 0), y.max, lambda: 0.0)
+
+    compiled = rt.compile(largest_positive)
+    assert [compiled(rt.tensor(x)).item() for x in ([-1.0, -2.0], [3.0, -2.0])] == [0, 3]
+
+
+def test_a_tensor_sets_an_inner_pipelines_size(rt):
+    top = rt.compile(lambda x, k: shunter.topk(x, k)[0], X, sizes={"k": 1})
+    assert rt.compile(lambda x: top(x, k=(x > 2).sum()), X)([1.0, 4.0, 3.0]).tolist() == [4, 3]
+
+
+def test_sizes_at_their_edges(rt):
+    total = rt.compile(lambda x: shunter.logsumexp(x[x > 0]), X)
+    assert [total([value]).item() for value in (-1.0, 1000.0, -1.0)] == [-np.inf, 1000, -np.inf]
+    assert [shunter.logsumexp(rt.full((1, n), 1000.0), 1).item() for n in (0, 1, 0)] == [-np.inf, 1000, -np.inf]
+    assert rt.compile(lambda x, k: x[::-k], X, sizes={"k": 2})([1.0, 2.0, 3.0]).tolist() == [3, 1]
+    assert shunter.nonzero([0, 1e-60])[0].tolist() == shunter.first_nonzero([0, 1e-60], 1).tolist() == [1]
+    cubed = rt.compile(lambda x, k: x * (k * k * k), X, sizes={"k": 2})
+    assert cubed([1.0]).tolist() == [8]
+    with pytest.raises(shunter.DTypeError, match="beyond 2"):
+        cubed([1.0], k=2**30)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: cond(x.shape[0] > 1, x.max, x.min), r"shunter\.greater"),
+        (lambda x: x * np.prod(x.shape), r"math\.prod"),
+        (lambda x: x / len(x), r"x\.shape\[0\] for len"),
+        (lambda x: x[[0, x.shape[0] - 1]], "concat"),
+        (lambda x: x + [x[0], x[1]], "concat"),  # noqa: RUF005
+        (lambda x: x * abs(x.shape[0]), "no value while tracing"),
+    ],
+)
+def test_what_a_named_size_cannot_do_names_the_way_out(rt, function, message):
+    with pytest.raises(ArgumentError, match=message):
+        rt.compile(function, X)
+
+
 def test_a_loop_in_json(rt):
     document = {
         "version": 2,

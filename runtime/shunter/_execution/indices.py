@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from shunter._dtypes import BOOL, INT64, is_integer, shape_text
-from shunter._errors import OutOfRangeError, ShapeError
+from shunter._errors import ArgumentError, OutOfRangeError, ShapeError
 from shunter._execution.operands import from_lender
 from shunter._execution.python_data import is_lender, refuse_masked
 from shunter._execution.recording import recorder
@@ -112,6 +112,8 @@ def _plain(engine: Engine, part: Any) -> Any:
 def _index_array(part: Any) -> Any:
     try:
         array = np.asarray(part)
+    except ArgumentError as error:
+        raise ArgumentError(f"an index's list cannot hold this, so join its items with concat: {error}") from None
     except ValueError:
         raise ShapeError(f"the lists of the index {part!r:.80} are ragged") from None
     return array if array.size or isinstance(part, np.ndarray) else array.astype(INT64)

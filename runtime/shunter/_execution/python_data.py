@@ -105,6 +105,8 @@ def to_array(data: Any, dtype: DType | None = None, floats: DType = FLOAT32) -> 
         return np.asarray(data)
     try:
         array = np.asarray(data)
+    except ArgumentError as error:
+        raise ArgumentError(f"a list cannot hold this, so join its items with concat: {error}") from None
     except ValueError as error:
         raise ShapeError(f"the lists are ragged, or nested too deeply: {error}") from None
     if array.dtype.kind not in "biuf" and not (array.dtype.kind == "O" and all(type(x) in NUMBERS for x in array.flat)):
@@ -161,7 +163,7 @@ def with_lists_read(op: Op, operands: Sequence[Any], options: tuple[Any, ...], o
     if not keeps_digits(op, dtypes, options, out):
         names = op.operand_names(len(read), options)
         for position in floats:
-            if names[position] != "condition":  # where a tiny value must stay true
+            if names[position] != "condition" and op.name != "first_nonzero":  # where a tiny value must stay true
                 read[position] = _converted(read[position], FLOAT32, operands[position])
     elif not any(dtype is not None and dtype.kind == "f" for dtype in _giving(op, dtypes, options)):
         read = [np.array(x) if type(x) is float else x for x in read]

@@ -103,8 +103,8 @@ class Graph:
             if not filled_in(condition, values):
                 here = " and ".join(f"{name} = {values[name]}" for name in sorted(names_in(condition)))
                 raise ShapeError(
-                    f"the function was traced for calls in which {condition}, but this one has {here}; "
-                    "to run such shapes, compile it without inputs, which traces each shape"
+                    f"the pipeline is for calls in which {condition}, but this one has {here}; "
+                    "a function that is compiled without inputs is traced for each shape"
                 )
         return values
 

@@ -199,7 +199,7 @@ class GraphBuilder:
 
     def _check_one_value(self, op: str, name: str, x: Any, fits: Callable[[DType], bool] | None = None) -> None:
         if is_number(x):
-            raise ArgumentError(f"{op}: {name} must be a tensor, not {x!r}")
+            raise ArgumentError(f"{op}: {name} must be a tensor, not {x!r}; a step of the op full makes one")
         _check_one_value(op, name, self.type_of(x))
         if fits and not fits(self.type_of(x).dtype):
             raise DTypeError(f"{op}: {name} is {self.type_of(x)}, and only an integer can be a size")

@@ -283,7 +283,9 @@ def scalar_array(op: str, value: object, dtype: DType, *, must_fit: bool = False
 
 
 def fitting(op: str, size: Size, dtype: DType) -> Size:
-    """A size that is used as a number has to fit an integer dtype, as that number would."""
+    """A size that is used as a number has to fit an integer dtype, as that number would. Kernels get it as int64."""
+    if not (assume(size >= -(2**62)) and assume(size <= 2**62)):
+        raise DTypeError(f"{op}: the size {size} is beyond 2**62; compute with tensors of floats")
     if is_integer(dtype) and dtype != INT64:
         limits = np.iinfo(dtype)
         if not (assume(size >= limits.min) and assume(size <= min(limits.max, 2**62))):

@@ -9,7 +9,7 @@ from shunter._errors import DTypeError, ShapeError
 from shunter._ops.base import Option, float_dtype, without_half
 from shunter._ops.composite import Composite, Ops, Placeholder, composite
 from shunter._options import parse_real
-from shunter._sizes import assume
+from shunter._sizes import assume, fixed
 
 _AXES, _KEEPDIMS = Option.integers("axis", None), Option.flag("keepdims", False)
 
@@ -26,6 +26,8 @@ def logsumexp(ops: Ops, x: Placeholder, axis: Shape | None, keepdims: bool) -> A
     """log(sum(exp(x))), without its overflow."""
     dtype = float_dtype(x.dtype)
     x = x.astype(without_half(dtype))
+    if not fixed(math.prod(x.shape) > 0):  # An empty axis has no max.
+        return ops.log(ops.sum(x, axis, keepdims)).astype(dtype)
     largest = ops.max(x, axis, keepdims=True)
     shift = ops.where(ops.abs(largest) < math.inf, largest, 0)
     total = ops.sum(ops.exp(x - shift), axis, keepdims)

@@ -162,8 +162,8 @@ def slice_axis(size: int, stride: int, part: slice) -> tuple[int, int, int]:
     try:
         start, stop, step = (None if x is None else _bound(x) for x in (part.start, part.stop, part.step))
         step = 1 if step is None else step
-        backward = is_certain(step < 0)
-        if not (backward or assume(step > 0)):
+        backward = is_certain(step <= 0)
+        if not assume(step < 0 if backward else step > 0):
             raise ValueError
     except (TypeError, ValueError):
         raise ArgumentError(f"slice: takes whole numbers and a step that is not 0, not {part}") from None

@@ -107,8 +107,10 @@ class CompiledPipeline(Pipeline):
             raise ArgumentError(f"compile: needs a function, not {function!r:.80}")
         if not isinstance(inputs, Mapping | None):
             raise ArgumentError(f'compile: inputs must be like {{"x": {{"shape": [-1, 4]}}}}, not {inputs!r:.80}')
-        if sizes is not None and (inputs is None or not isinstance(sizes, Mapping)):
-            raise ArgumentError(f'compile: sizes goes with inputs, and is like {{"k": 10}}, not {sizes!r:.80}')
+        if not isinstance(sizes, Mapping | None):
+            raise ArgumentError(f'compile: sizes must be like {{"k": 10}}, not {sizes!r:.80}')
+        if sizes is not None and inputs is None:
+            raise ArgumentError("compile: sizes goes with inputs; give those too, or pass a plain number at each call")
         outputs = [outputs] if isinstance(outputs, str) else outputs
         if outputs is not None and not (
             isinstance(outputs, list | tuple) and all(map(is_name, outputs)) and len(set(outputs)) == len(outputs)

@@ -11,6 +11,7 @@ import numpy as np
 
 from shunter._dtypes import DType, own_dtype
 from shunter._errors import ArgumentError, ShapeError
+from shunter._execution.indices import is_an_integer
 from shunter._execution.python_data import is_lender, to_array
 from shunter._execution.tensors import as_it_is
 from shunter._graph import Argument, Block, Graph, Ref, Step
@@ -37,11 +38,12 @@ def inline(trace: Trace, linked: Linked, args: tuple[Any, ...], keywords: Mappin
             trace.follow(source, copy.tensor)
     keywords, sizes = dict(keywords), dict[str, int]()
     for name, default in graph.sizes.items():
-        given = unwrapped(keywords.pop(name, default))
+        given = keywords.pop(name, default)
+        given = unwrapped(trace.item(given) if is_an_integer(given) else given)
         sizes[name] = given if isinstance(given, Size) else parse_declared_size(name, given)
         if not trace.require(sizes[name] >= 0):
             raise ArgumentError(f"the size {name} must be at least 0, not {given}")
-    values.update(_inputs(trace, graph, arguments := in_order(graph.inputs, args, keywords), sizes))
+    values.update(_inputs(trace, graph, arguments := in_order(graph.inputs, args, keywords, graph.sizes), sizes))
     outer = renamer(sizes)
     for condition in graph.requires:
         if not trace.require(outer.fill(condition)):

@@ -19,16 +19,22 @@ if TYPE_CHECKING:
     from shunter._execution.engine import Engine
 
 
-def in_order(names: Collection[str], args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
+def in_order(
+    names: Collection[str], args: tuple[Any, ...], keywords: Mapping[str, Any], sizes: Collection[str] = ()
+) -> tuple[Any, ...]:
     if len(args) == len(names) and not keywords:
         return args
     takes = f"the pipeline takes {', '.join(names) or 'no inputs'}"
+    if sizes:
+        takes += f", and {', '.join(sizes)} by keyword"
     if len(args) > len(names):
         raise ArgumentError(f"{takes}, but is given {len(args)}")
     given = dict(zip(names, args, strict=False))
     for name in keywords:
         if name not in names:
-            raise ArgumentError(f"there is no input {name!r:.80}; {suggest(name, names) if names else takes}")
+            raise ArgumentError(
+                f"there is no input {name!r:.80}; {suggest(name, [*names, *sizes]) if names else takes}"
+            )
         if name in given:
             raise ArgumentError(f"the input {name!r} is given twice")
     given |= keywords
@@ -39,7 +45,7 @@ def in_order(names: Collection[str], args: tuple[Any, ...], keywords: Mapping[st
 
 def declared_inputs(engine: Engine, linked: Linked, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> list[Handle]:
     tensors, inputs = [], linked.plans.graph.inputs
-    given = in_order(inputs, args, keywords)
+    given = in_order(inputs, args, keywords, linked.plans.graph.sizes)
     for (name, declared), x in zip(inputs.items(), given, strict=True):
         try:
             tensors.append(as_tensor(engine, x, declared.dtype))

@@ -118,5 +118,23 @@ class PythonState:
         return outputs
 
 
+def first_change(function: Callable[..., Any]) -> Callable[[], str | None]:
+    """Looks at what the function could change outside itself. Later, the result names the first thing that differs."""
+    call: Call = function, (), {}
+    watched = [(place, _with_digest(x)) for place, x in search_state(call, with_writes=True).read]
+    changed = (place.text for place, old in watched if not _is_untouched(_with_digest(place.reader()(call)), old))
+    return lambda: next(changed, None)
+
+
+def _with_digest(x: Any) -> Any:
+    return (x, digest_of(x)) if type(x) is np.ndarray else x
+
+
+def _is_untouched(a: Any, b: Any) -> bool:
+    if type(a) is type(b) is tuple:
+        return len(a) == len(b) and all(map(_is_untouched, a, b))
+    return a is b if isinstance(a, Traced) else is_same(a, b)
+
+
 def _version(x: Any) -> int:
     return digest_of(x._engine.memory.read(x)) if x._storage.shared else int(x._storage.version)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from shunter._native import Handle
 from shunter._pipeline import places
 from shunter._pipeline.names_read import Key, Path, Write, names_read
-from shunter._pipeline.names_written import names_written
+from shunter._pipeline.names_written import ANYTHING, names_written
 from shunter._pipeline.places import BY_VALUE, MISSING, Call, Place, is_same
 
 # The nearest come first, so these cut only the far end of a huge program, or a proxy that has attributes without end.
@@ -40,13 +40,15 @@ class State(NamedTuple):
     names_written: set[str]
 
 
-def search_state(call: Call) -> State:
-    search = _Search(call)
+def search_state(call: Call, with_writes: bool = False) -> State:
+    """`with_writes` also finds what is only written, such as a log."""
+    search = _Search(call, with_writes)
     return State(list(search.found.values()), list(search.owners.values()), search.written)
 
 
 class _Search:
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, with_writes: bool) -> None:
+        self._with_writes = with_writes
         self.found: dict[Hashable, tuple[Place, Any]] = {}
         self.owners: dict[Hashable, tuple[Place, Any]] = {}
         self.written: set[str] = set()
@@ -70,6 +72,8 @@ class _Search:
                 break
             self._walk(*self._queue.popleft())
         self._watch_unnamed_attributes()
+        if with_writes:
+            self._watch_written_attributes()
 
     def _queue_computed_attributes(self) -> bool:
         """`getattr(self, f"layer{i}")` may find any layer or tensor that an object holds."""
@@ -91,6 +95,14 @@ class _Search:
                     entry = place.dot("__dict__").item(name, f".{name}")
                     entry = replace(entry, is_a_guess=name in names, way_to_root=(*entry.way_to_root, name))
                     self._watch(entry, self._read(entry))
+
+    def _watch_written_attributes(self) -> None:
+        for place, value, names in list(self._passed_around.values()):
+            for name in self.written:
+                entry = place.dot(name) if name in names else place.dot("__dict__").item(name, f".{name}")
+                self._watch(entry, self._read(entry))
+            if ANYTHING in self.written and isinstance(stored := getattr(value, "__dict__", None), dict):
+                self._watch_items(place.dot("__dict__"), stored)
 
     def _read(self, place: Place) -> Any:
         return place.reader()(self._call)
@@ -149,6 +161,9 @@ class _Search:
                 self._add_loose((text,) if isinstance(text, str) else ())
         self._names.update(code.co_names)
         self.written |= names_written(code)
+        for name in names_written(code) if self._with_writes else ():
+            outer = local[name] if name in code.co_freevars else places.global_variable(function.__globals__, name)
+            self._watch(outer, self._read(outer))
         if "__class__" in local and args:  # it calls super()
             for base in self._read(local["__class__"]).__mro__[1:]:
                 for name in vars(base).keys() & code.co_names:
@@ -156,7 +171,7 @@ class _Search:
 
     def _walk(self, place: Place, path: Path) -> None:
         """Goes to the end of a dotted name, or to the first tensor or number on the way: `w` for `w.T`."""
-        if path and isinstance(path[-1], Write) and not self._writes_a_tensor(place, path):
+        if path and isinstance(path[-1], Write) and not (self._with_writes or self._writes_a_tensor(place, path)):
             return
         value = self._read(place)
         for attribute in path:
@@ -176,7 +191,7 @@ class _Search:
                 inner = replace(inner, is_argument=True)
             value = self._read(inner)
             is_container_method = isinstance(owner, _CONTAINERS) and isinstance(value, BuiltinMethodType)
-            if is_container_method and attribute not in _METHODS_THAT_ONLY_WRITE:
+            if is_container_method and (self._with_writes or attribute not in _METHODS_THAT_ONLY_WRITE):
                 value = owner  # `values`, `get` and `pop` may read any of it
                 break
             if not isinstance(value, (*BY_VALUE, MethodType)) and not is_same(value, self._read(inner)):

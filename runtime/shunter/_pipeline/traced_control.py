@@ -3,10 +3,32 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from shunter._errors import ArgumentError, ShapeError
 from shunter._graph.control import COND, WHILE_LOOP, size_name
+from shunter._pipeline.python_state import first_change
 from shunter._pipeline.tracing import Trace
 
 Tensors = Sequence[Any]
+_EVEN_UNTAKEN = "; if it would never run on these shapes, guard it with Python's if, or give compile named sizes"
+
+
+def as_a_block(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """A user's branch or body. It is traced however often it will run, so Python's state must not show that it has."""
+
+    def traced(*state: Any) -> Any:
+        change = first_change(function)
+        try:
+            result = function(*state)
+        except ShapeError as error:
+            raise type(error)(f"{name}: {str(error).removesuffix(_EVEN_UNTAKEN)}{_EVEN_UNTAKEN}") from None
+        if changed := change():
+            raise ArgumentError(
+                f"{name} changes {changed} outside it, but is traced once, however often it runs; "
+                "return the new value, or write to a tensor in place"
+            )
+        return result
+
+    return traced
 
 
 def record_cond(

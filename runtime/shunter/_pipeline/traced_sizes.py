@@ -72,14 +72,18 @@ class TracedSize:
 
     def _answer(self, condition: int) -> bool:
         if isinstance(condition, Size):
-            self._refuse()
+            raise ArgumentError(
+                f"the size {self} changes from call to call, so a comparison has no answer while tracing; give cond, "
+                "while_loop or where one that an op makes, such as shunter.greater(n, 0); give equal sizes one name; "
+                "or for an input's size, compile without inputs, which traces each shape"
+            )
         return is_certain(condition)
 
-    def _refuse(self, *others: object) -> NoReturn:
+    def _refuse(self, *others: object, **keywords: object) -> NoReturn:
         raise ArgumentError(
-            f"the size {self} changes from call to call, so it has no value while tracing, and a comparison has no "
-            "answer; use + - * // % with whole numbers, give it to an op as in x / n, give equal sizes one name, "
-            "or compile without inputs, which traces each shape"
+            f"the size {self} changes from call to call, so it has no value while tracing; use + - * // % with whole "
+            "numbers, x.shape[0] for len(x) and math.prod for np.prod; give it to an op, as in x / n or "
+            "full((1,), n); or for an input's size, compile without inputs, which traces each shape"
         )
 
     def _divide(self, other: Any) -> Any:
@@ -102,8 +106,8 @@ class TracedSize:
     __eq__ = _comparison(equal)
     __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
     __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
-    __truediv__ = __rtruediv__ = __pow__ = __rpow__ = _divide
-    __index__ = __int__ = __float__ = __hash__ = _refuse
+    __truediv__ = __rtruediv__ = __pow__ = __rpow__ = __divmod__ = __rdivmod__ = _divide
+    __index__ = __int__ = __float__ = __abs__ = __round__ = __hash__ = __array__ = _refuse
 
 
 class TracedShape(tuple[Any, ...]):
