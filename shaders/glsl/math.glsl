@@ -286,7 +286,13 @@ T fmod(T a, T b) {
   return size_bits(a) < size_bits(b) ? a : copysign(rest, a);
 }
 
-#define rint roundEven
+// lavapipe's roundEven takes some halves of float64 to the odd number.
+T rint(T x) {
+  T whole = floor(abs(x)), rest = abs(x) - whole;
+  bool goes_up = rest > K(0.5) || (rest == K(0.5) && floor(whole * K(0.5)) * K(2.0) != whole);
+  return copysign(goes_up ? whole + K(1.0) : whole, x);
+}
+
 #define sqrt accurate_sqrt
 #define exp accurate_exp
 #define log accurate_log
