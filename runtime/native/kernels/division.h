@@ -3,6 +3,10 @@
 
 #include "kernels/simd.h"
 
+#if defined(__clang__)
+#pragma clang diagnostic ignored "-Wpass-failed"  // Some of these divisions have no vector form.
+#endif
+
 namespace shunter {
 namespace {
 
