@@ -75,16 +75,18 @@ if(SHUNTER_PYTHON)
   string(SHA1 kernel_version "${digests}")
   set_source_files_properties(python/module.cpp PROPERTIES COMPILE_DEFINITIONS SHUNTER_KERNEL_VERSION="${kernel_version}")
 
-  # Planning is many small functions, which compile sooner and inline better as one unit.
+  # Planning is many small functions, which compile sooner and inline better as one unit. A small call waits mostly
+  # for their instructions to be fetched, so -O2 is quicker than -O3, here and in the bindings.
   file(GLOB planners CONFIGURE_DEPENDS planning/*.cpp)
   add_library(shunter_planning OBJECT ${planners})
   set_target_properties(shunter_planning PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  target_compile_options(shunter_planning PRIVATE -fwrapv -ffp-contract=off)
+  target_compile_options(shunter_planning PRIVATE -O2 -fwrapv -ffp-contract=off)
   target_link_libraries(shunter_planning PRIVATE shunter_kernels shunter_warnings)
 
   file(GLOB bindings CONFIGURE_DEPENDS python/*.cpp)
   nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${bindings})
   set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_compile_options(_native PRIVATE -O2)
   target_link_libraries(_native PRIVATE shunter_planning shunter_kernels shunter_warnings)
   install(TARGETS _native DESTINATION shunter)
 endif()

@@ -41,9 +41,10 @@ def _default_engine() -> Engine:
 
 def _apply(op: Op, arguments: tuple[Any, ...], options: tuple[Any, ...], out: Any = None) -> Tensor:
     result: Tensor | None = replay(op, arguments, options, op.size_options) if out is None else None
-    if result is None:
-        result = apply_on(engine_of(arguments, _default_engine), op, arguments, options, out)
-    return result if out is None else write_out(op, result, out)
+    if result is not None:
+        return result
+    result = apply_on(engine_of(arguments, _default_engine), op, arguments, options, out)
+    return cast(Tensor, result if out is None else write_out(op, result, out))
 
 
 def _documented(function: _Function, name: str | None = None) -> _Function:
@@ -56,7 +57,8 @@ def _unary(name: str) -> _Unary:
     op = OPS[name]
 
     def function(x: Any, *, out: Any = None) -> Tensor:
-        return _apply(op, (x,), (), out)
+        result: Tensor | None = replay(op, (x,), (), 0) if out is None else None
+        return _apply(op, (x,), (), out) if result is None else result
 
     return _documented(function, name)
 
@@ -65,7 +67,8 @@ def _binary(name: str) -> _Binary:
     op = OPS[name]
 
     def function(a: Any, b: Any, *, out: Any = None) -> Tensor:
-        return _apply(op, (a, b), (), out)
+        result: Tensor | None = replay(op, (a, b), (), 0) if out is None else None
+        return _apply(op, (a, b), (), out) if result is None else result
 
     return _documented(function, name)
 

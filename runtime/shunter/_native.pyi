@@ -1,6 +1,6 @@
 """The native module: see runtime/native/python/ for what each part is for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -25,6 +25,7 @@ def elementwise_kernels() -> dict[str, list[str]]:
 def fold_kernels() -> list[tuple[str, str, list[str], list[str]]]:
     """Each fold's name, the kernel that combines two values, and the dtypes of its reductions and of its scans."""
 
+def set_default_finder(find: Callable[[], Launcher | None], /) -> None: ...
 def replay(op: object, operands: tuple[object, ...], options: tuple[object, ...], size_options: int, /) -> Any: ...
 def get_item(op: object, x: Handle, index: object) -> Any: ...
 def set_item(op: object, x: Handle, index: object, value: object) -> bool: ...
@@ -210,6 +211,7 @@ class Launcher:
     profiling: bool
     most_packed_at_once: int
     busy_ticks: int
+    reviewed_at_busy_ticks: int
     def __init__(
         self,
         tensor_type: type[Handle],

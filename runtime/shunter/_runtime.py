@@ -20,6 +20,7 @@ from shunter._execution.python_data import is_lender, to_array, values_of
 from shunter._execution.recording import recorder, register
 from shunter._execution.tensors import copy_in, new_tensor
 from shunter._layout import Layout
+from shunter._native import set_default_finder
 from shunter._ops import OPS, find_op
 from shunter._ops.composite import Composite
 from shunter._ops.movement import FULL
@@ -375,6 +376,9 @@ def default_runtime() -> Runtime:
     with _default_lock:
         runtime = _default = _default or Runtime()
         return runtime
+
+
+set_default_finder(lambda: _default._engine if _default else None)
 
 
 def save(path: FilePath, tensor_or_dict: Any) -> None:

@@ -62,14 +62,18 @@ def _operators(name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
 
 
 def _reduction(name: str) -> Callable[..., Tensor]:
+    op = OPS[name]
+
     def method(self: Tensor, axis: Any = None, keepdims: bool = False, *, dtype: Any = None, out: Any = None) -> Any:
+        if dtype is None and out is None and (result := replay(op, (self,), (axis, keepdims), 0)) is not None:
+            return result
         # np.sum(t) and its kind come here, and pass dtype and out.
         result = (self if dtype is None else self.astype(dtype))._apply(name, axis, keepdims)
         if dtype is not None and not name.startswith("arg") and result.dtype != parse_dtype(dtype):
             result = result.astype(dtype)
-        return result if out is None else write_out(OPS[name], result, out)
+        return result if out is None else write_out(op, result, out)
 
-    method.__name__, method.__doc__ = name, OPS[name].summary
+    method.__name__, method.__doc__ = name, op.summary
     return method
 
 

@@ -9,6 +9,8 @@
 
 namespace shunter {
 
+using Registers = Integers<128>;
+
 class Formulas {
  public:
   enum Function : Index { kConstant, kAdd, kMultiply, kDivide, kModulo, kMin, kMax, kBroadcast, kIsZero, kNotNegative };
@@ -26,15 +28,15 @@ class Formulas {
   }
 
   // False if a guard is 0, or a value does not exist or is too large.
-  bool evaluate(std::span<const Index> sizes, std::vector<Index>& registers) const {
-    registers.reserve(sizes.size() + constants_.size());
-    registers.assign(sizes.begin(), sizes.end());
-    registers.insert(registers.end(), constants_.begin(), constants_.end());
+  bool evaluate(std::span<const Index> sizes, Registers& registers) const {
+    registers.append(sizes);
+    registers.append(constants_);
+    const Index* known = registers.data();
     Index* results = registers.data() + sizes.size();
     for (const auto& [function, a, b, result] : steps_) {
-      if (!apply(function, registers[a], registers[b], results[result])) return false;
+      if (!apply(function, known[a], known[b], results[result])) return false;
     }
-    return std::ranges::all_of(guards_, [&](Index guard) { return registers[guard] != 0; });
+    return std::ranges::all_of(guards_, [&](Index guard) { return known[guard] != 0; });
   }
 
  private:

@@ -266,7 +266,7 @@ Fields multiplier_fields(PlanWriter& plan, const Problem& problem, const Variant
 
 void plan_matmul(PlanWriter& plan, const Problem& problem, const Variant& variant) {
   const Strided& out = problem.result();
-  Factors p(problem);
+  Factors p = *problem.factors;
   if (!out.size() || !p.k()) return copy(plan, constant(out.dtype, 0), out);
   const Strided c = out.dtype == problem.dtype ? out : plan.temporary(problem.dtype, out.shape);
   p.c = c.densely(p.c.shape);
@@ -278,7 +278,7 @@ void plan_matmul(PlanWriter& plan, const Problem& problem, const Variant& varian
 }
 
 PanelForm panel_form(const Target& target, const Problem& problem, const Variant& variant) {
-  const Factors p(problem);
+  const Factors& p = *problem.factors;
   const Held held = held_in_panels(target, problem);
   const Index width = target.panel_width(problem.dtype);
   return {.source_dtype = p.b.dtype,

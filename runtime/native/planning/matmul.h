@@ -6,20 +6,6 @@
 
 namespace shunter {
 
-// c[batch..., m, n] = a[batch..., m, k] @ b[batch..., k, n], over the fewest batch axes.
-// An axis of size 1 has the stride of one element, so that it counts as contiguous.
-struct Factors {
-  explicit Factors(const Problem& problem);
-
-  Index count() const { return c.shape.without_last(2).product(); }
-  Index m() const { return c.shape[-2]; }
-  Index n() const { return c.shape[-1]; }
-  Index k() const { return a.shape[-1]; }
-  Factors transposed() const;
-
-  Strided a, b, c;
-};
-
 struct Blocks {
   Index rows, columns, depth;
 };

@@ -10,19 +10,15 @@ namespace {
 
 using Kind = Problem::Kind;
 
-std::optional<Factors> factors_of(const Problem& problem) {
-  if (problem.kind != Kind::kMatmul && problem.kind != Kind::kSearch) return std::nullopt;
-  return Factors(problem);
-}
-
-Methods methods_of(const Target& target, const Problem& problem, const std::optional<Factors>& factors, bool reused) {
+Methods methods_of(const Target& target, const Problem& problem, bool reused) {
+  const std::optional<Factors>& factors = problem.factors;
   if (problem.kind == Kind::kSearch) return search_methods(target, problem, *factors, reused);
   if (problem.kind == Kind::kMatmul) return matmul_methods(target, problem, *factors, reused);
   return problem.kind == Kind::kAttention ? attention_methods(target, problem) : Methods{{Method::kBlocks}};
 }
 
-Work work_of(const Target& target, const Problem& problem, const std::optional<Factors>& factors,
-             const Variant& variant) {
+Work work_of(const Target& target, const Problem& problem, const Variant& variant) {
+  const std::optional<Factors>& factors = problem.factors;
   if (variant.method == Method::kScreened) return screened_work(target, problem, *factors);
   if (factors) return matmul_work(target, problem, *factors, variant);
   if (problem.kind == Kind::kAttention) return attention_work(target, problem, variant);
@@ -33,7 +29,7 @@ Work work_of(const Target& target, const Problem& problem, const std::optional<F
 
 // The sizes that a call's speed depends on.
 Sizes extents_of(const Problem& problem) {
-  if (const std::optional<Factors> p = factors_of(problem)) {
+  if (const std::optional<Factors>& p = problem.factors) {
     return {p->count(), p->m(), p->n(), p->k(), p->a.strides[-1] == p->a.item(), p->b.strides[-1] == p->b.item()};
   }
   const Sizes& shape = problem.shape;
@@ -50,11 +46,10 @@ Sizes extents_of(const Problem& problem) {
 
 std::vector<Estimated> variants(const Target& target, const Problem& problem, bool reused, double margin) {
   constexpr std::size_t kMostThreadCounts = 3;  // for one method
-  const std::optional<Factors> factors = factors_of(problem);
   std::vector<Estimated> found;
-  found.reserve(factors ? 16 : 4);
-  for (Variant variant : methods_of(target, problem, factors, reused)) {
-    const Work work = work_of(target, problem, factors, variant);
+  found.reserve(problem.factors ? 16 : 4);
+  for (Variant variant : methods_of(target, problem, reused)) {
+    const Work work = work_of(target, problem, variant);
     const std::size_t first = found.size();
     for (Index power = 1; variant.threads < target.threads; power *= 2) {
       variant.threads = std::min(power, target.threads);
@@ -70,7 +65,7 @@ std::vector<Estimated> variants(const Target& target, const Problem& problem, bo
 }
 
 double estimate(const Target& target, const Problem& problem, const Variant& variant) {
-  const Work work = work_of(target, problem, factors_of(problem), variant);
+  const Work work = work_of(target, problem, variant);
   return target.seconds(work.vector_ops, work.moved_bytes, variant.threads);
 }
 
@@ -106,7 +101,7 @@ Index PanelForm::bytes() const {
 }
 
 PanelForm packed_form(const Target& target, const Problem& problem, const Variant& variant) {
-  if (variant.method == Method::kScreened) return sketch_form(target, Factors(problem));
+  if (variant.method == Method::kScreened) return sketch_form(target, *problem.factors);
   return panel_form(target, problem, variant);
 }
 

@@ -39,6 +39,7 @@ Problem::Problem(std::span<const Index> list) {
     const auto option = kOptions.at(words.next());
     this->*option = words.next();
   }
+  if (kind == Kind::kMatmul || kind == Kind::kSearch) factors.emplace(*this);
 }
 
 }  // namespace shunter

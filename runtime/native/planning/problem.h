@@ -6,10 +6,11 @@
 
 namespace shunter {
 
-#define SHUNTER_PROBLEM_KINDS(X)                                                                                \
-  X(Map)                                                                                                        \
-  X(Fold) X(Select) X(Softmax) X(Norm) X(Take) X(Gather) X(Scatter) X(Nonzero) X(Scan) X(Sort) X(Pad) X(Concat) \
-      X(Matmul) X(Search) X(Attention)
+// clang-format off
+#define SHUNTER_PROBLEM_KINDS(X)                                                              \
+  X(Map) X(Fold) X(Select) X(Softmax) X(Norm) X(Take) X(Gather) X(Scatter) X(Nonzero) X(Scan) \
+  X(Sort) X(Pad) X(Concat) X(Matmul) X(Search) X(Attention)
+// clang-format on
 
 // What only some kinds need, each an integer that is 0 if it is not given.
 #define SHUNTER_PROBLEM_OPTIONS(X)                                                      \
@@ -41,6 +42,22 @@ struct Operation {
   Sizes given;  // a constant's bits; or the first of a count, and its step along each axis
 };
 
+struct Problem;
+
+// c[batch..., m, n] = a[batch..., m, k] @ b[batch..., k, n], over the fewest batch axes.
+// An axis of size 1 has the stride of one element, so that it counts as contiguous.
+struct Factors {
+  explicit Factors(const Problem& problem);
+
+  Index count() const { return c.shape.without_last(2).product(); }
+  Index m() const { return c.shape[-2]; }
+  Index n() const { return c.shape[-1]; }
+  Index k() const { return a.shape[-1]; }
+  Factors transposed() const;
+
+  Strided a, b, c;
+};
+
 struct Problem {
 #define SHUNTER_ENUMERATOR(name) k##name,
   enum class Kind { SHUNTER_PROBLEM_KINDS(SHUNTER_ENUMERATOR) };
@@ -61,6 +78,7 @@ struct Problem {
 #define SHUNTER_FIELD(name) Index name = 0;
   SHUNTER_PROBLEM_OPTIONS(SHUNTER_FIELD)
 #undef SHUNTER_FIELD
+  std::optional<Factors> factors;  // of a matmul or a search
 };
 
 }  // namespace shunter

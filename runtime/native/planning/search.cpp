@@ -67,7 +67,7 @@ PanelForm sketch_form(const Target& target, const Factors& p) {
 
 void plan_search(PlanWriter& plan, const Problem& problem, const Variant& chosen) {
   const Target& target = plan.target;
-  const Factors p(problem);
+  const Factors& p = *problem.factors;
   Strided values = problem.outputs[0], indices = problem.outputs[1];
   const bool is_screened = chosen.method == Method::kScreened;
   const Variant variant = is_screened ? Variant{Method::kDots} : chosen;

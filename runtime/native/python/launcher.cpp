@@ -25,12 +25,10 @@ void Launcher::record(Launch& launch, Ticks start, Ticks ticks) {
 }
 
 // Calls that Python has not seen are sampled by the time that they take, so what matters most is met first.
-bool Launcher::is_due(const Launch& launch) {
+bool Launcher::is_due(const Launch& launch) const {
   if (launch.is_doubted) return true;
   if (launch.is_pythons) return launch.calls >= launch.review_calls && clock.now() >= launch.review_at;
-  if (busy_ticks - reviewed_at_busy_ticks_ < busy_ticks_between_reviews_) return false;
-  reviewed_at_busy_ticks_ = busy_ticks;
-  return true;
+  return busy_ticks - reviewed_at_busy_ticks >= busy_ticks_between_reviews_;
 }
 
 std::shared_ptr<Buffer> Launcher::pack(Storage& weights, Index offset, Target target, const PanelForm& form) {

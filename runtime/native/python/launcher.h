@@ -15,7 +15,7 @@ class Launcher {
 
   void record(Launch& launch, Ticks start, Ticks ticks);
   // Whether an eager call should go through Python this time, where the tuner learns of it.
-  bool is_due(const Launch& launch);
+  bool is_due(const Launch& launch) const;
   // Makes a form that is small enough to go unnoticed, if there is room. Else null, and shunter._execution.packer does.
   std::shared_ptr<Buffer> pack(Storage& weights, Index offset, Target target, const PanelForm& form);
   nb::object wrap(std::shared_ptr<Storage> storage, nb::object layout, Index offset, nb::object backend = nb::none(),
@@ -30,10 +30,10 @@ class Launcher {
   bool profiling = true;
   Index most_packed_at_once = 256 << 10;  // bytes, on a caller's thread
   Ticks busy_ticks = 0;
+  Ticks reviewed_at_busy_ticks = 0;  // when Python last decided an eager call
 
  private:
   const Ticks busy_ticks_between_reviews_;
-  Ticks reviewed_at_busy_ticks_ = 0;
 };
 
 }  // namespace shunter

@@ -5,11 +5,12 @@ namespace {
 
 constexpr std::size_t kKeyExtras = 2;
 
-void make_key(std::vector<Index>& words, const Family* family, bool reused) {
-  words.insert(words.end(), {reinterpret_cast<Index>(family), reused});
+void make_key(auto& words, const Family* family, bool reused) {
+  words.push_back(reinterpret_cast<Index>(family));
+  words.push_back(reused);
 }
 
-std::span<const Index> words_in(const std::vector<Index>& key) { return std::span(key).first(key.size() - kKeyExtras); }
+std::span<const Index> words_in(std::span<const Index> key) { return key.first(key.size() - kKeyExtras); }
 
 Sizes shapes_in_profile(const Problem& problem) {
   Sizes shapes;
@@ -22,7 +23,7 @@ Sizes shapes_in_profile(const Problem& problem) {
 
 }  // namespace
 
-std::shared_ptr<Launch> Launches::find(const std::shared_ptr<Family>& family, std::vector<Index> key, bool reused,
+std::shared_ptr<Launch> Launches::find(const std::shared_ptr<Family>& family, PlanWords& key, bool reused,
                                        bool may_decline, bool may_recur) {
   make_key(key, family.get(), reused);
   if (const auto found = pythons_.find(key); found != pythons_.end()) {
@@ -33,7 +34,7 @@ std::shared_ptr<Launch> Launches::find(const std::shared_ptr<Family>& family, st
   std::shared_ptr<Launch> launch = make(*family, Problem(words_in(key)), reused, may_decline);
   if (!launch || !may_recur) return launch;
   if (ours_.size() >= kMostOfOurs) ours_.clear();
-  ours_.emplace(std::move(key), Entry{family, launch});
+  ours_.emplace(std::vector<Index>(key.begin(), key.end()), Entry{family, launch});
   return launch;
 }
 

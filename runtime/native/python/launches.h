@@ -55,10 +55,10 @@ class Launches {
  public:
   Launches(Clock clock, std::size_t most_rows) : rows(most_rows), clock_(clock) {}
 
-  // `words` are a Problem's. Null if `may_decline`, and Python should decide this call.
+  // `words` are a Problem's, and are made into its key. Null if `may_decline`, and Python should decide this call.
   // A new launch is remembered only if it `may_recur`.
-  std::shared_ptr<Launch> find(const std::shared_ptr<Family>& family, std::vector<Index> words, bool reused,
-                               bool may_decline, bool may_recur);
+  std::shared_ptr<Launch> find(const std::shared_ptr<Family>& family, PlanWords& words, bool reused, bool may_decline,
+                               bool may_recur);
   // Python's decision for this very call, and for others in its bucket. A launch without a program sends it to Python.
   void adopt(const std::shared_ptr<Family>& family, std::vector<Index> words, bool reused,
              std::shared_ptr<Launch> launch, Family::Choice choice);
@@ -83,7 +83,7 @@ class Launches {
   std::shared_ptr<Launch> make(const Family& family, const Problem& problem, bool reused, bool may_decline);
 
   Clock clock_;
-  std::unordered_map<std::vector<Index>, Entry, WordsHash> pythons_, ours_;
+  std::unordered_map<std::vector<Index>, Entry, WordsHash, WordsEqual> pythons_, ours_;
 };
 
 }  // namespace shunter

@@ -180,6 +180,7 @@ void bind_execution(nb::module_& m) {
       .def_rw("profiling", &Launcher::profiling)
       .def_rw("most_packed_at_once", &Launcher::most_packed_at_once)
       .def_ro("busy_ticks", &Launcher::busy_ticks)
+      .def_rw("reviewed_at_busy_ticks", &Launcher::reviewed_at_busy_ticks)
       .def("forget_rules", [](Launcher& self) { self.rules->clear(); })
       .def("record", &Launcher::record)
       .def("wrap", [](Launcher& self, std::shared_ptr<Storage> storage, nb::pointer_and_handle<Layout> layout,

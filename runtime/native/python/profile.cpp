@@ -6,7 +6,7 @@ namespace shunter {
 
 nb::list ProfileRows::list() const {
   // A copy, since making Python's objects may let another thread add a row.
-  const std::vector<std::pair<Sizes, Row>> rows(rows_.begin(), rows_.end());
+  const std::vector<std::pair<Key, Row>> rows(rows_.begin(), rows_.end());
   nb::list listed;
   for (const auto& [key, row] : rows) {
     nb::list shapes;

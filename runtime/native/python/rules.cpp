@@ -13,6 +13,7 @@ constexpr std::size_t kMostOperands = 16, kMostResults = 2;
 constexpr Ticks kNever = -1;
 PyTypeObject *array_type, *numpy_integer_type;  // never freed
 PyObject *role_name, *element_role;
+PyObject* find_default = nullptr;  // gives the launcher of calls without tensors, or None
 
 enum Tag : Index {
   kTrueOrFalse = -16,
@@ -116,7 +117,11 @@ class EagerCall {
       }
       arguments_[i].tensor = tensor;
     }
-    if (!launcher) return false;
+    if (!launcher) {
+      if (!find_default || (default_ = nb::handle(find_default)()).is_none()) return false;
+      launcher = nb::inst_ptr<Launcher>(default_);
+    }
+    if (has_arrays) borrowed_.reserve(operands_.size());
     for (std::size_t i = 0; i < operands_.size(); ++i) {
       PyObject* x = PyTuple_GET_ITEM(operands_.ptr(), i);
       if (has_arrays && Py_TYPE(x) == array_type) {
@@ -186,6 +191,7 @@ class EagerCall {
   const nb::tuple& operands_;
   Argument arguments_[2 * kMostOperands];
   std::size_t count_ = operands_.size();
+  nb::object default_;
   std::vector<nb::object> borrowed_;
   Sizes sizes_;
 };
@@ -194,7 +200,7 @@ nb::object view_of(const Launcher& launcher, const Handle& x, const Sequence::Bo
   return launcher.wrap(x.storage, view.layout, x.offset + view.place.offset, x.backend);
 }
 
-// None if Python has to look at the call. Without a launcher, the operands' is taken.
+// None if Python has to look at the call. Without a launcher, the operands' is taken, or else the default.
 nb::object replay(Launcher* engine, nb::handle op, const nb::tuple& operands, const nb::tuple& options,
                   std::uint64_t size_options) try {
   EagerCall call(engine, op, operands, options, size_options);
@@ -311,6 +317,7 @@ void bind_rules(nb::module_& m, nb::class_<Launcher>& launcher) {
   m.def("replay", [](nb::handle op, const nb::tuple& operands, const nb::tuple& options, std::uint64_t size_options) {
     return replay(nullptr, op, operands, options, size_options);
   });
+  m.def("set_default_finder", [](nb::callable find) { find_default = find.release().ptr(); });
   m.def("get_item", get_item, "op"_a, "x"_a, "index"_a.none());
   m.def("set_item", set_item, "op"_a, "x"_a, "index"_a.none(), "value"_a.none());
   launcher.def("replay", replay)

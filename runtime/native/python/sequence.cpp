@@ -59,10 +59,20 @@ class Writing {
   std::vector<nb::object> stale_;
 };
 
-Sizes values_of(const std::vector<Index>& numbers, const std::vector<Index>& registers) {
+Sizes values_of(const std::vector<Index>& numbers, const Registers& registers) {
   Sizes values;
   for (Index number : numbers) values.push_back(registers[number]);
   return values;
+}
+
+// Most results are laid out as an operand is, and then share its object.
+nb::object layout_object(DType dtype, const Sizes& shape, const Sizes& strides, std::span<const Argument> sources) {
+  for (const auto& [tensor, bits] : sources.first(std::min<std::size_t>(sources.size(), 2))) {
+    const Layout* known = tensor ? &layout_in(tensor->layout) : nullptr;
+    if (known && known->dtype == dtype && known->shape == shape && known->strides == strides) return tensor->layout;
+  }
+  std::optional<Layout> layout = Layout::of(dtype, shape, strides);
+  return layout ? to_python(std::move(*layout)) : nb::object();
 }
 
 }  // namespace
@@ -103,7 +113,7 @@ Sequence::Sequence(Formulas formulas, Index sources, Sizes varying, std::vector<
 
 std::shared_ptr<const Sequence::Bound> Sequence::bind(Launcher& launcher, std::span<const Argument> sources,
                                                       const Sizes& more_sizes, bool is_eager) {
-  Sizes sizes;
+  CallSizes sizes;
   for (Index position : varying_) {
     const Layout& layout = layout_in(sources[position].tensor->layout);
     sizes.append(layout.shape);
@@ -115,19 +125,19 @@ std::shared_ptr<const Sequence::Bound> Sequence::bind(Launcher& launcher, std::s
   for (Index position : weights_)
     sizes.push_back(sources[position].tensor && sources[position].tensor->storage->reused());
   const std::size_t hash = hash_of(sizes);
-  if (const auto& known = recent_[hash % recent_.size()]; known && known->epoch == launcher.launches->epoch) {
-    if (known->sizes == sizes) return known;
-  }
+  auto& [known_hash, known] = recent_[hash & (recent_.size() - 1)];
+  if (known_hash == hash && known && known->epoch == launcher.launches->epoch && known->sizes == sizes) return known;
   // Keeping a plan costs as much as making it, since its memory goes cold. So an eager call's is kept the second time.
   const std::uint16_t mark = hash >> 48;
   const bool may_recur = !is_eager || std::exchange(seen_[hash % seen_.size()], mark) == mark;
-  std::shared_ptr<const Bound> bound = make(launcher, sizes, {is_eager, may_recur});
-  if (bound && may_recur) recent_[hash % recent_.size()] = bound;
+  std::shared_ptr<const Bound> bound = make(launcher, sources, sizes, {is_eager, may_recur});
+  if (bound && may_recur) std::tie(known_hash, known) = std::pair(hash, bound);
   return bound;
 }
 
-std::shared_ptr<const Sequence::Bound> Sequence::make(Launcher& launcher, const Sizes& sizes, Occasion occasion) const {
-  std::vector<Index> registers;
+std::shared_ptr<const Sequence::Bound> Sequence::make(Launcher& launcher, std::span<const Argument> sources,
+                                                      const CallSizes& sizes, Occasion occasion) const {
+  Registers registers;
   if (!formulas_.evaluate(std::span(sizes).first(sizes.size() - weights_.size()), registers)) return nullptr;
   auto bound = std::make_shared<Bound>(sizes, launcher.launches->epoch);
   // Planning may take sizes that no memory could hold for granted.
@@ -136,18 +146,17 @@ std::shared_ptr<const Sequence::Bound> Sequence::make(Launcher& launcher, const 
   }
   if (!place_stages(launcher, registers, occasion, *bound)) return nullptr;
   for (const auto& [place, dtype, shape, strides] : results_) {
-    std::optional<Layout> layout = Layout::of(dtype, values_of(shape, registers), values_of(strides, registers));
+    nb::object layout = layout_object(dtype, values_of(shape, registers), values_of(strides, registers), sources);
     if (!layout) return nullptr;
     const Index buffer = place.slot - source_count;
     bound->outputs.push_back({{buffer < 0 ? place.slot : source_count + leaves_as_[buffer], registers[place.offset]},
-                              to_python(std::move(*layout)),
+                              std::move(layout),
                               buffer < 0 ? nb::object() : bound->launches[first_use_[buffer]]->backend});
   }
   return bound;
 }
 
-bool Sequence::place_stages(Launcher& launcher, const std::vector<Index>& registers, Occasion occasion,
-                            Bound& bound) const {
+bool Sequence::place_stages(Launcher& launcher, const Registers& registers, Occasion occasion, Bound& bound) const {
   constexpr std::size_t kMostStagesWithGil = 8;
   const Index arena_slot = source_count + leaving_count_;
   Room<std::shared_ptr<Launch>> planned(2 * kernels_.size());  // with fresh weights, and with reused ones
@@ -162,11 +171,10 @@ bool Sequence::place_stages(Launcher& launcher, const std::vector<Index>& regist
     const bool reused = weights_at_[number] >= 0 && bound.sizes[weights_at_[number] - weights_.size()];
     std::shared_ptr<Launch>& launch = planned[2 * stage.kernel + reused];
     if (!launch) {
-      std::vector<Index> words;
-      words.reserve(kernel.words.size() + 2);
-      words.resize(kernel.words.size());
-      std::ranges::transform(kernel.words, words.begin(), [&](Index word) { return registers[word]; });
-      launch = launcher.launches->find(kernel.family, std::move(words), reused, occasion.is_eager, occasion.may_recur);
+      PlanWords words;
+      std::ranges::transform(kernel.words, words.extend(std::ssize(kernel.words)),
+                             [&](Index word) { return registers.data()[word]; });
+      launch = launcher.launches->find(kernel.family, words, reused, occasion.is_eager, occasion.may_recur);
       if (!launch) return false;
     }
     bound.launches.push_back(launch);
@@ -237,7 +245,7 @@ Sequence::Failure Sequence::run(Launcher& launcher, const Bound& bound, std::spa
     held[slot] = launcher.pool->allocate(bound.buffer_bytes[slot - source_count]);
     slots[slot] = held[slot]->data;
   }
-  alignas(kScratchAlignment) char small_arena[4096];
+  alignas(kScratchAlignment) char small_arena[20 << 10];
   const Index work_bytes = bound.arena_bytes + bound.scratch_bytes;
   if (work_bytes > Index{sizeof small_arena}) held[arena_slot] = launcher.pool->allocate(work_bytes);
   slots[arena_slot] = held[arena_slot] ? held[arena_slot]->data : small_arena;

@@ -19,6 +19,7 @@ struct Argument {
 
 class Sequence {
  public:
+  using CallSizes = Integers<12>;
   struct Place {
     Index slot, offset;
   };
@@ -49,7 +50,7 @@ class Sequence {
       const Family* family;
     };
 
-    Sizes sizes;
+    CallSizes sizes;
     std::uint64_t epoch;
     std::vector<std::shared_ptr<Launch>> launches = {};  // for each stage
     std::vector<Place> operands = {};                    // of one stage after another
@@ -85,8 +86,9 @@ class Sequence {
     bool is_eager, may_recur;
   };
 
-  std::shared_ptr<const Bound> make(Launcher& launcher, const Sizes& sizes, Occasion occasion) const;
-  bool place_stages(Launcher& launcher, const std::vector<Index>& registers, Occasion occasion, Bound& bound) const;
+  std::shared_ptr<const Bound> make(Launcher& launcher, std::span<const Argument> sources, const CallSizes& sizes,
+                                    Occasion occasion) const;
+  bool place_stages(Launcher& launcher, const Registers& registers, Occasion occasion, Bound& bound) const;
 
   const Formulas formulas_;
   const Sizes varying_;
@@ -102,8 +104,8 @@ class Sequence {
   std::vector<Index> first_use_;   // likewise
   Index leaving_count_ = 0;
   std::size_t most_operands_ = 0;
-  std::vector<std::shared_ptr<const Bound>> recent_;  // by a hash of their sizes
-  std::array<std::uint16_t, 512> seen_ = {};          // likewise, a few more bits of that hash
+  std::vector<std::pair<std::size_t, std::shared_ptr<const Bound>>> recent_;  // by the hash of their sizes
+  std::array<std::uint16_t, 512> seen_ = {};                                  // likewise, a few more bits of that hash
 };
 
 void bind_sequence(nb::module_& m);

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <cstring>
+#include <functional>
 #include <initializer_list>
 #include <span>
 
@@ -15,14 +17,13 @@ class Integers {
   Integers() = default;
   Integers(std::initializer_list<Index> items) { append(items); }
   explicit Integers(std::span<const Index> items) { append(items); }
-  Integers(const Integers& other) { append(other); }
+  Integers(const Integers& other) { assign(other); }
   ~Integers() {
-    if (items_ != inline_) delete[] items_;
+    if (items_ != inline_) [[unlikely]]
+      delete[] items_;
   }
   Integers& operator=(const Integers& other) {
-    if (this == &other) return *this;
-    count_ = 0;
-    append(other);
+    if (this != &other) assign(other);
     return *this;
   }
 
@@ -51,14 +52,21 @@ class Integers {
   Index operator[](Index position) const { return items_[position < 0 ? count_ + position : position]; }
 
   void push_back(Index item) {
-    if (count_ == capacity_) grow();
+    if (count_ == capacity_) [[unlikely]]
+      grow();
     items_[count_++] = item;
   }
   Index pop_back() { return items_[--count_]; }
-  void append(std::span<const Index> items) {
-    while (count_ + std::ssize(items) > capacity_) grow();
-    Index* next = end();
-    count_ += items.size();
+  // Gives the first of `count` more items, for the caller to fill.
+  Index* extend(Index count) {
+    while (count_ + count > capacity_) [[unlikely]]
+      grow();
+    count_ += count;
+    return end() - count;
+  }
+  // Planning is bound by fetching its own instructions, so this is kept out of line.
+  [[gnu::noinline]] void append(std::span<const Index> items) {
+    Index* next = extend(std::ssize(items));
     for (Index item : items) *next++ = item;
   }
 
@@ -83,7 +91,9 @@ class Integers {
     return sorted;
   }
 
-  bool operator==(const Integers& other) const { return std::equal(begin(), end(), other.begin(), other.end()); }
+  bool operator==(const Integers& other) const {
+    return std::equal(begin(), end(), other.begin(), other.end(), std::equal_to<>());  // in line, without memcmp
+  }
   Integers operator+(const Integers& other) const {
     Integers joined = *this;
     joined.append(other);
@@ -91,7 +101,17 @@ class Integers {
   }
 
  private:
-  [[gnu::noinline]] void grow() {
+  void assign(const Integers& other) {
+    if (kInline <= 8 && other.count_ <= kInline) [[likely]] {  // a copy of all the room takes no loop
+      std::memcpy(items_, other.items_, sizeof inline_);
+      count_ = other.count_;
+    } else {
+      count_ = 0;
+      append(other);
+    }
+  }
+
+  [[gnu::noinline, gnu::cold]] void grow() {
     Index* larger = new Index[capacity_ *= 4];
     std::copy(begin(), end(), larger);
     if (items_ != inline_) delete[] items_;

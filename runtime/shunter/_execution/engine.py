@@ -68,6 +68,7 @@ class Engine(_native.Launcher):
     def run(self, op: Op, operands: Operands, options: tuple[Any, ...], selector: str | None = None) -> Any:
         """A tensor, or a tuple of them. `selector` overrides the one in use."""
         self.check_open()
+        self.reviewed_at_busy_ticks = self.busy_ticks
         if op.writes and operands[0]._storage.shared and not self.is_on_host(selector or self.selector.get()):
             selector = HOST  # no copy of it on a card would stay current
         site = self.sites.find(op, operands, op.settle(options), selector or self.selector.get(), self.busy_ticks)
