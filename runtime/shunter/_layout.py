@@ -9,7 +9,7 @@ from typing import cast
 from shunter._dtypes import MAX_RANK, DType, Shape
 from shunter._errors import LimitError
 from shunter._native import Layout as Layout
-from shunter._sizes import Size, exact_quotient, is_certain, same
+from shunter._sizes import Size, choose, equal, exact_quotient, is_certain, same
 
 _MOST_BYTES = 2**62
 
@@ -61,8 +61,11 @@ def extent(layout: Layout) -> tuple[int, int]:
 
 
 def broadcast_strides(shape: Shape, strides: Shape, target: Shape) -> Shape:
-    own = tuple(0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True))
-    return (0,) * (len(target) - len(shape)) + own
+    """A named size may turn out to be 1, and is then repeated too."""
+    lead = len(target) - len(shape)
+    axes = zip(shape, strides, target[lead:], strict=True)
+    own = (step if size == wanted != 1 else choose(equal(size, 1), 0, step) for size, step, wanted in axes)
+    return (*[0] * lead, *own)
 
 
 def coalesce(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[Shape, list[Shape]]:

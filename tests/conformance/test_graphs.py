@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shunter
-from shunter._dtypes import widened_dtype
+from shunter._dtypes import is_widened
 from tests.conformance.graphs import RandomGraph
 
 
@@ -33,8 +33,9 @@ def compare_outputs(graph, expected, way, results):
 def check_at_other_sizes(backend, graph):
     """Each size of the sources becomes a name, and the graph is compiled once for all of their values."""
     random, varied = graph.random, sorted({n for x in graph.sources.values() for n in x.shape} - {1})
+    one = random.choice([1, "size1"])  # As a name, only a call shows that it is broadcast.
     inputs = {
-        f"x{number}": {"dtype": widened_dtype(x.dtype), "shape": [1 if n == 1 else f"size{n}" for n in x.shape]}
+        f"x{number}": {"dtype": x.dtype.name, "shape": [one if n == 1 else f"size{n}" for n in x.shape]}
         for number, x in graph.sources.items()
     }
 
@@ -60,8 +61,8 @@ def check_graph(backend, graph):
     for runtime in backend.runtimes:
         with backend.using(runtime):
             # Every other source is an input, and the rest are captured.
-            tensors = {number: runtime.tensor(x) for number, x in graph.sources.items()}
-            inputs = dict(list(graph.sources.items())[::2])
+            tensors = {number: runtime.tensor(x, x.dtype.name) for number, x in graph.sources.items()}
+            inputs = {n: tensors[n] if is_widened(tensors[n].dtype) else x for n, x in list(graph.sources.items())[::2]}
             compare("op by op", graph.run(tensors))
             pipeline = runtime.compile(lambda given, tensors=tensors: graph.run(tensors | given))
             for call in range(2):  # the second packs weights

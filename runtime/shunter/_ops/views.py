@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from shunter._dtypes import shape_text
 from shunter._errors import ArgumentError, OutOfRangeError, ShapeError
-from shunter._layout import Layout, dense, reshaped_strides, strided
+from shunter._layout import Layout, broadcast_strides, dense, reshaped_strides, strided
 from shunter._ops.base import Op, Option, broadcasts_to, parse_size
 from shunter._ops.gathering import NO_INDEX, unfilled_index
 from shunter._sizes import Size, assume, choose, equal, exact_quotient, is_certain, maximum, minimum
@@ -74,9 +74,7 @@ class BroadcastTo(View):
         (shape,) = options
         if not (all(assume(size >= 0) for size in shape) and broadcasts_to(x.shape, shape)):
             raise ShapeError(f"broadcast_to: x is {shape_text(x.shape)}, and does not broadcast to {shape!r:.200}")
-        own = zip(x.shape, x.strides, shape[len(shape) - x.rank :], strict=True)
-        strides = (stride if size == wanted else choose(equal(size, 1), 0, stride) for size, stride, wanted in own)
-        return strided(x.dtype, shape, (*[0] * (len(shape) - x.rank), *strides)), 0
+        return strided(x.dtype, shape, broadcast_strides(x.shape, x.strides, shape)), 0
 
 
 class SlidingWindow(View):
