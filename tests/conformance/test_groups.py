@@ -107,7 +107,7 @@ def fused_and_op_by_op(backend, function, *arrays):
     if not backend.has_every_op:
         pytest.skip("it has only matmul")
     with backend.using(backend.runtime):
-        tensors = list(map(backend.runtime.tensor, arrays))
+        tensors = [backend.runtime.tensor(x, x.dtype) for x in arrays]
         return backend.runtime.compile(function)(*tensors).numpy(), function(*tensors).numpy()
 
 
@@ -121,7 +121,8 @@ def row_by_row(rows, results):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_elementwise_op_in_a_group(backend, dtype):
-    names = [name for name in ELEMENTWISE if dtype != "bool" or name not in ("subtract", "negative")]
+    names = [name for name in ELEMENTWISE if dtype != "bool" or name not in ("subtract", "negative", "sign")]
+    names = [name for name in names if not ("float" in dtype and name.startswith("bitwise"))]
     edges = edge_values(dtype)
     rows, a, b = (
         x.reshape(len(names), -1) for x in np.meshgrid(np.int8(range(len(names))), edges, edges, indexing="ij")

@@ -16,7 +16,7 @@ _widths = st.sampled_from([4, 1, 3, 8, 16, 0, 17, 32, 41])
 
 def unit(shape, dtype="float32", seed=0):
     normal = np.random.default_rng(seed).standard_normal(shape)
-    return np.asarray(normal > 0 if dtype == "bool" else normal, dtype)
+    return np.asarray(normal > 0 if dtype == "bool" else abs(normal) if np.dtype(dtype).kind == "u" else normal, dtype)
 
 
 def qkv(batch, queries, keys, width, value_width=None, dtype="float32"):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shunter._dtypes import INT64, UINT64, DType, Shape, shape_text
+from shunter._dtypes import INT64, UINT64, DType, Shape, is_integer, shape_text
 from shunter._errors import ShapeError
 from shunter._layout import Layout, broadcast_strides, coalesce, dense, dense_strides, strided
 from shunter._ops.along_axis import compared_in
@@ -94,8 +94,9 @@ class Matmul(Op):
         natural = np.promote_types(a.dtype, b.dtype)
         result = natural if wanted is None else wanted
         self.require_result_dtype(natural, result)
-        widest = np.promote_types(natural, result)
-        computed_in = INT64 if widest == UINT64 else compared_in(widest)  # their products have the same bits
+        # Its products have the same bits as int64's, and a narrower integer takes the lowest of them.
+        is_uint64 = is_integer(result) and UINT64 in (natural, result)
+        computed_in = INT64 if is_uint64 else compared_in(np.promote_types(natural, result))
         output = dense(result, batch + (m,) * (a.rank > 1) + (n,) * (b.rank > 1))
 
         flops = 2 * output.size * k
