@@ -150,3 +150,11 @@ def test_explain_gives_groups_backends_times_transfers_and_memory(rt):
         ("matmul+add+relu", 1),
         ("softmax", 1),
     ]
+
+
+def test_fusion_does_not_keep_many_results_in_memory():
+    def function(x):
+        return sum(shunter.sort(x + i)[-1] for i in range(40))
+
+    with shunter.Runtime(memory_limit="4MiB") as rt:
+        assert rt.compile(function)(rt.arange(50_000)).item() == sum(49_999 + i for i in range(40))

@@ -16,6 +16,7 @@ from shunter._scheduling import Node, Value
 from shunter._sizes import same
 
 _MOST_REGISTERS = 240  # the block interpreter has 256
+_MOST_KEPT_WAITING = 4  # results of other kernels, which stay in memory until the group runs
 _LARGEST_K = 1024  # beyond, the shortlists would be as large as a block of scores
 _MOST_IN_A_LABEL = 8
 
@@ -55,6 +56,7 @@ class _Group:
     elementwise: list[Unfused] = field(default_factory=list)  # from the last to the first
     matmul: Unfused | None = None
     registers: int = 0
+    waiting: set[int] = field(default_factory=set)
 
 
 def fuse(nodes: Sequence[Unfused], outputs: Sequence[Value], memory_of: Callable[[int], int]) -> list[Node]:
@@ -80,17 +82,19 @@ def fuse(nodes: Sequence[Unfused], outputs: Sequence[Value], memory_of: Callable
             return None
         return group if all(map(same, group.shape, result.layout.shape)) else None
 
-    groups = []
+    groups, stored = [], {x.buffer for node in nodes if not _registers_for(node) for x in node.outputs}
     for position, node in reversed(list(enumerate(nodes))):
         registers = _registers_for(node)
         is_elementwise = registers > 0
         group = sole_reader(node) if is_elementwise else None
-        if not (group and group.registers + registers <= _MOST_REGISTERS and _takes_elementwise(group)):
+        waiting = stored.intersection(x.buffer for x in node.inputs if isinstance(x, Value))
+        if not (group and _has_room(group, registers, waiting) and _takes_elementwise(group)):
             shape = (node.call.outputs if is_elementwise else node.call.inputs)[0].shape
             groups.append(group := _Group(shape, node.backend, position, None if is_elementwise else node))
         if is_elementwise:
             group.elementwise.append(node)
             group.registers += registers
+            group.waiting |= waiting
         group_of[node] = group
 
     products = defaultdict(list)
@@ -130,6 +134,10 @@ def _next_writes(nodes: Sequence[Unfused], memory_of: Callable[[int], int]) -> d
         if node.target:
             writes[memory_of(node.target.buffer)] = position
     return deadlines
+
+
+def _has_room(group: _Group, registers: int, waiting: set[int]) -> bool:
+    return group.registers + registers <= _MOST_REGISTERS and len(group.waiting | waiting) <= _MOST_KEPT_WAITING
 
 
 def _takes_elementwise(group: _Group) -> bool:
