@@ -204,3 +204,19 @@ def test_an_int64_input_takes_a_uint64_array_whose_values_fit(rt):
         echo(np.uint64([2**63]))
     with pytest.raises(shunter.DTypeError, match="it is uint64"):
         echo(rt.tensor([5], "uint64"))
+
+
+@pytest.mark.parametrize("other", [np.uint64(1), np.uint8(1), np.ones(1, "uint64"), np.ones(1, "uint16")], ids=repr)
+def test_unsigned_operands_keep_a_uint64_tensor_exact(rt, other):
+    x = rt.tensor([2**63 + 1], "uint64")
+    for result in (x + other, rt.compile(lambda x: x + other)(x), rt.compile(lambda x, y: x + y)(x, other)):
+        assert (result.dtype, result.tolist()) == ("uint64", [2**63 + 2])
+
+
+def test_a_numpy_scalar_keeps_its_dtype_only_beside_a_named_one(rt):
+    def add(x, y):
+        return x + y, x + np.uint8(1), x + np.ones(1, "uint8")
+
+    for way in (add, rt.compile(add)):
+        assert [x.item() for x in way(rt.tensor([255], "uint8"), np.uint8(1))] == [0, 0, 256]
+        assert [x.dtype for x in way(rt.tensor([127], "int8"), np.uint8(1))] == ["int32"] * 3

@@ -8,7 +8,15 @@ import numpy as np
 
 from shunter._dtypes import is_widened, supported_dtype
 from shunter._errors import ArgumentError, DTypeError, ShapeError
-from shunter._execution.python_data import PYTHON_DATA, detached, is_lender, to_array, with_lists_read
+from shunter._execution.python_data import (
+    PYTHON_DATA,
+    detached,
+    dtypes_named,
+    escapes_widening,
+    is_lender,
+    to_array,
+    with_lists_read,
+)
 from shunter._execution.tensors import adopted, as_it_is, copy_in, from_array
 from shunter._layout import strided
 from shunter._native import Handle
@@ -49,6 +57,7 @@ def to_operands(
     """Arrays are read in place. Python numbers take their dtype from the other operands, as in NumPy 2."""
     operands = list(arguments)
     has_numbers = has_lists = False
+    named = dtypes_named(op, arguments, options)
     try:
         for position, argument in enumerate(arguments):
             if type(argument) in NUMBERS:
@@ -57,6 +66,8 @@ def to_operands(
                 pass
             elif isinstance(argument, PYTHON_DATA):
                 has_lists = True
+            elif escapes_widening(isinstance(argument, np.generic), named):
+                operands[position] = in_own_dtype(engine, argument)
             else:
                 operands[position] = _from_data(engine, argument)
         if has_lists or (has_numbers and out is not None):
@@ -72,6 +83,12 @@ def to_operands(
                 array = number_array(op, number, dtypes[position])
                 operands[position] = engine.borrow(array, strided(array.dtype, (), ()))
     return tuple(operands)
+
+
+def in_own_dtype(engine: Engine, data: Any) -> Handle:
+    if isinstance(data, Handle):
+        return _from_data(engine, data)
+    return as_lent(engine, data) if is_lender(data) else as_it_is(engine, to_array(data))
 
 
 def _from_data(engine: Engine, data: Any) -> Handle:

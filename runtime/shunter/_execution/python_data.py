@@ -170,6 +170,17 @@ def with_lists_read(op: Op, operands: Sequence[Any], options: tuple[Any, ...], o
     return read
 
 
+def dtypes_named(op: Op, arguments: Sequence[Any], options: tuple[Any, ...]) -> list[DType]:
+    """Those of its tensors that no array would have, such as uint8."""
+    dtypes = [x._layout.dtype if isinstance(x, Handle) and is_widened(x._layout.dtype) else None for x in arguments]
+    return _giving(op, dtypes, options) if any(dtype is not None for dtype in dtypes) else []
+
+
+def escapes_widening(is_scalar: bool, named: Sequence[DType]) -> bool:
+    """Or `u8 += np.uint8(1)` would not fit, and an unsigned array would take uint64 to float64."""
+    return bool(named) if is_scalar else UINT64 in named
+
+
 def _list_read(op: Op, data: Any, meets_uint64: bool) -> Array:
     if not (meets_uint64 and is_python_data(data)):
         return to_supported(to_array(data, floats=FLOAT64))

@@ -18,15 +18,21 @@ from shunter._dtypes import (
     DType,
     Shape,
     is_integer,
+    is_widened,
+    own_dtype,
     widened_dtype,
 )
 from shunter._errors import ArgumentError, DTypeError
 from shunter._execution.apply import apply_on, is_scalar, keeps_array, role_of
 from shunter._execution.indexing import get_item
 from shunter._execution.indices import is_an_integer, is_basic
+from shunter._execution.operands import in_own_dtype
 from shunter._execution.plans import Plans
 from shunter._execution.python_data import (
     PYTHON_DATA,
+    dtypes_named,
+    escapes_widening,
+    is_lender,
     is_python_data,
     is_python_floats,
     to_array,
@@ -330,7 +336,8 @@ class Trace:
         return x
 
     def _arguments(self, op: Op, given: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> list[Argument]:
-        operands = list(map(self.operand, given))
+        named = dtypes_named(op, given, options)
+        operands = [self.operand(self._not_widened(x, named) if named else x) for x in given]
         sizes = {at: x for at, x in enumerate(operands) if isinstance(x, TracedSize)}
         for at, size in sizes.items():  # To lists beside it, a size is like any integer.
             operands[at] = 0 if size.numpy_dtype is None else np.zeros((), widened_dtype(size.numpy_dtype))
@@ -346,6 +353,19 @@ class Trace:
             has_dtype = isinstance(read[at], np.ndarray)
             wide[at] = self.apply(OPS["full"], (), ((), size, read[at].dtype))._name if has_dtype else size.size
         return [wide[at] if at in wide else self._argument(x) for at, x in enumerate(read)]
+
+    def _not_widened(self, x: Any, named: Sequence[DType]) -> Any:
+        """Where it would keep its dtype eagerly, an array or an argument that came as one gets that back."""
+        if isinstance(x, Traced) and x._given and not x._list:
+            kind, dtype = x._given
+        elif isinstance(x, np.ndarray | np.generic) or is_lender(x):
+            kind, dtype = type(x), (own := in_own_dtype(self.engine, x))._layout.dtype
+            if isinstance(x, np.generic):
+                return own
+        else:
+            return x
+        escapes = is_widened(dtype) and escapes_widening(issubclass(kind, np.generic), named)
+        return self.apply(ASTYPE, (x,), (own_dtype(dtype),)) if escapes else x
 
     def operand(self, x: Any) -> Any:
         if isinstance(x, Traced):
