@@ -37,6 +37,7 @@ def nonzero(x: Any) -> tuple[Tensor, ...]:
 
 def cond(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
     """What one of the two functions returns, as new tensors. Only that one runs, in a compiled function too."""
+    _require_functions("cond", if_true=if_true, if_false=if_false)
     if not ((trace := recorder.get()) and _is_computed(condition)):
         return _new_tensors((if_true if _holds("cond", condition) else if_false)())
     from shunter._pipeline.traced_control import as_a_block, record_cond
@@ -57,6 +58,7 @@ def cond(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]
 
 def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
     """`while condition(state): state = body(state)`, and then the state, as new tensors."""
+    _require_functions("while_loop", condition=condition, body=body)
     form, tensors = _apart(state)
 
     def turn(present: Sequence[Any]) -> Sequence[Any]:
@@ -77,6 +79,12 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], stat
     while _holds("while_loop", condition(_together(form, tensors))):
         tensors = [old if new is old else _copy(new) for old, new in zip(tensors, turn(tensors), strict=True)]
     return _together(form, tensors)
+
+
+def _require_functions(name: str, **given: object) -> None:
+    for parameter, x in given.items():
+        if not callable(x):
+            raise ArgumentError(f"{name}: {parameter} must be a function, not a {type(x).__name__}; use a lambda")
 
 
 def _is_computed(condition: Any) -> bool:

@@ -146,6 +146,7 @@ def test_explain_and_export_name_the_cut(rt, tmp_path):
     [
         (lambda x: x if x.sum() > 0 else -x, ArgumentError, "cond"),
         (lambda x: x[: int(x.argmax())], ArgumentError, r"item\(\) is a size"),
+        (lambda x: cond(True, x, x), ArgumentError, "if_true must be a function"),
         (lambda x: cond(x > 0, lambda: x, lambda: x), ShapeError, "must have a single element"),
         (lambda x: cond(x[0] > 0, lambda: x, lambda: x.sum()), ShapeError, "agree in their dtypes and numbers of axes"),
         (lambda x: cond(x[0] > 0, lambda: x, lambda: (x, x)), ArgumentError, r"if_false returns \(tensor, tensor\)"),
@@ -265,6 +266,9 @@ def test_sizes_at_their_edges(rt):
     assert [total([value]).item() for value in (-1.0, 1000.0, -1.0)] == [-np.inf, 1000, -np.inf]
     assert [shunter.logsumexp(rt.full((1, n), 1000.0), 1).item() for n in (0, 1, 0)] == [-np.inf, 1000, -np.inf]
     assert rt.compile(lambda x, k: x[::-k], X, sizes={"k": 2})([1.0, 2.0, 3.0]).tolist() == [3, 1]
+    counting = rt.compile(lambda x, k: (x + shunter.arange(k), x + shunter.arange(x.shape[0])[-1:]), X, sizes={"k": 1})
+    assert [x.tolist() for x in counting([0.0, 0.0, 0.0])] == [[0, 0, 0], [2, 2, 2]]
+    assert counting([0.0, 0.0, 0.0], k=3)[0].tolist() == [0, 1, 2]
     assert shunter.nonzero([0, 1e-60])[0].tolist() == shunter.first_nonzero([0, 1e-60], 1).tolist() == [1]
     cubed = rt.compile(lambda x, k: x * (k * k * k), X, sizes={"k": 2})
     assert cubed([1.0]).tolist() == [8]

@@ -76,7 +76,7 @@ def _check_options(what: str, op: Op | None, options: Mapping[str, Any]) -> None
     own += [option.name for option in op.options] if op else []
     for name in options:
         if name not in own:
-            takes = ", ".join(map(spelling, own)) or "no options"
+            takes = ", ".join(map(spelling, own)) or ("no options" if op else "no options, but --size NAME=N")
             raise ArgumentError(f"{what}: {spelling(name)} is not one of its options; it takes {takes}")
 
 
