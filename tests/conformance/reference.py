@@ -102,6 +102,15 @@ class Elementwise:
         return Expected(values, plain.dtype, _RTOL * np.abs(values) + self.atol, self.signed_zeros)
 
 
+def _where(condition, a, b):
+    """NumPy's lets an integer wrap, which its other functions refuse."""
+    result = np.where(condition, a, b)
+    limits = np.iinfo(result.dtype) if result.dtype.kind in "iu" else None
+    if limits and any(type(x) is int and not limits.min <= x <= limits.max for x in (a, b)):
+        raise RefusedError(shunter.DTypeError)
+    return _exactly(result)
+
+
 def _relu(x):
     return np.maximum(x, np.zeros_like(x))
 
@@ -446,7 +455,7 @@ REFERENCES = {
     **VIEWS,
     **{name: each.reference for name, each in COMPOSITES.items()},
     "gelu": _gelu,
-    "where": lambda condition, a, b: _exactly(np.where(condition, a, b)),
+    "where": _where,
     "astype": lambda x, dtype: _exactly(x.astype(dtype)),
     "matmul": _matmul,
     "layer_norm": lambda x, weight=None, bias=None, eps=1e-5: _normalized(x, True, weight, bias, eps),
