@@ -51,7 +51,10 @@ void bind_memory(nb::module_& m) {
   nb::exception<OverLimit>(m, "OverLimit");
   nb::class_<HostBuffer>(m, "HostBuffer", nb::type_slots(buffer_protocol))
       .def_prop_ro("holders", [](const HostBuffer& self) { return self.buffer.use_count(); });
-  m.def("lend", [](nb::handle array) { return HostBuffer{borrow(array).first->host, false}; });
+  m.def("lend", [](nb::handle array) {
+    const std::shared_ptr<Storage> storage = borrow(array).first;
+    return HostBuffer{storage->host, storage->writable};
+  });
   nb::class_<HostPool>(m, "HostPool")
       .def(nb::new_([](Index limit) { return std::make_shared<HostPool>(limit); }))
       .def("allocate",
