@@ -137,7 +137,15 @@ def test_the_client_gives_what_this_process_does(client, dtype):
     t, small = tensor(array), array // 2
     client.put("t", t)
     assert client.put("widened", small)["dtype"] == WIDENED[dtype]
-    others = (1, [0.5], array[0].tolist(), t, small, *(tensor(extremes(name)[0]) for name in ("int16", "uint8")))
+    others = (
+        1,
+        [0.5],
+        array[0].tolist(),
+        t,
+        small,
+        array[0, 1],
+        *(tensor(extremes(name)[0]) for name in ("int16", "uint8")),
+    )
     for other in others:
         expected = s.maximum(t, other).numpy()
         same(client.call("maximum", t, other), expected)

@@ -3,9 +3,19 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from shunter._client.bodies import SERVICE_OPTIONS, Payload, TypedText, payload_by_name
-from shunter._dtypes import Array, is_widened
-from shunter._execution.python_data import PYTHON_DATA, values_of, with_lists_read
+from shunter._dtypes import Array, aligned, is_widened, to_supported
+from shunter._execution.python_data import (
+    PYTHON_DATA,
+    dtypes_named,
+    escapes_widening,
+    tensor_dtypes,
+    to_array,
+    with_lists_read,
+)
+from shunter._native import Handle
 from shunter._ops.base import Op
 from shunter._ops.numbers import NUMBERS, number_array, number_dtypes
 
@@ -31,7 +41,15 @@ def _typed(
     op: Op, operands: Sequence[Any], options: tuple[Any, ...], sample: Callable[[str], Array]
 ) -> list[Array | str]:
     """Numbers and lists take their dtype from the other operands, resident ones too."""
-    known: list[Any] = [x if isinstance(x, str) or type(x) in PYTHON_DATA else values_of(x) for x in operands]
+    known: list[Any] = [x if isinstance(x, str) or type(x) in PYTHON_DATA else to_array(x) for x in operands]
+    arrays = [at for at, x in enumerate(known) if isinstance(x, np.ndarray) and not isinstance(operands[at], Handle)]
+    named = []
+    if any(is_widened(known[at].dtype) for at in arrays):
+        pairs = zip(operands, tensor_dtypes(operands), strict=True)
+        named = dtypes_named(op, [sample(x).dtype if isinstance(x, str) else dtype for x, dtype in pairs], options)
+    for at in arrays:
+        escapes = escapes_widening(isinstance(operands[at], np.generic), named)
+        known[at] = aligned(known[at]) if escapes else to_supported(known[at])
     if not any(type(x) in PYTHON_DATA for x in known):
         return known
     known = with_lists_read(op, [sample(x) if isinstance(x, str) else x for x in known], options)

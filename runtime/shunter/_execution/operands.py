@@ -14,6 +14,7 @@ from shunter._execution.python_data import (
     dtypes_named,
     escapes_widening,
     is_lender,
+    tensor_dtypes,
     to_array,
     with_lists_read,
 )
@@ -57,7 +58,7 @@ def to_operands(
     """Arrays are read in place. Python numbers take their dtype from the other operands, as in NumPy 2."""
     operands = list(arguments)
     has_numbers = has_lists = False
-    named = dtypes_named(op, arguments, options)
+    named = dtypes_named(op, tensor_dtypes(arguments), options)
     try:
         for position, argument in enumerate(arguments):
             if type(argument) in NUMBERS:

@@ -170,9 +170,13 @@ def with_lists_read(op: Op, operands: Sequence[Any], options: tuple[Any, ...], o
     return read
 
 
-def dtypes_named(op: Op, arguments: Sequence[Any], options: tuple[Any, ...]) -> list[DType]:
-    """Those of its tensors that no array would have, such as uint8."""
-    dtypes = [x._layout.dtype if isinstance(x, Handle) and is_widened(x._layout.dtype) else None for x in arguments]
+def tensor_dtypes(arguments: Sequence[Any]) -> list[DType | None]:
+    return [x._layout.dtype if isinstance(x, Handle) else None for x in arguments]
+
+
+def dtypes_named(op: Op, of_tensors: Sequence[DType | None], options: tuple[Any, ...]) -> list[DType]:
+    """Those that no array would have, such as uint8. Operands that are no tensors are None."""
+    dtypes = [dtype if dtype is not None and is_widened(dtype) else None for dtype in of_tensors]
     return _giving(op, dtypes, options) if any(dtype is not None for dtype in dtypes) else []
 
 

@@ -35,6 +35,7 @@ from shunter._execution.python_data import (
     is_lender,
     is_python_data,
     is_python_floats,
+    tensor_dtypes,
     to_array,
     with_lists_read,
 )
@@ -336,7 +337,7 @@ class Trace:
         return x
 
     def _arguments(self, op: Op, given: tuple[Any, ...], options: tuple[Any, ...], out: Any) -> list[Argument]:
-        named = dtypes_named(op, given, options)
+        named = dtypes_named(op, tensor_dtypes(given), options)
         operands = [self.operand(self._not_widened(x, named) if named else x) for x in given]
         sizes = {at: x for at, x in enumerate(operands) if isinstance(x, TracedSize)}
         for at, size in sizes.items():  # To lists beside it, a size is like any integer.
