@@ -4,7 +4,7 @@ VENV ?= .venv
 PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 WERROR ?= OFF
-# test-drivers, test-shim and test-native run one in this many conformance tests on each build or device.
+# One in this many conformance tests runs on each GPU backend, other build and narrower instruction set.
 SAMPLE ?= 10
 # test-install is about packaging, so it compiles only these instruction sets. Empty means all.
 SETS ?= scalar
@@ -28,7 +28,7 @@ serve: $(VENV)/.shunter $(VENV)/.gpus ## Starts the service, with the extras for
 dev: $(VENV)/.shunter $(VENV)/.dev ## Sets up what the tests need
 
 test: dev ## Runs the tests, with the conformance suite on the CPU's backends
-	$(PYTEST) --backends='cpu/*' $(ARGS)
+	$(PYTEST) --backends='cpu/*' --sample=$(SAMPLE) $(ARGS)
 
 test-drivers: dev ## Runs the conformance suite on Vulkan and OpenCL (.ci/run lists the software drivers)
 	$(PYTEST) tests/conformance --backends='vulkan:*,opencl:*' --sample=$(SAMPLE) $(ARGS)

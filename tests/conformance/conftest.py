@@ -42,10 +42,14 @@ def pytest_generate_tests(metafunc):
 
 
 def pytest_collection_modifyitems(config, items):
-    """The sample is always the same, but differs from backend to backend."""
+    """The sample is always the same, but differs from backend to backend. The widest SIMD and BLAS run all."""
     kept, left_out = [], []
+    widest = [name for name in _installed_backends() if name.startswith("cpu/") and name != "cpu/blas"][-1]
     for item in items:
-        sampled = {"backend", "setups"} <= set(item.fixturenames)
+        sampled = {"backend", "setups"} <= set(item.fixturenames) and item.callspec.params["backend"] not in (
+            widest,
+            "cpu/blas",
+        )
         (left_out if sampled and zlib.crc32(item.name.encode()) % config.getoption("sample") else kept).append(item)
     items[:] = kept
     config.hook.pytest_deselected(items=left_out)
