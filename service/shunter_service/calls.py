@@ -158,7 +158,7 @@ def _as_tensors(op: Op, arguments: Mapping[str, Any], convert: Callable[[Array],
 
 def prepare(runtime: Runtime, op: Op, keywords: Mapping[str, Any]) -> PreparedCall:
     arguments, options = op.bind((), keywords)
-    operands = to_operands(runtime._engine, op, arguments)
+    operands = to_operands(runtime._engine, op, arguments, options)
     outputs, work = _describe(op, tuple(operand._layout for operand in operands), op.settle(options))
     return PreparedCall(runtime, op, keywords, operands, options, outputs, work)
 

@@ -89,7 +89,7 @@ def write(engine: Engine, op: Op, arguments: tuple[Any, ...], options: tuple[Any
     try:
         apply_on(engine, op, arguments, options)
     except (BackendUnavailableError, DeviceFullError):  # A write is not an op of the user's, so no pin refuses it.
-        engine.run(op, to_operands(engine, op, arguments), options, HOST)
+        engine.run(op, to_operands(engine, op, arguments, options), options, HOST)
 
 
 def _may_share_memory(engine: Engine, x: Any, target: Handle) -> bool:
