@@ -124,11 +124,16 @@ def run_sequence(
     node_at: Callable[[int], Node],
 ) -> list[Handle]:
     """Native code takes all of its tensors at one moment. What stands in its way is seen to, and it tries again."""
+    has_waited = False
     while True:
         try:
             outcome = sequence.run(engine, tensors, sizes)
         except _native.OverLimit as error:
-            raise LimitError(f"the pipeline {error}") from None
+            if has_waited:
+                raise LimitError(f"the pipeline {error}") from None
+            engine.hardware.host.wait_for_packing()
+            has_waited = True
+            continue
         match outcome:
             case list():
                 return outcome

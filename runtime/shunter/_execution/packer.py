@@ -37,8 +37,11 @@ class Packer:
             self._jobs.append(job)
             if len(self._jobs) > 1:
                 return
+        thread = self._memory.host.packing_thread = threading.Thread(
+            target=self._work, name="shunter-packer", daemon=True
+        )
         try:
-            threading.Thread(target=self._work, name="shunter-packer", daemon=True).start()
+            thread.start()
         except RuntimeError:  # at shutdown, or past the limit on threads
             self._work()
 

@@ -1,5 +1,6 @@
 """The host: its pool of memory, and the backends that its processor can run."""
 
+import threading
 from dataclasses import asdict
 from typing import Any
 
@@ -14,6 +15,7 @@ from shunter._errors import LimitError
 from shunter._options import MAX_THREADS, Options
 
 _ALL_SETS = ("scalar", "sse2", "avx2", "avx512", "neon")
+_LONGEST_WAIT_SECONDS = 2  # The packer may itself be waiting, for a lock that the caller holds.
 
 
 class CpuDevice(Device):
@@ -25,6 +27,7 @@ class CpuDevice(Device):
         self.threads = options.threads or min(usable_threads(), MAX_THREADS)
         self._memory_bytes = usable_memory_bytes()
         self.pool = _native.HostPool(options.memory_limit or self._memory_bytes * 3 // 4)
+        self.packing_thread: threading.Thread | None = None
 
         self._missing = {f"{HOST}/{name}": "its kernels are for another architecture" for name in _ALL_SETS}
         machine = f"{self.cpu} threads {self.threads}"
@@ -65,8 +68,18 @@ class CpuDevice(Device):
     def allocate(self, size: int, recycle: bool = True) -> _native.HostBuffer:
         try:
             return self.pool.allocate(size, recycle)
+        except _native.OverLimit:
+            self.wait_for_packing()
+        try:
+            return self.pool.allocate(size, recycle)
         except _native.OverLimit as error:
             raise LimitError(str(error)) from None
+
+    def wait_for_packing(self) -> None:
+        """Until it ends, its form cannot be evicted, and it keeps deleted weights alive."""
+        thread = self.packing_thread
+        if thread and thread.is_alive() and thread is not threading.current_thread():
+            thread.join(_LONGEST_WAIT_SECONDS)
 
     def has_room(self, size: int) -> bool:
         """Whether `size` more bytes fit with nothing evicted. The pool rounds up by at most a sixteenth."""
