@@ -10,6 +10,7 @@ import time
 import timeit
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,7 @@ def pipeline(layers: str, width: str) -> dict[str, Any]:
     first_call, _ = _seconds(compiled, calls[:1])
     first_pass, last = _seconds(compiled, calls[1:])
     np.testing.assert_allclose(last.numpy(), model(*calls[-1]).numpy(), rtol=1e-3, atol=1e-3)
-    warm = min(_seconds(compiled, calls[1:])[0] for _ in range(3))
+    warm = median(_seconds(compiled, calls[1:])[0] for _ in range(3))
     return {"first_call": first_call, "first_pass": first_pass, "warm": warm}
 
 

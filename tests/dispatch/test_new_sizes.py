@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import shunter
+from shunter._dispatch import tuner
 from shunter._execution import engine
 
 
@@ -18,3 +19,15 @@ def test_python_sees_a_call_when_enough_kernel_time_has_passed(monkeypatch, func
             for size in range(2, 7):
                 function(rt.tensor(np.ones((size, 3), "float32")))
         assert len(seen) == count
+
+
+def test_a_pipeline_is_tuned_although_the_process_is_never_idle(monkeypatch, tmp_path):
+    monkeypatch.setattr(tuner.AutoTuner, "_use_idle_time", lambda _: None)
+    monkeypatch.setattr(tuner, "BUSY_SHARE", 1000)
+    with shunter.Runtime(backend="cpu", cache_dir=tmp_path) as rt:
+        pipeline, x = rt.compile(shunter.softmax, {"x": {"shape": [-1]}}), rt.ones(200_000)
+        for size in range(100_000, 200_000):
+            pipeline(x[:size])
+            if rt._engine.sites.tuning_report()["entries"]:
+                return
+        pytest.fail("no trial ran")

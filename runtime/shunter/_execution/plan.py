@@ -21,8 +21,7 @@ from shunter._scheduling.filling import Filler
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
 
-# Of the time between reviews.
-_MOST_REVIEW_SHARE, _MOST_SHARE_WHILE_TUNING = 0.01, 0.03
+_MOST_REVIEW_SHARE = 0.01  # of the time between reviews
 _DRIFT = 1.25
 
 Sizes = tuple[int, ...]  # the values of a graph's declared sizes
@@ -86,8 +85,7 @@ class Plan(ABC):
             return True
         is_tuning = self._review(tensors, sizes)
         pause = clock.ticks(REVIEW_SECONDS_WHILE_TUNING if is_tuning else REVIEW_SECONDS)
-        share = _MOST_SHARE_WHILE_TUNING if is_tuning else _MOST_REVIEW_SHARE
-        self.review_at = clock.now() + max(pause, int((clock.now() - start) / share))
+        self.review_at = clock.now() + max(pause, int((clock.now() - start) / _MOST_REVIEW_SHARE))
         return not self.is_stale and not self.has_lost_a_device()
 
     def _review(self, tensors: list[Handle], sizes: Sizes) -> bool:
@@ -197,4 +195,6 @@ class NativePlan(Plan):
                 engine.families.adopt(site, binding)
             else:
                 self.is_stale = True
+        if is_tuning:  # Sizes that never recur give no site a second review, where it would get its trial.
+            engine.tuner.use_busy_time(engine.clock.seconds(engine.busy_ticks))
         return is_tuning
