@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <ctime>
 #include <thread>
 
 namespace shunter {
@@ -15,7 +16,9 @@ class Stop {
   // It stops once `flag` is set, or `poll` says so. Only the thread that made it calls `poll`, and seldom.
   Stop(const std::atomic<bool>* flag, bool (*poll)(void*), void* context)
       : flag_(flag), poll_(poll), context_(context) {
-    if (poll_) next_poll_ = std::chrono::steady_clock::now() + kPollInterval;
+    if (!poll_) return;
+    owner_ = std::this_thread::get_id();
+    next_poll_ = now() + kPollInterval;
   }
 
   explicit operator bool() const {
@@ -25,17 +28,28 @@ class Stop {
   bool was_polled_to_stop() const { return polled_; }
 
  private:
+  // An exact clock would show in a call of a few microseconds.
+  static std::chrono::nanoseconds now() {
+#if defined(CLOCK_MONOTONIC_COARSE)
+    timespec time;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+    return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+#else
+    return std::chrono::steady_clock::now().time_since_epoch();
+#endif
+  }
+
   void poll_if_due() const {
-    if (polled_ || std::chrono::steady_clock::now() < next_poll_) return;
+    if (polled_ || now() < next_poll_) return;
     polled_ = poll_(context_);
-    next_poll_ = std::chrono::steady_clock::now() + kPollInterval;
+    next_poll_ = now() + kPollInterval;
   }
 
   const std::atomic<bool>* flag_ = nullptr;
   bool (*poll_)(void*) = nullptr;
   void* context_ = nullptr;
-  std::thread::id owner_ = std::this_thread::get_id();
-  mutable std::chrono::steady_clock::time_point next_poll_;
+  std::thread::id owner_;
+  mutable std::chrono::nanoseconds next_poll_{};
   mutable std::atomic<bool> polled_ = false;
 };
 

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace shunter {
@@ -147,9 +148,11 @@ class ThreadPool {
   }
 
   void work(int id) {
+    bool has_begun = false;  // Asking whether to stop costs a worker a cache miss, which its first task is spared.
     for (int offset = 0; offset < job_.threads; ++offset) {
       Stretch& stretch = stretches_[(id + offset) % job_.threads];
-      while (stretch.next.load(std::memory_order_relaxed) < stretch.end && !*job_.cancelled) {
+      while (stretch.next.load(std::memory_order_relaxed) < stretch.end) {
+        if (std::exchange(has_begun, true) && *job_.cancelled) return;
         const Index task = stretch.next.fetch_add(1, std::memory_order_relaxed);
         if (task < stretch.end) job_.function(job_.closure, task, id);
       }
@@ -173,7 +176,7 @@ ThreadPool* pool = [] {
 }  // namespace
 
 void run_in_parallel(int threads, Index count, TaskFunction function, const void* closure, const Stop& cancelled) {
-  if (threads > 1 && count > 1) {
+  if (threads > 1 && count > 1 && !cancelled) {
     return pool->run(static_cast<int>(std::min<Index>(threads, count)), count, function, closure, cancelled);
   }
   for (Index task = 0; task < count && !cancelled; ++task) function(closure, task, 0);

@@ -104,7 +104,7 @@ class TiledMatmul final : public BlockedMultiplier {
 
   void compute(const Task& task, char* scratch) const override {
     char* staging = scratch + panel_bytes_;
-    for (Index first = 0; first < k && !task.run.cancelled; first += block_depth) {
+    for (Index first = 0; first < k && !(first && task.run.cancelled); first += block_depth) {
       const Index depth = std::min(block_depth, k - first);
       const Matrix block = corner_of(task.b, first, 0);
       if (packing_ == Packing::kHere) pack(scratch, b, block, held_, depth, task.block.columns, staging);
