@@ -18,7 +18,6 @@ from shunter._execution.recording import recorder, refuse_while_tracing
 from shunter._execution.tensors import copy_in
 from shunter._native import Handle, replay
 from shunter._ops import OPS
-from shunter._ops.base import Op
 from shunter._ops.views import INDEX
 
 if TYPE_CHECKING:
@@ -31,20 +30,16 @@ _UFUNC_OPS = {
 }
 
 
-def _operator(name: str, reflected: bool = False, in_place: bool = False) -> Callable[[Tensor, Any], Tensor]:
+def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
     op = OPS[name]
     options = tuple(option.default for option in op.options)
 
-    def method(self: Tensor, other: Any) -> Any:
-        arguments = (other, self) if reflected else (self, other)
-        result = replay(op, arguments, options, 0)
-        if result is None:
-            if not isinstance(other, _OPERAND_TYPES) and not is_lender(other) and not _is_a_traced_size(other):
-                return NotImplemented
-            result = apply_on(self._engine, op, arguments, options)
-        return _updated(op, self, result) if in_place else result
+    def in_python(self: Tensor, other: Any) -> Any:
+        if not isinstance(other, _OPERAND_TYPES) and not is_lender(other) and not _is_a_traced_size(other):
+            return NotImplemented
+        return apply_on(self._engine, op, (other, self) if reflected else (self, other), options)
 
-    return method
+    return _native.make_operator(op, options, reflected, in_python)
 
 
 def _is_a_traced_size(x: object) -> bool:
@@ -52,13 +47,15 @@ def _is_a_traced_size(x: object) -> bool:
     return trace is not None and trace.is_a_size(x)
 
 
-def _updated(op: Op, x: Tensor, result: Tensor) -> Any:
-    """What `x += y` and its kind leave in x. A scalar does not change, so its name passes to the result."""
-    return result if is_scalar(x) else write_out(op, result, x)
-
-
 def _operators(name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
-    return _operator(name), _operator(name, reflected=True), _operator(name, in_place=True)
+    plain = _operator(name)
+
+    def in_place(self: Tensor, other: Any) -> Any:
+        """A scalar does not change, so its name passes to the result."""
+        result = plain(self, other)
+        return result if result is NotImplemented or is_scalar(self) else write_out(OPS[name], result, self)
+
+    return plain, _operator(name, reflected=True), in_place
 
 
 def _reduction(name: str) -> Callable[..., Tensor]:

@@ -4,6 +4,8 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
+
 
 def output_of(script):
     done = subprocess.run([sys.executable, "-c", textwrap.dedent(script)], capture_output=True, text=True, timeout=120)
@@ -39,13 +41,14 @@ def test_a_forked_child_and_a_daemonic_worker_compute():
     assert output_of(script) == "300.0 300.0 300.0"
 
 
-def test_exit_is_clean_with_a_daemon_thread_in_a_kernel():
-    script = """
-        import threading, time, shunter
+@pytest.mark.parametrize("call", ["a @ a", "a[0, :2] + [1, 2]", "shunter.add(numpy.ones(3), 1)"])
+def test_exit_is_clean_with_a_daemon_thread_in_a_call(call):
+    script = f"""
+        import threading, time, numpy, shunter
         a = shunter.default_runtime().ones((200, 200))
         def forever():
             while True:
-                a @ a
+                {call}
         threading.Thread(target=forever, daemon=True).start()
         time.sleep(0.1)
         print("done")

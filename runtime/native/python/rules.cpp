@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::size_t kMostOperands = 16, kMostResults = 2;
 constexpr Ticks kNever = -1;
-PyTypeObject *array_type, *numpy_integer_type;  // never freed
+PyTypeObject *array_type, *numpy_integer_type, *handle_type;  // never freed
 PyObject *role_name, *element_role;
 PyObject* find_default = nullptr;  // gives the launcher of calls without tensors, or None
 
@@ -111,14 +111,15 @@ class EagerCall {
       if (Py_TYPE(x) == array_type) {
         has_arrays = true;
       } else if (!PyFloat_CheckExact(x) && !PyLong_CheckExact(x) && !PyBool_Check(x)) {
-        if (!nb::try_cast(nb::handle(x), tensor, false) || !tensor) return false;
+        if (!PyObject_TypeCheck(x, handle_type) || !nb::inst_ready(x)) return false;
+        tensor = nb::inst_ptr<Handle>(x);
         if (!launcher) launcher = nb::inst_ptr<Launcher>(tensor->engine);
         if (!tensor->engine.is(launcher->self)) return false;
       }
       arguments_[i].tensor = tensor;
     }
     if (!launcher) {
-      if (!find_default || (default_ = nb::handle(find_default)()).is_none()) return false;
+      if (!find_default || (default_ = call_python(find_default)).is_none()) return false;
       launcher = nb::inst_ptr<Launcher>(default_);
     }
     if (has_arrays) borrowed_.reserve(operands_.size());
@@ -145,6 +146,8 @@ class EagerCall {
       PyObject* option = PyTuple_GET_ITEM(key.options, i);
       if (key.size_options >> i & 1) {
         if (!read_sizes(option, 3)) return false;
+      } else if (option == Py_None || option == Py_False) {
+        continue;  // the usual ones
       } else if (const Py_hash_t hash = PyObject_Hash(option); hash != -1) {
         key.hash = key.hash * 31 + hash;
       } else {
@@ -219,6 +222,16 @@ nb::object replay(Launcher* engine, nb::handle op, const nb::tuple& operands, co
   return nb::none();
 }
 
+// A binary operator as a method that needs no Python frame, unless it has to call `otherwise`.
+nb::object make_operator(nb::object op, nb::tuple options, bool is_reflected, nb::callable otherwise) {
+  const auto method = [=](nb::handle self, nb::handle other) {
+    const nb::tuple operands = is_reflected ? nb::make_tuple(other, self) : nb::make_tuple(self, other);
+    nb::object result = replay(nullptr, op, operands, options, 0);
+    return result.is_none() ? call_python(otherwise, {self.ptr(), other.ptr()}) : result;
+  };
+  return nb::cpp_function(method, nb::is_method(), nb::arg().none());
+}
+
 // x[index], for an index of integers and slices. One element is copied, as NumPy does.
 nb::object get_item(nb::handle op, nb::handle tensor, nb::handle index) try {
   const nb::tuple operands = nb::make_tuple(tensor), options = nb::make_tuple(index);
@@ -286,6 +299,7 @@ bool set_item(nb::handle op, nb::handle tensor, nb::handle index, nb::handle val
 
 bool Rules::Key::operator==(const Key& other) const {
   if (op != other.op || selector != other.selector || tags != other.tags) return false;
+  if (options == other.options) return true;
   if (PyTuple_GET_SIZE(options) != PyTuple_GET_SIZE(other.options)) return false;
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(options); ++i) {
     if (size_options >> i & 1) continue;
@@ -311,12 +325,14 @@ void bind_rules(nb::module_& m, nb::class_<Launcher>& launcher) {
   const nb::module_ numpy = nb::module_::import_("numpy");
   array_type = reinterpret_cast<PyTypeObject*>(nb::object(numpy.attr("ndarray")).release().ptr());
   numpy_integer_type = reinterpret_cast<PyTypeObject*>(nb::object(numpy.attr("integer")).release().ptr());
+  handle_type = reinterpret_cast<PyTypeObject*>(nb::type<Handle>().inc_ref().ptr());
   role_name = PyUnicode_InternFromString("_role");
   element_role = PyUnicode_InternFromString("element");
 
   m.def("replay", [](nb::handle op, const nb::tuple& operands, const nb::tuple& options, std::uint64_t size_options) {
     return replay(nullptr, op, operands, options, size_options);
   });
+  m.def("make_operator", make_operator);
   m.def("set_default_finder", [](nb::callable find) { find_default = find.release().ptr(); });
   m.def("get_item", get_item, "op"_a, "x"_a, "index"_a.none());
   m.def("set_item", set_item, "op"_a, "x"_a, "index"_a.none(), "value"_a.none());

@@ -16,15 +16,17 @@ unsigned long main_thread;
 
 // Python before 3.14 ends a daemon thread that asks for the GIL during shutdown, by an unwinding that would abort
 // the process in nanobind's frames. Such a thread waits here for the exit instead, as 3.14's do.
+struct ExitGuard {
+  ~ExitGuard() {
+    while (is_armed) pause();
+  }
+  bool is_armed = true;
+};
+
 [[gnu::noinline]] void take_gil_back(PyThreadState* state) {
-  struct WaitForExit {
-    bool armed = true;
-    ~WaitForExit() {
-      while (armed) pause();
-    }
-  } guard;
+  ExitGuard guard;
   PyEval_RestoreThread(state);
-  guard.armed = false;
+  guard.is_armed = false;
 }
 
 nb::object current_token() {
@@ -59,6 +61,14 @@ nb::tuple run_program(const Program& program, const std::vector<std::pair<HostBu
 }  // namespace
 
 Activity activity;
+
+[[gnu::noinline]] nb::object call_python(nb::handle function, std::initializer_list<PyObject*> arguments) {
+  ExitGuard guard;
+  PyObject* result = PyObject_Vectorcall(function.ptr(), arguments.begin(), arguments.size(), nullptr);
+  guard.is_armed = false;
+  if (!result) throw nb::python_error();
+  return nb::steal(result);
+}
 
 Running::Running(bool releases_gil, bool is_trial)
     : token_(releases_gil ? current_token() : nb::object()),

@@ -47,6 +47,9 @@ class Running {
   PyThreadState* state_;
 };
 
+// For a function that may give up the GIL, as any in Python may.
+nb::object call_python(nb::handle function, std::initializer_list<PyObject*> arguments = {});
+
 // What a signal handler raised meanwhile, as Ctrl-C's does. Call it after a run, with the GIL.
 inline void raise_if_interrupted(Outcome outcome) {
   if (outcome.fault == kCancelled && PyErr_Occurred()) throw nb::python_error();

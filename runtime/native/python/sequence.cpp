@@ -11,20 +11,31 @@ namespace {
 template <class Item>
 class Room {
  public:
-  explicit Room(std::size_t count) : many_(count > kFew ? count : 0) {}
-  Item* data() { return many_.empty() ? few_ : many_.data(); }
-  Item& operator[](std::size_t position) { return data()[position]; }
+  explicit Room(std::size_t count)
+      : count_(count), items_(count > kFew ? std::allocator<Item>().allocate(count) : few_) {
+    std::uninitialized_default_construct_n(items_, count);
+  }
+  Room(const Room&) = delete;
+  ~Room() {
+    std::destroy_n(items_, count_);
+    if (count_ > kFew) std::allocator<Item>().deallocate(items_, count_);
+  }
+  Item* data() { return items_; }
+  Item& operator[](std::size_t position) { return items_[position]; }
 
  private:
   static constexpr std::size_t kFew = 12;
-  Item few_[kFew];
-  std::vector<Item> many_;
+  union {  // so that only those in use are made
+    Item few_[kFew];
+  };
+  const std::size_t count_;
+  Item* const items_;
 };
 
 // The rules of Memory.writing, for several storages. While it lives, other threads wait to read or write them.
 class Writing {
  public:
-  explicit Writing(const Launcher& launcher) : launcher_(launcher) { launcher.lock.attr("acquire")(); }
+  explicit Writing(const Launcher& launcher) : launcher_(launcher) { call_python(launcher.lock.attr("acquire")); }
   Writing(const Writing&) = delete;
   ~Writing() {
     const nb::error_scope pending;  // an interrupt's
@@ -116,10 +127,14 @@ std::shared_ptr<const Sequence::Bound> Sequence::bind(Launcher& launcher, std::s
   CallSizes sizes;
   for (Index position : varying_) {
     const Layout& layout = layout_in(sources[position].tensor->layout);
-    sizes.append(layout.shape);
-    sizes.append(layout.strides);
+    const Index rank = layout.rank();
+    Index* next = sizes.extend(2 * rank);
+    for (Index axis = 0; axis < rank; ++axis) {
+      next[axis] = layout.shape.data()[axis];
+      next[rank + axis] = layout.strides.data()[axis];
+    }
   }
-  sizes.append(more_sizes);
+  if (!more_sizes.empty()) sizes.append(more_sizes);
   // A packed form of what is written would be stale before it was read.
   for (Index position : written_) sources[position].tensor->storage->uses = 0;
   for (Index position : weights_)
