@@ -10,7 +10,6 @@ import time
 import timeit
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import numpy as np
@@ -77,9 +76,10 @@ def pipeline(layers: str, width: str) -> dict[str, Any]:
     source = rt.randn((SHAPES + 1, d), seed=0)
     calls = [(source[:length],) for length in 1 + np.random.default_rng(0).permutation(SHAPES + 1)]
     first_call, _ = _seconds(compiled, calls[:1])
-    first_pass, last = _seconds(compiled, calls[1:])
+    # Each call is repeated at once, so that a change in the host's load falls on both alike.
+    first_pass, warm = np.sum([[_seconds(compiled, [call])[0] for _ in range(2)] for call in calls[1:]], 0)
+    last = compiled(*calls[-1])
     np.testing.assert_allclose(last.numpy(), model(*calls[-1]).numpy(), rtol=1e-3, atol=1e-3)
-    warm = median(_seconds(compiled, calls[1:])[0] for _ in range(3))
     return {"first_call": first_call, "first_pass": first_pass, "warm": warm}
 
 
