@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -37,8 +36,7 @@ class Pick(NamedTuple):
         return range(self.first, self.first + (self.array.ndim if self.is_mask else 1))
 
 
-@dataclass(frozen=True, slots=True)
-class ParsedIndex:
+class ParsedIndex(NamedTuple):
     basic: tuple[Any, ...]  # the view's index, with whole slices where the picks are
     picks: list[Pick]
     is_together: bool  # whether nothing stands between the picks and integers; if not, their axes come first

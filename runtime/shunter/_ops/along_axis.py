@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from shunter._dtypes import BOOL, FLOAT64, INT32, INT64, UINT64, DType, Shape, computed_in, shape_text
@@ -17,6 +16,7 @@ from shunter._ops.base import (
     Workload,
     broadcast_axis,
     broadcasts_to,
+    call_type,
     float_dtype,
     without_half,
 )
@@ -24,12 +24,12 @@ from shunter._ops.folds import Fold
 from shunter._sizes import assume
 
 
-@dataclass(frozen=True, eq=False)
+@call_type
 class AxesCall(Call):
     axes: Shape  # sorted, and not negative
 
 
-@dataclass(frozen=True, eq=False)
+@call_type
 class FoldCall(AxesCall):
     """A reduction or a scan. One that squares ends in a square root."""
 
@@ -37,23 +37,23 @@ class FoldCall(AxesCall):
     averages: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@call_type
 class ArgCall(AxesCall):
     largest: bool
 
 
-@dataclass(frozen=True, eq=False)
+@call_type
 class SoftmaxCall(AxesCall):
     logarithm: bool
 
 
-@dataclass(frozen=True, eq=False)
+@call_type
 class SortCall(AxesCall):
     descending: bool
     gives_indices: bool
 
 
-@dataclass(frozen=True, eq=False)
+@call_type
 class TopKCall(AxesCall):
     k: int
     largest: bool

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar, dataclass_transform
 
 import numpy as np
 
@@ -88,7 +88,17 @@ Program = tuple[Instruction, ...]
 CONVERT, CONSTANT, COUNT = "convert", "constant", "count"
 
 
-@dataclass(frozen=True, eq=False)
+_Class = TypeVar("_Class")
+
+
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
+def call_type(cls: type[_Class]) -> type[_Class]:
+    """A dataclass that only mypy keeps frozen. Generating more methods, or a docstring, would slow the import."""
+    cls.__doc__ = cls.__doc__ or cls.__name__
+    return dataclass(eq=False, repr=False)(cls)
+
+
+@call_type
 class Call:
     """An op applied to layouts, checked. Each kind of op adds its options, in the form that backends need."""
 
@@ -128,16 +138,14 @@ class Call:
         return self.inputs[0].dtype if self.inputs else self.outputs[0].dtype
 
 
-@dataclass(frozen=True, slots=True)
-class Workload:
+class Workload(NamedTuple):
     """What a call's speed depends on besides its dtypes: a kind of layout, and a few sizes."""
 
     layout: str
     extents: Shape
 
 
-@dataclass(frozen=True, slots=True)
-class Specimen:
+class Specimen(NamedTuple):
     """A call to measure in place of a real one. The first `by_rows` inputs share the outputs' first axis."""
 
     inputs: tuple[Layout, ...]
@@ -145,8 +153,7 @@ class Specimen:
     by_rows: int
 
 
-@dataclass(frozen=True, slots=True)
-class Cut:
+class Cut(NamedTuple):
     """An axis of the outputs whose parts can be computed apart, and each input's axis that goes with it, if any."""
 
     output_axis: int

@@ -1,7 +1,7 @@
 """Ops on each element, with broadcasting. One line of ELEMENTWISE defines one."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -25,12 +25,13 @@ from shunter._ops.base import (
     Workload,
     broadcast_axis,
     broadcast_shape,
+    call_type,
     default_dtype,
 )
 from shunter._options import parse_choice
 
 
-@dataclass(frozen=True, eq=False)
+@call_type
 class ElementwiseCall(Call):
     kernel: str | None  # what to compute; None for a plain conversion
     loop: tuple[DType, ...]  # what the inputs are converted to first

@@ -7,13 +7,12 @@ as its ops would one by one, and a kernel is given only the dtypes that others a
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from shunter._dtypes import FLOAT32, DType, Shape
 from shunter._layout import Layout, dense
 from shunter._ops.along_axis import ALONG_AXIS, TOPK, TopKCall
-from shunter._ops.base import COUNT, Call, Cut, Op, Program, broadcast_axis, without_half
+from shunter._ops.base import COUNT, Call, Cut, Op, Program, broadcast_axis, call_type, without_half
 from shunter._ops.elementwise import ELEMENTWISE
 from shunter._ops.matmul import MATMUL, matmul_in
 
@@ -30,7 +29,7 @@ def _result_dtype(program: Program, operands: Sequence[Layout]) -> DType:
     return program[-1].dtype if program else operands[0].dtype
 
 
-@dataclass(frozen=True, eq=False)
+@call_type
 class GroupCall(Call):
     """A group is never tried itself, since rounding can make two right kernels differ widely after a long program."""
 
@@ -51,7 +50,7 @@ class GroupCall(Call):
         return self.outputs[0].dtype
 
 
-@dataclass(frozen=True, eq=False)
+@call_type
 class SearchCall(GroupCall):
     topk: TopKCall  # on the scores
     transposed: bool  # whether the results' last two axes are swapped

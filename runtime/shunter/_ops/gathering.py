@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from shunter._ops.base import (
     broadcast_axis,
     broadcast_shape,
     broadcasts_to,
+    call_type,
     default_dtype,
 )
 from shunter._ops.folds import Fold
@@ -50,7 +50,7 @@ def out_of_range(op: str, shape: Shape, axis: int, index: int) -> OutOfRangeErro
     )
 
 
-@dataclass(frozen=True, eq=False)
+@call_type
 class IndexedCall(Call):
     """Negative indices count from the end. A uint64 that is too large for int64 is out of range, not negative."""
 
@@ -88,7 +88,7 @@ def _table(dtype: DType, extents: Shape) -> Layout:
     return dense(dtype, (extents[0], LARGEST_SPECIMEN_INTEGER + 1, extents[2]))
 
 
-@dataclass(frozen=True, eq=False)
+@call_type
 class TakeCall(IndexedCall):
     fill: np.generic | None
 
@@ -125,7 +125,7 @@ class Take(_Indexed):
         return Specimen((_table(x.dtype, extents), dense(indices.dtype, extents[1:2])), (1, fill), by_rows=1)
 
 
-@dataclass(frozen=True, eq=False)
+@call_type
 class GatherCall(IndexedCall):
     """out[i, j, k] = x[i, indices[i, j, k], k]. Both inputs broadcast."""
 
@@ -158,7 +158,7 @@ class Gather(_Indexed):
         return Specimen((_table(x.dtype, extents), dense(indices.dtype, extents)), (1,), by_rows=2)
 
 
-@dataclass(frozen=True, eq=False)
+@call_type
 class ScatterCall(IndexedCall):
     """out[i, indices[i, j, k], k] = values[i, j, k], or the two combined, in the order of j.
 

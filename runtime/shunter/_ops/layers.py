@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from shunter._ops.base import (
     broadcast_axis,
     broadcast_shape,
     broadcasts_to,
+    call_type,
     default_dtype,
     float_dtype,
     without_half,
@@ -34,7 +34,7 @@ def _result_dtype(dtypes: list[DType]) -> DType:
     return float_dtype(reduce(np.promote_types, dtypes))
 
 
-@dataclass(frozen=True, eq=False)
+@call_type
 class NormCall(Call):
     eps: float
     centred: bool
@@ -82,8 +82,7 @@ class Norm(Op):
         return Specimen(inputs, options, by_rows=1)
 
 
-@dataclass(frozen=True, slots=True)
-class AttentionSizes:
+class AttentionSizes(NamedTuple):
     batch: Shape
     queries: int
     keys: int
@@ -96,7 +95,7 @@ class AttentionSizes:
         return side * (side + 1) // 2 + (self.queries - side) * side if causal else self.queries * self.keys
 
 
-@dataclass(frozen=True, eq=False)
+@call_type
 class AttentionCall(Call):
     sizes: AttentionSizes
     causal: bool

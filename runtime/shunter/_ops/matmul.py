@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,12 +11,11 @@ from shunter._dtypes import INT64, UINT64, DType, Shape, is_integer, shape_text
 from shunter._errors import ShapeError
 from shunter._layout import Layout, broadcast_strides, coalesce, dense, dense_strides, strided
 from shunter._ops.along_axis import compared_in
-from shunter._ops.base import Call, Cut, Op, Option, Specimen, Workload, broadcast_axis, broadcast_shape
+from shunter._ops.base import Call, Cut, Op, Option, Specimen, Workload, broadcast_axis, broadcast_shape, call_type
 from shunter._sizes import assume, equal
 
 
-@dataclass(frozen=True, slots=True)
-class Product:
+class Product(NamedTuple):
     """c[batch..., m, n] = a[batch..., m, k] @ b[batch..., k, n]. c is dense; a and b have these strides.
 
     An axis of size 1 has the stride of one element, so that it counts as contiguous.
@@ -36,7 +34,7 @@ def order_of(strides: Shape, itemsize: int) -> str:
     return "rows" if strides[-1] == itemsize else "columns" if strides[-2] == itemsize else "strided"
 
 
-@dataclass(frozen=True, eq=False)
+@call_type
 class MatmulCall(Call):
     batch: Shape
     transpose_a: bool

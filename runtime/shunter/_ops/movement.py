@@ -1,8 +1,6 @@
 """Ops that join, pad or generate values."""
 
-import json
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -17,6 +15,7 @@ from shunter._ops.base import (
     Option,
     Specimen,
     Workload,
+    call_type,
     default_dtype,
     fitting,
     parse_integers,
@@ -79,7 +78,7 @@ class _BySize(Op):
         return Workload("", (call.outputs[0].size,))
 
 
-@dataclass(frozen=True, eq=False)
+@call_type
 class ConcatCall(Call):
     axis: int
 
@@ -115,6 +114,8 @@ class Concat(_BySize):
 def _parse_widths(value: Any) -> Shape:
     """NumPy's pairs become one list."""
     if isinstance(value, str) and value.count("[") > 1:
+        import json
+
         with suppress(ValueError, RecursionError):
             value = json.loads(value)
     if hasattr(value, "tolist"):
@@ -124,7 +125,7 @@ def _parse_widths(value: Any) -> Shape:
     return parse_integers(value, parse_size)
 
 
-@dataclass(frozen=True, eq=False)
+@call_type
 class PadCall(Call):
     before: Shape  # the width of the border in front, on each axis
     value: np.generic
@@ -150,7 +151,7 @@ class Pad(_BySize):
         return Specimen((dense(call.computed_in, extents),), ((1,), 1), by_rows=0)
 
 
-@dataclass(frozen=True, eq=False)
+@call_type
 class FullCall(Call):
     value: Any  # a NumPy scalar; or a Size, which lowering turns into a count
 

@@ -1,7 +1,7 @@
 """Ops that change their first operand in place. Indexing and `out=` make them, eagerly and in graphs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import cached_property
 from typing import Any
 
@@ -10,12 +10,12 @@ import numpy as np
 from shunter._dtypes import DType, computed_in, shape_text
 from shunter._errors import ShapeError
 from shunter._layout import Layout, dense
-from shunter._ops.base import Call, Cut, OperandType, broadcasts_to, default_dtype
+from shunter._ops.base import Call, Cut, OperandType, broadcasts_to, call_type, default_dtype
 from shunter._ops.elementwise import ASTYPE, Elementwise, ElementwiseCall
 from shunter._ops.gathering import SCATTER, Scatter, ScatterCall
 
 
-@dataclass(frozen=True, eq=False)
+@call_type
 class AssignCall(ElementwiseCall):
     """To a backend it is a conversion, whose input broadcasts and whose output has any strides."""
 
@@ -46,7 +46,7 @@ class Assign(Elementwise):
         return iter(())
 
 
-@dataclass(frozen=True, eq=False)
+@call_type
 class AssignAtCall(ScatterCall):
     on_a_copy: ScatterCall
 
