@@ -3,9 +3,11 @@
 import itertools
 import operator
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import shunter
 from shunter._sizes import Size, equal, exact_quotient, filled_in, maximum, minimum, named
 from shunter._sizes.text import parse_size, renamer
 
@@ -59,3 +61,9 @@ def test_a_product_is_divided_exactly_by_its_factor():
     assert exact_quotient(6 * (a + 1) * (b + a), 2 * (a + b)) is 3 * a + 3
     assert exact_quotient(a * b + 1, b) is None
     assert exact_quotient(a + 2, a + 1) is None
+
+
+def test_broadcast_with_a_number_is_refused(rt):
+    step = {"op": "arange", "stop": "broadcast(n, 2)", "out": "y"}
+    with pytest.raises(shunter.ShunterError, match="broadcast takes named sizes"):
+        rt.load_pipeline({"version": 2, "inputs": {"x": {"shape": ["n"]}}, "steps": [step], "outputs": "y"})

@@ -75,7 +75,10 @@ def _value(node: ast.AST, names: Mapping[str, Size]) -> int:
         case ast.BinOp(a, sign, b) | ast.Compare(a, [sign], [b]) if type(sign) in _OPERATORS:
             return _OPERATORS[type(sign)](_value(a, names), _value(b, names))
         case ast.Call(ast.Name(function), [_, _, *_] as arguments, []) if function in _CALLS:
-            return _CALLS[function](*(_value(x, names) for x in arguments))
+            values = [_value(x, names) for x in arguments]
+            if function == "broadcast" and any(not isinstance(x, Size) and x != 1 for x in values):
+                raise ArgumentError("broadcast takes named sizes; with a number, the size is that number, so write it")
+            return _CALLS[function](*values)
     raise ValueError
 
 
