@@ -209,7 +209,12 @@ def test_an_int64_input_takes_a_uint64_array_whose_values_fit(rt):
 @pytest.mark.parametrize("other", [np.uint64(1), np.uint8(1), np.ones(1, "uint64"), np.ones(1, "uint16")], ids=repr)
 def test_unsigned_operands_keep_a_uint64_tensor_exact(rt, other):
     x = rt.tensor([2**63 + 1], "uint64")
-    for result in (x + other, rt.compile(lambda x: x + other)(x), rt.compile(lambda x, y: x + y)(x, other)):
+    add = rt.compile(lambda x, y: x + y)
+    for result in (
+        x + other,
+        add(x, other),
+        *(rt.compile(f)(x) for f in (lambda x: x + other, lambda x: add(x, other))),
+    ):
         assert (result.dtype, result.tolist()) == ("uint64", [2**63 + 2])
 
 

@@ -48,7 +48,7 @@ def _typed(
         pairs = zip(operands, tensor_dtypes(operands), strict=True)
         named = dtypes_named(op, [sample(x).dtype if isinstance(x, str) else dtype for x, dtype in pairs], options)
     for at in arrays:
-        escapes = escapes_widening(isinstance(operands[at], np.generic), named)
+        escapes = escapes_widening(type(operands[at]), named)
         known[at] = aligned(known[at]) if escapes else to_supported(known[at])
     if not any(type(x) in PYTHON_DATA for x in known):
         return known

@@ -67,8 +67,8 @@ def to_operands(
                 pass
             elif isinstance(argument, PYTHON_DATA):
                 has_lists = True
-            elif escapes_widening(isinstance(argument, np.generic), named):
-                operands[position] = in_own_dtype(engine, argument)
+            elif escapes_widening(type(argument), named):
+                operands[position] = as_it_is(engine, to_array(argument))
             else:
                 operands[position] = _from_data(engine, argument)
         if has_lists or (has_numbers and out is not None):
@@ -84,12 +84,6 @@ def to_operands(
                 array = number_array(op, number, dtypes[position])
                 operands[position] = engine.borrow(array, strided(array.dtype, (), ()))
     return tuple(operands)
-
-
-def in_own_dtype(engine: Engine, data: Any) -> Handle:
-    if isinstance(data, Handle):
-        return _from_data(engine, data)
-    return as_lent(engine, data) if is_lender(data) else as_it_is(engine, to_array(data))
 
 
 def _from_data(engine: Engine, data: Any) -> Handle:

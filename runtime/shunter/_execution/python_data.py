@@ -180,9 +180,9 @@ def dtypes_named(op: Op, of_tensors: Sequence[DType | None], options: tuple[Any,
     return _giving(op, dtypes, options) if any(dtype is not None for dtype in dtypes) else []
 
 
-def escapes_widening(is_scalar: bool, named: Sequence[DType]) -> bool:
+def escapes_widening(kind: type, named: Sequence[DType]) -> bool:
     """Or `u8 += np.uint8(1)` would not fit, and an unsigned array would take uint64 to float64."""
-    return bool(named) if is_scalar else UINT64 in named
+    return bool(named) if issubclass(kind, np.generic) else issubclass(kind, np.ndarray) and UINT64 in named
 
 
 def _list_read(op: Op, data: Any, meets_uint64: bool) -> Array:

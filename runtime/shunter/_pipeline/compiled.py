@@ -152,7 +152,7 @@ class CompiledPipeline(Pipeline):
         """Called from a function that is being traced, its steps become that function's."""
         if version := self._declared:
             return version.filled(inline(trace, version.linked.refreshed(), args, keywords))
-        args, keywords = mapped((args, keywords), lambda x: trace.as_input(x) if is_tensor(x) else x, is_tensor)
+        args, keywords = mapped((args, keywords), lambda x: trace.as_argument(x) if is_tensor(x) else x, is_tensor)
         result = call_on_copies(self._function, args, dict(keywords))
         return mapped(result, lambda x: trace.result_from(x) if isinstance(x, TENSORS) else x)
 

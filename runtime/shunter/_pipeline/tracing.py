@@ -26,13 +26,11 @@ from shunter._errors import ArgumentError, DTypeError
 from shunter._execution.apply import apply_on, is_scalar, keeps_array, role_of
 from shunter._execution.indexing import get_item
 from shunter._execution.indices import is_an_integer, is_basic
-from shunter._execution.operands import in_own_dtype
 from shunter._execution.plans import Plans
 from shunter._execution.python_data import (
     PYTHON_DATA,
     dtypes_named,
     escapes_widening,
-    is_lender,
     is_python_data,
     is_python_floats,
     tensor_dtypes,
@@ -40,6 +38,7 @@ from shunter._execution.python_data import (
     with_lists_read,
 )
 from shunter._execution.recording import recorder, recording
+from shunter._execution.tensors import as_it_is
 from shunter._graph import Argument, Graph, Literal, Ref, Step, with_nested
 from shunter._graph.builder import GraphBuilder
 from shunter._graph.renaming import renamed
@@ -280,6 +279,15 @@ class Trace:
         self.read_once.append(x)
         return given
 
+    def as_argument(self, x: Any) -> Any:
+        """As `as_input`, for a function without declared inputs, to which NumPy's dtype matters."""
+        if isinstance(x, Handle) or not (isinstance(x, np.ndarray | np.generic) and is_widened(x.dtype)):
+            return self.as_input(x)
+        tensor = self.copy_of(self.as_input(x))
+        tensor._given, tensor._role = given_as(x), "result" if isinstance(x, np.generic) else "array"
+        tensor._family.why_unwritable = "an array that has to be converted, since the caller would not see it"
+        return tensor
+
     def argument_for(self, x: Any) -> Argument:
         return self._argument(self.operand(x))
 
@@ -357,16 +365,12 @@ class Trace:
 
     def _not_widened(self, x: Any, named: Sequence[DType]) -> Any:
         """Where it would keep its dtype eagerly, an array or an argument that came as one gets that back."""
-        if isinstance(x, Traced) and x._given and not x._list:
-            kind, dtype = x._given
-        elif isinstance(x, np.ndarray | np.generic) or is_lender(x):
-            kind, dtype = type(x), (own := in_own_dtype(self.engine, x))._layout.dtype
-            if isinstance(x, np.generic):
-                return own
-        else:
+        given = x._given if isinstance(x, Traced) else given_as(x)
+        if not (given and escapes_widening(given[0], named) and is_widened(given[1])):
             return x
-        escapes = is_widened(dtype) and escapes_widening(issubclass(kind, np.generic), named)
-        return self.apply(ASTYPE, (x,), (own_dtype(dtype),)) if escapes else x
+        if isinstance(x, np.generic):
+            return as_it_is(self.engine, np.asarray(x))
+        return self.apply(ASTYPE, (x,), (own_dtype(given[1]),))
 
     def operand(self, x: Any) -> Any:
         if isinstance(x, Traced):
