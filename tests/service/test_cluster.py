@@ -15,6 +15,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from shunter import Runtime
+from shunter_service.cluster.shards import Shards
 from shunter_service.cluster.shares import shares
 from shunter_service.storage.disk import Disk
 from tests.service.conftest import running_service
@@ -178,6 +180,14 @@ def test_shares_follow_speed_until_memory_is_short():
         given = shares(rows, random.uniform(0.1, 10, count).tolist(), rooms)
         assert sum(given) == min(rows, sum(rooms))
         assert all(0 <= share <= room for share, room in zip(given, rooms, strict=True))
+
+
+def test_a_workers_speed_is_that_of_reading_every_row(monkeypatch):
+    """With a topk it could be screened, which only a worker that is left in peace gets as far as."""
+    with Runtime(threads=1) as runtime:
+        monkeypatch.setattr(runtime, "reset_profile", lambda: None)
+        Shards(runtime).measure()
+        assert {row["op"] for row in runtime.profile()["ops"]} == {"matmul"}
 
 
 def test_a_search_over_more_than_the_fronts_memory_equals_the_single_process_answer(both, large, npy):

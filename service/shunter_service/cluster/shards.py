@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shunter import Runtime, ShunterError, topk
+from shunter import Runtime, ShunterError
 from shunter._dtypes import FLOAT32, Array, DType, Shape
 from shunter._execution.plans import Plans
 from shunter._execution.recent import Recent
@@ -50,18 +50,20 @@ class Shards:
         self.runtime.reset_profile()
 
     def measure(self) -> tuple[int, float]:
-        """The memory limit, and the bytes of a matrix that one search gets through in a second."""
+        """The memory limit, and the bytes of a matrix that one query is scored against in a second."""
         runtime, limit = self.runtime, memory_limit(self.runtime)
         row_bytes = _PROBE_WIDTH * FLOAT32.itemsize
         probe, values = runtime._new(dense(FLOAT32, (max(1, min(_PROBE_BYTES, limit // 4) // row_bytes), _PROBE_WIDTH)))
         values[:] = np.random.default_rng(0).random((len(values), 1), FLOAT32)
         with suppress(ShunterError):  # Shards move to a GPU once they have been used a few times.
             probe.to_gpu()
-        query, search = runtime.ones((1, _PROBE_WIDTH)), runtime.compile(lambda q: topk(q @ probe.T, k=1)[1])
+        # No topk: a search is screened once its sketch is made, and then seems many times as fast. An idle worker gets
+        # that far in this time and a busy one does not, so equal workers would have very unequal shares.
+        query, score = runtime.ones((1, _PROBE_WIDTH)), runtime.compile(lambda q: q @ probe.T)
         seconds: list[float] = []
         while len(seconds) < _PROBE_RUNS or sum(seconds[1:]) < _PROBE_SECONDS:
             start = time.perf_counter()
-            search(query).numpy()
+            score(query).numpy()
             seconds.append(time.perf_counter() - start)
         runtime.reset_profile()
         return limit, values.nbytes / min(seconds)
