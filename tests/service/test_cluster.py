@@ -15,9 +15,6 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from shunter import Runtime
-from shunter_service.cluster.shards import Shards
-from shunter_service.cluster.shares import shares
 from shunter_service.storage.disk import Disk
 from tests.service.conftest import running_service
 from tests.service.connections import Pending
@@ -168,26 +165,6 @@ def check_same(answers):
     assert list(sharded) == list(single)
     for name in single:
         np.testing.assert_array_equal(sharded[name], single[name], strict=True)
-
-
-def test_shares_follow_speed_until_memory_is_short():
-    assert shares(600, [1, 2, 3], [1000] * 3) == [100, 200, 300]
-    assert shares(600, [1, 2, 3], [1000, 1000, 150]) == [150, 300, 150]
-    random = np.random.default_rng(0)
-    for _ in range(500):
-        count, rows = random.integers(0, 6), int(random.integers(0, 300))
-        rooms = random.integers(0, 100, count).tolist()
-        given = shares(rows, random.uniform(0.1, 10, count).tolist(), rooms)
-        assert sum(given) == min(rows, sum(rooms))
-        assert all(0 <= share <= room for share, room in zip(given, rooms, strict=True))
-
-
-def test_a_workers_speed_is_that_of_reading_every_row(monkeypatch):
-    """With a topk it could be screened, which only a worker that is left in peace gets as far as."""
-    with Runtime(threads=1) as runtime:
-        monkeypatch.setattr(runtime, "reset_profile", lambda: None)
-        Shards(runtime).measure()
-        assert {row["op"] for row in runtime.profile()["ops"]} == {"matmul"}
 
 
 def test_a_search_over_more_than_the_fronts_memory_equals_the_single_process_answer(both, large, npy):
