@@ -16,7 +16,7 @@ PYTEST := "$(BIN)/python" -m pytest
 # The backends' Python counts too: the native module holds a digest of it, under which timings are cached.
 NATIVE_SOURCES := CMakeLists.txt $(shell find runtime/native -type f) $(shell find runtime/shunter/_backends -name '*.py')
 
-.PHONY: help serve dev test test-drivers test-shim test-gpu test-native test-install test-full lint bench shaders
+.PHONY: help serve dev test test-drivers test-shim test-gpu test-native test-install test-full lint bench shaders functions
 .NOTPARALLEL:
 
 help: ## Lists the targets
@@ -64,6 +64,9 @@ bench: $(VENV)/.shunter $(VENV)/.bench ## Compares Shunter with its peers, and r
 
 shaders: $(VENV)/.shunter ## Compiles Vulkan's kernels to shaders/spirv (Debian: apt install glslang-tools)
 	"$(BIN)/python" -m shunter._backends.vulkan.spirv
+
+functions: dev ## Writes the functions that follow from the ops' definitions
+	"$(BIN)/python" scripts/write_functions.py
 
 # The items of a list in pyproject.toml, one on each line.
 listed = "$(BIN)/python" -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))$(1), sep="\n")'

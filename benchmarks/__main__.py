@@ -15,6 +15,7 @@ from benchmarks.contenders import PEERS
 from benchmarks.export import measure_export
 from benchmarks.http_service import measure_http
 from benchmarks.interop import interop_table
+from benchmarks.kmeans import measure_kmeans
 from benchmarks.limits import Probe, triple_loop_seconds
 from benchmarks.new_shapes_report import measure_new_shapes
 from benchmarks.plots import write_plots
@@ -75,12 +76,12 @@ def main() -> None:
     parser.add_argument(
         "groups",
         nargs="*",
-        help=f"any of {', '.join(case_groups)}, shapes, primitives, budgets, http, opencl, export; by default all",
+        help=f"by default all of {', '.join(case_groups)}, shapes, primitives, kmeans, budgets, http, opencl, export",
     )
     parser.add_argument("--rounds", type=int, default=16)
     parser.add_argument("--write", action="store_true", help=f"put the tables and plots into docs/{_PAGE.name}")
     arguments = parser.parse_args()
-    known = [*case_groups, "shapes", "primitives", "budgets", "http", "opencl", "export"]
+    known = [*case_groups, "shapes", "primitives", "kmeans", "budgets", "http", "opencl", "export"]
     if unknown := [group for group in arguments.groups if group not in known]:
         parser.error(f"there is no group {unknown[0]}")
     groups = arguments.groups or known
@@ -103,6 +104,8 @@ def main() -> None:
         if "primitives" in groups:
             threads = shunter.Runtime().devices()["devices"][0]["threads"]
             sections["primitives"] = measure_primitives(threads, arguments.rounds)
+        if "kmeans" in groups:
+            sections["kmeans"] = measure_kmeans(shunter.Runtime().devices()["devices"][0]["threads"], arguments.rounds)
         if "budgets" in groups:
             sections["budgets"] = report.budget_table(measure_budgets())
         if "http" in groups:

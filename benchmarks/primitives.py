@@ -15,7 +15,7 @@ from benchmarks.contenders import Call, Contender, make_contender
 from benchmarks.race import Race
 from shunter._table import duration_text
 
-_PEERS = ("numpy", "torch")
+PEERS = ("numpy", "torch")
 _SIDES = (1000, 10)
 
 
@@ -59,6 +59,9 @@ _MATRIX_FORMS = {
         lambda m, x, indices: m.gather(x, 1, indices),
         lambda m, x, indices: m.take_along_axis(x, indices, 1),
     ),
+    "var of rows": Forms(
+        "x", lambda m, x: m.var(x, 1), lambda m, x: m.var(x, 1, correction=0), lambda m, x: m.var(x, 1)
+    ),
     "pad": Forms(
         "x", lambda m, x: m.pad(x, 2), lambda m, x: m.nn.functional.pad(x, (2,) * 4), lambda m, x: m.pad(x, 2)
     ),
@@ -86,6 +89,12 @@ _VECTOR_FORMS = {
     ),
     "sin": _alike("x", lambda m, x: m.sin(x)),
     "log1p": _alike("f", lambda m, x: m.log1p(x)),
+    "tan": _alike("f", lambda m, x: m.tan(x)),
+    "atan": _alike("x", lambda m, x: m.atan(x)),
+    "sinh": _alike("x", lambda m, x: m.sinh(x)),
+    "log2": _alike("f", lambda m, x: m.log2(x)),
+    "hypot": _alike("xf", lambda m, a, b: m.hypot(a, b)),
+    "isnan": _alike("x", lambda m, x: m.isnan(x)),
     "floor": _alike("x", lambda m, x: m.floor(x)),
     "remainder": _alike("xf", lambda m, a, b: m.remainder(a, b)),
 }
@@ -117,9 +126,9 @@ class PrimitiveCase(Case):
         form = FORMS[self.op].numpy
         expected = form(np, *inputs)
         scale = form(np, *map(np.abs, inputs)) if "sum" in self.op else 1 + np.abs(expected)
-        is_exact = expected.dtype.kind != "f" or self.op.startswith(("sort", "take", "pad", "floor"))
-        bound = 0 if is_exact else 1e-5 * scale
-        return lambda answer: answer.shape == expected.shape and bool(np.all(np.abs(answer - expected) <= bound))
+        if expected.dtype.kind != "f" or self.op.startswith(("sort", "take", "pad", "floor")):
+            return lambda answer: np.array_equal(answer, expected)
+        return lambda answer: answer.shape == expected.shape and bool(np.all(np.abs(answer - expected) <= 1e-5 * scale))
 
     def _looks_random(self, answer: Array) -> bool:
         """Each library has a generator of its own."""
@@ -136,27 +145,27 @@ CASES = [
 ]
 
 
-class _Library(Contender):
+class Library(Contender):
     def __init__(self, name: str, threads: int) -> None:
-        self._library = name if name in _PEERS else "shunter"
-        self._usual = make_contender(name, threads)
-        self.version = self._usual.version
+        self.library = name if name in PEERS else "shunter"
+        self.usual = make_contender(name, threads)
+        self.version = self.usual.version
 
     def prepare(self, case: Case, inputs: list[Array]) -> Call:
-        module, form = sys.modules[self._library], getattr(FORMS[case.op], self._library)
-        operands = [self._usual.operand(x) for x in inputs]
+        module, form = sys.modules[self.library], getattr(FORMS[case.op], self.library)
+        operands = [self.usual.operand(x) for x in inputs]
         return lambda: form(module, *operands)
 
     def settle(self, call: Call) -> None:
-        self._usual.settle(call)
+        self.usual.settle(call)
 
 
 def measure_primitives(threads: int, rounds: int) -> str:
     rows, ratios = [], []
-    with closing(Race(threads, rounds, _Library)) as race:
+    with closing(Race(threads, rounds, Library)) as race:
         for case in CASES:
-            seconds, _ = race.run(case, [*_PEERS, "auto"])
-            each = [seconds[peer] / seconds["auto"] for peer in _PEERS]
+            seconds, _ = race.run(case, [*PEERS, "auto"])
+            each = [seconds[peer] / seconds["auto"] for peer in PEERS]
             ratios.append(min(each))
             cells = [duration_text(seconds["auto"]), *(f"{ratio:.2f}" for ratio in each), f"**{min(each):.2f}**"]
             rows.append([case.op, case.name, *cells])

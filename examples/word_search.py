@@ -10,28 +10,17 @@ Needs httpx, huggingface-hub and safetensors. A service that needs a key gets SH
 import argparse
 import io
 import sys
-from pathlib import Path
 from typing import Any
 
 import httpx
 import numpy as np
-from huggingface_hub import hf_hub_download
 from local_service import connect, send
 from numpy.typing import NDArray
-from safetensors import safe_open
+from word_table import download_table
 
-MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 SIMD_BACKENDS = ("cpu/avx512", "cpu/avx2", "cpu/neon", "cpu/sse2", "cpu/scalar")  # The widest first.
 NEIGHBOURS = 6
 TOLERANCE = 2e-5
-
-
-def download_table() -> tuple[list[str], NDArray[np.float32]]:
-    """The words, and their embeddings at unit length, so that a dot product is a cosine."""
-    words = Path(hf_hub_download(MODEL, "vocab.txt")).read_text(encoding="utf-8").removesuffix("\n").split("\n")
-    with safe_open(hf_hub_download(MODEL, "model.safetensors"), "numpy") as weights:
-        table = weights.get_tensor("embeddings.word_embeddings.weight")
-    return words, table / np.linalg.norm(table, axis=1, keepdims=True)
 
 
 def search(client: httpx.Client, query: NDArray[np.float32], backend: str) -> tuple[list[int], list[float]]:

@@ -1,165 +1,77 @@
 """A tensor runtime that measures which backend is fastest for each op and size, and runs the op there.
 
-The names in `__all__` are the public API. Modules and members that begin with an underscore are private.
+It is a namespace of the Array API standard. Modules and members that begin with an underscore are private.
 """
 
 import typing as _typing
+from math import e as e
+from math import inf as inf
+from math import nan as nan
+from math import pi as pi
 
-from shunter import _functions, interop
-from shunter._control import cond, nonzero, while_loop
-from shunter._errors import (
-    ArgumentError,
-    BackendUnavailableError,
-    DTypeError,
-    FormatError,
-    LimitError,
-    ShapeError,
-    ShunterError,
-)
-from shunter._functions import (
-    abs,
-    add,
-    arange,
-    argmax,
-    argmin,
-    astype,
-    attention,
-    broadcast_to,
-    concat,
-    divide,
-    equal,
-    erf,
-    exp,
-    full,
-    gelu,
-    greater,
-    greater_equal,
-    layer_norm,
-    less,
-    less_equal,
-    log,
-    log_softmax,
-    matmul,
-    max,
-    maximum,
-    mean,
-    min,
-    minimum,
-    multiply,
-    negative,
-    norm,
-    not_equal,
-    pow,
-    relu,
-    reshape,
-    rms_norm,
-    sigmoid,
-    silu,
-    slice,
-    sliding_window,
-    softmax,
-    sqrt,
-    subtract,
-    sum,
-    take,
-    tanh,
-    topk,
-    transpose,
-    where,
-)
-from shunter._ops.gathering import NO_INDEX
-from shunter._pipeline import Pipeline
-from shunter._runtime import Runtime, default_runtime, save
-from shunter._tensor import Tensor
-
-if _typing.TYPE_CHECKING:
-    from shunter._client import Client
-
-    def __getattr__(name: str) -> _typing.Callable[..., Tensor]: ...  # an op whose function is generated
-
-else:
-
-    def __getattr__(name: str) -> object:
-        # The client needs the file formats, which would add a fifth to the time of `import shunter`.
-        if name != "Client":
-            raise AttributeError(f"module 'shunter' has no attribute {name!r}")
-        from shunter._client import Client
-
-        return Client
-
-    def __dir__() -> list[str]:
-        return [*globals(), "Client"]
-
+from shunter import _dtypes
+from shunter import interop as interop
+from shunter._control import cond as cond
+from shunter._control import while_loop as while_loop
+from shunter._errors import ArgumentError as ArgumentError
+from shunter._errors import BackendUnavailableError as BackendUnavailableError
+from shunter._errors import DTypeError as DTypeError
+from shunter._errors import FormatError as FormatError
+from shunter._errors import LimitError as LimitError
+from shunter._errors import ShapeError as ShapeError
+from shunter._errors import ShunterError as ShunterError
+from shunter._functions.creation import *  # noqa: F403
+from shunter._functions.generated import *  # noqa: F403
+from shunter._functions.inspection import *  # noqa: F403
+from shunter._functions.inspection import NamespaceInfo as _NamespaceInfo
+from shunter._functions.layers import *  # noqa: F403
+from shunter._functions.manipulation import *  # noqa: F403
+from shunter._functions.several_results import *  # noqa: F403
+from shunter._ops.gathering import NO_INDEX as NO_INDEX
+from shunter._pipeline import Pipeline as Pipeline
+from shunter._runtime import Runtime as Runtime
+from shunter._runtime import default_runtime as default_runtime
+from shunter._runtime import save as save
+from shunter._tensor import API_VERSIONS as _API_VERSIONS
+from shunter._tensor import Tensor as Tensor
 
 __version__ = "0.1.0"
-__all__ = [
-    "NO_INDEX",
-    "ArgumentError",
-    "BackendUnavailableError",
-    "Client",
-    "DTypeError",
-    "FormatError",
-    "LimitError",
-    "Pipeline",
-    "Runtime",
-    "ShapeError",
-    "ShunterError",
-    "Tensor",
-    "abs",
-    "add",
-    "arange",
-    "argmax",
-    "argmin",
-    "astype",
-    "attention",
-    "broadcast_to",
-    "concat",
-    "cond",
-    "default_runtime",
-    "divide",
-    "equal",
-    "erf",
-    "exp",
-    "full",
-    "gelu",
-    "greater",
-    "greater_equal",
-    "interop",
-    "layer_norm",
-    "less",
-    "less_equal",
-    "log",
-    "log_softmax",
-    "matmul",
-    "max",
-    "maximum",
-    "mean",
-    "min",
-    "minimum",
-    "multiply",
-    "negative",
-    "nonzero",
-    "norm",
-    "not_equal",
-    "pow",
-    "relu",
-    "reshape",
-    "rms_norm",
-    "save",
-    "sigmoid",
-    "silu",
-    "slice",
-    "sliding_window",
-    "softmax",
-    "sqrt",
-    "subtract",
-    "sum",
-    "take",
-    "tanh",
-    "topk",
-    "transpose",
-    "where",
-    "while_loop",
-]
-globals().update(_functions.GENERATED)
-__all__ += _functions.GENERATED
+__array_api_version__ = _API_VERSIONS[-1]
+__array_namespace_info__ = _NamespaceInfo
+
+newaxis = None
+bool = _dtypes.BOOL
+int8, int16, int32, int64 = _dtypes.INT8, _dtypes.INT16, _dtypes.INT32, _dtypes.INT64
+uint8, uint16, uint32, uint64 = _dtypes.UINT8, _dtypes.UINT16, _dtypes.UINT32, _dtypes.UINT64
+float16, float32, float64 = _dtypes.FLOAT16, _dtypes.FLOAT32, _dtypes.FLOAT64
+
+if _typing.TYPE_CHECKING:
+    from shunter import linalg as linalg
+    from shunter._client import Client as Client
+else:
+    __all__ = ["Client", "linalg", *(name for name in globals() if not name.startswith("_"))]
+
+    def __getattr__(name: str) -> object:
+        # These load when first used, which keeps `import shunter` quick.
+        from importlib import import_module
+
+        if name in ("Client", "linalg"):
+            return import_module("shunter.linalg") if name == "linalg" else import_module("shunter._client").Client
+        raise AttributeError(f"module 'shunter' has no attribute {name!r}{_hint_for(name)}")
+
+    def __dir__() -> list[str]:
+        return [*{*globals(), *__all__}]
+
+
+def _hint_for(name: str) -> str:
+    renamed = {"array": "asarray", "concatenate": "concat", "dot": "matmul", "power": "pow", "unique": "unique_values"}
+    renamed |= {
+        "absolute": "abs",
+        "mod": "remainder",
+        "random": "random_uniform",
+        "vstack": "concat",
+        "hstack": "concat",
+    }
+    renamed |= {x: f"linalg.{x}" for x in ("diagonal", "matrix_norm", "matrix_power", "trace", "vector_norm")}
+    ours = renamed.get(name, "a" + name[3:] if name.startswith("arc") else None)
+    return f"; use shunter.{ours}" if ours else ""

@@ -1,38 +1,23 @@
-"""Sizes, branches and loops that depend on values, as functions that work eagerly and in a trace."""
+"""Branches and loops that depend on values, as functions that work eagerly and in a trace."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
 
-from shunter._dtypes import FLOAT64, shape_text
+from shunter._dtypes import shape_text
 from shunter._errors import ArgumentError, ShapeError
 from shunter._execution.apply import apply_on, engine_of
 from shunter._execution.copying import dense_copy
-from shunter._execution.indexing import nonzero_places
 from shunter._execution.operands import to_operands
-from shunter._execution.python_data import is_python_data, to_array
 from shunter._execution.recording import recorder
 from shunter._native import Handle
-from shunter._ops import OPS
+from shunter._ops.elementwise import ASTYPE
+from shunter._ops.movement import FULL
 from shunter._pipeline.trees import mapped
 from shunter._runtime import default_runtime
-from shunter._tensor import Tensor
-
-
-def nonzero(x: Any) -> tuple[Tensor, ...]:
-    """For each axis, the indices of the elements that are not 0."""
-    is_listed = isinstance(x, list | tuple) and is_python_data(x)
-    x = _tensor(to_array(x, floats=FLOAT64) if is_listed else x)  # a tiny float is not 0
-    if not x.ndim:
-        raise ShapeError("nonzero: x is a scalar, which has no axis; reshape it to a vector")
-    places, shape = nonzero_places(x._engine, x), x.shape
-    if x.ndim == 1:
-        return (places,)
-    return tuple(places // math.prod(shape[axis + 1 :]) % shape[axis] for axis in range(x.ndim))
 
 
 def cond(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
@@ -102,8 +87,8 @@ def _tensor(x: Any) -> Any:
         return x
     engine, trace = engine_of((), lambda: default_runtime()._engine), recorder.get()
     if isinstance(x, int | float | np.generic) or (trace and trace.is_a_size(x)):
-        return apply_on(engine, OPS["full"], (), ((), x, None))
-    return trace.as_input(x) if trace else to_operands(engine, OPS["astype"], (x,))[0]
+        return apply_on(engine, FULL, (), ((), x, None))
+    return trace.as_input(x) if trace else to_operands(engine, ASTYPE, (x,))[0]
 
 
 def _copy(x: Any) -> Any:

@@ -17,7 +17,7 @@ class ShapeError(ShunterError, ValueError):
 
 
 class OutOfRangeError(ShapeError, IndexError):
-    """An index outside its axis. Also an IndexError, which is what NumPy's users catch."""
+    """An index outside its axis, or an axis that is not there. NumPy's users catch it as an IndexError."""
 
 
 class DTypeError(ShunterError, TypeError):
@@ -63,10 +63,10 @@ class StoppedError(ShunterError):
         super().__init__(message)
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest known one, or else all of them."""
+def suggest(name: str, known: Iterable[str], otherwise: str | None = None) -> str:
+    """The end of a message about an unknown name: the nearest known one, or else all of them or `otherwise`."""
     import difflib
 
     choices = sorted(known)
     nearest = difflib.get_close_matches(name[:200], choices, n=1)
-    return f"did you mean {nearest[0]!r}?" if nearest else f"the choices are {', '.join(choices)}"
+    return f"did you mean {nearest[0]!r}?" if nearest else otherwise or f"the choices are {', '.join(choices)}"

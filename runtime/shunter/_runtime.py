@@ -19,10 +19,11 @@ from shunter._execution.operands import as_lent, shared_with, to_operands
 from shunter._execution.python_data import is_lender, to_array, values_of
 from shunter._execution.recording import recorder, register
 from shunter._execution.tensors import copy_in, new_tensor
-from shunter._layout import Layout
+from shunter._layout import Layout, dense
 from shunter._native import set_default_finder
 from shunter._ops import OPS, find_op
 from shunter._ops.composite import Composite
+from shunter._ops.composites.creation import arange, range_options, range_terms
 from shunter._ops.movement import FULL
 from shunter._ops.views import View
 from shunter._options import Options
@@ -152,15 +153,18 @@ class Runtime:
     def ones(self, shape: Any, dtype: Any = None) -> Tensor:
         return self.full(shape, 1.0, dtype)
 
-    def arange(self, stop: int, dtype: Any = None) -> Tensor:
-        """0, 1, ... up to but not including `stop`; int64 by default."""
-        op = OPS["arange"]
+    def arange(
+        self, start: float | None = None, stop: float | None = None, step: float = 1, *, dtype: Any = None
+    ) -> Tensor:
+        """start, start + step, ... up to but not including stop. One number is the stop. Integers give int64."""
+        options = range_options(start, stop, step, dtype)
         if trace := recorder.get():
-            return cast(Tensor, trace.apply(op, (), (stop, dtype)))
-        tensor, values = self._new(op.describe((), op.settle((stop, dtype))).outputs[0])
-        with np.errstate(over="ignore"):
-            for start, block in _blocks(values):
-                block[:] = np.arange(start, start + block.size)
+            return cast(Tensor, trace.apply(arange, (), options))
+        first, step, terms_dtype, length, dtype = range_terms(*arange.settle(options))
+        tensor, values = self._new(dense(dtype, (length,)))
+        with np.errstate(all="ignore"):
+            for done, block in _blocks(values):
+                block[:] = np.arange(done, done + block.size, dtype=terms_dtype) * step + first
         return tensor
 
     @_refusing_separate_sizes
@@ -176,8 +180,7 @@ class Runtime:
             shape = list(shape)
         if trace and any(map(trace.is_a_size, shape if isinstance(shape, list | tuple) else [shape])):
             raise ArgumentError("randn: its values are drawn while tracing, so no size can be named; use random_bits")
-        op = OPS["full"]
-        layout = op.describe((), op.settle((shape, 0.0, dtype))).outputs[0]
+        layout = FULL.describe((), FULL.settle((shape, 0.0, dtype))).outputs[0]
         if layout.dtype.kind != "f":
             raise DTypeError(f"randn: makes floats, not {layout.dtype}")
         try:
@@ -249,6 +252,7 @@ class Runtime:
         """Where `op` would run on these arguments, and why. Nothing is run."""
         definition = find_op(op)
         arguments, values = definition.bind(args, options)
+        definition, values = definition.narrowed(values)
         operands = to_operands(self._engine, definition, arguments, values)
         if isinstance(definition, Composite):
             from shunter._execution.composites import explain_composite

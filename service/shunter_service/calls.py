@@ -1,6 +1,6 @@
 """One op on arguments that came from files or a request, for the service and the command line alike."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import lru_cache, partial
 from operator import attrgetter
@@ -13,17 +13,17 @@ from shunter._backends.interface import Device
 from shunter._dtypes import Array, DType
 from shunter._execution.apply import apply_on
 from shunter._execution.binding import Binding
-from shunter._execution.composites import as_run
+from shunter._execution.composites import as_run, check
 from shunter._execution.copying import dense_copy
 from shunter._execution.operands import to_operands
 from shunter._execution.plan import Forecast
 from shunter._execution.tensors import as_it_is, from_array
 from shunter._formats import TextTensor
 from shunter._formats.text_tensor import parse_input_dtype
-from shunter._layout import Layout
+from shunter._layout import Layout, dense
 from shunter._ops.along_axis import AlongAxis
 from shunter._ops.base import Op
-from shunter._ops.composite import Composite
+from shunter._ops.composite import Composite, Cutting
 from shunter._ops.matmul import MATMUL
 from shunter._ops.text_operands import parse_text_operands
 from shunter._ops.views import View
@@ -33,6 +33,7 @@ Operand: TypeAlias = Tensor | Array | TextTensor
 # In flops and bytes. Less than this is over too soon to be worth asking the dispatcher about.
 _ESTIMATED_FROM_WORK = 2e5
 _COPIED_BYTES_A_SECOND = 1e10
+SECONDS_AFTER_A_CUT = 0.002  # Only the run will tell, so it must not be taken for a quick one.
 BLAS = "cpu/blas"
 
 
@@ -50,6 +51,11 @@ def memory_limit(runtime: Runtime) -> int:
 
 def operand_names(op: Op) -> tuple[str, ...]:
     return op.operands + op.optional_operands
+
+
+def ops_text(ops: Sequence[Op], most: int) -> str:
+    names = [op.name for op in ops]
+    return ", ".join(names if len(names) <= most + 1 else [*names[:most], f"and {len(names) - most} more"])
 
 
 def named_arrays(op: Op, arrays: Mapping[str, Array]) -> Iterable[tuple[str, Array]]:
@@ -98,7 +104,7 @@ class PreparedCall:
         if self.work < _ESTIMATED_FROM_WORK or isinstance(self.op, View):
             return self.work / _COPIED_BYTES_A_SECOND
         if isinstance(self.op, Composite):
-            return self._forecast().seconds
+            return max(self._forecast().seconds, SECONDS_AFTER_A_CUT if isinstance(self.op, Cutting) else 0)
         clock = self.runtime._engine.clock
         return min(binding.expected_seconds(clock) for binding in self._bindings().values())
 
@@ -111,8 +117,12 @@ class PreparedCall:
         return best.choice.winner.backend.name == BLAS
 
     def _forecast(self) -> Forecast:
+        """Of what can be planned before anything has run."""
+        assert isinstance(self.op, Composite)
         plans, tensors, sizes = as_run(self.runtime._engine, self.op, self.operands, self.options)
-        return plans.find(tensors, sizes).forecast(tensors, sizes)
+        if not (first := plans.first_part(tensors, sizes)):
+            return Forecast((), 0, 0.0, {})
+        return first[0].find(*first[1:]).forecast(*first[1:])
 
     def _bindings(self) -> Mapping[Device, Binding]:
         engine, settled = self.runtime._engine, self.op.settle(self.options)
@@ -158,8 +168,14 @@ def _as_tensors(op: Op, arguments: Mapping[str, Any], convert: Callable[[Array],
 
 def prepare(runtime: Runtime, op: Op, keywords: Mapping[str, Any]) -> PreparedCall:
     arguments, options = op.bind((), keywords)
+    op, options = op.narrowed(options)
     operands = to_operands(runtime._engine, op, arguments, options)
-    outputs, work = _describe(op, tuple(operand._layout for operand in operands), op.settle(options))
+    if isinstance(op, Cutting):  # The sizes of its results are not known yet.
+        check(op, operands, options)
+        types = as_run(runtime._engine, op, operands, options).plans.graph.outputs.values()
+        outputs, work = tuple(dense(x.dtype, (0,) * len(x.shape)) for x in types), _ESTIMATED_FROM_WORK
+    else:
+        outputs, work = _describe(op, tuple(operand._layout for operand in operands), op.settle(options))
     return PreparedCall(runtime, op, keywords, operands, options, outputs, work)
 
 

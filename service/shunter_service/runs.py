@@ -11,9 +11,9 @@ from shunter._graph.control import WHILE_LOOP
 from shunter._layout import Layout, dense
 from shunter._native import Handle
 from shunter._pipeline import Linked
-from shunter_service.calls import Outcome
+from shunter_service.calls import SECONDS_AFTER_A_CUT, Outcome
 
-_SECONDS_AFTER_A_CUT, _SECONDS_FOR_A_LOOP = 0.002, 0.1
+_SECONDS_FOR_A_LOOP = 0.1
 
 
 class PreparedRun:
@@ -27,11 +27,11 @@ class PreparedRun:
         self._forecast = forecast = self._present_forecast()
         self.outputs: tuple[Layout, ...] = tuple(forecast.outputs)
         self.seconds = forecast.seconds
-        if self._plans.cut:  # Only the run will tell, so it must not be taken for a quick one.
+        if self._plans.cut:
             graph = self._plans.graph
             self.outputs = tuple(dense(x.dtype, (0,) * len(x.shape)) for x in graph.outputs.values())
             has_a_loop = any(step.op is WHILE_LOOP for step in with_nested(graph.steps))
-            self.seconds = max(self.seconds, _SECONDS_FOR_A_LOOP if has_a_loop else _SECONDS_AFTER_A_CUT)
+            self.seconds = max(self.seconds, _SECONDS_FOR_A_LOOP if has_a_loop else SECONDS_AFTER_A_CUT)
         self.peak_bytes = max(forecast.host_bytes, sum(layout.nbytes for layout in self.outputs))
 
     def explain(self) -> dict[str, Any]:

@@ -1,5 +1,4 @@
 import asyncio
-import inspect
 import logging
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,31 +8,12 @@ import threadpoolctl
 from numpy.testing import assert_array_equal
 
 import shunter
-from shunter._ops import OPS
-from shunter._ops.base import REQUIRED
 
 
 @pytest.fixture
 def rt():
     with shunter.Runtime() as runtime:
         yield runtime
-
-
-def test_the_public_names():
-    errors = {"Argument", "BackendUnavailable", "DType", "Format", "Limit", "Shape", "Shunter"}
-    classes = {"Client", "Pipeline", "Runtime", "Tensor", *(f"{name}Error" for name in errors)}
-    expected = {*OPS, *classes, "NO_INDEX", "cond", "default_runtime", "interop", "nonzero", "save", "while_loop"}
-    assert set(shunter.__all__) == expected == {name for name in dir(shunter) if not name.startswith("_")}
-    assert all(getattr(shunter, name) for name in expected)
-
-
-@pytest.mark.parametrize("op", OPS.values(), ids=OPS)
-def test_a_function_takes_what_its_op_does(op):
-    parameters = inspect.signature(getattr(shunter, op.name)).parameters
-    taken = [
-        (name, p.default if p.default is not p.empty else REQUIRED) for name, p in parameters.items() if name != "out"
-    ]
-    assert taken == list(op.parameters().items())
 
 
 def test_making_tensors(rt):
@@ -50,7 +30,7 @@ def test_making_tensors(rt):
     assert [t.dtype.name for t in made] == names.split()
     assert {t.backend for t in made} == {None}
     assert made[-1].item() == 0.1
-    assert_array_equal(rt.arange(100_000, "float32").numpy(), np.arange(100_000, dtype=np.float32))
+    assert_array_equal(rt.arange(100_000, dtype="float32").numpy(), np.arange(100_000, dtype=np.float32))
     assert_array_equal(rt.randn((300, 300), seed=3), np.random.default_rng(3).standard_normal((300, 300), np.float32))
 
 

@@ -40,7 +40,7 @@ def test_every_build_of_a_huge_call_is_launched_by_a_small_sample(dtype):
     driver.info = replace(driver.info, max_workgroup_count=2**31 - 1)
     backend, seen = TiledBackend(GpuDevice("opencl:0", driver, Card(1 << 30))), set()
     for name, operands, options in CALLS:
-        op = OPS[name]
+        op = OPS[name].plain
         layouts = [dense(x[1], x[0]) if isinstance(x[0], tuple) else dense(dtype, x) for x in operands]
         inputs, bound = op.bind((), dict(zip(op.operands + op.optional_operands, layouts, strict=False)) | options)
         call = op.describe(inputs, op.settle(bound))

@@ -1,105 +1,27 @@
 """What each op should give, by NumPy and SciPy in float64, and how closely. A new op needs one row."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 import shunter
 from shunter._errors import OutOfRangeError
-
-# For float32. float16 is computed in float32 and rounded once; float64's bounds are 1e8 times tighter.
-_MATMUL_BOUND, _SUM_BOUND, _RTOL, _ATOL = 2e-5, 1e-5, 1e-5, 1e-6
-_LAYER_ATOL = 1e-5  # of attention and the norms, on inputs of unit scale
-_FLOAT64_FACTOR = 1e-8
-NO_INDEX = -(2**31)
-
-
-class RefusedError(Exception):
-    """The right answer is this error."""
-
-    def __init__(self, error):
-        self.error = error
-
-
-class Expected:
-    def __init__(self, values, dtype=None, bound=0.0, signed_zeros=False):
-        self.values = np.asarray(values)
-        self.dtype = np.dtype(self.values.dtype if dtype is None else dtype).newbyteorder("=")
-        self._rounded = self.values.astype(self.dtype)
-        self._bound = np.where(np.isfinite(self.values), bound, 0) * (_FLOAT64_FACTOR if self.dtype == "f8" else 1)
-        self._signed_zeros = signed_zeros
-        self._accepted = None
-
-    def fault_in(self, got):
-        if (got.dtype, got.shape) != (self.dtype, self.values.shape):
-            return f"got {got.dtype}{list(got.shape)}, not {self.dtype}{list(self.values.shape)}"
-        if got.tobytes() == self._accepted:
-            return None
-        with np.errstate(all="ignore"):
-            right = self._is_right(got)
-        if right.all():
-            self._accepted = got.tobytes()
-            return None
-        place = tuple(np.argwhere(~right)[0].tolist())
-        return (
-            f"{np.count_nonzero(~right)} of {got.size} are wrong; at {place} got {got[place]!r}, "
-            f"not {self.values[place]!r} within {self._bound[place]:.3g}"
-        )
-
-    def _is_right(self, got):
-        if self.dtype == bool:
-            return got.view(np.uint8) == self._rounded
-        right = got == self._rounded
-        if self.dtype.kind != "f":
-            return right
-        low, high = self.values - self._bound, self.values + self._bound
-        if self.dtype == np.float16:
-            low, high = low.astype(np.float16), high.astype(np.float16)
-        right |= ((low <= got) & (got <= high)) | (np.isnan(got) & np.isnan(self.values))
-        if self._signed_zeros:
-            right &= (self.values != 0) | (np.signbit(got) == np.signbit(self.values))
-        return right
-
-
-def _exactly(values):
-    return Expected(values, signed_zeros=True)
-
-
-def _closely(values, dtype, signed_zeros=False):
-    return Expected(values, dtype, _RTOL * np.abs(values) + _ATOL, signed_zeros)
-
-
-def _wide(x):
-    return np.asarray(x).astype(np.float64)
-
-
-@dataclass(frozen=True)
-class Elementwise:
-    """`function` gives the values. `like` gives the dtypes and the errors, and the values that are not floats."""
-
-    arity: int
-    function: Callable
-    like: Callable | None = None
-    signed_zeros: bool = True
-    in_own_dtype: bool = False  # whether NumPy's answer is the right one to the bit
-    atol: float = _ATOL
-
-    def __call__(self, *args):
-        try:
-            plain = np.asarray((self.like or self.function)(*args))
-        except (TypeError, ValueError, OverflowError):
-            raise RefusedError(shunter.DTypeError) from None
-        if plain.dtype.kind != "f":
-            return Expected(plain)
-        if self.in_own_dtype:
-            return _exactly(plain)
-        values = self.function(*(_wide(np.asarray(x, plain.dtype)) for x in args))
-        return Expected(values, plain.dtype, _RTOL * np.abs(values) + self.atol, self.signed_zeros)
+from tests.conformance.composite_table import AXIS_VIEWS, COMPOSITES, SCALAR_COMPOSITES
+from tests.conformance.expected import (
+    FLOAT64_FACTOR,
+    LAYER_ATOL,
+    MATMUL_BOUND,
+    NO_INDEX,
+    SUM_BOUND,
+    Elementwise,
+    Expected,
+    RefusedError,
+    closely,
+    exactly,
+    wide,
+)
 
 
 def _where(condition, a, b):
@@ -108,7 +30,7 @@ def _where(condition, a, b):
     limits = np.iinfo(result.dtype) if result.dtype.kind in "iu" else None
     if limits and any(type(x) is int and not limits.min <= x <= limits.max for x in (a, b)):
         raise RefusedError(shunter.DTypeError)
-    return _exactly(result)
+    return exactly(result)
 
 
 def _relu(x):
@@ -178,8 +100,8 @@ def _pairwise_sum(x, axis, keepdims):
 def _sum(x, axis=None, keepdims=False):
     if x.dtype.kind != "f":
         return Expected(np.sum(x, axis, keepdims=keepdims))
-    total, magnitude = (_pairwise_sum(terms, axis, keepdims) for terms in (_wide(x), np.abs(_wide(x))))
-    return Expected(total, x.dtype, _SUM_BOUND * magnitude)
+    total, magnitude = (_pairwise_sum(terms, axis, keepdims) for terms in (wide(x), np.abs(wide(x))))
+    return Expected(total, x.dtype, SUM_BOUND * magnitude)
 
 
 def _long(x):
@@ -190,26 +112,26 @@ def _product_bound(values, terms, dtype):
     """Each factor rounds once, and a result may be subnormal. Expected tightens float64's bound by its own factor."""
     limits = np.finfo(np.promote_types(dtype, "float32"))
     bound = terms * float(limits.eps) * np.abs(values) + float(limits.tiny)
-    return bound / (_FLOAT64_FACTOR if dtype.itemsize == 8 else 1)
+    return bound / (FLOAT64_FACTOR if dtype.itemsize == 8 else 1)
 
 
 def _prod(x, axis=None, keepdims=False):
     if x.dtype.kind != "f":
         return Expected(np.prod(x, axis, keepdims=keepdims))
-    values = _wide(np.prod(_long(x), axis, keepdims=keepdims))
+    values = wide(np.prod(_long(x), axis, keepdims=keepdims))
     return Expected(values, x.dtype, _product_bound(values, x.size // max(1, values.size), x.dtype))
 
 
 def _cumulative_sum(x, axis=None):
     if x.dtype.kind != "f":
         return Expected(np.cumsum(x, axis))
-    return Expected(_wide(np.cumsum(_long(x), axis)), x.dtype, _SUM_BOUND * np.cumsum(np.abs(_wide(x)), axis))
+    return Expected(wide(np.cumsum(_long(x), axis)), x.dtype, SUM_BOUND * np.cumsum(np.abs(wide(x)), axis))
 
 
 def _cumulative_prod(x, axis=None):
     if x.dtype.kind != "f":
         return Expected(np.cumprod(x, axis))
-    values = _wide(np.cumprod(_long(x), axis))
+    values = wide(np.cumprod(_long(x), axis))
     return Expected(values, x.dtype, _product_bound(values, np.cumsum(np.ones(x.shape), axis), x.dtype))
 
 
@@ -220,7 +142,7 @@ def _argsort(x, axis=-1, descending=False):
 
 def _near_one(x, axis, keepdims):
     """In float64, with each line over a power of two, so that no sum or square leaves the range; and the exponents."""
-    x = _wide(x)
+    x = wide(x)
     exponents = np.frexp(np.max(np.abs(x), axis, keepdims=True, initial=0, where=np.isfinite(x)))[1]
     return np.ldexp(x, -exponents), exponents if keepdims else np.squeeze(exponents, axis)
 
@@ -230,13 +152,13 @@ def _mean(x, axis=None, keepdims=False):
     total, magnitude = (_pairwise_sum(terms, axis, keepdims) for terms in (y, np.abs(y)))
     count = np.float64(x.size // max(1, total.size))
     mean, magnitude = np.ldexp(total / count, exponents), np.ldexp(magnitude / count, exponents)
-    return Expected(mean, np.mean(np.ones(1, x.dtype)).dtype, _SUM_BOUND * magnitude)
+    return Expected(mean, np.mean(np.ones(1, x.dtype)).dtype, SUM_BOUND * magnitude)
 
 
 def _norm(x, axis=None, keepdims=False):
     y, exponents = _near_one(x, axis, keepdims)
     values = np.ldexp(np.sqrt(_pairwise_sum(y**2, axis, keepdims)), exponents)
-    return Expected(values, np.linalg.norm(np.ones(1, x.dtype)).dtype, _SUM_BOUND * values)
+    return Expected(values, np.linalg.norm(np.ones(1, x.dtype)).dtype, SUM_BOUND * values)
 
 
 def _selection(function, x, axis=None, keepdims=False):
@@ -247,9 +169,9 @@ def _selection(function, x, axis=None, keepdims=False):
 
 
 def _softmax(logarithm, x, axis=-1):
-    shifted = _wide(x) - np.max(_wide(x), axis, keepdims=True, initial=-np.inf)
+    shifted = wide(x) - np.max(wide(x), axis, keepdims=True, initial=-np.inf)
     total = _pairwise_sum(np.exp(shifted), axis, keepdims=True)
-    return _closely(shifted - np.log(total) if logarithm else np.exp(shifted) / total, np.exp(x.dtype.type(0)).dtype)
+    return closely(shifted - np.log(total) if logarithm else np.exp(shifted) / total, np.exp(x.dtype.type(0)).dtype)
 
 
 def _topk(x, k, axis=-1, largest=True, mask=None):
@@ -268,7 +190,7 @@ def _topk(x, k, axis=-1, largest=True, mask=None):
         ranks = np.unique(rows[row][places], return_inverse=True)[1]  # NaN ranks above every number
         best = places[np.argsort(-ranks if largest else ranks, kind="stable")[:k]]
         values[row][: best.size], indices[row][: best.size] = rows[row][best], best
-    return _exactly(np.moveaxis(values, -1, axis)), Expected(np.moveaxis(indices, -1, axis))
+    return exactly(np.moveaxis(values, -1, axis)), Expected(np.moveaxis(indices, -1, axis))
 
 
 def _blocked_product(a, b):
@@ -286,8 +208,8 @@ def _matmul(a, b, transpose_a=False, transpose_b=False, dtype=None):
         raise RefusedError(shunter.DTypeError)
     if dtype.kind != "f":
         return Expected(np.asarray(a.astype(np.int64) @ b.astype(np.int64)).astype(dtype))
-    a, b = _wide(a), _wide(b)
-    return Expected(_blocked_product(a, b), dtype, _MATMUL_BOUND * (np.abs(a) @ np.abs(b)))
+    a, b = wide(a), wide(b)
+    return Expected(_blocked_product(a, b), dtype, MATMUL_BOUND * (np.abs(a) @ np.abs(b)))
 
 
 def _float_result(*operands):
@@ -305,14 +227,14 @@ def _normalized(x, centred, weight, bias, eps):
         y -= _row_mean(y)  # what rounding the first mean left, which a float64 result would notice
     floor = np.maximum(np.ldexp(math.sqrt(eps), -exponents), min(eps, 1e-300))  # an eps that is not 0 stays so
     y = y / np.hypot(np.sqrt(_row_mean(y * y)), floor)
-    y = y * (1 if weight is None else _wide(weight).ravel()) + (0 if bias is None else _wide(bias).ravel())
-    return Expected(y, _float_result(*(each for each in (x, weight, bias) if each is not None)), _LAYER_ATOL)
+    y = y * (1 if weight is None else wide(weight).ravel()) + (0 if bias is None else wide(bias).ravel())
+    return Expected(y, _float_result(*(each for each in (x, weight, bias) if each is not None)), LAYER_ATOL)
 
 
 def _attention(q, k, v, mask=None, causal=False, scale=None):
     if mask is not None and mask.dtype.kind in "iu":
         raise RefusedError(shunter.DTypeError)
-    scores = _wide(q) @ _wide(k).mT * (1 / math.sqrt(q.shape[-1] or 1) if scale is None else scale)
+    scores = wide(q) @ wide(k).mT * (1 / math.sqrt(q.shape[-1] or 1) if scale is None else scale)
     shown = np.tri(*scores.shape[-2:], dtype=bool) if causal else np.ones(scores.shape[-2:], bool)
     if mask is not None:
         shown = shown & (mask if mask.dtype == bool else mask != -np.inf)
@@ -322,10 +244,10 @@ def _attention(q, k, v, mask=None, causal=False, scale=None):
     total = _pairwise_sum(weights, -1, keepdims=True)
     weights /= np.where(total == 0, 1, total)
     if np.isfinite(v).all():
-        values = _blocked_product(weights, _wide(v))
+        values = _blocked_product(weights, wide(v))
     else:
-        values = np.where(shown[..., None], weights[..., None] * _wide(v)[..., None, :, :], 0).sum(-2)
-    return Expected(values, _float_result(q, k, v), _LAYER_ATOL)
+        values = np.where(shown[..., None], weights[..., None] * wide(v)[..., None, :, :], 0).sum(-2)
+    return Expected(values, _float_result(q, k, v), LAYER_ATOL)
 
 
 def _take(x, indices, axis=0, fill=None):
@@ -337,7 +259,7 @@ def _take(x, indices, axis=0, fill=None):
         shape[axis] = 1
         x = np.concatenate([x, np.full(shape, fill, x.dtype)], axis)
         indices = np.where(filled, length, np.where(indices < 0, indices + length, indices))
-    return _exactly(x[(slice(None),) * (axis % x.ndim) + (indices,)])
+    return exactly(x[(slice(None),) * (axis % x.ndim) + (indices,)])
 
 
 def _require_in_range(indices, length):
@@ -362,7 +284,7 @@ def _scatter(x, indices, values, axis=-1, combine="set"):
     if combine == "set":
         for place in np.ndindex(values.shape):
             result[tuple(each[place] for each in places)] = values[place]
-        return _exactly(result)
+        return exactly(result)
     getattr(np, combine).at(result, tuple(each.ravel() for each in places), values.ravel())
     return Expected(result)
 
@@ -371,27 +293,8 @@ def _first_nonzero(x, count):
     return Expected(np.concatenate([np.flatnonzero(x), np.full(count, NO_INDEX)])[:count])
 
 
-def _splitmix64(state):
-    while True:
-        z = state = (state + 0x9E3779B97F4A7C15) % 2**64
-        z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
-        z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
-        yield z ^ z >> 31
-
-
-def _random_bits(seed, shape):
-    values = np.fromiter(_splitmix64(next(_splitmix64(int(seed)))), np.uint64, math.prod(shape))
-    return Expected(values.reshape(shape))
-
-
 def _slice(x, axis=0, start=None, stop=None, step=None):
-    return _exactly(x[(slice(None),) * (axis % x.ndim) + (slice(start, stop, step),)])
-
-
-def _arange(stop, dtype="int64"):
-    if dtype == "bool" and stop > 2:
-        raise RefusedError(shunter.DTypeError)
-    return _exactly(np.arange(stop).astype(dtype))
+    return exactly(x[(slice(None),) * (axis % x.ndim) + (slice(start, stop, step),)])
 
 
 REDUCTIONS = {
@@ -411,41 +314,15 @@ SORTS = {
 }
 SOFTMAXES = {"softmax": partial(_softmax, False), "log_softmax": partial(_softmax, True)}
 VIEWS = {
-    "reshape": lambda x, shape: _exactly(x.reshape(shape)),
-    "transpose": lambda x, axes=None: _exactly(x.transpose(axes)),
+    "reshape": lambda x, shape: exactly(x.reshape(shape)),
+    "transpose": lambda x, axes=None: exactly(x.transpose(axes)),
     "slice": _slice,
-    "broadcast_to": lambda x, shape: _exactly(np.broadcast_to(x, shape)),
-    "sliding_window": lambda x, window, axis=-1: _exactly(np.lib.stride_tricks.sliding_window_view(x, window, axis)),
+    "broadcast_to": lambda x, shape: exactly(np.broadcast_to(x, shape)),
+    "sliding_window": lambda x, window, axis=-1: exactly(np.lib.stride_tricks.sliding_window_view(x, window, axis)),
+    **{name: COMPOSITES[name].reference for name in AXIS_VIEWS},
 }
 
 
-class Composite(NamedTuple):
-    """`cases` gives the arguments of some calls, from two matrices of one shape and dtype."""
-
-    reference: Callable
-    cases: Callable
-
-
-def _in_float64(function, dtype_like):
-    return lambda x, *args: _closely(function(_wide(x), *args), dtype_like(np.ones(1, x.dtype)).dtype)
-
-
-COMPOSITES = {
-    "clip": Composite(
-        lambda x, low=None, high=None: Expected(np.clip(x, low, high) if high is not None else np.maximum(x, low)),
-        lambda x, y: [(x, y[:1], y[:, :1]), (x, y), (x, None, True), (x, -1.5, 2)],
-    ),
-    "logsumexp": Composite(
-        _in_float64(lambda x, axis=None, keepdims=False: special.logsumexp(x, axis, keepdims=keepdims), np.exp),
-        lambda x, y: [(x,), (x, 0), (y, -1, True)],
-    ),
-    "var": Composite(
-        _in_float64(lambda x, axis=None, keep=False, correction=0: x.var(axis, ddof=correction, keepdims=keep), np.var),
-        lambda x, y: [(x,), (x, 0, True), (y, (1, 0), False, 1), (y, 1, False, 0.5)],
-    ),
-    "bitwise_invert": Composite(lambda x: Expected(~x), lambda x, y: [(x,)] if x.dtype.kind != "f" else [(x > 0,)]),
-    "random_bits": Composite(_random_bits, lambda x, y: [(np.array(x.size), x.shape), (np.array(-1), (3,))]),
-}
 REFERENCES = {
     **ELEMENTWISE,
     **REDUCTIONS,
@@ -453,21 +330,19 @@ REFERENCES = {
     **SORTS,
     **SOFTMAXES,
     **VIEWS,
+    **SCALAR_COMPOSITES,
     **{name: each.reference for name, each in COMPOSITES.items()},
     "gelu": _gelu,
     "where": _where,
-    "astype": lambda x, dtype: _exactly(x.astype(dtype)),
+    "astype": lambda x, dtype: exactly(x.astype(dtype)),
     "matmul": _matmul,
     "layer_norm": lambda x, weight=None, bias=None, eps=1e-5: _normalized(x, True, weight, bias, eps),
     "rms_norm": lambda x, weight=None, eps=1e-5: _normalized(x, False, weight, None, eps),
     "attention": _attention,
     "topk": _topk,
     "take": _take,
-    "take_along_axis": lambda x, indices, axis=-1: _exactly(x[_places(x, indices, axis)]),
+    "take_along_axis": lambda x, indices, axis=-1: exactly(x[_places(x, indices, axis)]),
     "scatter": _scatter,
     "first_nonzero": _first_nonzero,
-    "pad": lambda x, pad_width, constant_values=0: _exactly(np.pad(x, pad_width, constant_values=constant_values)),
-    "concat": lambda tensors, axis=0: _exactly(np.concatenate(tensors, axis)),
-    "full": lambda shape, value, dtype: _exactly(np.full(shape, value, dtype)),
-    "arange": _arange,
+    "concat": lambda tensors, axis=0: exactly(np.concatenate(tensors, axis)),
 }

@@ -17,7 +17,7 @@ from tests.conformance.reference import REFERENCES
 from tests.conformance.test_layers import mask_of, qkv, unit
 from tests.conformance.test_range import SCALES, rows_of_every_scale
 
-DEFINED = [name for name, op in OPS.items() if type(op) in DEFINITIONS]
+DEFINED = [name for name, op in OPS.items() if type(op.plain) in DEFINITIONS]
 # Beside the scalar functions, these are all that a new backend has to have.
 PRIMITIVES = {
     *("matmul", "topk", "full", "arange"),
@@ -85,7 +85,7 @@ CASES = {
     "sort": sort_cases,
     "argsort": sort_cases,
     "first_nonzero": lambda: [(x, count) for x in _tensors("tied")[::2] for count in (2, x.size + 1)],
-    "pad": lambda: [(x, ((1, 2), *[(0, 3)] * (x.ndim - 1)), 1) for x in _tensors("edge")],
+    "pad": lambda: [(x, ((1, 2), *[(0, 3)] * (x.ndim - 1)), {"constant_values": 1}) for x in _tensors("edge")],
     "concat": lambda: [([x, x[:, :0], values(x.shape, "int8")], 1) for x in _tensors("edge")],
 }
 
@@ -117,11 +117,13 @@ def defined(request):
     op = request.param
     with shunter.Runtime(backend="cpu", threads=1, tuning="off") as runtime, np.errstate(all="ignore"):
         calls = [(args, keywords, REFERENCES[op](*args, **keywords)) for args, keywords in calls_of(op)]
-        return op, [(*call, by_definition(runtime, OPS[op], *call[:2])) for call in calls]
+        return op, [(*call, by_definition(runtime, OPS[op].plain, *call[:2])) for call in calls]
 
 
 def test_every_op_is_a_primitive_or_is_made_of_them():
-    rest = {name for name, op in OPS.items() if not isinstance(op, View | Composite) and op not in ELEMENTWISE}
+    rest = {
+        name for name, op in OPS.items() if not isinstance(op.plain, View | Composite) and op.plain not in ELEMENTWISE
+    }
     assert rest - set(DEFINED) == PRIMITIVES
 
 

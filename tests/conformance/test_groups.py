@@ -32,7 +32,9 @@ def test_bias_and_activation_in_a_matmul(backend, dtype, order):
 def test_an_epilogue_of_several_operands_over_a_batch(backend, layout):
     def function(a, b, residual, scale):
         product = a @ b
-        return shunter.where(product > 0, product * scale, residual) + shunter.arange(a.shape[1], "float32")[:, None]
+        return (
+            shunter.where(product > 0, product * scale, residual) + shunter.arange(a.shape[1], dtype="float32")[:, None]
+        )
 
     for b in (whole((6, 40)), whole((3, 6, 40))):
         a, residual, scale = whole((3, 21, 6), seed=1), LAYOUTS[layout](whole((3, 21, 40), seed=2)), whole((3, 1, 1))

@@ -108,3 +108,20 @@ def test_bool_products_do_not_wrap_to_false(backend):
 
 def test_an_empty_batch_reads_no_weights(backend):
     backend.check("matmul", values((0, 20, 100)), values((0, 100, 100)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_mask_that_is_sparse_in_places(backend, dtype):
+    """Its blocks of k are one-hot, dense, empty, and one-hot beside values that are not finite."""
+    mask = np.arange(19)[:, None] == values(1000, "uint8") % 17
+    mask[:, 300:400], mask[:, 500:750] = values((19, 100), "bool"), False
+    b = values((1000, 37), dtype)
+    b[900, 3], b[901, 5] = np.inf, np.nan
+    if backend.name.startswith("cpu/"):
+        check_in_each_order(backend, mask, b)
+        backend.check("matmul", np.eye(20, dtype=bool)[values(5000, "uint8") % 20], b[:20])
+        # One large term, and thousands that each would just round away beside it.
+        terms = np.repeat(np.array([1] + [0.9 * np.finfo(dtype).eps / 2] * 16383, dtype)[:, None], 16, 1)
+        backend.check("matmul", np.arange(16)[:, None] == np.zeros(16384), terms)
+    else:
+        backend.check("matmul", mask[:, 850:950], b[850:950])

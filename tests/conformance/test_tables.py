@@ -6,7 +6,7 @@ from contextlib import suppress
 from shunter import DTypeError, _native
 from shunter._dtypes import DTYPES
 from shunter._layout import dense
-from shunter._ops.along_axis import ALONG_AXIS, Reduction, Scan
+from shunter._ops.along_axis import FOLDS, Reduction, Scan
 from shunter._ops.base import CONVERT
 from shunter._ops.elementwise import ASTYPE, ELEMENTWISE
 from shunter._ops.folds import Fold
@@ -35,7 +35,7 @@ def test_every_fold_has_a_kernel_for_each_dtype_that_it_is_computed_in():
     folds = _native.fold_kernels()
     assert [row[:2] for row in folds] == [(fold.name.lower(), fold.combine) for fold in Fold]
     kernels = {Reduction: [row[2] for row in folds], Scan: [row[3] for row in folds]}
-    ops = [op for op in ALONG_AXIS if type(op) in kernels]
+    ops = [op for op in FOLDS if type(op) in kernels]
     assert {op.fold for op in ops} == set(Fold)
     for op in ops:
         for call in calls_in_every_dtype(op, (0, False)[: len(op.options)]):

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import shunter
-from shunter._ops import OPS
-from tests.backends.op_table import check_op
+from tests.backends.op_table import PRIMITIVE, check_op
 from tests.conformance.operands import DTYPES, LAYOUTS, values
 from tests.conformance.subject import Setup, Subject
 from tests.conformance.test_groups import best, whole
@@ -26,7 +25,7 @@ def subject_of():
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_op_runs(subject_of, dtype):
-    for op in OPS:
+    for op in PRIMITIVE:
         check_op(subject_of("cuda:0/tiled").runtime, "cuda:0/tiled", op, dtype)
 
 

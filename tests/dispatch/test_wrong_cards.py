@@ -84,7 +84,7 @@ EAGER = {
 }
 FUSED = {
     "multiply+add+relu": lambda s, x: s.relu(x * 3 + 1),
-    "multiply+greater": lambda s, x: x * s.arange(30, "float32") > 2,
+    "multiply+greater": lambda s, x: x * s.arange(30, dtype="float32") > 2,
     "multiply+sum": lambda s, x: (x * x).sum(1),
     "matmul+add+relu": lambda s, x: s.relu(x @ x.T + 1),
     "matmul+topk": lambda s, x: s.topk(x @ x.T, 3)[1],

@@ -44,3 +44,9 @@ def test_a_pipeline_on_another_programs_opencl_buffer():
     output = run("opencl_buffer.py")
     assert all(words in output for words in ("in place", "device copy", "agrees with float64 NumPy"))
     assert not re.search("to cpu", output)
+
+
+def test_kmeans_on_the_word_table(tmp_path):
+    output = run("kmeans.py", "--output", tmp_path / "clusters.png")
+    assert float(re.search(r"gives (\S+)% of the words", output)[1]) >= 99.9
+    assert (tmp_path / "clusters.png").read_bytes().startswith(b"\x89PNG")

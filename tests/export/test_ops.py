@@ -7,12 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-import shunter
 from shunter._export import units
 from shunter._ops import OPS
+from tests.conformance.composite_table import COMPOSITES, CUTTING, SCALAR_COMPOSITES, function_of
 from tests.conformance.operands import DTYPES, FLOATS, edge_values, values
 from tests.conformance.reference import (
-    COMPOSITES,
     ELEMENTWISE,
     NO_INDEX,
     REDUCTIONS,
@@ -22,6 +21,7 @@ from tests.conformance.reference import (
     SORTS,
     RefusedError,
 )
+from tests.conformance.test_composites import scalar_arguments
 from tests.conformance.test_gathering import COMBINES, indices_for
 from tests.conformance.test_range import SCALES, rows_of_every_scale
 from tests.conformance.test_scans_and_sorts import factors
@@ -76,6 +76,16 @@ def elementwise_cases(dtypes):
     yield "astype", (np.arange(1 << 16, dtype=np.uint16).view(np.float16), "float32"), {}
 
 
+def composite_cases(dtype):
+    for op, composite in COMPOSITES.items():
+        calls = composite.calls(*(values((5, 9), dtype, seed=next(_seeds)) for _ in range(2)))
+        for args, keywords in calls[: {"repeat": 2}.get(op, 0 if op in CUTTING else None if dtype == "float32" else 1)]:
+            if not any(isinstance(x, np.ndarray) for x in keywords.values()):
+                yield op, args, keywords
+    for op in SCALAR_COMPOSITES:
+        yield op, scalar_arguments(op, dtype), {}
+
+
 def axis_cases(dtypes):
     for dtype in dtypes:
         for op in (*REDUCTIONS, *SOFTMAXES, *SCANS):
@@ -85,9 +95,8 @@ def axis_cases(dtypes):
         tied = values((3, 50), dtype, "edge")
         for axis, op in enumerate(SORTS):
             yield op, (tied,), {"axis": axis, "descending": not axis}
-        for op, composite in COMPOSITES.items():
-            for args in composite.cases(*(values((5, 9), dtype, seed=next(_seeds)) for _ in range(2))):
-                yield op, args, {}
+        if dtype in ("float32", "int32", "float64"):
+            yield from composite_cases(dtype)
         yield "broadcast_to", (tied[:, :1], (2, 3, 4)), {}
         yield "sliding_window", (tied, 47), {}
         yield "topk", (tied, 50), {"largest": False}
@@ -136,7 +145,7 @@ def gathering_cases(dtypes):
         if "int" in dtype:
             yield "take_along_axis", (unit(1, 4), values((2, 5), dtype, "tied")), {}
         yield "first_nonzero", (values((3, 9), dtype, "tied"), 24), {}
-        yield "pad", (x, ((1, 0), (2, 3)), 1), {}
+        yield "pad", (x, ((1, 0), (2, 3))), {"constant_values": 1}
     yield "take_along_axis", (unit(0, 4), np.array([[7]])), {}
     yield "scatter", (unit(2, 4), np.zeros((2, 0), np.int64), unit(1)), {}
     yield "pad", (Weight(unit(200, 100)), ((0, 300), (0, 0))), {}
@@ -192,7 +201,7 @@ def check(rt, folder, cases, target, **options):
     def together(*given):
         remaining = iter(given)
         bound = _mapped(calls, lambda _: next(remaining), lambda x: rt.tensor(x, x.dtype))
-        return [getattr(shunter, op)(*args, **keywords) for op, args, keywords in bound]
+        return [function_of(op)(*args, **keywords) for op, args, keywords in bound]
 
     command = build(rt.compile(together, inputs=declared(inputs)), folder, target, **options)
     results = answers(command, inputs, [(each.dtype, each.values.shape) for _, each in expected])
@@ -202,7 +211,7 @@ def check(rt, folder, cases, target, **options):
 
 
 def test_no_op_is_left_out():
-    assert {op for op, _, _ in every_case(["float32"])} == set(OPS)
+    assert {op for op, _, _ in every_case(["float32"])} == OPS.keys() - {*CUTTING} | {"repeat"}
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,9 @@ from tests.pipelines.plans import groups_of, whole
 
 def test_it_fuses_with_its_neighbours_and_stays_one_step(rt):
     def function(x):
-        return shunter.pad(shunter.var(shunter.clip(x * 2, -3, 4) + 1, 1, correction=1), (0, x.shape[1]), -1)
+        return shunter.pad(
+            shunter.var(shunter.clip(x * 2, -3, 4) + 1, 1, correction=1), (0, x.shape[1]), "constant", -1
+        )
 
     compiled = rt.compile(function, {"x": {"shape": ["rows", "columns"]}})
     assert groups_of(compiled, whole(3, 4))[0] == "multiply+maximum+minimum+add"
@@ -49,7 +51,7 @@ def test_strided_operands_are_not_taken_for_dense_ones(rt):
         (lambda x: shunter.pad(x, (1, -1)), "^pad: x is 2x3, so pad_width"),
         (lambda x: shunter.pad(x, (1, 2, 3)), "^pad: x is 2x3, so pad_width"),
         (lambda x: shunter.pad(x, ((1,), (2,))), "^pad: pad_width must be"),
-        (lambda x: shunter.pad(x.astype("int8"), 1, 0.5), "^pad: x is int8, which cannot hold"),
+        (lambda x: shunter.pad(x.astype("int8"), 1, constant_values=0.5), "^pad: x is int8, which cannot hold"),
         (lambda x: shunter.clip(x, [1, 2]), "^clip: .* 2x3 .* a vector of 2"),
         (lambda x: shunter.broadcast_to(x, (3, 3)), "^broadcast_to: x is 2x3"),
         (lambda x: shunter.sliding_window(x, 4), "^sliding_window: x is 2x3, so window must be from 0 to 3"),

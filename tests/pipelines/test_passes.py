@@ -45,7 +45,9 @@ def test_steps_that_differ_only_in_a_zeros_sign_stay_apart(rt):
 
 def test_generated_tensors_take_no_memory(rt):
     count = 1 << 22
-    pipeline = rt.compile(lambda x: (shunter.arange(count, "int64") * shunter.full((count,), 2, "int64") + x).sum())
+    pipeline = rt.compile(
+        lambda x: (shunter.arange(count, dtype="int64") * shunter.full((count,), 2, "int64") + x).sum()
+    )
     assert pipeline(np.array(1)).item() == count**2
     assert plan_of(pipeline, np.array(1))["peak_bytes"]["cpu"] < 1 << 20
 
@@ -158,3 +160,14 @@ def test_fusion_does_not_keep_many_results_in_memory():
 
     with shunter.Runtime(memory_limit="4MiB") as rt:
         assert rt.compile(function)(rt.arange(50_000)).item() == sum(49_999 + i for i in range(40))
+
+
+def test_a_matmul_reads_the_mask_that_its_factor_was_converted_from(rt):
+    def function(labels, x):
+        return (labels[:, None] == np.arange(24)).astype("float32")[5:, 2:].T @ x[5:] + 1
+
+    labels, x = np.arange(600) * 7 % 24, whole(600, 40)
+    for inputs in (None, {"labels": {"dtype": "int64", "shape": ["n"]}, "x": {"shape": ["n", 40]}}):
+        pipeline = rt.compile(function, inputs)
+        assert groups_of(pipeline, labels, x) == ["equal", "matmul+add"]
+        np.testing.assert_array_equal(pipeline(labels, x).numpy(), function(labels, x), strict=True)

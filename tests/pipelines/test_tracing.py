@@ -52,7 +52,7 @@ def test_declared_inputs_are_traced_once_with_named_sizes(rt):
 
     def function(x):
         shapes.append(x.shape)
-        return (x + shunter.arange(x.shape[1], "float32")).reshape((x.shape[1], -1))
+        return (x + shunter.arange(x.shape[1], dtype="float32")).reshape((x.shape[1], -1))
 
     pipeline = rt.compile(function, inputs=VARYING)
     for batch, length in ((1, 1), (3, 7), (0, 2), (2, 300)):

@@ -167,3 +167,21 @@ def test_bench_skips_what_would_take_too_long(shunter):
     words = ("--op", "matmul", "--size", "16", "--size", "4096", "--backend", "cpu/scalar", "--threads", "1", "--json")
     report = json.loads(shunter("bench", *words).stdout)
     assert ([row["size"] for row in report["results"]], [row["size"] for row in report["skipped"]]) == ([16], [4096])
+
+
+def test_help_lists_the_ops_by_family_and_shows_one(shunter):
+    listing = shunter("run", "--help").stdout
+    assert listing.index(" matmul softmax ") < listing.index(" einsum ")
+    assert "--keepdims" not in listing
+    assert "--side TEXT" in shunter("run", "searchsorted", "--help").stdout
+
+
+def test_run_has_the_ops_of_the_standard(shunter):
+    assert shunter("run", "bincount", "-", "--minlength", "4", input="1\n1\n2\n").stdout.split() == ["0", "2", "1", "0"]
+    assert matrix(shunter("run", "linspace", "--start", "1", "--stop", "2", "--num", "3").stdout).ravel().tolist() == [
+        1,
+        1.5,
+        2,
+    ]
+    product = shunter("run", "einsum", "a.npy", "a.npy", "--subscripts", "ij,kj->ik").stdout
+    np.testing.assert_array_equal(matrix(product), A @ A.T)

@@ -20,6 +20,7 @@ from shunter._client import connection
 from shunter._dtypes import DTYPES
 from shunter._ops import OPS
 from shunter_service.samples import sample_arguments
+from tests.conformance.composite_table import function_of
 
 RNG = np.random.default_rng(0)
 SEARCH = {
@@ -47,8 +48,8 @@ def test_importing_shunter_does_not_import_httpx():
 def test_every_op_gives_what_its_function_does(client, op):
     starts = count(1, 4)
     arguments = sample_arguments(op, 2, lambda: np.arange(4.0).reshape(2, 2) + next(starts))
-    got, wanted = client.call(op.name, **arguments), getattr(shunter, op.name)(**arguments)
-    for array, tensor in zip(got, wanted, strict=True) if op.name == "topk" else [(got, wanted)]:
+    got, wanted = client.call(op.name, **arguments), function_of(op.name)(**arguments)
+    for array, tensor in zip(got, wanted, strict=True) if op.results[1:] else [(got, wanted)]:
         assert_allclose(array, tensor.numpy(), rtol=1e-12, strict=True)
 
 

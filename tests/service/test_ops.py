@@ -289,3 +289,38 @@ def test_no_value_in_any_field_gives_a_500(small_service, operations, data, name
     answer = small_service.post(f"/tensor/{name}", content=json.dumps(body))
     assert answer.status_code < 500
     assert ("error" in answer.json()) == answer.is_error
+
+
+@pytest.mark.parametrize(
+    ("op", "body", "expected"),
+    [
+        ("arange", {"stop": 3}, {"result": [0, 1, 2]}),
+        ("arange", {"start": 1, "stop": 2, "step": 0.5}, {"result": [1, 1.5], "dtype": "float32"}),
+        ("full", {"shape": [1], "fill_value": 2}, {"result": [2], "dtype": "int64"}),
+        ("sum", {"x": [1, 2], "dtype": "int8"}, {"result": 3, "dtype": "int8"}),
+        ("cumulative_sum", {"x": [1, 2], "include_initial": True}, {"result": [0, 1, 3]}),
+        ("nonzero", {"x": [[0, 2], [3, 0]]}, {"result": [[0, 1], [1, 0]]}),
+        ("unique_counts", {"x": [3, 1, 3]}, {"values": [1, 3], "counts": [1, 2]}),
+        ("bincount", {"x": [2, 0, 2], "weights": [0.5, 1, 2]}, {"result": [1, 0, 2.5]}),
+        ("repeat", {"x": [1, 2], "repeats": [2, 1]}, {"result": [1, 1, 2]}),
+        ("tensordot", {"a": [[1, 2]], "b": [[3, 4]], "axes": [[1], [1]]}, {"result": [[11]]}),
+        ("vector_norm", {"x": [1, -2], "ord": "Infinity"}, {"result": 2}),
+    ],
+)
+def test_the_standards_ops_and_keywords(service, op, body, expected):
+    for query in ("", "", "?explain=true"):
+        answer = service.post(f"/tensor/{op}{query}", json=body).json()
+        assert {name: answer.get(name) for name in expected} == expected, answer
+
+
+def test_a_factorization_is_refused_by_name(service):
+    answer = service.post("/tensor/svd", json={"x": [[1]]})
+    assert answer.status_code == 404
+    assert "svd needs a factorization" in answer.text
+
+
+def test_the_docs_begin_with_matmul_and_softmax_and_group_the_rest(service):
+    document = service.get("/openapi.json").json()
+    assert list(document["paths"])[:2] == ["/tensor/matmul", "/tensor/softmax"]
+    used = {operation["tags"][0] for methods in document["paths"].values() for operation in methods.values()}
+    assert used == {tag["name"] for tag in document["tags"]}

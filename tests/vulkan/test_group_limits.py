@@ -22,7 +22,7 @@ def without_float64(device):
 
 def test_elementwise_ops_that_count(limited):
     def function(a, b):
-        return (a - b.T) * shunter.arange(70 * 130, "float32").reshape((70, 130))
+        return (a - b.T) * shunter.arange(70 * 130, dtype="float32").reshape((70, 130))
 
     a, b = whole((70, 130)), whole((130, 70), seed=1)
     expected = (a - b.T) * np.arange(70 * 130, dtype="f4").reshape(70, 130)

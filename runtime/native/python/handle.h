@@ -88,7 +88,8 @@ struct Handle {
   nb::object layout;  // a Layout
   Index offset;
   nb::object backend;
-  Ticks ticks;  // of the kernel that computed it
+  Ticks ticks;                     // of the kernel that computed it
+  nb::object device = nb::none();  // the id of one that the user put it on
 };
 
 }  // namespace shunter

@@ -116,6 +116,7 @@ void bind_memory(nb::module_& m) {
       .def_ro("_offset", &Handle::offset)
       .def_rw("_backend", &Handle::backend, nb::for_setter("value"_a.none()))
       .def_rw("_ticks", &Handle::ticks)
+      .def_rw("_device", &Handle::device, nb::for_setter("value"_a.none()))
       .def("_assign", [](Handle& self, const Handle& other) { self = other; });
 }
 

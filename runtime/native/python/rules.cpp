@@ -114,7 +114,7 @@ class EagerCall {
         if (!PyObject_TypeCheck(x, handle_type) || !nb::inst_ready(x)) return false;
         tensor = nb::inst_ptr<Handle>(x);
         if (!launcher) launcher = nb::inst_ptr<Launcher>(tensor->engine);
-        if (!tensor->engine.is(launcher->self)) return false;
+        if (!tensor->engine.is(launcher->self) || !tensor->device.is_none()) return false;
       }
       arguments_[i].tensor = tensor;
     }
@@ -232,6 +232,19 @@ nb::object make_operator(nb::object op, nb::tuple options, bool is_reflected, nb
   return nb::cpp_function(method, nb::is_method(), nb::arg().none());
 }
 
+// apply(op, operands, options, out=None), which likewise goes to Python only where it has to.
+nb::object make_apply(nb::callable otherwise) {
+  const nb::handle size_options = PyUnicode_InternFromString("size_options");
+  const auto apply = [=](nb::handle op, const nb::tuple& operands, const nb::tuple& options, nb::handle out) {
+    if (out.is_none()) {
+      const std::uint64_t sizes = options.size() ? nb::cast<std::uint64_t>(op.attr(size_options)) : 0;
+      if (nb::object result = replay(nullptr, op, operands, options, sizes); !result.is_none()) return result;
+    }
+    return call_python(otherwise, {op.ptr(), operands.ptr(), options.ptr(), out.ptr()});
+  };
+  return nb::cpp_function(apply, nb::arg(), nb::arg(), nb::arg(), nb::arg().none() = nb::none());
+}
+
 // x[index], for an index of integers and slices. One element is copied, as NumPy does.
 nb::object get_item(nb::handle op, nb::handle tensor, nb::handle index) try {
   const nb::tuple operands = nb::make_tuple(tensor), options = nb::make_tuple(index);
@@ -333,6 +346,7 @@ void bind_rules(nb::module_& m, nb::class_<Launcher>& launcher) {
     return replay(nullptr, op, operands, options, size_options);
   });
   m.def("make_operator", make_operator);
+  m.def("make_apply", make_apply);
   m.def("set_default_finder", [](nb::callable find) { find_default = find.release().ptr(); });
   m.def("get_item", get_item, "op"_a, "x"_a, "index"_a.none());
   m.def("set_item", set_item, "op"_a, "x"_a, "index"_a.none(), "value"_a.none());

@@ -24,6 +24,7 @@ def call_payload(op: Op, args: Sequence[Any], keywords: Mapping[str, Any], sampl
     """`sample` gives an array of a resident tensor's dtype."""
     fields = {name: value for name, value in keywords.items() if name in SERVICE_OPTIONS}
     operands, options = op.bind(args, {name: value for name, value in keywords.items() if name not in fields})
+    op, options = op.narrowed(options)
     for option, given, settled in zip(op.options, options, op.settle(options), strict=False):
         fields[option.name] = settled if option.kind == "dtype" else given
     names = op.operand_names(len(operands), options)

@@ -12,6 +12,7 @@ from shunter._dtypes import shape_text
 from shunter._errors import ArgumentError, BackendUnavailableError, ShapeError
 from shunter._execution.copying import dense_copy
 from shunter._execution.operands import shared_with, to_operands
+from shunter._execution.placing import device_among, on_device, unplaced
 from shunter._execution.python_data import is_lender, is_masked_array
 from shunter._execution.recording import recorder
 from shunter._execution.tensors import adopted, view_of
@@ -45,6 +46,8 @@ def apply_on(engine: Engine, op: Op, arguments: tuple[Any, ...], options: tuple[
         return trace.apply(op, arguments, options, out)
     if out is None and (result := engine.replay(op, arguments, options, op.size_options)) is not None:
         return result
+    if device := device_among(op.name, arguments):
+        return on_device(engine, device, lambda: apply_on(engine, op, tuple(map(unplaced, arguments)), options, out))
     operands = to_operands(engine, op, arguments, options, out)
     is_converted = out is not None or any(not isinstance(x, Handle) and type(x) not in NUMBERS for x in arguments)
     if is_converted and (result := engine.replay(op, operands, options, op.size_options)) is not None:

@@ -14,9 +14,10 @@ from shunter._execution.plans import Plans
 from shunter._execution.recent import Recent
 from shunter._execution.rules import with_names
 from shunter._graph import Graph, Step
+from shunter._graph.builder import GraphBuilder
 from shunter._graph.types import TensorType
 from shunter._native import Handle
-from shunter._ops.base import Op
+from shunter._ops.composite import Composite, Cutting
 from shunter._sizes import named
 
 if TYPE_CHECKING:
@@ -31,52 +32,76 @@ class Run(NamedTuple):
     sizes: tuple[int, ...]
 
 
-def as_run(engine: Engine, op: Op, operands: Sequence[Handle], options: tuple[Any, ...]) -> Run:
-    settled, sizes = op.settle(options), dict[str, int]()
-    general = tuple(with_names(x, sizes) if op.size_options >> at & 1 else x for at, x in enumerate(settled))
-    key = engine, op, tuple((x._layout.dtype, x._layout.rank) for x in operands), general
+def as_run(engine: Engine, op: Composite, operands: Sequence[Handle], options: tuple[Any, ...]) -> Run:
+    general, sizes = op.settle(options), dict[str, int]()
+    if not isinstance(op, Cutting):
+        general = tuple(with_names(x, sizes) if op.size_options >> at & 1 else x for at, x in enumerate(general))
+    key = engine, op, tuple([(x._layout.dtype, x._layout.rank) for x in operands]), general
     if (plans := _plans.get(key)) is None:
         inputs = {
-            name: TensorType(x._layout.dtype, tuple(named(f"{name}.{axis}") for axis in range(x._layout.rank)))
-            for name, x in zip(op.operand_names(len(operands), settled), operands, strict=True)
+            f"operand{at}": TensorType(dtype, tuple(named(f"operand{at}.{axis}") for axis in range(rank)))
+            for at, (dtype, rank) in enumerate(key[2])
         }
-        step = Step(op, {}, tuple(inputs), general, op.results, None)
-        # Nothing reads the type of this output.
-        outputs = dict.fromkeys(op.results, next(iter(inputs.values())))
-        plans = _plans.put(key, Plans(engine, Graph(inputs, (), (step,), outputs, sizes)))
+        plans = _plans.put(key, Plans(engine, _graph_of(op, inputs, general, sizes)))
     return Run(plans, list(operands), tuple(sizes.values()))
 
 
+def _graph_of(op: Composite, inputs: dict[str, TensorType], options: tuple[Any, ...], sizes: dict[str, int]) -> Graph:
+    if not isinstance(op, Cutting):
+        outputs: dict[str, Any] = dict.fromkeys(op.results)  # nothing reads their types
+        return Graph(inputs, (), (Step(op, {}, tuple(inputs), options, op.results, None),), outputs, sizes)
+    builder = GraphBuilder(inputs.__getitem__)
+    for name, x in inputs.items():
+        builder.add_input(name, {"dtype": x.dtype, "shape": x.shape})
+    builder.add_step(op, op.keywords_of(list(inputs), options), op.results)
+    return builder.finish(op.results)
+
+
+def check(op: Composite, operands: Sequence[Handle], options: tuple[Any, ...]) -> None:
+    """Raises what a plan would, but with this call's sizes, and names no step."""
+    if isinstance(op, Cutting):
+        types = {f"operand{at}": TensorType(x._layout.dtype, x._layout.shape) for at, x in enumerate(operands)}
+        _graph_of(op, types, op.settle(options), {})
+    else:
+        op.describe(tuple(x._layout for x in operands), op.settle(options))
+
+
 def run_composite(
-    engine: Engine, op: Op, operands: Sequence[Handle], arguments: tuple[Any, ...], options: tuple[Any, ...]
-) -> Handle:
+    engine: Engine, op: Composite, operands: Sequence[Handle], arguments: tuple[Any, ...], options: tuple[Any, ...]
+) -> Handle | tuple[Handle, ...]:
     """`arguments` are the operands as the next such call will give them, which its plan then serves natively."""
-    plans, tensors, sizes = as_run(engine, op, operands, options)
     try:
-        (result,) = plans.run(tensors, sizes)
-    except ShunterError:
-        op.describe(tuple(x._layout for x in operands), op.settle(options))  # which says the same, and names no step
-        raise
-    plan = plans.find(tensors, sizes)
+        plans, tensors, sizes = as_run(engine, op, operands, options)
+        results = plans.run(tensors, sizes)
+    except ShunterError as error:
+        check(op, operands, options)
+        raise op.as_its_own(error) from None
+    if not plans.cut:
+        _learn(engine, op, Run(plans, tensors, sizes), arguments, options)
+    return tuple(results) if results[1:] else results[0]
+
+
+def _learn(engine: Engine, op: Composite, run: Run, arguments: tuple[Any, ...], options: tuple[Any, ...]) -> None:
+    plan = run.plans.find(run.tensors, run.sizes)
     # Native code finds the same sizes in the options only if settling has made no text or array into numbers.
     given = dict[str, int]()
     with_names([x for at, x in enumerate(options) if op.size_options >> at & 1], given)
-    if isinstance(plan, NativePlan) and not plan.is_exact and tuple(given.values()) == sizes:
+    if isinstance(plan, NativePlan) and not plan.is_exact and tuple(given.values()) == run.sizes:
         constants = [engine.memory.read(x) for x in plan.constants]
         if all(array.size == 1 for array in constants):
-            dtypes, bits = [x._layout.dtype for x in operands], [bits_of(array.flat[0]) for array in constants]
+            dtypes, bits = [x._layout.dtype for x in run.tensors], [bits_of(array.flat[0]) for array in constants]
             engine.add_rule(op, arguments, options, op.size_options, plan.sequence, dtypes, bits, plan.review_at)
-    return result
 
 
-def explain_composite(engine: Engine, op: Op, operands: Sequence[Handle], options: tuple[Any, ...]) -> Decision:
-    op.describe(tuple(x._layout for x in operands), op.settle(options))
+def explain_composite(engine: Engine, op: Composite, operands: Sequence[Handle], options: tuple[Any, ...]) -> Decision:
+    check(op, operands, options)
     plan = describe_plan(*as_run(engine, op, operands, options))
-    kernels = [action for action in plan["actions"] if "group" in action]
+    reason = f"it is made of other ops; {plan['reason']}"
+    if not (kernels := [action for action in plan["actions"] if "group" in action]):
+        return Decision(engine.hardware.host.reference.name, reason, ())
     moving = sum(action["predicted_seconds"] for action in plan["actions"] if "group" not in action)
     backend = max(kernels, key=lambda kernel: kernel["predicted_seconds"])["backend"]
     is_measured = all(kernel["measured_seconds"] for kernel in kernels)
     seconds = sum(kernel["measured_seconds" if is_measured else "predicted_seconds"] for kernel in kernels)
     groups = ", ".join(kernel["group"] for kernel in kernels)
-    reason = f"it is made of other ops; {plan['reason']}"
     return Decision(backend, reason, (Candidate(backend, seconds, moving, is_measured, groups),))

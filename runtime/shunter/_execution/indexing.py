@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from shunter._backends.interface import HOST
-from shunter._dtypes import BOOL, FLOAT64, UINT64, shape_text
+from shunter._dtypes import FLOAT64, UINT64, shape_text
 from shunter._errors import BackendUnavailableError, DTypeError, OutOfRangeError, ShapeError
 from shunter._execution.apply import apply_on, is_scalar, refuse_unwritable, write
 from shunter._execution.copying import dense_copy
@@ -27,7 +27,7 @@ from shunter._memory.foreign import foreign_copy
 from shunter._native import Handle
 from shunter._ops import OPS
 from shunter._ops.base import scalar_array
-from shunter._ops.composites import FLAT_INDEX
+from shunter._ops.composites.manipulation import flat_index
 from shunter._ops.numbers import NUMBERS
 from shunter._ops.views import INDEX, place_on_axis
 from shunter._ops.writes import ASSIGN, ASSIGN_AT
@@ -59,19 +59,13 @@ def set_item(engine: Engine, x: Any, index: Any, value: Any) -> None:
         engine.learn(INDEX, (x,), (index,))
 
 
-def nonzero_places(engine: Engine, x: Any) -> Any:
-    """The flat indices of the elements that are not 0. In a trace, the plan is cut where they are counted."""
-    mask = x if dtype_of(x) == BOOL else _apply(engine, "not_equal", (x, 0))
-    return _apply(engine, "first_nonzero", (mask,), _apply(engine, "sum", (mask,), None, False).item())
-
-
 def as_element(x: Any) -> Any:
     x._role = "element"
     return x
 
 
 def _apply(engine: Engine, op: str, operands: tuple[Any, ...], *options: Any) -> Any:
-    return apply_on(engine, OPS[op], operands, options)
+    return apply_on(engine, OPS[op].plain, operands, options)
 
 
 def _view(engine: Engine, x: Any, parsed: ParsedIndex, for_writing: bool = False) -> Any:
@@ -140,7 +134,7 @@ def _places(engine: Engine, view: Any, parsed: ParsedIndex) -> _Places:
     for pick, size in zip(picks, sizes, strict=True):
         own = _mask_places(engine, view, pick) if pick.is_mask else pick.array
         try:
-            indices = apply_on(engine, FLAT_INDEX, (own, indices), (size,)) if len(picks) > 1 else own
+            indices = apply_on(engine, flat_index, (own, indices), (size,)) if len(picks) > 1 else own
         except OutOfRangeError:
             raise
         except ShapeError:
@@ -160,6 +154,10 @@ def _places(engine: Engine, view: Any, parsed: ParsedIndex) -> _Places:
 
 def _require_fitting(view: Any, mask: Pick) -> None:
     trace, wanted = recorder.get(), view.shape[mask.first : mask.first + mask.array.ndim]
+    if 0 in (size for size in mask.array.shape if type(size) is int):  # An empty axis of a mask fits any.
+        wanted = tuple(
+            0 if type(own) is int and not own else size for own, size in zip(mask.array.shape, wanted, strict=True)
+        )
     if not (trace.require_shape(mask.array, wanted) if trace else mask.array.shape == wanted):
         raise OutOfRangeError(
             f"the mask is {shape_text(mask.array.shape)}, but the axes that it picks from are {shape_text(wanted)}"
@@ -167,8 +165,9 @@ def _require_fitting(view: Any, mask: Pick) -> None:
 
 
 def _mask_places(engine: Engine, view: Any, mask: Pick) -> Any:
+    """In a trace, the plan is cut where they are counted."""
     _require_fitting(view, mask)
-    return nonzero_places(engine, mask.array)
+    return _apply(engine, "first_nonzero", (mask.array,), _apply(engine, "sum", (mask.array,), None, False).item())
 
 
 def _picked(engine: Engine, x: Any, parsed: ParsedIndex) -> Any:

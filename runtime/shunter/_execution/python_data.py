@@ -32,6 +32,14 @@ PYTHON_DATA = (*NUMBERS, list, tuple, range)
 _NO_LENDERS = (Handle, np.ndarray, np.generic, int, float, list, tuple, dict)
 # These operands pick values, so their dtype does not reach the result.
 _SELECTING = ("indices", "mask", "condition")
+_OF_TRUTH = (
+    "all",
+    "any",
+    "count_nonzero",
+    "first_nonzero",
+    "nonzero",
+    *(f"logical_{x}" for x in ("and", "or", "xor", "not")),
+)
 
 
 def is_lender(data: object) -> bool:
@@ -163,7 +171,7 @@ def with_lists_read(op: Op, operands: Sequence[Any], options: tuple[Any, ...], o
     if not keeps_digits(op, dtypes, options, out):
         names = op.operand_names(len(read), options)
         for position in floats:
-            if names[position] != "condition" and op.name != "first_nonzero":  # where a tiny value must stay true
+            if names[position] != "condition" and op.name not in _OF_TRUTH:  # where a tiny value must stay true
                 read[position] = _converted(read[position], FLOAT32, operands[position])
     elif not any(dtype is not None and dtype.kind == "f" for dtype in _giving(op, dtypes, options)):
         read = [np.array(x) if type(x) is float else x for x in read]
@@ -245,4 +253,5 @@ def _dtype_option(op: Op, options: tuple[Any, ...]) -> DType | None:
 def _giving(op: Op, dtypes: Sequence[DType | None], options: tuple[Any, ...]) -> list[DType]:
     """The dtypes that the result's follows from."""
     names = op.operand_names(len(dtypes), options)
-    return [dtype for name, dtype in zip(names, dtypes, strict=True) if dtype is not None and name not in _SELECTING]
+    apart = _SELECTING + op.integer_operands
+    return [dtype for name, dtype in zip(names, dtypes, strict=True) if dtype is not None and name not in apart]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol
@@ -48,6 +48,12 @@ class Recorder(Protocol):
     def item(self, x: Any) -> Any: ...
 
     def as_input(self, x: Any) -> Any: ...
+
+    def as_array(self, x: Any, dtype: DType | None) -> Any: ...
+
+    def call_numpy(self, function: Any, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any: ...
+
+    def broadcast_shape(self, shapes: Sequence[Sequence[Any]]) -> tuple[Any, ...] | None: ...
 
     def in_dtype(self, x: Any, dtype: DType) -> Any: ...
 

@@ -33,7 +33,9 @@ def add_rule(
     general = tuple(with_names(x, in_options) if op.size_options >> at & 1 else x for at, x in enumerate(options))
     variables = Variables(list(tensors), [*names, *in_options])
     with Case().entered() as case:
-        if isinstance(op, View):
+        if op.name == "squeeze" and options[0] is None:  # whose result's rank depends on the sizes
+            sequence = None
+        elif isinstance(op, View):
             sequence = _view(op, inputs[0], op.settle(general), variables, case)
         else:
             sequence = _call(families, selector, op, inputs, op.settle(general), variables, case)
@@ -46,7 +48,7 @@ def with_names(option: Any, values: dict[str, int]) -> Any:
         return tuple(with_names(item, values) for item in option)
     if isinstance(option, slice):
         return slice(*with_names((option.start, option.stop, option.step), values))
-    if not isinstance(option, int | np.integer):
+    if not isinstance(option, int | np.integer) or not -(2**63) <= option < 2**63:
         return option
     if option == -1:
         return -1

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,11 @@ from shunter._dtypes import DType, is_integer
 from shunter._errors import ArgumentError, DTypeError, LimitError, ShapeError, ShunterError, suggest
 from shunter._graph import MOST_STEPS, Argument, Block, Graph, Literal, Ref, Step, step_text
 from shunter._graph.control import COND, ITEM, REQUIRE, WHILE_LOOP, size_name
+from shunter._graph.inlining import inline
 from shunter._graph.types import TensorType, parse_declared_size, parse_type
 from shunter._layout import dense
 from shunter._ops.base import Op, Option
+from shunter._ops.composite import Cutting
 from shunter._ops.numbers import is_number, operand_layouts
 from shunter._ops.views import View
 from shunter._sizes import Case, Size, named, names_in, sizes_in
@@ -54,6 +57,7 @@ class GraphBuilder:
         self._names: set[str] = set()  # of all tensors, also those of blocks that have ended
         self._read_only: set[str] = set()  # views of constants, and those that may show an element twice
         self._late_sizes: set[str] = set()  # known only once some steps have run
+        self._inlined_number: int | None = None  # of the step that is being written as several
 
     def add_input(self, name: str, fields: object) -> TensorType:
         self._check_new(name)
@@ -89,10 +93,14 @@ class GraphBuilder:
             gives = " and ".join(op.results) or "nothing"
             raise ArgumentError(f"{op.name} gives {gives}, so out must have {len(op.results)} names")
         self._check_all_new(out)
+        if isinstance(op, Cutting):
+            self._add_cutting(op, keywords, out, backend)
+            return
         # What the step assumes of the sizes is not kept: planning meets it again, with the refs' shapes of that day.
         with Case().entered():
             keywords = self._plain(op, keywords)
             arguments, options = op.bind((), keywords)
+            op, options = op.narrowed(options)
             types = self._result_types(op, arguments, op.settle(options))
         is_read_only = bool(arguments) and (not isinstance(arguments[0], str | Ref) or arguments[0] in self._read_only)
         if op.writes and is_read_only:
@@ -102,6 +110,21 @@ class GraphBuilder:
         if isinstance(op, View) and (op.repeats or is_read_only):
             self._read_only.update(out)
         self._append(Step(op, keywords, arguments, options, tuple(out), backend), () if op.writes else types)
+
+    def _add_cutting(self, op: Cutting, keywords: Mapping[str, Any], out: Sequence[str], backend: str | None) -> None:
+        self._inlined_number = self.next_number
+        try:
+            with Case().entered():
+                arguments, options = op.bind((), self._plain(op, keywords))
+                inline(self, op, arguments, op.settle(options), out, f"{op.name}.{self.step_count}", backend)
+        finally:
+            self._inlined_number = None
+
+    @property
+    def next_number(self) -> int:
+        """The place of the next step in the list that the user writes, where an op that is inlined counts once."""
+        last = self.steps[-1].number if self.steps else None
+        return len(self.steps) if last is None else last + 1
 
     def add_item(self, x: Argument, name: str) -> Size:
         """The tensor's one integer becomes a size."""
@@ -173,7 +196,9 @@ class GraphBuilder:
         if self.step_count >= MOST_STEPS:
             raise LimitError(f"a pipeline has at most {MOST_STEPS:,} steps")
         self.step_count += 1
-        self.steps.append(step)
+        number = self.next_number if self._inlined_number is None else self._inlined_number
+        is_in_place = number == len(self.steps) and self._inlined_number is None
+        self.steps.append(step if is_in_place else replace(step, number=number))
         self._types |= zip(step.out, types, strict=False)
         self._names.update(step.out)
 
@@ -221,7 +246,7 @@ class GraphBuilder:
         return name in self._types
 
     def naming_the_next(self, op: str, out: object = ()) -> Any:
-        return naming(step_text(len(self.steps), op, out))
+        return naming(step_text(self.next_number, op, out))
 
     def unused_name(self, stem: str) -> str:
         name = stem
@@ -267,15 +292,16 @@ class GraphBuilder:
         given = {name: self._with_sizes(op, options.get(name), value) for name, value in keywords.items()}
         for size in sizes_in(list(given.values())):
             size_text(size)
-        bound = op.bind((), given)[1]
+        op, bound = op.narrowed(op.bind((), given)[1])
         settled = op.settle(bound)
         plain = {name: value for name, value in given.items() if name not in options and value is not None}
-        for (name, option), value, parsed in zip(options.items(), bound, settled, strict=False):
+        for option, value, parsed in zip(op.options, bound, settled, strict=False):
+            name = option.name
             if isinstance(value, Size) and option.kind == "number":
                 plain[name] = value
             elif isinstance(parsed, bytes):  # full's value
                 plain[name] = np.frombuffer(parsed, settled[-1])[0].item()
-            elif parsed is not option.default:
+            elif not option.is_default(parsed):
                 plain[name] = parsed.name if option.kind == "dtype" else parsed
         return plain
 

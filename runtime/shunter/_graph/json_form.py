@@ -18,7 +18,7 @@ from shunter._graph.builder import NON_FINITE, GraphBuilder, naming
 from shunter._graph.control import BLOCK_NAMES, COND, CONTROL, ITEM, REQUIRE, WHILE_LOOP
 from shunter._graph.migration import from_version_1
 from shunter._graph.types import TensorType
-from shunter._ops import INDEXING_OPS, find_op
+from shunter._ops import INNER_OPS, find_op
 from shunter._ops.base import Op
 from shunter._ops.text_operands import parse_text_operands
 from shunter._sizes import Size, names_in
@@ -78,11 +78,11 @@ def _names(what: str, value: JsonValue) -> list[str]:
 
 def _read_step(builder: GraphBuilder, step: JsonValue, max_bytes: int, integer_lists: DType) -> int:
     """Gives the bytes that its constants take."""
-    with naming(f"step {len(builder.steps)}"):
+    with naming(f"step {builder.next_number}"):
         fields = step.fields()
         _require_fields(fields, "op")
         name = fields.pop("op").to_python()
-        op = (isinstance(name, str) and (INDEXING_OPS.get(name) or CONTROL.get(name))) or find_op(name)
+        op = (isinstance(name, str) and (INNER_OPS.get(name) or CONTROL.get(name))) or find_op(name)
         if op.results and op is not REQUIRE:
             _require_fields(fields, "out")
         out = _names("out", fields.pop("out")) if "out" in fields else []

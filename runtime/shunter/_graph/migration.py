@@ -113,7 +113,7 @@ class _Migration:
         return marks
 
     def _emit(self, origin: Step, name: str, keywords: dict[str, Any], out: str | None = None) -> str:
-        op, out = OPS[name], out or self._new_name(name)
+        op, out = OPS[name].plain, out or self._new_name(name)
         self._steps.append((Step(op, keywords, *op.bind((), keywords), (out,), origin.backend, origin.number), False))
         return out
 

@@ -173,14 +173,16 @@ class Softmax(_OnLines):
 
 
 class Sort(_OnLines):
-    options = (Option.integer("axis", -1), Option.flag("descending", False))
+    """It is stable whether asked to be or not."""
+
+    options = (Option.integer("axis", -1), Option.flag("descending", False), Option.flag("stable", True))
 
     def __init__(self, name: str, summary: str, gives_indices: bool) -> None:
         super().__init__(name, summary)
         self.gives_indices = gives_indices
 
     def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> SortCall:
-        (x,), (axis, descending) = inputs, options
+        (x,), (axis, descending, _) = inputs, options
         output, axes = dense(INT64 if self.gives_indices else x.dtype, x.shape), (self.axis_of(x, axis),)
         return SortCall(
             self, inputs, (output,), compared_in(x.dtype), 100 * x.size, axes, descending, self.gives_indices
@@ -232,9 +234,15 @@ def _extreme(dtype: DType) -> tuple[DType, DType]:
 
 
 TOPK = TopK("topk", "The k best values and their indices, sorted, with ties to the lower index.")
-ALONG_AXIS = (
-    Reduction("sum", "The sum; integers and bools give 64 bits.", Fold.SUM, _accumulated),
-    Reduction("prod", "The product; integers and bools give 64 bits.", Fold.PRODUCT, _accumulated),
+SUM = Reduction("sum", "The sum; integers and bools give 64 bits.", Fold.SUM, _accumulated)
+PROD = Reduction("prod", "The product; integers and bools give 64 bits.", Fold.PRODUCT, _accumulated)
+CUMULATIVE_SUM = Scan("cumulative_sum", "The running sum along an axis; integers and bools give 64 bits.", Fold.SUM)
+CUMULATIVE_PROD = Scan(
+    "cumulative_prod", "The running product along an axis; integers and bools give 64 bits.", Fold.PRODUCT
+)
+FOLDS = (
+    SUM,
+    PROD,
     Reduction("mean", "The mean; integers and bools give float64.", Fold.SUM, _averaged, averages=True),
     # In float64, where the squares of float32 values neither overflow nor vanish.
     Reduction("norm", "The Euclidean norm.", Fold.SUM_OF_SQUARES, lambda dtype: (FLOAT64, _averaged(dtype)[1])),
@@ -242,11 +250,15 @@ ALONG_AXIS = (
     Reduction("min", "The smallest value; a NaN stays.", Fold.MIN, _extreme),
     ArgReduction("argmax", "The index of the first largest value, or of the first NaN.", largest=True),
     ArgReduction("argmin", "The index of the first smallest value, or of the first NaN.", largest=False),
+    CUMULATIVE_SUM,
+    CUMULATIVE_PROD,
+)
+SOFTMAXES = (
     Softmax("softmax", "exp(x) / sum(exp(x)) along an axis.", logarithm=False),
     Softmax("log_softmax", "The logarithm of softmax, without its underflow.", logarithm=True),
+)
+SORTS = (
     TOPK,
-    Scan("cumulative_sum", "The running sum along an axis; integers and bools give 64 bits.", Fold.SUM),
-    Scan("cumulative_prod", "The running product along an axis; integers and bools give 64 bits.", Fold.PRODUCT),
     Sort("sort", "x in order along an axis; NaN counts as largest.", gives_indices=False),
     Sort("argsort", "The indices that sort x along an axis, with ties to the lower index.", gives_indices=True),
 )

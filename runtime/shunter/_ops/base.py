@@ -1,6 +1,7 @@
 """What every op says about itself."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar, dataclass_transform
@@ -8,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, dataclass_transform
 import numpy as np
 
 from shunter._dtypes import BOOL, FLOAT16, FLOAT32, INT64, Array, DType, Shape, is_integer, parse_dtype, shape_text
-from shunter._errors import ArgumentError, DTypeError, ShapeError, ShunterError, suggest
+from shunter._errors import ArgumentError, DTypeError, OutOfRangeError, ShunterError, suggest
 from shunter._layout import Layout
 from shunter._options import parse_flag, parse_integer
 from shunter._sizes import Size, assume, broadcast, equal, fixed, maximum, same
@@ -19,8 +20,7 @@ Kind = Literal["flag", "integer", "integers", "number", "dtype", "word"]
 OperandType = DType | type
 
 
-@dataclass(frozen=True, slots=True)
-class Option:
+class Option(NamedTuple):
     """An argument that is not a tensor. `parse` also takes text, as a query or a flag gives it.
 
     If it `takes_sizes`, the op's rule is exact for a Size in it, and one plan serves all its values.
@@ -31,6 +31,9 @@ class Option:
     parse: Callable[[Any], Any]
     default: Any = REQUIRED
     takes_sizes: bool = False
+
+    def is_default(self, value: object) -> bool:
+        return value is self.default or (type(value) is type(self.default) is not float and value == self.default)
 
     @classmethod
     def size(cls, name: str, default: Any = REQUIRED) -> "Option":
@@ -65,11 +68,21 @@ def parse_integers(value: Any, parse: Callable[[Any], int] = parse_integer) -> S
     """One whole number or several: 2, (2, 3), "2,3" or "[2, 3]"."""
     if isinstance(value, str):
         value = value.strip("[]() ").replace(",", " ").split()
-    several = isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim == 1)
+    several = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1
     try:
         return tuple(parse(item) for item in (value if several else [value]))
     except ValueError:
         raise ValueError("must be a whole number or a list of them") from None
+
+
+def parse_nested(value: Any) -> Any:
+    """Lists of lists, as a query or an array may give them."""
+    if isinstance(value, str) and "[" in value:
+        import json
+
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 class Instruction(NamedTuple):
@@ -166,6 +179,7 @@ class Op:
     operands: tuple[str, ...] = ("x",)
     optional_operands: tuple[str, ...] = ()
     optional_operands_last = True  # whether its function takes them after the options
+    integer_operands: tuple[str, ...] = ()  # counts or places, whose dtype has nothing to do with the others'
     variadic = False  # its one operand is a list of tensors
     options: tuple[Option, ...] = ()
     results: tuple[str, ...] = ("result",)
@@ -175,12 +189,17 @@ class Op:
     def __init__(self, name: str, summary: str) -> None:
         self.name = name
         self.summary = summary
+        self.plain = self  # the op that a composite extends
         # A bit for each option whose integers are sizes.
         self.size_options = sum(1 << at for at, x in enumerate(self.options) if x.takes_sizes and x.kind != "number")
 
     def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> Call:
         """The shape and dtype rule. `options` come from `settle`. Any size may be a Size; see shunter._sizes."""
         raise NotImplementedError
+
+    def narrowed(self, options: tuple[Any, ...]) -> tuple["Op", tuple[Any, ...]]:
+        """The plain op with its own options, if it can do what these ask; else this op and these."""
+        return self, options
 
     def result_layouts(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> tuple[Layout, ...]:
         return self.describe(inputs, options).outputs
@@ -237,6 +256,12 @@ class Op:
             (*options, present) if len(self.optional_operands) > 1 else options,
         )
 
+    def keywords_of(self, operands: Sequence[Any], options: tuple[Any, ...]) -> dict[str, Any]:
+        """What `bind` makes these from."""
+        names = self.operand_names(len(operands), options)
+        keywords = {names[0]: list(operands)} if self.variadic else dict(zip(names, operands, strict=True))
+        return keywords | {option.name: value for option, value in zip(self.options, options, strict=False)}
+
     def operand_names(self, count: int, options: tuple[Any, ...]) -> tuple[str, ...]:
         """The name of each of the `count` operands that `bind` gave with these options, settled or not."""
         if self.variadic:
@@ -265,7 +290,7 @@ class Op:
 
     def axis_of(self, x: Layout, axis: int) -> int:
         if not -x.rank <= axis < x.rank:
-            raise ShapeError(f"{self.name}: x is {shape_text(x.shape)}, which has no axis {axis}")
+            raise OutOfRangeError(f"{self.name}: x is {shape_text(x.shape)}, which has no axis {axis}")
         return axis % x.rank
 
     def require_result_dtype(self, natural: DType, wanted: DType) -> None:
@@ -274,6 +299,7 @@ class Op:
 
 
 OPS: dict[str, Op] = {}  # by name; the package fills it
+INNER_OPS: dict[str, Op] = {}  # These have no function or route of their own, but may be steps of a graph.
 
 
 def default_dtype(kind: OperandType) -> DType:

@@ -191,6 +191,7 @@ class Astype(Elementwise):
 
 
 ASTYPE = Astype("astype", "A copy of x in another dtype.", "a")
+ROUND = Rounding("round", "The nearest whole number; a half goes to the even one.", "rint(a)", np.exp)
 ELEMENTWISE = (
     Elementwise("add", "a + b.", "a + b", np.add),
     Elementwise("subtract", "a - b.", "a - b", np.subtract),
@@ -227,7 +228,7 @@ ELEMENTWISE = (
     Elementwise("sin", "The sine, of radians.", "sin(a)", np.exp, cost=20),
     Elementwise("cos", "The cosine, of radians.", "cos(a)", np.exp, cost=20),
     Rounding("floor", "The largest whole number that is not above x.", "floor(a)", np.exp),
-    Rounding("round", "The nearest whole number; a half goes to the even one.", "rint(a)", np.exp),
+    ROUND,
     Elementwise("tanh", "The hyperbolic tangent.", "tanh(a)", np.exp, cost=20),
     Elementwise("erf", "The error function.", "erf(a)", np.exp, cost=30),
     Elementwise("sigmoid", "1 / (1 + exp(-x)).", "sigmoid(a)", np.exp, cost=20),

@@ -11,12 +11,12 @@ from typing import Any
 
 from shunter._dtypes import FLOAT32, DType, Shape
 from shunter._layout import Layout, dense
-from shunter._ops.along_axis import ALONG_AXIS, TOPK, TopKCall
+from shunter._ops.along_axis import FOLDS, TOPK, TopKCall
 from shunter._ops.base import COUNT, Call, Cut, Op, Program, broadcast_axis, call_type, without_half
 from shunter._ops.elementwise import ELEMENTWISE
 from shunter._ops.matmul import MATMUL, matmul_in
 
-_OPS = {op.name: op for op in (*ELEMENTWISE, *ALONG_AXIS)}
+_OPS = {op.name: op for op in (*ELEMENTWISE, *FOLDS)}
 _COSTS = {kernel: op.cost for op in ELEMENTWISE for kernel in op.formulas}
 _CHEAP = 8
 

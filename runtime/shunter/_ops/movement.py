@@ -19,6 +19,7 @@ from shunter._ops.base import (
     default_dtype,
     fitting,
     parse_integers,
+    parse_nested,
     parse_size,
     scalar_array,
 )
@@ -26,8 +27,8 @@ from shunter._sizes import Size, assume, equal, maximum
 
 
 def _parse_number(value: Any) -> np.generic | bool | int | float:
-    if isinstance(value, np.ndarray) and value.ndim == 0:
-        value = value[()]
+    if getattr(value, "ndim", None) == 0:  # an array, or any library's tensor
+        value = np.asarray(value)[()]
     if isinstance(value, str):
         for parse in (lambda word: {"true": True, "false": False}[word.lower()], int, float):
             with suppress(KeyError, ValueError):
@@ -113,16 +114,19 @@ class Concat(_BySize):
 
 def _parse_widths(value: Any) -> Shape:
     """NumPy's pairs become one list."""
-    if isinstance(value, str) and value.count("[") > 1:
-        import json
-
-        with suppress(ValueError, RecursionError):
-            value = json.loads(value)
-    if hasattr(value, "tolist"):
-        value = value.tolist()
+    value = parse_nested(value)
     if isinstance(value, list | tuple) and all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in value):
         value = [width for pair in value for width in pair]
     return parse_integers(value, parse_size)
+
+
+def widths_for(shape: Shape, given: Shape) -> Shape:
+    """Those before and after each axis."""
+    count = 2 * len(shape)
+    widths = (given * count)[:count] if len(given) in (1, 2) else given
+    if len(widths) != count or not all(assume(width >= 0) for width in widths):
+        raise ShapeError(f"pad: x is {shape_text(shape)}, so pad_width is 1, 2 or {count} widths from 0, not {given}")
+    return widths
 
 
 @call_type
@@ -139,11 +143,7 @@ class Pad(_BySize):
 
     def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> PadCall:
         (x,), (given, fill) = inputs, options
-        widths = (given * 2 * x.rank)[: 2 * x.rank] if len(given) in (1, 2) else given
-        if len(widths) != 2 * x.rank or not all(assume(width >= 0) for width in widths):
-            raise ShapeError(
-                f"pad: x is {shape_text(x.shape)}, so pad_width is 1, 2 or {2 * x.rank} widths from 0, not {given}"
-            )
+        widths = widths_for(x.shape, given)
         output = dense(x.dtype, tuple(map(sum, zip(widths[::2], x.shape, widths[1::2], strict=True))))
         return PadCall(self, inputs, (output,), x.dtype, 0, widths[::2], exact_fill(self.name, fill, x.dtype))
 
@@ -165,7 +165,8 @@ class Full(_BySize):
         if isinstance(value, Size):
             return shape, value, INT64 if dtype is None else dtype
         if dtype is None:
-            dtype = widened_dtype(value.dtype) if isinstance(value, np.generic) else default_dtype(type(value))
+            kind = float if isinstance(value, float) else type(value)
+            dtype = widened_dtype(value.dtype) if isinstance(value, np.generic) else default_dtype(kind)
         # As bytes, because 0.0 and -0.0 are equal and NaN is not even itself.
         return shape, scalar_array(self.name, value, dtype, must_fit=True).tobytes(), dtype
 
@@ -196,12 +197,6 @@ class Arange(_BySize):
 
 
 FULL = Full("full", "A tensor of one value.")
-MOVEMENT = (
-    Pad(
-        "pad",
-        "x within a border of one value. pad_width is one width, a pair (before, after), or a pair for each axis.",
-    ),
-    Concat("concat", "The tensors joined along an axis."),
-    FULL,
-    Arange("arange", "0, 1, ... up to but not including stop; int64 by default."),
-)
+ARANGE = Arange("arange", "0, 1, ... up to but not including stop; int64 by default.")
+PAD = Pad("pad", "x within a border of one value.")
+CONCAT = Concat("concat", "The tensors joined along an axis.")

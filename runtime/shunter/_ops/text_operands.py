@@ -30,8 +30,8 @@ def parse_text_operands(
     """
     names = [name for name in op.operands + op.optional_operands if keywords.get(name) is not None]
     operands = {name: keywords[name] if op.variadic else [keywords[name]] for name in names}
-    dtypes, untyped = [], []
-    for x in (x for name in names if name not in SELECTING for x in operands[name]):
+    dtypes, untyped, apart = [], [], SELECTING + op.integer_operands
+    for x in (x for name in names if name not in apart for x in operands[name]):
         if (dtype := _own_dtype(x) if isinstance(x, TextTensor) else dtype_of(x)) is not None:
             dtypes.append(dtype)
         elif isinstance(x, TextTensor):
@@ -46,14 +46,16 @@ def parse_text_operands(
     for name, items in operands.items():
         values = []
         for x in items:
-            if isinstance(x, TextTensor) and x.is_number and numbers_are_weak and name not in SELECTING:
+            if isinstance(x, TextTensor) and x.is_number and numbers_are_weak and name not in apart:
                 x = x.to_number()
             elif isinstance(x, TextTensor):
                 met = for_integers if x.all_integers else for_reals
                 if op is SCATTER and name == "values" and "x" in operands:
                     target = dtype_of_parsed(parsed["x"])
                     met = met if target is None else (target,)
-                x = parse_operand(name, x, met, input_dtype, max_bytes)
+                x = parse_operand(
+                    name if name in SELECTING or name not in apart else "indices", x, met, input_dtype, max_bytes
+                )
                 max_bytes -= x.nbytes
             values.append(x)
         parsed[name] = values if op.variadic else values[0]

@@ -52,7 +52,9 @@ class Transpose(View):
             return strided(x.dtype, x.shape[::-1], x.strides[::-1]), 0
         axes = [self.axis_of(x, axis) for axis in options[0]]
         if sorted(axes) != list(range(x.rank)):
-            raise ShapeError(f"transpose: x is {shape_text(x.shape)}, so axes must name each of its {x.rank} axes once")
+            raise ShapeError(
+                f"{self.name}: x is {shape_text(x.shape)}, so axes must name each of its {x.rank} axes once"
+            )
         return strided(x.dtype, tuple(x.shape[axis] for axis in axes), tuple(x.strides[axis] for axis in axes)), 0
 
 

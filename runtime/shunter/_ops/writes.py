@@ -76,4 +76,3 @@ class AssignAt(Scatter):
 
 ASSIGN = Assign("assign", "x[...] = value.", "a")
 ASSIGN_AT = AssignAt("assign_at", "scatter, on x itself.")
-WRITES = {op.name: op for op in (ASSIGN, ASSIGN_AT)}

@@ -15,6 +15,8 @@ from shunter._errors import ArgumentError
 from shunter._execution.apply import is_scalar
 from shunter._graph import Argument
 from shunter._graph.types import TensorType
+from shunter._ops import OPS
+from shunter._ops.views import View
 from shunter._tensor import Tensor
 
 
@@ -89,7 +91,7 @@ class Traced(Tensor):
 
     def _apply(self, name: str, *options: Any) -> Tensor:
         result = super()._apply(name, *options)
-        return standing_for_a_part_of(self, result) if name in ("transpose", "reshape") else result
+        return standing_for_a_part_of(self, result) if isinstance(OPS[name], View) else result
 
     def __getattr__(self, name: str) -> NoReturn:
         way_out = "; a tensor stands in for each list or array argument, so do this before the call"

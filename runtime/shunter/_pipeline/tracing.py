@@ -45,9 +45,9 @@ from shunter._graph.renaming import renamed
 from shunter._graph.types import TensorType
 from shunter._layout import dense
 from shunter._native import Handle
-from shunter._ops import OPS
-from shunter._ops.base import Op
+from shunter._ops.base import Op, broadcast_shape
 from shunter._ops.elementwise import ASTYPE
+from shunter._ops.movement import FULL
 from shunter._ops.numbers import NUMBERS
 from shunter._ops.views import INDEX, View
 from shunter._pipeline import Linked
@@ -57,7 +57,7 @@ from shunter._pipeline.kept import give_values
 from shunter._pipeline.traced import Family, LeftOverError, Traced, given_as, standing_for_a_part_of
 from shunter._pipeline.traced_sizes import TracedShape, TracedSize, seen, unwrapped
 from shunter._pipeline.traced_writes import A_LIST, Writes
-from shunter._sizes import Size, equal
+from shunter._sizes import Case, Size, equal
 
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
@@ -157,6 +157,24 @@ class Trace:
             raise DTypeError(f"this array of {x.dtype} has to be converted, so copy=False cannot share it")
         return x
 
+    def as_array(self, x: Any, dtype: DType | None) -> Any:
+        """What `asarray` begins with: an argument that came as a list is copied, and one that was widened is not so."""
+        if isinstance(x, Traced) and x._list:
+            return self.tensor_from(x, dtype, copy=True)
+        if isinstance(x, Traced) and x._given and is_widened(x._given[1]):
+            return x.astype(own_dtype(x._given[1]))
+        return x
+
+    def call_numpy(self, function: Any, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:
+        from shunter._pipeline.traced_numpy import call_numpy
+
+        return call_numpy(self, function, args, keywords)
+
+    def broadcast_shape(self, shapes: Sequence[Sequence[Any]]) -> tuple[Any, ...] | None:
+        with Case().entered():
+            common = broadcast_shape((), *map(unwrapped, shapes))
+        return None if common is None else tuple(map(seen, common))
+
     def has_captured(self, x: Handle) -> bool:
         return self._captures.holds(x)
 
@@ -172,10 +190,7 @@ class Trace:
         with builder.naming_the_next(op.name):
             operands = self._arguments(op, arguments, options, out)
             results = [builder.unused_name(f"{stem}.{builder.step_count}") for stem in stems]
-            names = op.operand_names(len(operands), options)
-            keywords: dict[str, Any] = {names[0]: operands} if op.variadic else dict(zip(names, operands, strict=True))
-            keywords |= zip((option.name for option in op.options), map(_named, options), strict=False)
-            builder.add_step(op, keywords, results, self._selector)
+            builder.add_step(op, op.keywords_of(operands, _named(options)), results, self._selector)
         self.read_once += (x for x in (*arguments, *options) if isinstance(x, list))
         self.read_once += (option for option in options if isinstance(option, np.ndarray))
         family = self.writes.family_of(arguments[0]) if isinstance(op, View) and not is_scalar(arguments[0]) else None
@@ -360,7 +375,7 @@ class Trace:
         read = with_lists_read(op, operands, options, out)
         for at, size in sizes.items():
             has_dtype = isinstance(read[at], np.ndarray)
-            wide[at] = self.apply(OPS["full"], (), ((), size, read[at].dtype))._name if has_dtype else size.size
+            wide[at] = self.apply(FULL, (), ((), size, read[at].dtype))._name if has_dtype else size.size
         return [wide[at] if at in wide else self._argument(x) for at, x in enumerate(read)]
 
     def _not_widened(self, x: Any, named: Sequence[DType]) -> Any:

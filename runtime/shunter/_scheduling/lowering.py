@@ -95,6 +95,12 @@ class _Lowering:
             results: Sequence[Any] = arguments
         else:
             results = self.apply(origin, op, arguments, options)
+        if isinstance(op, Composite):  # Its function may return an operand, or a view of one, which may change later.
+            pairs = zip(step.arguments, arguments, strict=True)
+            if _buffer_of(results[0]) in {
+                x.buffer for name, x in pairs if name in self.written and isinstance(x, Value)
+            }:
+                results = [self._copy(results[0], origin)]
         if is_written and not (isinstance(op, View) and _buffer_of(results[0]) == _buffer_of(arguments[0]) != -1):
             results = [self._own(x, self.nodes[first_new:], origin) for x in results]
         self.terms |= zip(step.out, results, strict=True)
@@ -104,7 +110,7 @@ class _Lowering:
         """The arguments are terms and numbers."""
         operands = self._operands(op, arguments)
         if isinstance(op, Composite):
-            return [cast(Term, op.expand(partial(self.apply, origin), operands, options))]
+            return cast(list[Term], op.expand(Ops(partial(self.apply, origin)), operands, options))
         if isinstance(op, View):
             return [self._view(op, operands[0], options, origin)]
         if isinstance(op, Full | Arange):

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from shunter._layout import strided
-from shunter._ops import OPS
 from shunter._ops.base import Cut
+from shunter._ops.movement import CONCAT
 from shunter._scheduling import Node, Value
 
 
@@ -18,7 +18,7 @@ def in_parts(node: Node, cut: Cut, sizes: Sequence[int], buffers: Iterator[int])
         parts.append(Node(call, options, inputs, (next(buffers),), node.backend, node.steps))
         start += size
     results, options = tuple(part.results[0] for part in parts), (cut.output_axis,)
-    concat = OPS["concat"].describe(tuple(x.layout for x in results), options)
+    concat = CONCAT.describe(tuple(x.layout for x in results), options)
     return [*parts, Node(concat, options, results, node.outputs, node.backend, node.steps)]
 
 

@@ -24,7 +24,7 @@ from shunter._errors import ArgumentError, DTypeError, OutOfRangeError, ShunterE
 from shunter._layout import Layout
 from shunter._memory.foreign import ForeignCopy
 from shunter._native import Handle, Storage
-from shunter._ops import OPS
+from shunter._ops.movement import FULL
 from shunter._runtime import Runtime
 
 if TYPE_CHECKING:
@@ -185,7 +185,7 @@ class OpenclCopy(ForeignCopy):
 def wrapped(rt: Runtime, mem: Any, shape: Any, dtype: Any, offset: Any) -> Handle:
     if not isinstance(rt, Runtime):
         raise ArgumentError(f"wrap: the first argument is a runtime, not {rt!r:.80}")
-    engine, full, buffer = rt._engine, OPS["full"], buffer_of("wrap", mem)
+    engine, full, buffer = rt._engine, FULL, buffer_of("wrap", mem)
     try:
         (layout,) = full.describe((), full.settle((shape, 0, parse_dtype(dtype)))).outputs
     except ShunterError as error:

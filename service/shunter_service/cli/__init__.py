@@ -9,10 +9,12 @@ from typing import Annotated, Any
 import typer
 
 from shunter import ArgumentError, ShunterError
+from shunter._ops import OPS
 from shunter_service.cli.bench import bench
 from shunter_service.cli.devices import devices
 from shunter_service.cli.export import export
 from shunter_service.cli.flags import spell_switches
+from shunter_service.cli.op_help import help_of, list_of_ops
 from shunter_service.cli.output import note
 from shunter_service.cli.repeated_flags import StrictCommand
 from shunter_service.cli.run import run
@@ -55,6 +57,10 @@ def _top_flags(
 
 
 def main() -> None:
+    words = sys.argv[1:]
+    if words[:1] == ["run"] and {"-h", "--help"} & {*words} and (op := OPS.get(words[1])):
+        print(help_of(op))
+        return
     app = typer.Typer(
         callback=_top_flags,
         no_args_is_help=True,
@@ -64,5 +70,5 @@ def main() -> None:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for command in (serve, devices, run, tune, bench, export):
-        app.command(cls=StrictCommand)(_with_short_errors(command))
-    app(args=spell_switches(sys.argv[1:]), prog_name="shunter")
+        app.command(cls=StrictCommand, epilog=list_of_ops() if command is run else None)(_with_short_errors(command))
+    app(args=spell_switches(words), prog_name="shunter")

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from shunter._ops import OPS
+from shunter._ops.base import Op
 from shunter._options import Options, parse_flag
 
 Command = Callable[..., None]
@@ -19,26 +20,21 @@ Command = Callable[..., None]
 class Flag:
     """A switch is `--name` or `--no-name`. Other flags take text, which their owner parses."""
 
-    help: str
+    help: str | None  # without any, it is not listed
     is_switch: bool = False
 
 
 def _op_flags() -> dict[str, Flag]:
-    flags = {}
-    for option in (option for op in OPS.values() for option in op.options):
-        users = [op.name for op in OPS.values() if any(each.name == option.name for each in op.options)]
-        flags[option.name] = Flag(f"For {', '.join(users)}.", option.kind == "flag")
-    return flags
-
-
-def _number_flags() -> dict[str, Flag]:
-    users = {name: [op.name for op in OPS.values() if name in op.parameters()] for name in NUMBER_OPERANDS}
-    return {name: Flag(f"For {', '.join(ops)}: a number, in place of a file.") for name, ops in users.items()}
+    """`shunter run OP --help` shows those of one op, and the whole list would be of no use."""
+    options = {option.name: option.kind == "flag" for op in OPS.values() for option in op.options}
+    return {
+        name: Flag(None, is_switch) for name, is_switch in (options | dict.fromkeys(NUMBER_OPERANDS, False)).items()
+    }
 
 
 # Operands that are most often one number, which is not worth a file.
-NUMBER_OPERANDS = ("seed", "min", "max", "values")
-OP_FLAGS = _op_flags() | _number_flags()
+NUMBER_OPERANDS = ("seed", "min", "max", "values", "repeats", "start", "stop", "prepend", "append")
+OP_FLAGS = _op_flags()
 RUNTIME_FLAGS = {
     option.name: Flag(option.metadata["help"], option.metadata["parse"] is parse_flag) for option in fields(Options)
 }
@@ -49,6 +45,11 @@ READING_FLAGS = {
     "index": Flag("Whether a CSV file's first column labels the rows (true or false), or how many columns do."),
     "input_dtype": Flag("The dtype that text is read as."),
 }
+
+
+def flags_of(op: Op) -> list[str]:
+    numbers = [name for name in op.operands + op.optional_operands if name in NUMBER_OPERANDS]
+    return numbers + [option.name for option in op.options]
 
 
 def spelling(name: str) -> str:
@@ -77,11 +78,15 @@ def with_flags(parameter: str, flags: Mapping[str, Flag]) -> Callable[[Command],
 def _parameter(variable: str, name: str, flag: Flag) -> inspect.Parameter:
     annotation: Any
     if flag.is_switch:
-        option = typer.Option(f"{spelling(name)}/{spelling(f'no_{name}')}", help=flag.help, show_default=False)
+        option = typer.Option(
+            f"{spelling(name)}/{spelling(f'no_{name}')}", help=flag.help, hidden=not flag.help, show_default=False
+        )
         annotation = Annotated[bool | None, option]
     else:
         spellings = [spelling(name), f"-{name}"] if len(name) == 1 else [spelling(name)]
-        annotation = Annotated[str | None, typer.Option(*spellings, help=flag.help, metavar="VALUE")]
+        annotation = Annotated[
+            str | None, typer.Option(*spellings, help=flag.help, hidden=not flag.help, metavar="VALUE")
+        ]
     return inspect.Parameter(variable, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 

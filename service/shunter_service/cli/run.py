@@ -14,7 +14,7 @@ from shunter._ops import OPS, find_op
 from shunter._ops.base import Op
 from shunter_service.calls import Operand, memory_limit, named_arrays, operand_names, parse_arguments, prepare
 from shunter_service.cli.files import check_output, read_file, write_results
-from shunter_service.cli.flags import NUMBER_OPERANDS, OP_FLAGS, READING_FLAGS, spelling, with_flags, with_runtime_flags
+from shunter_service.cli.flags import OP_FLAGS, READING_FLAGS, flags_of, spelling, with_flags, with_runtime_flags
 from shunter_service.cli.output import note
 
 
@@ -26,7 +26,7 @@ def run(
     what: Annotated[
         str,
         typer.Argument(
-            metavar="OP|PIPELINE", help=f"A pipeline's JSON or saved safetensors file, or one of {', '.join(OPS)}."
+            metavar="OP|PIPELINE", help="One of the ops below, or a pipeline's JSON or saved safetensors file."
         ),
     ],
     files: Annotated[
@@ -72,8 +72,7 @@ def _is_path(word: str) -> bool:
 
 
 def _check_options(what: str, op: Op | None, options: Mapping[str, Any]) -> None:
-    own = [name for name in op.parameters() if name in NUMBER_OPERANDS] if op else []
-    own += [option.name for option in op.options] if op else []
+    own = flags_of(op) if op else []
     for name in options:
         if name not in own:
             takes = ", ".join(map(spelling, own)) or ("no options" if op else "no options, but --size NAME=N")
@@ -90,7 +89,7 @@ def _run_op(
     input_dtype: object,
 ) -> dict[str, Tensor]:
     given = dict(options)
-    given |= {name: _number(name, text) for name, text in options.items() if name in NUMBER_OPERANDS}
+    given |= {name: _number(name, text) for name, text in options.items() if name in operand_names(op)}
     free = [name for name in operand_names(op) if name not in given]
     for name, operand in _read_operands(op, free, files, csv, memory_limit(runtime)):
         if op.variadic and name in op.operands:

@@ -9,9 +9,9 @@ from pydantic import BaseModel
 
 from shunter import __version__
 from shunter._formats import MEDIA_TYPES
-from shunter._ops import OPS
+from shunter._ops import FAMILIES
 from shunter._ops.base import REQUIRED, Op
-from shunter_service.calls import operand_names
+from shunter_service.calls import operand_names, ops_text
 from shunter_service.http.access import HEALTH_PATH
 from shunter_service.http.options import CallOptions
 from shunter_service.http.routes import OP_PATH, PIPELINE_PATH, ROUTES, RUN_PATH, Route
@@ -107,13 +107,14 @@ _REFUSALS = {
 
 
 def openapi_document(needs_key: bool) -> Schema:
-    paths = {f"/tensor/{name}": {"post": _op_operation(op)} for name, op in OPS.items()}
+    paths = {f"/tensor/{op.name}": {"post": _op_operation(op, tag)} for tag, ops in FAMILIES.items() for op in ops}
     for path, methods in ROUTES.items():
         if path != OP_PATH:
             paths[path] = {method.lower(): _operation(method, path, route) for method, route in methods.items()}
     return {
         "openapi": "3.1.0",
         "info": {"title": "Shunter", "version": __version__, "summary": "Tensor ops on the fastest backend."},
+        "tags": _tags(),
         "paths": paths,
         "components": {
             "schemas": SCHEMAS | v2.SCHEMAS,
@@ -122,6 +123,12 @@ def openapi_document(needs_key: bool) -> Schema:
         },
         "security": [{"key": []}] if needs_key else [],
     }
+
+
+def _tags() -> list[Schema]:
+    """In the order of /docs. The other routes come early, so that the many ops do not hide them."""
+    first, *others = ({"name": name, "description": ops_text(ops, 8)} for name, ops in FAMILIES.items())
+    return [first, *({"name": name} for name in (*_TAGS.values(), "reports")), *others]
 
 
 def _refusal(status: int) -> Schema:
@@ -148,7 +155,7 @@ def _takes_preconditions(path: str) -> bool:
     return path.startswith(("/tensor", "/pipelines", "/snapshot")) or path.endswith("/infer")
 
 
-def _op_operation(op: Op) -> Schema:
+def _op_operation(op: Op, family: str) -> Schema:
     def operands(schema: Schema) -> Schema:
         return dict.fromkeys(operand_names(op), {"type": "array", "items": schema} if op.variadic else schema)
 
@@ -170,7 +177,7 @@ def _op_operation(op: Op) -> Schema:
     }
     return {
         "operationId": op.name,
-        "tags": ["ops"],
+        "tags": [family],
         "summary": op.summary,
         "parameters": _query_parameters(CallOptions) + _PRECONDITIONS,
         "requestBody": {"content": body | (_FILES if op.operands else {})},

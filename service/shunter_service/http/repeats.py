@@ -97,7 +97,7 @@ def learn(service: Service, outline: Outline, op: Op, given: Mapping[str, Any], 
     if isinstance(op, View) or tensors != outline.lists.keys():
         return
     call = prepare(service.runtime, op, parsed)
-    names = op.operand_names(len(call.operands), call.options)
+    names = call.op.operand_names(len(call.operands), call.options)
     quoted = [f'"{name}"'.encode() for name in names]
     layouts = [x._layout for x in call.operands]
     is_small = call.peak_bytes <= _MOST_RESULT_BYTES and call.seconds <= _MOST_SECONDS
@@ -114,4 +114,4 @@ def learn(service: Service, outline: Outline, op: Op, given: Mapping[str, Any], 
     if len(service.repeats) >= _MOST_REPEATS:
         service.repeats.clear()
     dtypes = tuple(DTYPES.index(x.dtype) for x in call.outputs)
-    service.repeats[outline.key] = Repeat(op, call.options, operands, dtypes, template.encode())
+    service.repeats[outline.key] = Repeat(call.op, call.options, operands, dtypes, template.encode())

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 from shunter._dtypes import DTYPES
 from shunter._graph.control import CONTROL
 from shunter._graph.json_form import READABLE_VERSIONS
-from shunter._ops import INDEXING_OPS, OPS
+from shunter._ops import INNER_OPS, OPS
 from shunter_service.store import NAME
 
 Schema: TypeAlias = dict[str, Any]
@@ -72,7 +72,7 @@ SCHEMAS: dict[str, Schema] = {
                 "description": "Each has its op's own arguments too. A string names an input or an earlier out.",
                 "type": "array",
                 "items": object_of(
-                    {"op": {"enum": [*OPS, *INDEXING_OPS, *CONTROL]}, "out": {"anyOf": [STORED_NAME, _NAMES]}}, ["op"]
+                    {"op": {"enum": [*OPS, *INNER_OPS, *CONTROL]}, "out": {"anyOf": [STORED_NAME, _NAMES]}}, ["op"]
                 ),
             },
             "outputs": {"anyOf": [STORED_NAME, _NAMES]},

@@ -1,22 +1,26 @@
 // The form that runs an op and shows the decision.
 
 import { request } from "./service.js";
-import { byId, count, duration, element, offer, quiet, show, sizes, table } from "./view.js";
+import { byId, count, duration, element, quiet, show, sizes, table } from "./view.js";
 
 const MOST_CHARACTERS = 2000;
 
 export function setUpRun(description, afterRun) {
   const examples = new Map();
+  const families = new Map();
   for (const [path, { post }] of Object.entries(description.paths)) {
     const [, op] = path.match(/^\/tensor\/(\w+)$/) ?? [];
-    if (op) examples.set(op, post.requestBody.content["application/json"].example);
+    if (!op) continue;
+    examples.set(op, post.requestBody.content["application/json"].example);
+    const [family] = post.tags;
+    if (!families.has(family)) families.set(family, element("optgroup", { label: family }));
+    families.get(family).append(element("option", { value: op, title: post.summary }, op));
   }
   const showExample = () => {
     const fields = Object.entries(examples.get(byId("op").value));
     byId("arguments").value = `{${fields.map(([name, value]) => `"${name}": ${JSON.stringify(value)}`).join(",\n ")}}`;
   };
-  offer(byId("op"), [...examples.keys()].sort());
-  byId("op").value = "matmul";
+  byId("op").replaceChildren(...families.values());
   showExample();
   byId("op").addEventListener("change", showExample);
   byId("run").addEventListener("submit", async (event) => {

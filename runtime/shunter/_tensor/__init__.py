@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self, cast
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
+from types import ModuleType
+from typing import Any, Self, cast
 
 import numpy as np
 
 from shunter import _native
 from shunter._backends.interface import HOST
-from shunter._dtypes import Array, DType, Shape, is_integer, parse_dtype, shape_text
+from shunter._dtypes import Array, DType, Shape, is_integer, shape_text
 from shunter._errors import ArgumentError, DTypeError, ShapeError
-from shunter._execution.apply import Role, apply_on, is_scalar, with_role, write_out
+from shunter._execution.apply import Role, apply_on, is_scalar, write_out
 from shunter._execution.indexing import get_item, set_item
+from shunter._execution.placing import AUTO, on_device, unplaced
 from shunter._execution.python_data import is_lender
 from shunter._execution.recording import recorder, refuse_while_tracing
 from shunter._execution.tensors import copy_in
-from shunter._native import Handle, replay
+from shunter._native import Handle
 from shunter._ops import OPS
 from shunter._ops.views import INDEX
+from shunter._tensor.methods import Methods
+from shunter._tensor.numpy_protocols import call_function, call_ufunc
 
-if TYPE_CHECKING:
-    from shunter._execution.engine import Engine
-
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _OPERAND_TYPES = (Handle, np.ndarray, np.generic, int, float, list, tuple)
-_UFUNC_OPS = {
-    getattr(np, name): OPS[name]
-    for name in "matmul add subtract multiply divide pow equal not_equal less less_equal greater greater_equal".split()  # noqa: SIM905
-}
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
@@ -58,31 +57,16 @@ def _operators(name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
     return plain, _operator(name, reflected=True), in_place
 
 
-def _reduction(name: str) -> Callable[..., Tensor]:
-    op = OPS[name]
-
-    def method(self: Tensor, axis: Any = None, keepdims: bool = False, *, dtype: Any = None, out: Any = None) -> Any:
-        if dtype is None and out is None and (result := replay(op, (self,), (axis, keepdims), 0)) is not None:
-            return result
-        # np.sum(t) and its kind come here, and pass dtype and out.
-        result = (self if dtype is None else self.astype(dtype))._apply(name, axis, keepdims)
-        if dtype is not None and not name.startswith("arg") and result.dtype != parse_dtype(dtype):
-            result = result.astype(dtype)
-        return result if out is None else write_out(op, result, out)
-
-    method.__name__, method.__doc__ = name, op.summary
-    return method
-
-
-class Tensor(Handle):
+class Tensor(Methods):
     """An array whose values may be on any device. A runtime makes them, and ops return them."""
 
     __slots__ = ("_role",)
-    _engine: Engine
     _role: Role  # may be unset; see role_of
 
     def __init__(self, *args: object, **keywords: object) -> None:
-        raise ArgumentError("make a tensor with a runtime: shunter.default_runtime().tensor(data)")
+        raise ArgumentError(
+            "make a tensor with a runtime: shunter.default_runtime().tensor(data), or with shunter.asarray"
+        )
 
     @property
     def shape(self) -> Shape:
@@ -99,6 +83,25 @@ class Tensor(Handle):
     @property
     def size(self) -> int:
         return self._layout.size
+
+    @property
+    def itemsize(self) -> int:
+        return self._layout.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def device(self) -> str:
+        """Where its ops run: "auto", unless it or what it was computed from was put on a device."""
+        return self._device or AUTO
+
+    def to_device(self, device: str, /, *, stream: None = None) -> Tensor:
+        """A copy whose ops run on that device, or the tensor itself if they do already."""
+        if stream is not None:
+            raise ArgumentError("to_device: takes no stream, since the runtime orders its own work")
+        return cast(Tensor, self.__array_namespace__().asarray(self, device=device))
 
     @property
     def backend(self) -> str | None:
@@ -159,13 +162,17 @@ class Tensor(Handle):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         """`array @ tensor` and the other operators run here; NumPy's other functions get snapshots."""
-        if method == "__call__" and ufunc in _UFUNC_OPS and not keywords:
-            op = _UFUNC_OPS[ufunc]
-            return apply_on(self._engine, op, *op.bind(inputs, {}))
-        if any(isinstance(x, Tensor) for x in (*keywords.get("out", ()), *inputs[: method == "at"])):
-            raise ArgumentError(f"np.{ufunc.__name__} cannot write to a tensor; use shunter's ops with out=")
-        keywords = {name: _snapshot(value) for name, value in keywords.items()}
-        return getattr(ufunc, method)(*map(_snapshot, inputs), **keywords)
+        return call_ufunc(self, ufunc, method, inputs, keywords)
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: Collection[type], args: tuple[Any, ...], keywords: Mapping[str, Any]
+    ) -> Any:
+        return call_function(function, types, args, keywords)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> ModuleType:
+        if api_version is not None and api_version not in API_VERSIONS:
+            raise ArgumentError(f"api_version must be one of {', '.join(API_VERSIONS)}, not {api_version!r:.40}")
+        return sys.modules["shunter"]
 
     def __dlpack__(
         self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
@@ -191,7 +198,7 @@ class Tensor(Handle):
 
     def __copy__(self) -> Tensor:
         copy = cast(Tensor, copy_in(self._engine, self.numpy()))
-        copy._role = "result" if is_scalar(self) else "array"
+        copy._role, copy._device = "result" if is_scalar(self) else "array", self._device
         return copy
 
     def __deepcopy__(self, memo: object) -> Tensor:
@@ -205,6 +212,9 @@ class Tensor(Handle):
 
     def __float__(self) -> float:
         return float(self._number())
+
+    def __complex__(self) -> complex:
+        return complex(self._number())
 
     def __int__(self) -> int:
         return int(self._number())
@@ -235,30 +245,15 @@ class Tensor(Handle):
     def __getitem__(self, index: Any) -> Tensor:
         if (result := _native.get_item(INDEX, self, index)) is not None:
             return result  # type: ignore[no-any-return]
-        trace = recorder.get()
-        return cast(Tensor, trace.index(self, index) if trace else get_item(self._engine, self, index))
+        if trace := recorder.get():
+            return cast(Tensor, trace.index(self, index))
+        return cast(
+            Tensor, on_device(self._engine, self._device, lambda: get_item(self._engine, unplaced(self), index))
+        )
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if not _native.set_item(INDEX, self, index, value):
             set_item(self._engine, self, index, value)
-
-    def _apply(self, name: str, *options: Any) -> Tensor:
-        op = OPS[name]
-        result: Tensor | None = replay(op, (self,), options, op.size_options)
-        return apply_on(self._engine, op, (self,), options) if result is None else result
-
-    @property
-    def T(self) -> Tensor:
-        return self._apply("transpose", None)
-
-    def transpose(self, *axes: Any) -> Tensor:
-        return self._apply("transpose", axes[0] if len(axes) == 1 else axes or None)
-
-    def reshape(self, *shape: Any) -> Tensor:
-        return self._apply("reshape", shape[0] if len(shape) == 1 else shape)
-
-    def astype(self, dtype: Any) -> Tensor:
-        return with_role(OPS["astype"], (self,), self._apply("astype", dtype))
 
     def __neg__(self) -> Tensor:
         return self._apply("negative")
@@ -273,6 +268,12 @@ class Tensor(Handle):
 
     def __invert__(self) -> Tensor:
         return self == False if self._layout.dtype.kind == "b" else self._apply("bitwise_invert")  # noqa: E712
+
+    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return other // self, other % self
 
     __and__, __rand__, __iand__ = _operators("bitwise_and")
     __or__, __ror__, __ior__ = _operators("bitwise_or")
@@ -295,22 +296,9 @@ class Tensor(Handle):
     __ge__ = _operator("greater_equal")
     __hash__ = None  # type: ignore[assignment]
 
-    sum = _reduction("sum")
-    prod = _reduction("prod")
-    mean = _reduction("mean")
-    max = _reduction("max")
-    min = _reduction("min")
-    argmax = _reduction("argmax")
-    argmin = _reduction("argmin")
-    norm = _reduction("norm")
-
 
 def _unpickled(values: Array) -> Tensor:
     """Pickles name this function, so it keeps its name and place."""
     import shunter
 
     return shunter.default_runtime().tensor(values, values.dtype)
-
-
-def _snapshot(value: Any) -> Any:
-    return value.numpy() if isinstance(value, Tensor) else value

@@ -1,0 +1,9 @@
+import pytest
+
+import shunter
+
+
+@pytest.fixture
+def rt():
+    with shunter.Runtime(backend="cpu", tuning="off") as runtime:
+        yield runtime
