@@ -21,9 +21,9 @@ from tests.conformance.expected import (
 )
 
 
-def _of_floats(function, arity=1):
+def _of_floats(function):
     """Even near 0 these are held to the relative bound."""
-    return Elementwise(arity, function, like=np.exp if arity == 1 else np.arctan2, atol=0)
+    return Elementwise(1, function, like=np.exp, atol=0)
 
 
 def _exact(function, arity=1):
@@ -31,9 +31,7 @@ def _exact(function, arity=1):
 
 
 SCALAR_COMPOSITES = {
-    **{
-        name: _of_floats(getattr(np, name)) for name in ("tan", "asin", "acos", "atan", "sinh", "cosh", "log2", "log10")
-    },
+    **{name: _of_floats(getattr(np, name)) for name in ("tan", "asin", "acos", "atan", "sinh", "cosh", "log10")},
     **{name: _of_floats(getattr(np, name)) for name in ("asinh", "acosh", "atanh")},
     **{name: _exact(getattr(np, name)) for name in ("ceil", "trunc", "sign", "signbit", "isnan", "isinf", "isfinite")},
     **{name: _exact(getattr(np, name), 2) for name in ("logical_and", "logical_or", "logical_xor")},
@@ -44,7 +42,6 @@ SCALAR_COMPOSITES = {
     "square": Elementwise(1, np.square),
     "reciprocal": Elementwise(1, lambda x: 1 / x),
     "rsqrt": _of_floats(lambda x: 1 / np.sqrt(x)),
-    "hypot": _of_floats(np.hypot, 2),
     "logaddexp": Elementwise(2, np.logaddexp, signed_zeros=False),
     # Of two zeros, NumPy's float16 gives the first, and the standard the second.
     "nextafter": _exact(lambda a, b: np.where(a == b, np.copysign(np.nextafter(a, b), b), np.nextafter(a, b)), 2),

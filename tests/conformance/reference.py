@@ -74,6 +74,8 @@ ELEMENTWISE = {
     "sqrt": Elementwise(1, np.sqrt),
     "exp": Elementwise(1, np.exp),
     "log": Elementwise(1, np.log),
+    "log2": Elementwise(1, np.log2, atol=0),
+    "hypot": Elementwise(2, np.hypot, atol=0),
     "expm1": Elementwise(1, np.expm1, atol=0),
     "log1p": Elementwise(1, np.log1p, atol=0),
     "sin": Elementwise(1, np.sin),

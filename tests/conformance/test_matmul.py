@@ -125,3 +125,9 @@ def test_a_mask_that_is_sparse_in_places(backend, dtype):
         backend.check("matmul", np.arange(16)[:, None] == np.zeros(16384), terms)
     else:
         backend.check("matmul", mask[:, 850:950], b[850:950])
+
+
+def test_a_long_sparse_mask_with_a_group_after_it(backend):
+    mask, b = values(1003, "uint8")[:, None] % 16 == np.arange(16), values((1003, 21), "float32", "tied")
+    expected = (mask.T @ b) * 2 + b[0]
+    backend.check_group("matmul+multiply+add", lambda mask, b: (mask.T @ b) * 2 + b[0], (mask, b), expected)

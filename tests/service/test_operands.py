@@ -72,7 +72,10 @@ def test_a_number_in_a_query_is_a_name_and_the_error_says_so(service, refused):
 
 def test_the_client_sends_them(service):
     with s.Client(str(service.base_url)) as client:
-        same(client.call("pad", FLOATS, ((1, 0), (0, 2)), "constant", 5), np.pad(FLOATS, ((1, 0), (0, 2)), constant_values=5))
+        same(
+            client.call("pad", FLOATS, ((1, 0), (0, 2)), "constant", 5),
+            np.pad(FLOATS, ((1, 0), (0, 2)), constant_values=5),
+        )
         same(client.call("random_bits", 7, (3,)), splitmix(7, 3))
         same(client.call("clip", FLOATS, max=2), FLOATS.clip(max=2))
         same(client.call("scatter", np.int8([0, 0]), [1], [4]), np.int8([0, 4]))

@@ -29,6 +29,12 @@ SHUNTER_INLINE double signed_like(double x, double sign) { return __builtin_copy
 template <class T>
 constexpr T kAllWhole = sizeof(T) == 4 ? 0x1p23 : 0x1p52;
 
+#if defined(__SSE4_1__) || defined(__aarch64__)
+SHUNTER_INLINE float nearest_whole(float x) { return __builtin_rintf(x); }
+SHUNTER_INLINE double nearest_whole(double x) { return __builtin_rint(x); }
+SHUNTER_INLINE float rounded_down(float x) { return __builtin_floorf(x); }
+SHUNTER_INLINE double rounded_down(double x) { return __builtin_floor(x); }
+#else
 // By adding, since SSE2 has no instruction for it.
 template <class T>
 SHUNTER_INLINE T nearest_whole(T x) {
@@ -41,6 +47,7 @@ SHUNTER_INLINE T rounded_down(T x) {
   const T nearest = nearest_whole(x);
   return nearest > x ? nearest - 1 : nearest;
 }
+#endif
 
 template <class T>
 struct Division {

@@ -15,14 +15,38 @@ SHUNTER_INLINE const T* input(const void* const* inputs, int position) {
   return static_cast<const T*>(inputs[position]);
 }
 
+// Gives how many elements it has done. With AVX2, compilers take twice as many instructions to narrow masks to bytes.
+template <class Function, class T>
+SHUNTER_INLINE Index compare_vectors([[maybe_unused]] Bool* out, [[maybe_unused]] const T* a,
+                                     [[maybe_unused]] const T* b, [[maybe_unused]] Index count) {
+  Index i = 0;
+#if SHUNTER_VECTOR_BYTES == 32 && defined(__AVX2__)
+  const auto mask = [&](Index at) { return bit_cast<__m256i>(Function{}(load(a + at), load(b + at))); };
+  const auto eight = [&](Index at) {
+    if constexpr (sizeof(T) == 4) return mask(at);
+    return _mm256_permute4x64_epi64(_mm256_packs_epi32(mask(at), mask(at + 4)), 0xd8);
+  };
+  for (; i + 32 <= count; i += 32) {
+    // Each half of a vector is packed by itself, so groups of four have to be put in order again.
+    const __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32(eight(i), eight(i + 8)),
+                                             _mm256_packs_epi32(eight(i + 16), eight(i + 24)));
+    const __m256i ordered = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + i), _mm256_and_si256(ordered, _mm256_set1_epi8(1)));
+  }
+#endif
+  return i;
+}
+
 // Plain loops, which the compiler vectorizes for this set. Unary ops are given their input twice.
 template <class Function, int kArity, bool kCompares, class T>
 bool loop(void* out_block, const void* const* inputs, Index count) {
   using Out = std::conditional_t<kCompares, Bool, T>;
   Out* out = static_cast<Out*>(out_block);
   const T *a = input<T>(inputs, 0), *b = input<T>(inputs, kArity - 1);
+  Index done = 0;
+  if constexpr (kCompares && sizeof(T) >= 4) done = compare_vectors<Function>(out, a, b, count);
   SHUNTER_INDEPENDENT
-  for (Index i = 0; i < count; ++i) {
+  for (Index i = done; i < count; ++i) {
     if constexpr (std::is_same_v<T, Bool>) {
       out[i] = Function{}(std::int8_t{a[i] != 0}, std::int8_t{b[i] != 0}) != 0;
     } else {
@@ -101,9 +125,8 @@ constexpr ElementwiseKernel arithmetic(const char* name, F function) {
 
 template <class T, Vector<T> (*kFunction)(Vector<T>)>
 bool map(void* out, const void* const* inputs, Index count) {
-  map_vectors(
-      static_cast<T*>(out), input<T>(inputs, 0), count,
-      [](Vector<T> x) __attribute__((always_inline)) { return kFunction(x); });
+  map_vectors(static_cast<T*>(out), input<T>(inputs, 0), count,
+              [](Vector<T> x) __attribute__((always_inline)) { return kFunction(x); });
   return true;
 }
 
@@ -183,6 +206,17 @@ constexpr auto shifted_right = []<class T>(T x, T count) -> T {
 SHUNTER_INLINE float square_root(float x) { return __builtin_sqrtf(x); }
 SHUNTER_INLINE double square_root(double x) { return __builtin_sqrt(x); }
 
+// Scaling by a power of two keeps the squares in range, and rounds nothing. An infinity wins over a NaN.
+template <class T>
+SHUNTER_INLINE T hypotenuse(T a, T b) {
+  constexpr T kLarge = sizeof(T) == 4 ? 0x1p44 : 0x1p400, kScale = sizeof(T) == 4 ? 0x1p90 : 0x1p700;
+  a = absolute(a), b = absolute(b);
+  const T size = a > b ? a : b;
+  const T scale = size > kLarge ? 1 / kScale : size < 1 / kLarge ? kScale : 1;
+  const T x = a * scale, y = b * scale, length = square_root(x * x + y * y) / scale;
+  return (a == kInfinity<T>) | (b == kInfinity<T>) ? kInfinity<T> : length;
+}
+
 #define SHUNTER_CAST(dtype, name, T) cast_to<T>(name),
 
 constexpr ElementwiseKernel kElementwise[] = {
@@ -197,6 +231,7 @@ constexpr ElementwiseKernel kElementwise[] = {
     SHUNTER_KERNELS("remainder", kIsComputedNumber, floor_divide<T, true>),
     floats_only<2>("copysign", [](auto a, auto b) { return signed_like(a, b); }),
     SHUNTER_KERNELS("atan2", std::is_floating_point_v, map_pairs<T, Math<T>::atan2>),
+    floats_only<2>("hypot", [](auto a, auto b) { return hypotenuse(a, b); }),
     SHUNTER_KERNELS("ldexp", std::is_floating_point_v, map_pairs<T, Math<T>::ldexp>),  // no op: it ends a product
     bitwise("bitwise_and", [](auto a, auto b) { return a & b; }),
     bitwise("bitwise_or", [](auto a, auto b) { return a | b; }),
@@ -217,6 +252,7 @@ constexpr ElementwiseKernel kElementwise[] = {
     floats_only<1>("round", [](auto x, auto) { return nearest_whole(x); }),
     SHUNTER_MATH(exp),
     SHUNTER_MATH(log),
+    SHUNTER_MATH(log2),
     SHUNTER_MATH(expm1),
     SHUNTER_MATH(log1p),
     SHUNTER_MATH(sin),

@@ -81,7 +81,8 @@ struct Math {
     return x < constant(kSingle ? -87 : -708) ? V{} : near_one * power_of_two(rounded);
   }
 
-  SHUNTER_INLINE static V log(V x) {
+  template <bool kOfBaseTwo>
+  SHUNTER_INLINE static V logarithm(V x) {
     constexpr T kSmallestNormal = std::numeric_limits<T>::min();
     const auto subnormal = x < kSmallestNormal;
     // x = m 2^e with m from sqrt(1/2) to sqrt(2); then ln m = 2 atanh((m - 1) / (m + 1)).
@@ -96,10 +97,13 @@ struct Math {
     } else {
       series = polynomial(s * s, 2, 2. / 3, 2. / 5, 2. / 7, 2. / 9, 2. / 11, 2. / 13, 2. / 15, 2. / 17, 2. / 19);
     }
-    const V finite = e * kLn2High + (s * series + e * kLn2Low);
+    const V finite = kOfBaseTwo ? s * series * kLog2E + e : e * kLn2High + (s * series + e * kLn2Low);
     const V not_positive = x == T(0) ? splat(-kInfinity<T>) : constant(__builtin_nan(""));
     return x > T(0) ? (x < kInfinity<T> ? finite : x) : not_positive;
   }
+
+  SHUNTER_INLINE static V log(V x) { return logarithm<false>(x); }
+  SHUNTER_INLINE static V log2(V x) { return logarithm<true>(x); }
 
   SHUNTER_INLINE static V expm1(V x) {
     const auto [rounded, r] = reduce(at_least(at_most(x, kSingle ? 89 : 710), -40));

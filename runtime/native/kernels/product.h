@@ -2,7 +2,9 @@
 // partial product overflows or vanishes, in whatever order the factors are taken.
 #pragma once
 
-#include "kernels/simd.h"
+#include <cfenv>
+
+#include "kernels/fold.h"
 
 namespace shunter {
 namespace {
@@ -49,8 +51,30 @@ struct Scaled {
 };
 
 template <class T>
+SHUNTER_INLINE void store_product(void* out, Index row, const Scaled<T>& lanes) {
+  static_cast<T*>(out)[row] = fold_lanes<T>(lanes.mantissa, times);
+  static_cast<IntegerLike<T>*>(out)[kMostProducts + row] = fold_lanes<IntegerLike<T>>(lanes.exponent, plus);
+}
+
+// Not inlined, so that its arithmetic stays between the caller's looks at the flags.
+template <class T>
+[[gnu::noinline]] void plain_product_rows(void* out, const T* x, Index rows, Index row_stride, Index columns) {
+  for (Index row = 0; row < rows; ++row) {
+    Scaled<T> lanes;
+    lanes.multiply(fold_to_vector<T, kProduct>(x + row * row_stride, columns));
+    store_product(out, row, lanes);
+  }
+}
+
+template <class T>
 void product_rows(void* out, const void* x_block, Index rows, Index row_stride, Index columns) {
-  using I = IntegerLike<T>;
+  // Most products stay in range all the way, and the processor's flags tell whether these did.
+  constexpr int kOutOfRange = FE_OVERFLOW | FE_UNDERFLOW;
+  if (rows * columns >= 1024) {
+    if (std::fetestexcept(kOutOfRange)) std::feclearexcept(kOutOfRange);
+    plain_product_rows(out, static_cast<const T*>(x_block), rows, row_stride, columns);
+    if (!std::fetestexcept(kOutOfRange)) return;
+  }
   for (Index row = 0; row < rows; ++row) {
     const T* x = static_cast<const T*>(x_block) + row * row_stride;
     Scaled<T> lanes;
@@ -61,8 +85,7 @@ void product_rows(void* out, const void* x_block, Index rows, Index row_stride, 
       if (i < end) lanes.multiply(load_first(x + i, end - i, T{1}));
       i = end;
     }
-    static_cast<T*>(out)[row] = fold_lanes<T>(lanes.mantissa, times);
-    static_cast<I*>(out)[kMostProducts + row] = fold_lanes<I>(lanes.exponent, plus);
+    store_product(out, row, lanes);
   }
 }
 

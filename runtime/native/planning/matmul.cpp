@@ -130,6 +130,52 @@ Blocks few_row_blocks(const Target& target, Index threads, const Factors& p, Pat
   return {p.m(), round_up(divide_up(p.n(), parts), target.panel_width(p.c.dtype)), kStreamDepth};
 }
 
+// Such a mask reads b's own rows, and no panels; see steps/sparse_mask.h.
+bool may_be_sparse(const Factors& p) {
+  const bool of_floats = p.b.dtype == p.c.dtype && (p.c.dtype == kFloat32 || p.c.dtype == kFloat64);
+  return p.a.dtype == kBool && of_floats && p.b.strides[-1] == p.b.item() && std::min(p.m(), p.n()) >= kFew;
+}
+
+// Memory then sets the pace, and it delivers whole rows of b several times as fast as pieces. So where the result is
+// small, threads share k in place of the columns, and their results are added.
+bool shares_k(const Factors& p, const Variant& variant) {
+  constexpr Index kMostRows = 512, kMostRowBytes = 4096;
+  const bool is_small = p.a.rank() == 2 && p.m() <= kMostRows && p.n() * p.c.item() <= kMostRowBytes;
+  return variant.method == Method::kTiles && may_be_sparse(p) && is_small && p.k() >= 32 * p.m();
+}
+
+void plan_in_parts_of_k(PlanWriter& plan, const Problem& problem, const Variant& variant, const Factors& p) {
+  const Index parts = std::min<Index>(2 * plan.threads, 16), length = p.k() / parts, rest = p.k() % parts;
+  const Strided sums = plan.temporary(p.c.dtype, {parts + (rest > 0), p.m(), p.n()});
+  Problem bare = problem;
+  bare.program.clear();
+  const auto multiply = [&](Index first, Index count, Index depth) {
+    Factors part = p;
+    part.a = p.a.seen_as({count, p.m(), depth}, Sizes{depth * p.a.strides[1]} + p.a.strides);
+    part.b = p.b.seen_as({count, depth, p.n()}, Sizes{depth * p.b.strides[0]} + p.b.strides);
+    part.c = sums.seen_as({count, p.m(), p.n()}, sums.strides);
+    part.a.offset += first * length * p.a.strides[1];
+    part.b.offset += first * length * p.b.strides[0];
+    part.c.offset += first * sums.strides[0];
+    const Blocks whole_rows{p.m(), p.n(), even_step(depth, variant.depth, 1)};
+    plan.add(StepKind::kMatmul, std::min(plan.threads, count),
+             multiplier_fields(plan, bare, variant, part, whole_rows, {}), part.c);
+  };
+  multiply(0, parts, length);
+  if (rest) multiply(parts, 1, rest);
+
+  Operands terms(sums.shape[0], sums.densely(problem.shape));
+  for (Index at = 0; at < std::ssize(terms); ++at) terms[at].offset += at * sums.strides[0];
+  Expression total(plan, terms);
+  for (Index at = 1, last = 0; at < std::ssize(terms); ++at)
+    last = total.apply(opcode_of("add"), {last, at}, p.c.dtype);
+  if (problem.program.empty()) return total.store(problem.result());
+  Operands operands{plan.temporary(p.c.dtype, problem.shape)};
+  total.store(operands[0]);
+  operands.insert(operands.end(), problem.inputs.begin() + 2, problem.inputs.end());
+  Expression(plan, problem, std::move(operands)).store(problem.result());
+}
+
 }  // namespace
 
 Factors::Factors(const Problem& problem) {
@@ -207,7 +253,7 @@ Methods matmul_methods(const Target& target, const Problem& problem, const Facto
   // One or two rows already read a transposed b at full speed, and packing it would double its memory.
   const bool reads_well = p.m() <= 2 && b.strides[-2] == b.item() && held != kInt8;
   const bool is_one_matrix = std::ranges::all_of(b.strides.without_last(2), [](Index stride) { return stride == 0; });
-  if (reused && b_bytes >= kSmallestPackedBytes && p.n() >= 4 && is_one_matrix && !reads_well) {
+  if (reused && b_bytes >= kSmallestPackedBytes && p.n() >= 4 && is_one_matrix && !reads_well && !may_be_sparse(p)) {
     methods.push_back({Method::kPacked, false, depth, columns});
   }
   return methods;
@@ -268,6 +314,7 @@ void plan_matmul(PlanWriter& plan, const Problem& problem, const Variant& varian
   const Strided& out = problem.result();
   Factors p = *problem.factors;
   if (!out.size() || !p.k()) return copy(plan, constant(out.dtype, 0), out);
+  if (shares_k(p, variant)) return plan_in_parts_of_k(plan, problem, variant, p);
   const Strided c = out.dtype == problem.dtype ? out : plan.temporary(problem.dtype, out.shape);
   p.c = c.densely(p.c.shape);
   if (variant.transposed) p = p.transposed();

@@ -1,7 +1,10 @@
 // Cache blocking for matmul. Operands of other dtypes are converted a block at a time.
 #include "steps/multiplier.h"
 
+#include <optional>
+
 #include "steps/panels.h"
+#include "steps/sparse_mask.h"
 
 namespace shunter {
 namespace {
@@ -95,6 +98,10 @@ class TiledMatmul final : public BlockedMultiplier {
         held_.dtype == kInt8 ? staged_rows * byte_row_stride() : staging_bytes(a, dtype, staged_rows, block_depth);
     rows_at_once_ = a_bytes ? kStagedRows : std::min(block_rows, kMostRowsAtOnce);
     work_bytes = panel_bytes_ + std::max(a_bytes, conversion_bytes(b, held_.dtype, block_depth, block_columns));
+    if (packing_ != Packing::kAhead && SparseMask::suits(a, b, dtype, m, n)) {
+      sparse_.emplace(table, dtype, std::min(block_rows, kMostRowsAtOnce), block_columns, block_depth);
+      work_bytes = std::max(work_bytes, sparse_->scratch_bytes());
+    }
   }
 
  private:
@@ -107,13 +114,15 @@ class TiledMatmul final : public BlockedMultiplier {
     for (Index first = 0; first < k && !(first && task.run.cancelled); first += block_depth) {
       const Index depth = std::min(block_depth, k - first);
       const Matrix block = corner_of(task.b, first, 0);
+      const bool last = first + depth == k;
+      const Index done = sparse_ ? add_marked_rows(task, first, depth, scratch) : 0;
+      if (done == task.block.rows) continue;
       if (packing_ == Packing::kHere) pack(scratch, b, block, held_, depth, task.block.columns, staging);
       const char* panels =
           packing_ == Packing::kAhead ? packed_block(task.run, first, task.block.column).data() : scratch;
       const std::span<const char> next = fetches_ahead_ ? block_after(task, first) : std::span<const char>{};
-      const bool last = first + depth == k;
       const Index rows_at_once = last && epilogue ? std::min(rows_at_once_, kFinishedRows) : rows_at_once_;
-      for (Index row = 0; row < task.block.rows; row += rows_at_once) {
+      for (Index row = done; row < task.block.rows; row += rows_at_once) {
         if (row > 0 && row % kMostRowsAtOnce == 0 && task.run.cancelled) return;
         const Index rows = std::min(rows_at_once, task.block.rows - row);
         const Matrix left = left_rows(corner_of(task.a, row, first), rows, depth, staging);
@@ -141,6 +150,21 @@ class TiledMatmul final : public BlockedMultiplier {
         if (last) finish(task, row, rows);
       }
     }
+  }
+
+  // Gives how many of the task's rows it has done.
+  Index add_marked_rows(const Task& task, Index first, Index depth, char* scratch) const {
+    Index row = 0;
+    while (row < task.block.rows && !task.run.cancelled) {
+      const Index rows = std::min(kMostRowsAtOnce, task.block.rows - row);
+      if (!sparse_->multiply(corner_of(task.a, row, first), corner_of(task.b, first, 0), corner_of(task.c, row, 0),
+                             rows, task.block.columns, depth, first > 0, scratch)) {
+        break;
+      }
+      if (first + depth == k) finish(task, row, rows);
+      row += rows;
+    }
+    return row;
   }
 
   Matrix left_rows(Matrix block, Index rows, Index depth, char* staging) const {
@@ -172,6 +196,7 @@ class TiledMatmul final : public BlockedMultiplier {
   Index column_room_;  // of a b that was packed ahead
   bool fetches_ahead_;
   Index width_, panel_bytes_, rows_at_once_;
+  std::optional<SparseMask> sparse_;
 };
 
 // A few rows against a row-major b that is read once: a few of its rows at a time, from left to right.

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from shunter._dtypes import Array, DType, Shape, bits_of, value_of
+from shunter._dtypes import BOOL, FLOAT32, FLOAT64, Array, DType, Shape, bits_of, value_of
 from shunter._errors import LimitError, ShunterError
 from shunter._graph import Argument, Graph, Literal, Ref, Step, step_text
 from shunter._graph.aliasing import written_names
@@ -19,6 +19,7 @@ from shunter._ops.base import Call, Op
 from shunter._ops.composite import Composite, Ops, Placeholder
 from shunter._ops.definitions import DEFINITIONS
 from shunter._ops.elementwise import ASTYPE, Elementwise
+from shunter._ops.matmul import MATMUL
 from shunter._ops.movement import Arange, Full, FullCall
 from shunter._ops.numbers import is_number, number_array, number_dtype, number_dtypes, number_type
 from shunter._ops.views import View
@@ -76,6 +77,7 @@ class _Lowering:
         self._known: dict[Hashable, list[Term]] = {}
         self._unclaimed: set[int] = set()  # buffers that nodes fill, and that are no output yet
         self._repeated: set[int] = set()  # buffers with a view that may show an element twice
+        self._masks: dict[int, Value] = {}  # for a buffer of floats, the dense bools that it was converted from
         self._origins: dict[str, Origin] = {}
         self._described: dict[Hashable, Call] = {}  # a model repeats its layers
         self._foldable_bytes = _MOST_FOLDED_BYTES
@@ -120,7 +122,17 @@ class _Lowering:
             return []
         if not isinstance(op, Elementwise) and not self._are_constant(operands):
             operands = [self._stored(x, origin) for x in operands]
+        if op is MATMUL:
+            operands[0] = self._as_a_mask(operands[0], operands[1].layout.dtype)
         return self._compute(op, operands, options, origin)
+
+    def _as_a_mask(self, x: Term, dtype: DType) -> Term:
+        """The bools that a factor was converted from, if any. They are fewer bytes, and a sparse mask is quick."""
+        if self.written or x.layout.dtype != dtype or not (isinstance(x, Value) and x.buffer in self._masks):
+            return x
+        strides = tuple(stride // dtype.itemsize for stride in x.layout.strides)
+        mask = self._masks[x.buffer]
+        return Value(mask.buffer, strided(BOOL, x.layout.shape, strides), mask.offset + x.offset // dtype.itemsize)
 
     def output(self, name: str) -> Value:
         return self.result(self.terms[name], self._origins.get(name, (-1, None)))
@@ -133,7 +145,13 @@ class _Lowering:
         return x
 
     def finish(self, outputs: tuple[Value, ...]) -> Schedule:
-        nodes = fuse(self.nodes, outputs, self._memory_of)
+        used = {_buffer_of(x) for node in self.nodes for x in (*node.inputs, node.target) if x} | {
+            *map(_buffer_of, outputs)
+        }
+        unused = self._masks.keys() - used
+        nodes = fuse(
+            [x for x in self.nodes if not (x.outputs and x.outputs[0].buffer in unused)], outputs, self._memory_of
+        )
         read = {x.buffer for node in nodes for x in node.inputs}
         constants = {buffer: array for buffer, array in self.constants.items() if buffer in read}
         return Schedule(next(self.buffers), constants, nodes, outputs)
@@ -226,6 +244,9 @@ class _Lowering:
         outputs = [Value(next(self.buffers), layout) for layout in call.outputs]
         self.nodes.append(Unfused(call, options, tuple(operands), tuple(outputs), *origin))
         self._unclaimed.update(x.buffer for x in outputs)
+        gives_floats = call.op is ASTYPE and call.outputs[0].dtype in (FLOAT32, FLOAT64)
+        if gives_floats and isinstance(x := operands[0], Value) and x.layout == dense(BOOL, x.layout.shape):
+            self._masks[outputs[0].buffer] = x
         return outputs
 
     def _are_constant(self, operands: Sequence[Term]) -> bool:

@@ -16,7 +16,7 @@ from shunter._ops.elementwise import ElementwiseCall
 from shunter._ops.movement import ConcatCall, FullCall
 
 # These are long to compile and seldom used, so small calls of other ops have a build without them.
-_SELDOM = {"floor_divide", "remainder", "atan2", "sin", "cos", "expm1", "log1p"}
+_SELDOM = {"floor_divide", "remainder", "atan2", "sin", "cos", "expm1", "log1p", "log2", "hypot"}
 _BUILDS = {is_seldom: opcode_constants(x, x) for is_seldom, x in ((True, _SELDOM), (False, OPCODES.keys() - _SELDOM))}
 
 

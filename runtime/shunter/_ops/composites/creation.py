@@ -81,6 +81,8 @@ def range_options(start: Any, stop: Any, step: Any, dtype: Any) -> tuple[Any, ..
         raise ArgumentError(
             f"arange: takes start, stop and step; give a dtype by name, as in arange({start}, dtype=...)"
         )
+    # In a trace, an integer tensor's item is a size.
+    start, stop, step = (x.item() if getattr(x, "ndim", None) == 0 else x for x in (start, stop, step))
     return (None, start, step, dtype) if stop is None else (start, stop, step, dtype)
 
 

@@ -90,17 +90,6 @@ def rsqrt(ops: Ops, x: Placeholder) -> Any:
     return 1 / ops.sqrt(x)
 
 
-@OfFloats
-def hypot(ops: Ops, a: Placeholder, b: Placeholder) -> Any:
-    """sqrt(a * a + b * b), without its overflow."""
-    a, b, third = ops.abs(a), ops.abs(b), np.finfo(a.dtype).maxexp // 3
-    # A power of two rounds nothing, so that 5 and 12 still give 13.
-    larger, one = ops.maximum(a, b), ops.full((), 1, a.dtype)
-    scale = ops.where(larger > 2.0**third, 4.0**-third, ops.where(larger < 2.0**-third, 4.0**third * 16, one))
-    length = ops.sqrt(ops.square(a * scale) + ops.square(b * scale)) / scale
-    return ops.where(ops.isinf(a) | ops.isinf(b), math.inf, length)
-
-
 @composite()
 def sign(ops: Ops, x: Placeholder) -> Any:
     """-1, 0 or 1; a NaN stays."""
@@ -204,23 +193,13 @@ def bitwise_invert(ops: Ops, x: Placeholder) -> Any:
     return x ^ (True if x.dtype == BOOL else int(~x.dtype.type(0)) if is_integer(x.dtype) else -1)
 
 
-def _logarithm(ops: Ops, x: Placeholder, base: int) -> Any:
-    """A result within its rounding error of a whole number is that number, so powers of the base come out exact."""
-    result = ops.log(x) * (1 / math.log(base))
-    whole = ops.round(result)
-    return ops.where(ops.abs(result - whole) < ops.abs(whole) * (1.5 * float(np.finfo(x.dtype).eps)), whole, result)
-
-
-@OfFloats
-def log2(ops: Ops, x: Placeholder) -> Any:
-    """The logarithm to the base 2."""
-    return _logarithm(ops, x, 2)
-
-
 @OfFloats
 def log10(ops: Ops, x: Placeholder) -> Any:
     """The logarithm to the base 10."""
-    return _logarithm(ops, x, 10)
+    result = ops.log(x) * (1 / math.log(10))
+    # What is within its rounding error of a whole number is that number, so that powers of ten come out exact.
+    whole = ops.round(result)
+    return ops.where(ops.abs(result - whole) < ops.abs(whole) * (1.5 * float(np.finfo(x.dtype).eps)), whole, result)
 
 
 @OfFloats
