@@ -53,7 +53,9 @@ def _tuple(names: list[str] | tuple[str, ...]) -> str:
 def _is_default(option: Option) -> str:
     if option.default is None:
         return f"{option.name} is None"
-    return f"{option.name} {'is' if option.kind == 'flag' else '=='} {option.default!r}"
+    if option.kind == "flag":
+        return f"{option.name} is {option.default}"
+    return f"type({option.name}) is {type(option.default).__name__} and {option.name} == {option.default!r}"
 
 
 def _function(op: Op) -> str:

@@ -1,17 +1,21 @@
 """The options of a runtime, from keywords and from SHUNTER_<NAME>."""
 
+from __future__ import annotations
+
 import math
 import operator
 import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from shunter._errors import ArgumentError, suggest
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 TUNING_MODES = ("online", "frozen", "off")
 MAX_THREADS = 1024
@@ -78,6 +82,8 @@ def _parse_text(value: object) -> str:
 
 
 def _parse_path(value: object) -> Path:
+    from pathlib import Path  # which would slow `import shunter`
+
     if isinstance(value, str | os.PathLike):
         return Path(os.path.expanduser(value))
     raise ValueError("must be a path")
@@ -123,7 +129,7 @@ class Options:
     )
 
     @classmethod
-    def resolve(cls, **keywords: object) -> "Options":
+    def resolve(cls, **keywords: object) -> Options:
         """A keyword that is absent or None comes from the environment, or else has its default."""
         known = {option.name: option.metadata["parse"] for option in fields(cls)}
         for name in keywords.keys() - known.keys():

@@ -1,6 +1,5 @@
 """The runtime that users make, and the default one."""
 
-import logging
 import os
 import sys
 import threading
@@ -33,7 +32,6 @@ from shunter._tensor import Tensor
 if TYPE_CHECKING:
     from shunter._pipeline.chain import Chain
 
-_log = logging.getLogger("shunter")
 FilePath = str | os.PathLike[str]
 _Parameters = ParamSpec("_Parameters")
 
@@ -207,6 +205,8 @@ class Runtime:
         input_dtype: Any = None,
     ) -> Any:
         """A tensor from npy, csv, tsv or json; a dict of them from npz or safetensors. What is skipped is logged."""
+        import logging
+
         from shunter._formats import load_path
 
         limit = self._engine.hardware.host.pool.limit
@@ -220,7 +220,7 @@ class Runtime:
             input_dtype=input_dtype,
         )
         for note in loaded.notes:
-            _log.warning("%s: %s", path, note)
+            logging.getLogger("shunter").warning("%s: %s", path, note)
 
         def tensor(array: Array) -> Tensor:
             try:

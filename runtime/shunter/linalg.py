@@ -5,7 +5,7 @@ Products and norms are ops. Factorizations are done by NumPy's LAPACK on the hos
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
@@ -17,7 +17,8 @@ from shunter._execution.placing import device_among
 from shunter._execution.recording import recorder
 from shunter._execution.tensors import copy_in
 from shunter._functions import generated
-from shunter._functions.calling import Operand, engine_for
+from shunter._functions.calling import Integers, Operand, as_tensor, engine_for
+from shunter._functions.creation import asarray
 from shunter._functions.generated import (
     cross,
     diagonal,
@@ -31,6 +32,7 @@ from shunter._functions.generated import (
 )
 from shunter._ops import OPS
 from shunter._ops.composites.linalg import BY_SINGULAR_VALUES, only_eagerly, require_matrices
+from shunter._ops.movement import CONCAT
 from shunter._tensor import Tensor
 
 __all__ = [
@@ -49,6 +51,7 @@ __all__ = [
     "matrix_power",
     "matrix_rank",
     "matrix_transpose",
+    "norm",
     "outer",
     "pinv",
     "qr",
@@ -94,7 +97,7 @@ def _by_lapack(function: Callable[..., Any], *operands: Operand, square: bool = 
     if recorder.get():
         raise only_eagerly(name)
     try:
-        arrays = [engine.memory.read(x) for x in to_operands(engine, OPS["concat"], operands)]
+        arrays = [engine.memory.read(x) for x in to_operands(engine, CONCAT, operands)]
         require_matrices(arrays[0].shape, square)
     except ShunterError as error:
         raise type(error)(f"{name}: {str(error).removeprefix('concat: ')}") from None
@@ -171,7 +174,7 @@ def matrix_rank(x: Operand, /, *, rtol: Operand | None = None) -> Tensor:
 
 
 def _tolerance(rtol: Operand | None) -> Array | None:
-    return None if rtol is None or recorder.get() else np.asarray(rtol)
+    return None if rtol is None or recorder.get() else asarray(rtol, FLOAT64).numpy()
 
 
 def qr(x: Operand, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QR:
@@ -209,3 +212,15 @@ def matrix_norm(x: Operand, keepdims: bool = False, ord: float | str = "fro", *,
         return generated.matrix_norm(x, keepdims, order, out=out)
     values = svdvals(x)[..., None]
     return generated.vector_norm(values, (-2, -1), keepdims, {"2": np.inf, "-2": -np.inf, "nuc": 1}[order], out=out)
+
+
+def norm(x: Operand, ord: float | str | None = None, axis: Integers | None = None, keepdims: bool = False) -> Tensor:
+    """NumPy's: vector_norm along one axis, or matrix_norm along two."""
+    x = as_tensor(x)
+    axes = tuple(range(x.ndim)) if axis is None else tuple(axis) if isinstance(axis, Sequence) else (axis,)
+    if ord is None or len(axes) == 1:
+        return vector_norm(x, axes, keepdims, cast(float, 2 if ord is None else ord))
+    if len(axes) != 2:
+        raise ShapeError(f"norm: with an ord it takes one axis or two, not {len(axes)}; name them, or use vector_norm")
+    result = matrix_norm(generated.moveaxis(x, axes, (-2, -1)), ord=ord)
+    return generated.expand_dims(result, axes) if keepdims else result

@@ -13,7 +13,7 @@ from shunter._backends.interface import Device
 from shunter._dtypes import Array, DType
 from shunter._execution.apply import apply_on
 from shunter._execution.binding import Binding
-from shunter._execution.composites import as_run, check
+from shunter._execution.composites import as_run, check, simplified
 from shunter._execution.copying import dense_copy
 from shunter._execution.operands import to_operands
 from shunter._execution.plan import Forecast
@@ -169,7 +169,7 @@ def _as_tensors(op: Op, arguments: Mapping[str, Any], convert: Callable[[Array],
 def prepare(runtime: Runtime, op: Op, keywords: Mapping[str, Any]) -> PreparedCall:
     arguments, options = op.bind((), keywords)
     op, options = op.narrowed(options)
-    operands = to_operands(runtime._engine, op, arguments, options)
+    op, operands, options = simplified(op, to_operands(runtime._engine, op, arguments, options), options)
     if isinstance(op, Cutting):  # The sizes of its results are not known yet.
         check(op, operands, options)
         types = as_run(runtime._engine, op, operands, options).plans.graph.outputs.values()

@@ -155,3 +155,14 @@ def test_outside_a_trace_numpy_gives_arrays_although_tensors_have_its_methods(rt
         assert isinstance(result, np.ndarray | np.generic), name
         assert_array_equal(result, getattr(np, name)(array, *args), strict=True)
     assert all(isinstance(each(rt.tensor(array)), shunter.Tensor) for each in (np.sum, np.max, np.transpose))
+
+
+def test_to_device_copies_in_a_trace_too(rt):
+    def function(x):
+        moved = x.to_device("cpu")
+        moved += 1
+        return shunter.asarray([x.shape[0], moved[0].astype("int32")]), x + 0
+
+    for run in (function, rt.compile(function, {"x": {"shape": ["n"]}})):
+        listed, x = run(rt.ones(3))
+        assert (listed.tolist(), listed.dtype, x.tolist()) == ([3, 2], "int32", [1, 1, 1])

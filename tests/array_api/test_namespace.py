@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import shunter as xp
+from shunter._execution.plans import Plans
 from shunter._ops import OPS
 from shunter._ops.base import REQUIRED
 from tests.conformance.composite_table import function_of
@@ -207,6 +208,9 @@ def test_a_tensor_on_a_device_keeps_its_results_there(device):
         ("xp.tensordot(x, x, 1)", xp.ShapeError, "^tensordot: a is 2x3 and b is 2x3"),
         ("xp.random_uniform(0, 3, 1, 1)", xp.ArgumentError, "^random_uniform: low must be below high"),
         ("xp.pad(x[:0], 1, 'edge')", xp.ShapeError, "^pad: axis 0 is empty"),
+        ("xp.zeros_like([[1], [1, 2]])", xp.ShapeError, "ragged"),
+        ("xp.tensordot(x, x, 2**63)", xp.ArgumentError, "^tensordot: axes must be at most"),
+        ("x.flatten('F')", xp.ArgumentError, "transpose before"),
         ("xp.finfo(xp.int8)", xp.DTypeError, "use iinfo"),
         ("xp.isdtype(xp.int8, 'whole')", xp.ArgumentError, "the kinds are"),
         ("x.__array_namespace__(api_version='1999.12')", xp.ArgumentError, "2025.12"),
@@ -228,3 +232,24 @@ def test_random_numbers_have_their_distributions():
         drawn = xp.random_categorical(2, np.log(shares) + 50, 200_000)
     assert (np.abs(np.bincount(drawn) / 200_000 - shares) <= 5 * np.sqrt(shares / 200_000)).all()
     assert xp.random_categorical(2, [[0, xp.inf], [0, xp.nan], [-xp.inf] * 2]).tolist() == [1, xp.NO_INDEX, xp.NO_INDEX]
+
+
+def test_a_logits_rounding_moves_few_draws():
+    logits = np.random.default_rng(0).standard_normal((8, 1000), np.float32)
+    first, second = (xp.random_categorical(1, x, 200).numpy() for x in (logits, logits * np.float32(1 + 2e-7)))
+    assert np.mean(first != second) < 0.005
+
+
+def test_a_long_list_is_stacked_without_a_plan(monkeypatch):
+    monkeypatch.setattr(Plans, "__init__", lambda *_: pytest.fail("it was planned"))
+    arrays = list(whole(300, 2, 3))
+    same(xp.stack(arrays, -1), np.stack(arrays, -1))
+    same(xp.concat(arrays, None), np.concatenate(arrays, None))
+    with pytest.raises(xp.ShapeError, match=r"^stack: tensor 0 is 2x3 and tensor 300 is 3x2"):
+        xp.stack([*arrays, arrays[0].T])
+
+
+def test_lists_keep_the_digits_that_count():
+    assert xp.bincount([0, 1], [0.1, 0.2]).tolist() == [0.1, 0.2]
+    assert xp.any([1e-60]).item()
+    assert xp.logical_and([1e-60], 300).tolist() == [True]

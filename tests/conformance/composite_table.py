@@ -182,7 +182,7 @@ def _random_categorical(seed, logits, count=None):
     """For logits whose weights are exact: the largest, or minus infinity."""
     bounds = np.cumsum((logits == logits.max(-1, keepdims=True)) & (logits > -np.inf), -1) * 2**32
     bits = _random_bits(seed, (*logits.shape[:-1], count or 1))
-    draws = (bits >> 1).astype(np.int64) % np.maximum(bounds[..., -1:], 1)
+    draws = bits / 2**64 * bounds[..., -1:]
     places = np.where(bounds[..., -1:], (bounds[..., None, :] <= draws[..., None]).sum(-1), NO_INDEX)
     return Expected(places if count else places[..., 0])
 
@@ -338,6 +338,8 @@ EXTENDED = {
         np.cumulative_sum, lambda x, y: [(small(x), {"axis": 1, "dtype": "int32", "include_initial": True})]
     ),
     "cumulative_prod": _as_numpy(np.cumulative_prod, lambda x, y: [(small(x[0, :9]), {"include_initial": True})]),
+    "concat": _as_numpy(np.concatenate, lambda x, y: [([x, y[0]], None)]),
+    "take": _as_numpy(np.take, lambda x, y: [(x, np.array([[0, -1]]), None)]),
     "round": Composite(
         lambda x, decimals: closely(np.round(wide(x), decimals), x.dtype),
         lambda x, y: [((wide(small(_numbers(x))) * 16.37).astype(_numbers(x).dtype), decimals) for decimals in (1, -1)],

@@ -125,7 +125,8 @@ def _pipelines():
     for op in OPS.values():
         starts = count(1)
         arguments = sample_arguments(op, 2, lambda starts=starts: np.eye(2) + next(starts))
-        first = {name: "x" for name in op.operands[:1] if np.array_equal(arguments[name], np.eye(2) + 1)}
+        matrices = [name for name in op.operands[:1] if np.array_equal(arguments[name], np.eye(2) + 1)]
+        first = {name: "x" for name in matrices if arguments[name].dtype == np.float64}
         steps = [{"op": "matmul", "a": "q", "b": {"ref": "w"}, "out": "x"}]
         defaults = {name: value for name, value in op.parameters().items() if name not in arguments}
         steps += [{"op": op.name, **defaults, **arguments, **first, "out": op.results}]

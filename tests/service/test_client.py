@@ -212,3 +212,11 @@ def test_what_is_not_the_service(scripted):
     for url in ("ftp://localhost", "http://", "http://localhost:port"):
         with pytest.raises(shunter.ArgumentError, match="URL"):
             shunter.Client(url)
+
+
+def test_calls_whose_functions_take_or_give_more_than_their_ops(client):
+    x = np.arange(4.0).reshape(2, 2)
+    assert_array_equal(client.call("einsum", "ij,j", x, x[1]), x @ x[1], strict=True)
+    assert_array_equal(client.call("linspace", np.float64(0), 1, 5), np.linspace(0, 1, 5), strict=True)
+    assert_array_equal(client.call("take", x, [3], axis=None), [3.0], strict=True)
+    assert_array_equal(x[client.call("nonzero", x)], [1, 2, 3])

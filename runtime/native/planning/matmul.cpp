@@ -11,7 +11,7 @@ namespace {
 constexpr Index kFew = 16;
 constexpr Index kDepth = 256;  // a tile's rows of a stay in L1, and a longer running sum could miss the accuracy bound
 constexpr Index kByteDepth = 1024, kStreamDepth = 8, kDotTermsForEachLane = 256;
-constexpr Index kSmallestPackedBytes = 16 << 10;
+constexpr Index kSmallestPackedBytes = 16 << 10, kLargestPackedForAMask = 8 << 20;
 constexpr double kPackingCostInRows = 12;      // packing b takes about as long as multiplying it by this many rows
 constexpr double kSlowFetchingCostInRows = 6;  // of packed panels, without a quick L3
 constexpr double kSharedPanelSlowdown = 1.15;  // there, when several cores read the same ones
@@ -130,20 +130,17 @@ Blocks few_row_blocks(const Target& target, Index threads, const Factors& p, Pat
   return {p.m(), round_up(divide_up(p.n(), parts), target.panel_width(p.c.dtype)), kStreamDepth};
 }
 
-// Such a mask reads b's own rows, and no panels; see steps/sparse_mask.h.
-bool may_be_sparse(const Factors& p) {
-  const bool of_floats = p.b.dtype == p.c.dtype && (p.c.dtype == kFloat32 || p.c.dtype == kFloat64);
-  return p.a.dtype == kBool && of_floats && p.b.strides[-1] == p.b.item() && std::min(p.m(), p.n()) >= kFew;
-}
-
-// Memory then sets the pace, and it delivers whole rows of b several times as fast as pieces. So where the result is
-// small, threads share k in place of the columns, and their results are added.
-bool shares_k(const Factors& p, const Variant& variant) {
+// A small result from a long mask, as in sums by cluster. It may be sparse; see steps/sparse_mask.h.
+bool has_long_mask(const Factors& p) {
   constexpr Index kMostRows = 512, kMostRowBytes = 4096;
+  const bool of_floats = p.b.dtype == p.c.dtype && (p.c.dtype == kFloat32 || p.c.dtype == kFloat64);
   const bool is_small = p.a.rank() == 2 && p.m() <= kMostRows && p.n() * p.c.item() <= kMostRowBytes;
-  return variant.method == Method::kTiles && may_be_sparse(p) && is_small && p.k() >= 32 * p.m();
+  return p.a.dtype == kBool && of_floats && p.b.strides[-1] == p.b.item() && is_small &&
+         std::min(p.m(), p.n()) >= kFew && p.k() >= 32 * p.m();
 }
 
+// Memory then sets the pace, and it delivers whole rows of b several times as fast as pieces. So threads share k in
+// place of the columns, and their results are added.
 void plan_in_parts_of_k(PlanWriter& plan, const Problem& problem, const Variant& variant, const Factors& p) {
   const Index parts = std::min<Index>(2 * plan.threads, 16), length = p.k() / parts, rest = p.k() % parts;
   const Strided sums = plan.temporary(p.c.dtype, {parts + (rest > 0), p.m(), p.n()});
@@ -253,7 +250,9 @@ Methods matmul_methods(const Target& target, const Problem& problem, const Facto
   // One or two rows already read a transposed b at full speed, and packing it would double its memory.
   const bool reads_well = p.m() <= 2 && b.strides[-2] == b.item() && held != kInt8;
   const bool is_one_matrix = std::ranges::all_of(b.strides.without_last(2), [](Index stride) { return stride == 0; });
-  if (reused && b_bytes >= kSmallestPackedBytes && p.n() >= 4 && is_one_matrix && !reads_well && !may_be_sparse(p)) {
+  // A sparse mask cannot use panels. Where b comes from memory anyway, a dense one gains little by them.
+  const bool keeps_rows = has_long_mask(p) && b_bytes > kLargestPackedForAMask;
+  if (reused && b_bytes >= kSmallestPackedBytes && p.n() >= 4 && is_one_matrix && !reads_well && !keeps_rows) {
     methods.push_back({Method::kPacked, false, depth, columns});
   }
   return methods;
@@ -314,7 +313,7 @@ void plan_matmul(PlanWriter& plan, const Problem& problem, const Variant& varian
   const Strided& out = problem.result();
   Factors p = *problem.factors;
   if (!out.size() || !p.k()) return copy(plan, constant(out.dtype, 0), out);
-  if (shares_k(p, variant)) return plan_in_parts_of_k(plan, problem, variant, p);
+  if (variant.method == Method::kTiles && has_long_mask(p)) return plan_in_parts_of_k(plan, problem, variant, p);
   const Strided c = out.dtype == problem.dtype ? out : plan.temporary(problem.dtype, out.shape);
   p.c = c.densely(p.c.shape);
   if (variant.transposed) p = p.transposed();

@@ -1,12 +1,17 @@
 """Work that devices have been given, kept until its time is known. Nobody waits for that unless they ask to."""
 
+from __future__ import annotations
+
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from shunter._backends.interface import Completion, Device, DeviceError, SeparateDevice, failed
-from shunter._profiling.clock import Clock
+
+if TYPE_CHECKING:
+    from shunter._profiling.clock import Clock
 
 Then = Callable[[int, int], None]
 _MOST_QUEUED = 1024  # for each device; a caller that gets further ahead waits

@@ -4,15 +4,19 @@ Work on one device is queued and runs in order, so a download waits for the kern
 A queue keeps the buffers that it was given alive until it is done with them.
 """
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from shunter._errors import BackendUnavailableError, LimitError
 from shunter._native import HostBuffer, Program
 from shunter._ops.base import Call
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 HOST = "cpu"
 # A device's own kind of buffer, and an offset into it in bytes.
@@ -55,7 +59,7 @@ class Link:
 class Device(ABC):
     id: str
     kind: str  # cpu, discrete, integrated or software
-    backends: Sequence["Backend"]
+    backends: Sequence[Backend]
     checks_kernels = False  # whether each has to be found right before its first answer is used
 
     @abstractmethod
@@ -93,7 +97,7 @@ class Card:
     limit_bytes: int
     used_bytes: int = 0
     busy_until: float = 0.0  # on the monotonic clock
-    devices: list["SeparateDevice"] = field(default_factory=list)
+    devices: list[SeparateDevice] = field(default_factory=list)
 
 
 class SeparateDevice(Device):
@@ -101,7 +105,7 @@ class SeparateDevice(Device):
 
     card: Card
     failure: str | None = None
-    stands_for: "SeparateDevice | None" = None  # if it is a guest: that device's hardware, in somebody else's context
+    stands_for: SeparateDevice | None = None  # if it is a guest: that device's hardware, in somebody else's context
 
     @property
     @abstractmethod
@@ -161,7 +165,7 @@ class Packing:
 
     key: tuple[int, ...]
     size: int
-    kernel: "Kernel"
+    kernel: Kernel
     beside: bool = False  # whether it is one more input, and does not stand in for the weights
 
     def place(self, weights: int, input_count: int) -> int:

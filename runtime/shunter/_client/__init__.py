@@ -45,12 +45,13 @@ class Client:
         self._connection = Connection(url, api_key, timeout, retries, tls)
 
     def call(self, op: str, /, *args: Any, **options: Any) -> Any:
-        """Runs an op, with the arguments of its function. Gives an array, or for topk two."""
+        """Runs an op, with the arguments of its function. Gives an array, or several as that does."""
         results, decision = self._compute(
             f"/tensor/{find_op(op).name}", call_payload(find_op(op), args, options, self._without_rows), options
         )
         if isinstance(results, dict):
             results = tuple(results.values()) if len(results) > 1 else results["result"]
+            results = tuple(results) if op == "nonzero" else results
         return results if decision is None else (results, decision)
 
     def run(

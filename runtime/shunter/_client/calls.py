@@ -17,16 +17,23 @@ from shunter._execution.python_data import (
 )
 from shunter._native import Handle
 from shunter._ops.base import Op
+from shunter._ops.composites.contraction import einsum
+from shunter._ops.composites.creation import linspace, linspace_dtype
 from shunter._ops.numbers import NUMBERS, number_array, number_dtypes
 
 
 def call_payload(op: Op, args: Sequence[Any], keywords: Mapping[str, Any], sample: Callable[[str], Array]) -> Payload:
     """`sample` gives an array of a resident tensor's dtype."""
     fields = {name: value for name, value in keywords.items() if name in SERVICE_OPTIONS}
+    if op is einsum and args and isinstance(args[0], str):  # Its function has them the other way round.
+        args = list(args[1:]), args[0]
     operands, options = op.bind(args, {name: value for name, value in keywords.items() if name not in fields})
+    if op is linspace:
+        options = (*options[:-1], linspace_dtype(operands, options[-1]))
     op, options = op.narrowed(options)
     for option, given, settled in zip(op.options, options, op.settle(options), strict=False):
-        fields[option.name] = settled if option.kind == "dtype" else given
+        means_none = given is None and option.default is not None  # Left out, it would be the default.
+        fields[option.name] = "null" if means_none else settled if option.kind == "dtype" else given
     names = op.operand_names(len(operands), options)
     typed = _typed(op, operands, options, sample)
     # The service widens a file unless input_dtype names its dtype. That serves the largest, and the rest go as text.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from shunter._dispatch.decision import Candidate, Decision
 from shunter._dtypes import bits_of
@@ -13,16 +13,25 @@ from shunter._execution.plan_report import describe_plan
 from shunter._execution.plans import Plans
 from shunter._execution.recent import Recent
 from shunter._execution.rules import with_names
+from shunter._execution.tensors import view_of
 from shunter._graph import Graph, Step
 from shunter._graph.builder import GraphBuilder
 from shunter._graph.types import TensorType
+from shunter._layout import Layout
 from shunter._native import Handle
+from shunter._ops import OPS
+from shunter._ops.base import Op
 from shunter._ops.composite import Composite, Cutting
+from shunter._ops.composites.manipulation import concat, stack
+from shunter._ops.movement import CONCAT
+from shunter._ops.views import View
 from shunter._sizes import named
 
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
+    from shunter._execution.sites import Operands
 
+_MOST_PLANNED_OPERANDS = 16
 _plans: Recent[Plans] = Recent()
 
 
@@ -57,6 +66,19 @@ def _graph_of(op: Composite, inputs: dict[str, TensorType], options: tuple[Any, 
     return builder.finish(op.results)
 
 
+def simplified(op: Op, operands: Operands, options: tuple[Any, ...]) -> tuple[Op, Operands, Any]:
+    """A plan over so many named sizes would take quadratic time to make, so a long list is a concat of views."""
+    if op not in (stack, concat) or len(operands) <= _MOST_PLANNED_OPERANDS:
+        return op, operands, options
+    check(op, operands, options)
+    if op is concat:
+        (axis,) = op.settle(options)
+        return CONCAT, tuple(cast(Any, x).ravel() if axis is None else x for x in operands), (axis or 0,)
+    expand_dims, (axis,) = cast(View, OPS["expand_dims"]), stack.settle(options)
+    views = (view_of(x, *cast(tuple[Layout, int], expand_dims.view(x._layout, ((axis,),)))) for x in operands)
+    return CONCAT, tuple(views), (axis,)
+
+
 def check(op: Composite, operands: Sequence[Handle], options: tuple[Any, ...]) -> None:
     """Raises what a plan would, but with this call's sizes, and names no step."""
     if isinstance(op, Cutting):
@@ -67,9 +89,11 @@ def check(op: Composite, operands: Sequence[Handle], options: tuple[Any, ...]) -
 
 
 def run_composite(
-    engine: Engine, op: Composite, operands: Sequence[Handle], arguments: tuple[Any, ...], options: tuple[Any, ...]
-) -> Handle | tuple[Handle, ...]:
+    engine: Engine, op: Composite, operands: Operands, arguments: tuple[Any, ...], options: tuple[Any, ...]
+) -> Any:
     """`arguments` are the operands as the next such call will give them, which its plan then serves natively."""
+    if (simpler := simplified(op, operands, options))[0] is not op:
+        return engine.run(*simpler)
     try:
         plans, tensors, sizes = as_run(engine, op, operands, options)
         results = plans.run(tensors, sizes)
@@ -93,7 +117,9 @@ def _learn(engine: Engine, op: Composite, run: Run, arguments: tuple[Any, ...], 
             engine.add_rule(op, arguments, options, op.size_options, plan.sequence, dtypes, bits, plan.review_at)
 
 
-def explain_composite(engine: Engine, op: Composite, operands: Sequence[Handle], options: tuple[Any, ...]) -> Decision:
+def explain_composite(engine: Engine, op: Composite, operands: Operands, options: tuple[Any, ...]) -> Decision:
+    if (simpler := simplified(op, operands, options))[0] is not op:
+        return engine.explain(*simpler)
     check(op, operands, options)
     plan = describe_plan(*as_run(engine, op, operands, options))
     reason = f"it is made of other ops; {plan['reason']}"

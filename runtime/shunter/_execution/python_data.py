@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from shunter._dtypes import (
+    BOOL,
     FLOAT32,
     FLOAT64,
     INT64,
@@ -32,14 +33,6 @@ PYTHON_DATA = (*NUMBERS, list, tuple, range)
 _NO_LENDERS = (Handle, np.ndarray, np.generic, int, float, list, tuple, dict)
 # These operands pick values, so their dtype does not reach the result.
 _SELECTING = ("indices", "mask", "condition")
-_OF_TRUTH = (
-    "all",
-    "any",
-    "count_nonzero",
-    "first_nonzero",
-    "nonzero",
-    *(f"logical_{x}" for x in ("and", "or", "xor", "not")),
-)
 
 
 def is_lender(data: object) -> bool:
@@ -171,7 +164,7 @@ def with_lists_read(op: Op, operands: Sequence[Any], options: tuple[Any, ...], o
     if not keeps_digits(op, dtypes, options, out):
         names = op.operand_names(len(read), options)
         for position in floats:
-            if names[position] != "condition" and op.name not in _OF_TRUTH:  # where a tiny value must stay true
+            if names[position] != "condition" and op.numbers_in is not BOOL:  # where a tiny value must stay true
                 read[position] = _converted(read[position], FLOAT32, operands[position])
     elif not any(dtype is not None and dtype.kind == "f" for dtype in _giving(op, dtypes, options)):
         read = [np.array(x) if type(x) is float else x for x in read]
@@ -233,7 +226,7 @@ def keeps_digits(op: Op, dtypes: Sequence[DType | None], options: tuple[Any, ...
     known = [dtype for dtype in dtypes if dtype is not None]
     if isinstance(op, Comparison):
         return FLOAT32 not in known
-    if FLOAT64 in known or any(map(is_wide_integer, _giving(op, dtypes, options))):
+    if FLOAT64 in known or op.numbers_in is FLOAT64 or any(map(is_wide_integer, _giving(op, dtypes, options))):
         return True
     wanted = _dtype_option(op, options)
     if wanted is not None and (wanted == FLOAT64 or (isinstance(op, Astype) and wanted != FLOAT32)):

@@ -10,6 +10,7 @@ import numpy.typing as npt
 from shunter._execution.apply import apply_on, engine_of, write_out
 from shunter._native import make_apply
 from shunter._ops.base import Op
+from shunter._ops.views import INDEX
 from shunter._runtime import default_runtime
 from shunter._tensor import Tensor
 
@@ -36,3 +37,8 @@ def _in_python(op: Op, operands: tuple[Any, ...], options: tuple[Any, ...], out:
 
 apply: _Apply = make_apply(_in_python)
 apply_for_several: Callable[..., tuple[Tensor, ...]] = make_apply(_in_python)
+
+
+def as_tensor(x: Operand) -> Tensor:
+    """As an op would read it."""
+    return x if isinstance(x, Tensor) else apply(INDEX, (x,), ((...,),))

@@ -8,20 +8,21 @@ from typing import Any, cast
 
 import numpy as np
 
-from shunter._dtypes import FLOAT32, FLOAT64, Array, DType, own_dtype, parse_dtype
-from shunter._errors import ArgumentError
+from shunter._dtypes import FLOAT32, FLOAT64, MAX_RANK, Array, DType, own_dtype, parse_dtype
+from shunter._errors import ArgumentError, ShapeError
 from shunter._execution.apply import apply_on, is_scalar, with_role
 from shunter._execution.operands import as_lent, shared_with
 from shunter._execution.placing import device_id, on_device, unplaced
 from shunter._execution.python_data import PYTHON_DATA, is_lender, is_python_data, to_array, with_all_digits
 from shunter._execution.recording import recorder
 from shunter._execution.tensors import as_it_is, copy_in
-from shunter._functions.calling import DTypeLike, Integers, Operand, apply, engine_for
+from shunter._functions.calling import DTypeLike, Integers, Operand, apply, as_tensor, engine_for
 from shunter._ops import OPS
 from shunter._ops.base import Op
-from shunter._ops.composites.creation import one_value, ramp, range_options, range_terms
+from shunter._ops.composites.creation import linspace_dtype, one_value, ramp, range_options, range_terms
 from shunter._ops.elementwise import ASTYPE
 from shunter._ops.movement import ARANGE, FULL
+from shunter._ops.numbers import NUMBERS
 from shunter._tensor import Tensor
 
 __all__ = [
@@ -55,7 +56,7 @@ def asarray(
     """A tensor of `obj`. An array keeps its dtype, and its memory is shared unless a copy is needed or asked for."""
     dtype = None if dtype is None else parse_dtype(dtype)
     x, is_a_copy = _as_tensor(obj, dtype)
-    is_moved = device is not None and device_id(x._engine, device) != x._device and not recorder.get()
+    is_moved = device is not None and device_id(x._engine, device) != x._device
     needs_a_copy = dtype not in (None, x._layout.dtype) or is_moved
     if copy is False and (is_a_copy or needs_a_copy):
         raise ArgumentError("asarray: this has to be converted or moved, which copy=False forbids; leave it out")
@@ -75,7 +76,10 @@ def _as_tensor(obj: Any, dtype: DType | None) -> tuple[Tensor, bool]:
     if isinstance(obj, list | tuple) and _holds(
         obj, lambda x: isinstance(x, Tensor) or bool(trace and trace.is_a_size(x))
     ):
-        parts = (x if type(x) in (bool, int, float) and dtype is None else asarray(x, dtype) for x in obj)
+        are_numbers = (type(x) in NUMBERS or (trace and trace.is_a_size(x)) for x in obj)
+        parts = (
+            x if is_one and dtype is None else asarray(x, dtype) for x, is_one in zip(obj, are_numbers, strict=True)
+        )
         return apply(OPS["stack"], tuple(parts), (0,)), True
     if is_lender(obj):
         lent = trace.as_input(obj) if trace else as_lent(engine, obj)
@@ -103,11 +107,13 @@ def _exactly(numbers: Any) -> Array:
     return array
 
 
-def _holds(items: list[Any] | tuple[Any, ...], is_one: Callable[[Any], bool]) -> bool:
+def _holds(items: list[Any] | tuple[Any, ...], is_one: Callable[[Any], bool], depth: int = 0) -> bool:
+    if depth > MAX_RANK:
+        raise ShapeError(f"asarray: the lists are nested more than {MAX_RANK} deep")
     kinds = set(map(type, items))
     if kinds <= {bool, int, float}:
         return False
-    return any(_holds(x, is_one) if isinstance(x, list | tuple) else is_one(x) for x in items)
+    return any(_holds(x, is_one, depth + 1) if isinstance(x, list | tuple) else is_one(x) for x in items)
 
 
 def from_dlpack(x: Any, *, device: str | None = None, copy: bool | None = None) -> Tensor:
@@ -162,7 +168,7 @@ def empty(shape: Integers, dtype: DTypeLike | None = None, *, device: str | None
 
 def full_like(x: Operand, fill_value: float, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """A tensor of one value, with the shape of x, and by default its dtype and device."""
-    like = x if isinstance(x, Tensor) else apply(OPS["reshape"], (x,), (np.shape(x),))
+    like = as_tensor(x)
     engine, dtype = like._engine, like._layout.dtype if dtype is None else dtype
     if isinstance(fill_value, Tensor):
         return full(like.shape, fill_value, dtype, device=device or like._device)
@@ -222,8 +228,4 @@ def linspace(
     device: str | None = None,
 ) -> Tensor:
     """num evenly spaced values from start to stop; float32 by default, or float64 if one of those is."""
-    if dtype is None and any(
-        isinstance(x, Tensor | np.ndarray | np.generic) and x.dtype == FLOAT64 for x in (start, stop)
-    ):
-        dtype = FLOAT64
-    return _made(OPS["linspace"], (start, stop), (num, endpoint, dtype), device)
+    return _made(OPS["linspace"], (start, stop), (num, endpoint, linspace_dtype((start, stop), dtype)), device)

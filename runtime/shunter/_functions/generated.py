@@ -631,7 +631,7 @@ def pad(
     out: Any = None,
 ) -> Tensor:
     """x within a border. pad_width is one width, a pair (before, after), or a pair for each axis."""
-    if mode == "constant":
+    if type(mode) is str and mode == "constant":
         return apply(OPS["pad"].plain, (x,), (pad_width, constant_values), out)
     return apply(OPS["pad"], (x,), (pad_width, mode, constant_values), out)
 
@@ -710,7 +710,7 @@ def roll(x: Operand, shift: Integers, axis: Integers | None = None, *, out: Any 
 
 def round(x: Operand, decimals: int = 0, *, out: Any = None) -> Tensor:
     """The nearest whole number, or the nearest with this many decimals; a half goes to the even one."""
-    if decimals == 0:
+    if type(decimals) is int and decimals == 0:
         return apply(OPS["round"].plain, (x,), (), out)
     return apply(OPS["round"], (x,), (decimals,), out)
 

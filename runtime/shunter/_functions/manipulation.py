@@ -10,10 +10,11 @@ import numpy as np
 from shunter._dtypes import shape_text
 from shunter._errors import ArgumentError, ShapeError, ShunterError
 from shunter._execution.recording import recorder
-from shunter._functions.calling import Integers, Operand, apply
+from shunter._functions.calling import Integers, Operand, apply, as_tensor
 from shunter._ops import OPS
 from shunter._ops.base import broadcast_shape
-from shunter._ops.composites import manipulation as repeating
+from shunter._ops.composites import manipulation as composites
+from shunter._ops.gathering import TAKE
 from shunter._ops.movement import CONCAT
 from shunter._tensor import Tensor
 
@@ -30,19 +31,11 @@ __all__ = [
 ]
 
 
-def _tensor(x: Operand) -> Tensor:
-    return x if isinstance(x, Tensor) else reshape(x, np.shape(x))
-
-
-def _flattened(x: Operand) -> Tensor:
-    return _tensor(x).ravel()
-
-
 def reshape(x: Operand, shape: Integers, *, copy: bool | None = None) -> Tensor:
     """x in another shape, of which one size may be -1. It is a view if it can be, unless copy is true."""
     if copy is None:
         return apply(OPS["reshape"], (x,), (shape,))
-    x = _tensor(x)
+    x = as_tensor(x)
     result = (x.copy() if copy else x).reshape(shape)
     if not (copy or recorder.get()) and result._storage is not x._storage:
         raise ArgumentError("reshape: these strides have no view of that shape, and copy=False forbids a copy")
@@ -51,8 +44,7 @@ def reshape(x: Operand, shape: Integers, *, copy: bool | None = None) -> Tensor:
 
 def concat(tensors: Sequence[Operand], axis: int | None = 0, *, out: Any = None) -> Tensor:
     """The tensors joined along an axis, or with None as one vector."""
-    operands = CONCAT.spread(tensors)
-    return apply(CONCAT, tuple(map(_flattened, operands)) if axis is None else operands, (axis or 0,), out)
+    return apply(composites.concat if axis is None else CONCAT, CONCAT.spread(tensors), (axis,), out)
 
 
 def stack(tensors: Sequence[Operand], axis: int = 0, *, out: Any = None) -> Tensor:
@@ -67,22 +59,22 @@ def unstack(x: Operand, axis: int = 0) -> tuple[Tensor, ...]:
 
 def take(x: Operand, indices: Operand, axis: int | None = 0, fill: float | None = None, *, out: Any = None) -> Tensor:
     """The entries of x at these indices along an axis, or with None of x as one vector. NO_INDEX gives fill."""
-    return apply(OPS["take"], (_flattened(x) if axis is None else x, indices), (axis or 0, fill), out)
+    return apply(composites.take if axis is None else TAKE, (x, indices), (axis, fill), out)
 
 
 def repeat(x: Operand, repeats: Operand, axis: int | None = None, *, out: Any = None) -> Tensor:
     """Each entry along an axis so many times, by one count or one for each. Without an axis, x is one vector."""
     if type(repeats) is not int or recorder.get():
-        return apply(repeating.repeat, (x, repeats), (axis,), out)
+        return apply(composites.repeat, (x, repeats), (axis,), out)
     try:  # This needs no look at a tensor, and so is one native call.
-        return apply(repeating.repeat_each, (x,), (repeats, axis), out)
+        return apply(composites.repeat_each, (x,), (repeats, axis), out)
     except ShunterError as error:
-        raise repeating.repeat.as_its_own(error) from None
+        raise composites.repeat.as_its_own(error) from None
 
 
 def broadcast_shapes(*shapes: Integers) -> tuple[int, ...]:
     """The shape that all of these broadcast to."""
-    given = [tuple(shape) if isinstance(shape, Sequence) else (shape,) for shape in shapes]
+    given = [tuple(shape) if isinstance(shape, Sequence | np.ndarray) else (shape,) for shape in shapes]
     trace = recorder.get()
     common = trace.broadcast_shape(given) if trace else broadcast_shape((), *given)
     if common is None or any(isinstance(size, int) and size < 0 for size in common):
@@ -94,7 +86,7 @@ def broadcast_shapes(*shapes: Integers) -> tuple[int, ...]:
 
 def broadcast_arrays(*arrays: Operand) -> tuple[Tensor, ...]:
     """Views of them all in one shape."""
-    tensors = list(map(_tensor, arrays))
+    tensors = list(map(as_tensor, arrays))
     shape = broadcast_shapes(*(x.shape for x in tensors))
     return tuple(apply(OPS["broadcast_to"], (x,), (shape,)) for x in tensors)
 
@@ -106,5 +98,7 @@ def meshgrid(*arrays: Operand, indexing: Literal["xy", "ij"] = "xy") -> tuple[Te
     axes = list(range(len(arrays)))
     if indexing == "xy":
         axes[:2] = axes[1::-1]
-    lines = (_flattened(x)[(..., *[None] * (len(axes) - 1 - axis))] for x, axis in zip(arrays, axes, strict=True))
+    lines = (
+        as_tensor(x).ravel()[(..., *[None] * (len(axes) - 1 - axis))] for x, axis in zip(arrays, axes, strict=True)
+    )
     return tuple(x.copy() for x in broadcast_arrays(*lines))

@@ -12,7 +12,6 @@ from shunter._ops.elementwise import ELEMENTWISE
 from shunter._ops.gathering import GATHERING
 from shunter._ops.layers import LAYERS
 from shunter._ops.matmul import MATMUL
-from shunter._ops.movement import CONCAT
 from shunter._ops.views import INDEX, VIEWS
 from shunter._ops.writes import ASSIGN, ASSIGN_AT
 
@@ -37,7 +36,7 @@ FAMILIES = {
     "Linear algebra": _family(contraction, linalg),
     "Elementwise": _family(*ELEMENTWISE, scalar),
     "Reductions and scans": _family(*FOLDS, statistics),
-    "Gathering and joining": _family(*GATHERING, CONCAT, manipulation),
+    "Gathering and joining": _family(*GATHERING, manipulation),
     "Views": _family(*VIEWS, *AXIS_VIEWS),
     "New tensors": _family(creation, random),
 }

@@ -180,6 +180,8 @@ class Op:
     optional_operands: tuple[str, ...] = ()
     optional_operands_last = True  # whether its function takes them after the options
     integer_operands: tuple[str, ...] = ()  # counts or places, whose dtype has nothing to do with the others'
+    vector_operands: tuple[str, ...] = ()  # For these, a CSV file of one row or column is a vector.
+    numbers_in: DType | None = None  # what Python's numbers and text become, if that does not follow from the others
     variadic = False  # its one operand is a list of tensors
     options: tuple[Option, ...] = ()
     results: tuple[str, ...] = ("result",)

@@ -135,11 +135,12 @@ class Composite(Op):
         *,
         extends: Op | None = None,
         integer_operands: tuple[str, ...] = (),
+        vector_operands: tuple[str, ...] = (),
         numbers_in: DType | None = None,
         results: tuple[str, ...] = Op.results,
     ) -> None:
         self.function, self.options, self.results = function, options, results
-        self.integer_operands, self._numbers_in = integer_operands, numbers_in
+        self.integer_operands, self.vector_operands, self.numbers_in = integer_operands, vector_operands, numbers_in
         parameters = function.__code__.co_varnames[1 : function.__code__.co_argcount]
         of_options = [option.name for option in options]
         operands = [name for name in parameters if name not in of_options]
@@ -197,7 +198,7 @@ class Composite(Op):
         names = (self.operands + self.optional_operands) * len(types)
         apart = [name in self.integer_operands for name in names[: len(types)]]
         meeting = [kind for kind, is_apart in zip(types, apart, strict=True) if not is_apart]
-        common = self._numbers_in if self._numbers_in is not None or not meeting else self.common_dtype(meeting)
+        common = self.numbers_in if self.numbers_in is not None or not meeting else self.common_dtype(meeting)
         return tuple(
             default_dtype(kind) if is_apart or common is None or isinstance(kind, np.dtype) else common
             for kind, is_apart in zip(types, apart, strict=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shunter._dtypes import INT64, UINT64, DType, Shape, computed_in, is_integer, shape_text
+from shunter._dtypes import BOOL, INT64, UINT64, DType, Shape, computed_in, is_integer, shape_text
 from shunter._errors import DTypeError, OutOfRangeError, ShapeError
 from shunter._layout import Layout, dense
 from shunter._ops.base import (
@@ -211,6 +211,7 @@ class Scatter(_Indexed):
 
 class FirstNonzero(Op):
     options = (Option.size("count"),)
+    numbers_in = BOOL
 
     def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> Call:
         (x,), (count,) = inputs, options
@@ -229,11 +230,9 @@ SCATTER = Scatter(
     "scatter",
     "A copy of x with the values put at these indices along an axis, or combined with what is there, in order.",
 )
+TAKE = Take("take", "The entries of x at these indices along an axis.")
 GATHERING = (
-    Take(
-        "take",
-        "The entries of x at these indices along an axis; negative ones count from the end, and NO_INDEX gives fill.",
-    ),
+    TAKE,
     Gather("take_along_axis", "For each line of x along an axis, its entries at that line's own indices."),
     SCATTER,
     FirstNonzero(

@@ -53,9 +53,11 @@ def parse_text_operands(
                 if op is SCATTER and name == "values" and "x" in operands:
                     target = dtype_of_parsed(parsed["x"])
                     met = met if target is None else (target,)
+                is_a_line = name in op.vector_operands and x.is_csv and 1 in x.shape
                 x = parse_operand(
                     name if name in SELECTING or name not in apart else "indices", x, met, input_dtype, max_bytes
                 )
+                x = x.reshape(-1) if is_a_line else x
                 max_bytes -= x.nbytes
             values.append(x)
         parsed[name] = values if op.variadic else values[0]
@@ -84,6 +86,8 @@ def _dtypes_for_text(
     op: Op, beside: Sequence[DType], texts: Sequence[TextTensor], result: DType | None, integer_lists: DType
 ) -> tuple[tuple[DType, ...], tuple[DType, ...]]:
     """The dtypes to try for text of only integers, and for other text. With none, it is left to the text's format."""
+    if op.numbers_in is not None:  # float64, in which a tiny value also stays true
+        return (FLOAT64,), (FLOAT64,)
     has_wide_integers = any(map(is_wide_integer, beside))
     if floats := float_met(beside):
         if has_wide_integers:

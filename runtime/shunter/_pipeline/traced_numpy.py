@@ -67,14 +67,6 @@ def _unique(
     return tuple(x for x, is_wanted in zip(xp.unique_all(ar, equal_nan), wanted, strict=True) if is_wanted)
 
 
-def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    axes = tuple(range(x.ndim)) if axis is None else axis if isinstance(axis, tuple) else (axis,)
-    if ord is None or len(axes) == 1:
-        return xp.linalg.vector_norm(x, axes, keepdims, 2 if ord is None else ord)
-    result = xp.linalg.matrix_norm(xp.moveaxis(x, axes, (-2, -1)), ord=ord)
-    return xp.expand_dims(result, axes) if keepdims else result
-
-
 def _where(condition: Any, *choices: Any) -> Any:
     if len(choices) == 2 and all(type(x) in (bool, int, float) for x in choices):
         choices = tuple(map(_tensor, choices))
@@ -142,7 +134,7 @@ _ENTRIES: dict[Any, Callable[..., Any]] = {
     ),
     np.linalg.diagonal: lambda x, *, offset=0: xp.linalg.diagonal(_snapshot(x), offset),
     np.linalg.matrix_transpose: lambda x: _snapshot(x).mT,
-    np.linalg.norm: _norm,
+    np.linalg.norm: xp.linalg.norm,
     np.linspace: _linspace,
     np.matrix_transpose: lambda x: _snapshot(x).mT,
     np.ones_like: _like(xp.ones),
@@ -189,6 +181,10 @@ def call_numpy(trace: Any, function: Any, args: tuple[Any, ...], keywords: Mappi
     name = f"{owner.__name__}.{name}" if isinstance(owner, np.ufunc) else name
     args, keywords = _as_numpy_sees(trace, args), {key: _as_numpy_sees(trace, x) for key, x in keywords.items()}
     if name in _BY_METHODS and function is getattr(np, name):
+        if unknown := keywords.keys() & {"initial", "where"}:
+            raise ArgumentError(
+                f"np.{name} runs as an op in a trace, and then has no {unknown.pop()}; use shunter.where"
+            )
         return as_numpy_does(function, args, keywords)
     if name in FACTORIZATIONS and function is getattr(np.linalg, name):
         raise only_eagerly(f"np.linalg.{name}")

@@ -43,6 +43,11 @@ def _reduction(name: str) -> _Reduction:
     return cast(_Reduction, method)
 
 
+def _require_rows_first(name: str, order: object) -> None:
+    if order != "C":
+        raise ArgumentError(f'{name}: has only the order "C", not {order!r:.20}; for "F", transpose before and after')
+
+
 def _namespace() -> Any:
     import shunter
 
@@ -80,16 +85,18 @@ class Methods(Handle):
     def transpose(self, *axes: Axes) -> Tensor:
         return self._apply("transpose", axes[0] if len(axes) == 1 else axes or None)
 
-    def reshape(self, *shape: int | Sequence[int]) -> Tensor:
+    def reshape(self, *shape: int | Sequence[int], order: str = "C") -> Tensor:
+        _require_rows_first("reshape", order)
         return self._apply("reshape", shape[0] if len(shape) == 1 else shape)
 
-    def ravel(self) -> Tensor:
+    def ravel(self, order: str = "C") -> Tensor:
         """As one vector, which is a view if it can be."""
+        _require_rows_first("ravel", order)
         return self._apply("reshape", cast("Tensor", self).size)
 
-    def flatten(self) -> Tensor:
+    def flatten(self, order: str = "C") -> Tensor:
         """A copy, as one vector."""
-        return self.copy().ravel()
+        return self.copy().ravel(order)
 
     def squeeze(self, axis: Axes = None) -> Tensor:
         return self._apply("squeeze", axis)
@@ -108,7 +115,8 @@ class Methods(Handle):
             return cast("Tensor", self)
         return with_role(OPS["astype"], (self,), self._apply("astype", dtype))
 
-    def copy(self) -> Tensor:
+    def copy(self, order: str = "C") -> Tensor:
+        """The values are the same in any order, so that is ignored."""
         return self.astype(self._layout.dtype)
 
     def fill(self, value: float) -> None:

@@ -13,10 +13,10 @@ from shunter._ops import OPS
 
 _OPERATORS = "matmul add subtract multiply divide pow equal not_equal less less_equal greater greater_equal"
 _UFUNC_OPS = {getattr(np, name): OPS[name] for name in _OPERATORS.split()}
-# These would call the tensor's method, and so give a tensor, as np.sum and np.reshape do. Users count on an array.
+# These would call the tensor's method, and so give a tensor, as np.sum does. Users count on an array.
 _CALL_A_METHOD = """
-    all any argsort around clip cumprod cumsum imag nonzero prod real repeat round searchsorted squeeze std swapaxes
-    take var
+    all any argsort around clip cumprod cumsum imag nonzero prod real repeat reshape round searchsorted squeeze std
+    swapaxes take var
 """.split()  # noqa: SIM905
 _PLAIN = np.empty(0)
 

@@ -10,7 +10,6 @@ import importlib.util
 import threading
 import time
 from collections.abc import Iterable
-from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
@@ -20,6 +19,7 @@ from shunter._tensor import Tensor
 
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from concurrent.futures import Future
 
 __all__ = ["BufferInfo", "PendingCopy", "copy_from", "copy_to", "inspect", "wrap"]
 
@@ -44,6 +44,8 @@ class PendingCopy:
     """A copy that goes on in the background."""
 
     def __init__(self, work: Callable[[], None]) -> None:
+        from concurrent.futures import Future  # with logging, which `import shunter` does without
+
         self._future: Future[None] = Future()
         self._thread = threading.Thread(target=_run, args=(work, self._future), name=_THREAD_NAME, daemon=True)
         self._thread.start()

@@ -18,6 +18,7 @@ from shunter._formats.packing import MAX_DEFLATE_RATIO, MemoryFile
 from shunter._formats.text_tensor import parse_input_dtype
 from shunter._graph import Graph
 from shunter._ops.base import Op
+from shunter._ops.composites.manipulation import AXIS_OR_NONE
 from shunter_service.admission.control import BULKY_BYTES
 from shunter_service.calls import Operand, ResidentRef, named_arrays, operand_names
 from shunter_service.errors import NotFoundError
@@ -193,7 +194,11 @@ def decode_call(decoder: Decoder, op: Op) -> DecodedCall:
             arguments.setdefault(name, []).extend(decoder.to_arguments(value))
         elif name not in operands and name not in own_options and name not in _CALL:
             raise unknown_field(name, (*operands, *own_options, *_CALL))
-        elif name in op.operands or not (isinstance(value, JsonValue) and value.kind == "null"):
+        elif (
+            name in op.operands
+            or (name == "axis" and AXIS_OR_NONE in op.options)
+            or not (isinstance(value, JsonValue) and value.kind == "null")
+        ):
             pairs.append((name, decoder.to_argument(value) if name in operands else _to_option(name, value)))
     arguments |= by_name(pairs)
     return DecodedCall(arguments, _call_options({name: arguments.pop(name) for name in _CALL if name in arguments}))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shunter._dtypes import Shape, shape_text
+from shunter._dtypes import MAX_RANK, Shape, shape_text
 from shunter._errors import ArgumentError, LimitError, ShapeError
 from shunter._ops.base import Option, broadcast_shape, parse_integers, parse_nested, without_half
 from shunter._ops.composite import Ops, Placeholder, composite
@@ -148,7 +148,7 @@ def einsum(ops: Ops, tensors: list[Placeholder], subscripts: str) -> Any:
 def _parse_axes(value: Any) -> int | tuple[Shape, ...]:
     value = parse_nested(value)
     if not isinstance(value, list | tuple):
-        return parse_integer(value, 0)
+        return parse_integer(value, 0, MAX_RANK)
     if len(value) != 2:
         raise ValueError("must be a count, or a pair with the axes of each tensor")
     return tuple(map(parse_integers, value))

@@ -1,6 +1,7 @@
 """Ops that make tensors from a few numbers."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -132,6 +133,11 @@ def arange(ops: Ops, start: float | None, stop: float | None, step: float, dtype
     if terms_dtype == INT64 and first == 0 and step == 1:
         return ops.arange(stop=length, dtype=dtype)
     return ops.ramp(ops.full((), first, terms_dtype), ops.full((), step, terms_dtype), length, dtype)
+
+
+def linspace_dtype(ends: Sequence[Any], dtype: Any) -> Any:
+    """The op holds numbers as float64 too, so only its caller can tell whether one of the ends was."""
+    return FLOAT64 if dtype is None and any(str(getattr(x, "dtype", "")).endswith("float64") for x in ends) else dtype
 
 
 @composite(Option.size("num", 50), Option.flag("endpoint", True), _DTYPE, numbers_in=FLOAT64)

@@ -7,11 +7,35 @@ from shunter._errors import ArgumentError, ShapeError
 from shunter._ops.base import Option
 from shunter._ops.composite import Ops, Placeholder, composite, cutting
 from shunter._ops.composites.searching import checked_counts
-from shunter._ops.movement import PAD, widths_for
-from shunter._options import parse_choice
+from shunter._ops.gathering import TAKE
+from shunter._ops.movement import CONCAT, PAD, widths_for
+from shunter._options import parse_choice, parse_integer
 from shunter._sizes import assume, equal, maximum, same
 
 _DIAGONAL = Option.size("k", 0)
+
+
+def _parse_axis(value: Any) -> int | None:
+    return (
+        None
+        if value is None or (isinstance(value, str) and value.lower() in ("none", "null"))
+        else parse_integer(value)
+    )
+
+
+AXIS_OR_NONE = Option("axis", "integer", _parse_axis, 0)
+
+
+@composite(AXIS_OR_NONE, TAKE.options[1], extends=TAKE, integer_operands=("indices",))
+def take(ops: Ops, x: Placeholder, indices: Placeholder, axis: int | None, fill: float | None) -> Any:
+    """The entries of x at these indices along an axis; negative ones count from the end, and NO_INDEX gives fill."""
+    return ops.take(x.flattened() if axis is None else x, indices, axis or 0, fill)
+
+
+@composite(AXIS_OR_NONE, extends=CONCAT)
+def concat(ops: Ops, tensors: list[Placeholder], axis: int | None) -> Any:
+    """The tensors joined along an axis; or if that is none, as one vector."""
+    return ops.concat([x.flattened() for x in tensors] if axis is None else tensors, axis or 0)
 
 
 @composite(Option.integer("axis", 0))
@@ -71,7 +95,7 @@ def repeat_each(ops: Ops, x: Placeholder, count: int, axis: int | None) -> Any:
     return _repeated(ops, x, x.axis(axis or 0), count, each_element=True)
 
 
-@cutting(Option.integer("axis", None), integer_operands=("repeats",))
+@cutting(Option.integer("axis", None), integer_operands=("repeats",), vector_operands=("repeats",))
 def repeat(ops: Ops, x: Placeholder, repeats: Placeholder, axis: int | None) -> Any:
     """Each entry along an axis so many times, by one count or one for each. Without an axis, x is one vector."""
     if not repeats.ndim:

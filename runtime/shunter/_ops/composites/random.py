@@ -1,4 +1,4 @@
-"""Random numbers. They follow from the seed alone, so they are the same on every backend and in export."""
+"""Random numbers. They follow from the seed alone, so every backend and export gives the same, but for rounding."""
 
 import math
 from typing import Any
@@ -70,6 +70,9 @@ def random_categorical(ops: Ops, seed: Placeholder, logits: Placeholder, count: 
     weights = ops.exp(ops.where(ops.equal(logits, largest), 0, logits - largest)) * _LIKELIEST_WEIGHT
     bounds = ops.cumulative_sum(ops.where(largest > -math.inf, weights, 0).astype(INT64), -1)
     total, bits = bounds[..., -1:], ops.random_bits(seed, (*logits.shape[:-1], 1 if count is None else count))
-    places = places_in_sorted(ops, bounds, (bits >> 1).astype(INT64) % total, after_equals=True)
+    # A fraction of the total, so that a weight's rounding moves a draw no further than it moves the bounds.
+    fraction, whole = bits >> 32, total.astype(UINT64)
+    draws = (whole >> 32) * fraction + ((whole & 0xFFFFFFFF) * fraction >> 32)
+    places = places_in_sorted(ops, bounds, draws.astype(INT64), after_equals=True)
     places = ops.where(total > 0, places, NO_INDEX)
     return places[..., 0] if count is None else places

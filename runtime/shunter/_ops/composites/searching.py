@@ -29,7 +29,11 @@ def places_in_sorted(ops: Ops, lines: Placeholder, values: Placeholder, after_eq
     return last_before + 1
 
 
-@composite(Option("side", "word", parse_choice("left", "right"), "left"), integer_operands=("sorter",))
+@composite(
+    Option("side", "word", parse_choice("left", "right"), "left"),
+    integer_operands=("sorter",),
+    vector_operands=("a", "sorter"),
+)
 def searchsorted(ops: Ops, a: Placeholder, values: Placeholder, side: str, sorter: Placeholder | None = None) -> Any:
     """Where each value would go in the sorted vector a, left or right of its equals. sorter is a's argsort."""
     if a.ndim != 1:
@@ -51,7 +55,7 @@ def isin(ops: Ops, a: Placeholder, b: Placeholder, invert: bool) -> Any:
     return (ops.not_equal if invert else ops.equal)(nearest, a)
 
 
-@cutting()
+@cutting(numbers_in=BOOL)
 def nonzero(ops: Ops, x: Placeholder) -> Any:
     """The indices of the elements that are not 0, with a row for each axis of x."""
     if not x.ndim:
@@ -143,7 +147,7 @@ def bin_totals(ops: Ops, bins: Placeholder, length: int, weights: Placeholder | 
     return ops.scatter(ops.zeros((length,), FLOAT64), bins, weights, combine="add")
 
 
-@cutting(Option.size("minlength", 0), integer_operands=("x",))
+@cutting(Option.size("minlength", 0), integer_operands=("x",), vector_operands=("x", "weights"), numbers_in=FLOAT64)
 def bincount(ops: Ops, x: Placeholder, minlength: int, weights: Placeholder | None = None) -> Any:
     """How often each number from 0 occurs in the vector x; or with weights, the sum of theirs, in float64."""
     if not assume(minlength >= 0):

@@ -33,20 +33,20 @@ def prod(ops: Ops, x: Placeholder, axis: Shape | None, keepdims: bool, dtype: DT
     return _in(ops.prod(_in(x, dtype), axis, keepdims), dtype)
 
 
-@composite(AXES, KEEPDIMS)
+@composite(AXES, KEEPDIMS, numbers_in=BOOL)
 def count_nonzero(ops: Ops, x: Placeholder, axis: Shape | None, keepdims: bool) -> Any:
     """How many elements are not 0."""
     return ops.sum(x.astype(BOOL), axis, keepdims)
 
 
-@composite(AXES, KEEPDIMS)
+@composite(AXES, KEEPDIMS, numbers_in=BOOL)
 def any(ops: Ops, x: Placeholder, axis: Shape | None, keepdims: bool) -> Any:
     """Whether some element is not 0."""
     fold = ops.max if fixed(x.size > 0) else ops.sum  # An empty axis has no max.
     return fold(x.astype(BOOL), axis, keepdims).astype(BOOL)
 
 
-@composite(AXES, KEEPDIMS)
+@composite(AXES, KEEPDIMS, numbers_in=BOOL)
 def all(ops: Ops, x: Placeholder, axis: Shape | None, keepdims: bool) -> Any:
     """Whether no element is 0."""
     fold = ops.min if fixed(x.size > 0) else ops.prod

@@ -329,7 +329,7 @@ def _takes(task: Task) -> Iterator[_Case]:
         yield Sample([indices.astype(index_dtype)], [expected]), resolve
         return
     inputs = dense(_dtype_of(task, 3), (3, length, 5)), dense(index_dtype, (19,))
-    small: Any = OPS["take"].describe(inputs, (1, 1 if fills else None))
+    small: Any = OPS["take"].plain.describe(inputs, (1, 1 if fills else None))
     yield samples.of_picking(small, indices[:19].astype(index_dtype)), partial(take.plan_take, call=small)
 
 
