@@ -32,11 +32,11 @@ def first_centres(table: Any, count: int) -> Any:
 
 
 def plot(path: Path, points: shunter.Tensor, centres: shunter.Tensor, labels: shunter.Tensor, names: list[str]) -> None:
-    """On the plane in which the centres are furthest apart."""
+    """Along the centres' second and third principal axes. The first only sets the unused tokens apart."""
     from matplotlib.figure import Figure
 
     middle = points.mean(0)
-    plane = shunter.linalg.svd(centres - middle, full_matrices=False).Vh[:2].T
+    plane = shunter.linalg.svd(centres - middle, full_matrices=False).Vh[1:3].T
     figure = Figure(figsize=(13, 9), layout="constrained")
     axes = figure.subplots()
     axes.scatter(*((points - middle) @ plane).T.numpy(), c=(labels % 20).numpy(), cmap="tab20", s=2, linewidths=0)

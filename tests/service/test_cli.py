@@ -183,5 +183,6 @@ def test_run_has_the_ops_of_the_standard(shunter):
         1.5,
         2,
     ]
+    assert "bincount in" in shunter("bench", "--op", "bincount", "--size", "4", "--backend", "cpu").stdout
     product = shunter("run", "einsum", "a.npy", "a.npy", "--subscripts", "ij,kj->ik").stdout
     np.testing.assert_array_equal(matrix(product), A @ A.T)

@@ -16,6 +16,7 @@ from shunter import BackendUnavailableError, Runtime
 from shunter._backends.interface import HOST
 from shunter._dtypes import DType
 from shunter._ops.base import Op
+from shunter._ops.composite import Cutting
 from shunter._ops.views import View
 from shunter._table import duration_text
 from shunter_service.calls import PreparedCall, prepare
@@ -160,7 +161,7 @@ def _median_seconds(call: PreparedCall, reads: bool = False) -> float:
 
 
 def _flops(call: PreparedCall) -> float:
-    if isinstance(call.op, View):
+    if isinstance(call.op, View | Cutting):
         return 0
     return call.op.describe(tuple(x._layout for x in call.operands), call.op.settle(call.options)).flops
 

@@ -51,7 +51,7 @@ _PRECONDITIONS: list[Schema] = [
     {"name": name, "in": "header", "description": "ETags, or *.", "schema": STRING}
     for name in ("If-Match", "If-None-Match")
 ]
-_TAGS = {"tensors": "resident tensors", "pipelines": "pipelines", "v2": "Open Inference Protocol"}
+_TAGS = {"tensors": "Resident tensors", "pipelines": "Pipelines", "v2": "Open Inference Protocol"}
 
 # By handler: the JSON that it answers with, and its other media types.
 _ANSWERS: dict[str, Schema] = {
@@ -128,7 +128,7 @@ def openapi_document(needs_key: bool) -> Schema:
 def _tags() -> list[Schema]:
     """In the order of /docs. The other routes come early, so that the many ops do not hide them."""
     first, *others = ({"name": name, "description": ops_text(ops, 8)} for name, ops in FAMILIES.items())
-    return [first, *({"name": name} for name in (*_TAGS.values(), "reports")), *others]
+    return [first, *({"name": name} for name in (*_TAGS.values(), "Reports")), *others]
 
 
 def _refusal(status: int) -> Schema:
@@ -195,7 +195,7 @@ def _example(op: Op) -> Any:
 
 
 def _operation(method: str, path: str, route: Route) -> Schema:
-    name, tag = route.handler.__name__, _TAGS.get(path.split("/")[1], "reports")
+    name, tag = route.handler.__name__, _TAGS.get(path.split("/")[1], "Reports")
     formats = {"application/json": {"schema": _ANSWERS[name]}} if name in _ANSWERS else {}
     done = {"description": "Done.", "content": formats | _OTHER_ANSWERS.get(name, {})}
     parameters = _query_parameters(route.options) if route.options else []
