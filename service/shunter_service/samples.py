@@ -27,6 +27,8 @@ def sample_arguments(op: Op, size: int, matrix: Callable[[], Array]) -> dict[str
         if name == "condition":
             return np.eye(size, dtype=bool)
         values = matrix()
+        if op.name == "squeeze":
+            return values[:1]
         if op.name == "cross":
             return np.resize(values, (size, 3))
         if (op.name, name) == ("searchsorted", "a"):

@@ -214,7 +214,7 @@ SHUNTER_INLINE T hypotenuse(T a, T b) {
   const T size = a > b ? a : b;
   const T scale = size > kLarge ? 1 / kScale : size < 1 / kLarge ? kScale : 1;
   const T x = a * scale, y = b * scale, length = square_root(x * x + y * y) / scale;
-  return (a == kInfinity<T>) | (b == kInfinity<T>) ? kInfinity<T> : length;
+  return ((a == kInfinity<T>) | (b == kInfinity<T>)) ? kInfinity<T> : length;
 }
 
 #define SHUNTER_CAST(dtype, name, T) cast_to<T>(name),
