@@ -253,3 +253,11 @@ def test_lists_keep_the_digits_that_count():
     assert xp.bincount([0, 1], [0.1, 0.2]).tolist() == [0.1, 0.2]
     assert xp.any([1e-60]).item()
     assert xp.logical_and([1e-60], 300).tolist() == [True]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int64", "uint64"])
+def test_integers_are_rounded_exactly(dtype):
+    limits = np.iinfo(dtype)
+    numbers = [n for n in (0, 5, 15, 25, 26, -5, -15, -26, 2**62 + 15, -(2**62) - 15) if limits.min <= n <= limits.max]
+    for decimals in (-1, -2, -17, -30):
+        same(xp.round(xp.asarray(numbers, dtype), decimals), np.array([round(n, decimals) for n in numbers], dtype))

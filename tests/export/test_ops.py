@@ -9,7 +9,7 @@ import pytest
 
 from shunter._export import units
 from shunter._ops import OPS
-from tests.conformance.composite_table import COMPOSITES, CUTTING, SCALAR_COMPOSITES, function_of
+from tests.conformance.composite_table import COMPOSITES, CUTTING, EXTENDED, SCALAR_COMPOSITES, function_of
 from tests.conformance.operands import DTYPES, FLOATS, edge_values, values
 from tests.conformance.reference import (
     ELEMENTWISE,
@@ -185,12 +185,12 @@ def _mapped(x, array, weight):
     return array(x) if isinstance(x, np.ndarray) else weight(x.array) if isinstance(x, Weight) else x
 
 
-def check(rt, folder, cases, target, **options):
+def check(rt, folder, cases, target, references=REFERENCES, **options):
     calls, expected, inputs = [], [], []
     for op, args, keywords in cases:
         try:
             with np.errstate(all="ignore"):
-                wanted = REFERENCES[op](*_mapped(args, np.asarray, np.asarray), **keywords)
+                wanted = references[op](*_mapped(args, np.asarray, np.asarray), **keywords)
         except RefusedError:
             continue
         calls.append((op, args, keywords))
@@ -208,6 +208,12 @@ def check(rt, folder, cases, target, **options):
     faults = [(label, each.fault_in(got)) for (label, each), got in zip(expected, results, strict=True)]
     wrong = [f"{label}: {fault}" for label, fault in faults if fault]
     assert not wrong, "\n".join(wrong)
+
+
+def test_the_options_that_composites_add_to_primitives(rt, tmp_path):
+    pairs = [[values((5, 9), dtype, seed=seed) for seed in (0, 1)] for dtype in ("float32", "int32")]
+    cases = [(op, *call) for op, row in EXTENDED.items() for pair in pairs for call in row.calls(*pair)]
+    check(rt, tmp_path, cases, "c", {op: row.reference for op, row in EXTENDED.items()}, isa="portable")
 
 
 def test_no_op_is_left_out():

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shunter._dtypes import BOOL, FLOAT32, FLOAT64, INT8, DType, is_integer
+from shunter._dtypes import BOOL, FLOAT32, INT8, INT64, UINT64, DType, is_integer
 from shunter._errors import DTypeError
 from shunter._ops.base import OperandType, Option, float_dtype, without_half
 from shunter._ops.composite import Composite, Ops, Placeholder, composite
@@ -118,12 +118,22 @@ def trunc(ops: Ops, x: Placeholder) -> Any:
     return ops.copysign(ops.floor(ops.abs(x)), x) if x.dtype.kind == "f" else x
 
 
+def _nearest_multiple(ops: Ops, x: Placeholder, step: int) -> Any:
+    """In integers, since float64 would lose the last digits of large ones. A result that does not fit wraps."""
+    wide = x.astype(UINT64 if x.dtype.kind == "u" else INT64)
+    if step > np.iinfo(wide.dtype).max:
+        return ops.zeros_like(x)
+    count, rest = ops.floor_divide(wide, step), wide % step
+    goes_up = (rest > step // 2) | (ops.equal(rest, step // 2) & (count & 1).astype(BOOL))
+    return ((count + goes_up) * step).astype(x.dtype)
+
+
 @composite(Option("decimals", "integer", partial(parse_integer, lowest=-308, highest=308), 0), extends=ROUND)
 def round(ops: Ops, x: Placeholder, decimals: int) -> Any:
     """The nearest whole number, or the nearest with this many decimals; a half goes to the even one."""
-    if x.dtype.kind != "f" and decimals >= 0:
-        return x
-    floats, scale = x.astype(without_half(x.dtype) if x.dtype.kind == "f" else FLOAT64), 10.0 ** abs(decimals)
+    if x.dtype.kind != "f":
+        return x if decimals >= 0 else _nearest_multiple(ops, x, 10**-decimals)
+    floats, scale = x.astype(without_half(x.dtype)), 10.0 ** abs(decimals)
     if decimals < 0:
         count = ops.round(floats / scale)
         return ops.where(ops.equal(count, 0), count, count * scale).astype(x.dtype)
