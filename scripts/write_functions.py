@@ -22,7 +22,7 @@ _TYPES = {
     "dtype": "DTypeLike",
     "word": "str",
 }
-_NESTED = ("pad_width", "axes")
+_NESTED = ("pad_width", "axes", "padding")
 _HEAD = '''"""`make functions` writes this file from the ops' definitions."""
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ def _parameter(op: Op, name: str, default: object) -> str:
     option = next((each for each in op.options if each.name == name), None)
     kind = _TYPES[option.kind] if option else "Operand"
     if name in _NESTED and not isinstance(op, View):
-        kind += " | Sequence[Integers]"
+        kind += " | Sequence[Integers]" + " | str" * (name == "padding")
     if default is REQUIRED:
         return f"{name}: {kind}"
     return f"{name}: {kind}{' | None' * (default is None)} = {default!r}"

@@ -280,7 +280,7 @@ class Runtime:
         return Chain(self._engine)
 
     def load_pipeline(self, json_or_path: Any, tensors: Mapping[str, Any] | None = None) -> Pipeline:
-        """From JSON as text, a dict or a file, or from a saved file. `tensors` has one for each ref."""
+        """From an ONNX model, a saved file, or JSON as text, a dict or a file. `tensors` has one for each ref."""
         from shunter._pipeline.loaded import LoadedPipeline
 
         return LoadedPipeline(self._engine, json_or_path, tensors or {})

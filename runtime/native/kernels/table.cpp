@@ -12,6 +12,7 @@
 #include "kernels/scan.h"
 #include "kernels/softmax.h"
 #include "kernels/sort.h"
+#include "kernels/windows.h"
 
 namespace shunter {
 namespace {
@@ -37,12 +38,15 @@ constexpr NumericKernels numeric_kernels() {
     kernels.restore_values = restore_values<T>;
     kernels.make_words = make_words<T>;
     add_folds<T, kMax, kMin>(kernels);
+    kernels.fold_windows[kLargestTap] = fold_windows<T, kLargestTap>;
   }
   if constexpr (kIsComputedNumber<T> && sizeof(T) >= 4 && std::is_signed_v<T>) {
     kernels.multiply_tiles = multiply_tiles<T>;
     kernels.multiply_dots = multiply_dots<T>;
     kernels.pack_panels = pack_panels<T>;
     add_folds<T, kSum, kSumOfSquares>(kernels);
+    kernels.fold_windows[kSumOfTaps] = fold_windows<T, kSumOfTaps>;
+    kernels.fold_windows[kWeightedTaps] = fold_windows<T, kWeightedTaps>;
   }
   if constexpr (kIsOneOf<T, std::int32_t, std::int64_t>) {
     kernels.sort = Sorter<T>::sort;
@@ -79,6 +83,7 @@ constinit const KernelTable SHUNTER_TABLE = {
     .elementwise = kElementwise,
     .elementwise_count = sizeof kElementwise / sizeof kElementwise[0],
     .copy = {SHUNTER_DTYPES(SHUNTER_COPY)},
+    .copy_short_rows = copy_short_rows,
     .stream = stream,
     .stream_fence = stream_fence,
     .mark_true = mark_true,

@@ -142,6 +142,20 @@ struct AttentionKernels {
   void (*add_non_finite)(const AttentionBlock&);  // to the queries that see them; the values are rows
 };
 
+// One place in a window: its channels in the first window of a run, and their weights.
+struct Tap {
+  const char *values, *weights;
+};
+
+// Windows that are `stride` bytes apart. Each gives one dense row of channels.
+struct WindowRun {
+  void* out;
+  const Tap* taps;
+  Index tap_count, windows, stride, channels;
+};
+
+enum WindowFold : int { kSumOfTaps, kLargestTap, kWeightedTaps, kWindowFoldCount };
+
 // Works on contiguous blocks; `out` may be one of the inputs. False means an input was outside the op's domain.
 using BlockKernel = bool (*)(void* out, const void* const* inputs, Index count);
 // A product of floats is given as mantissas and, kMostProducts elements later, integer exponents of the same width.
@@ -163,6 +177,7 @@ struct NumericKernels {
   void (*pack_panels)(void* panels, Matrix b, Index depth, Index columns);
   FoldKernel fold_rows[kFoldCount];     // one result for each row
   FoldKernel fold_columns[kFoldCount];  // one result for each column
+  void (*fold_windows[kWindowFoldCount])(const WindowRun&);
   // A bit for each of at most 64 values: whether it does not fall short of the bar. A NaN does not.
   std::uint64_t (*reaching)(const void* x, Index count, const void* bar, bool from_below);
   ScanKernel scan_rows[kFoldCount], scan_columns[kFoldCount];  // sums and products, but not of int32
@@ -210,6 +225,7 @@ struct KernelTable {
   const ElementwiseKernel* elementwise;  // an opcode indexes this; opcode d casts to DType d
   Index elementwise_count;
   void (*copy[kDTypeCount])(Matrix to, Matrix from, Index rows, Index columns);
+  void (*copy_short_rows)(Matrix to, Matrix from, Index rows, Index bytes);
   void (*stream)(void* to, const void* from, Index bytes);  // a copy that bypasses the caches
   void (*stream_fence)();
   Index (*mark_true)(std::uint64_t* bits, const char* bools, Index count);  // a bit for each; gives how many are set

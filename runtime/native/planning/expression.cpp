@@ -131,8 +131,9 @@ Fields Expression::within_step(std::span<const Strided> buffers, const Sizes& sh
                                bool contiguous_rows) {
   convert_result(dtype);
   const Index most = block_elements(), width = dense_columns ? dense_columns : shape[-1];
-  const BlockShape block = width < kLongRow / 4 ? BlockShape{std::min(shape[-2], most / width), width}
-                                                : BlockShape{1, std::min(width, most)};
+  const bool joins_rows = width < kLongRow / 4 || (dense_columns == shape[-1] && width <= kLongRow);
+  const BlockShape block =
+      joins_rows ? BlockShape{std::min(shape[-2], most / width), width} : BlockShape{1, std::min(width, most)};
   const bool whole = contiguous_rows && (block.rows == 1 || dense_columns == shape[-1]);
   const Sink sink = whole && !instructions_.empty() ? Sink::kWritten : Sink::kScattered;
   return fields(shape.without_last(2), block, buffers, whole, sink);

@@ -24,6 +24,7 @@ void plan_nonzero(PlanWriter& plan, const Problem& problem);
 void plan_concat(PlanWriter& plan, const Problem& problem);
 void plan_pad(PlanWriter& plan, const Problem& problem);
 void plan_scan(PlanWriter& plan, const Problem& problem);
+void plan_windows(PlanWriter& plan, const Problem& problem, const Variant& variant);
 void plan_sort(PlanWriter& plan, const Problem& problem);
 
 bool selects_by_sorting(const Problem& problem);

@@ -67,7 +67,7 @@ Sizes splits_up_to(Index most) {
 // The division into tasks that should finish first. Each split of the rows packs b once more.
 Blocks tile_blocks(const Target& target, Index threads, const Factors& p, const Variant& variant, Index depth) {
   const Index count = p.count(), m = p.m(), n = p.n(), width = target.panel_width(p.c.dtype);
-  const bool is_direct = variant.method == Method::kDirect, converts = p.a.dtype != p.c.dtype;
+  const bool is_direct = variant.method == Method::kDirect, converts = p.has_patches || p.a.dtype != p.c.dtype;
   Index longest = is_direct ? n : variant.columns * (variant.depth / depth);
   if (fetches_ahead(target, p, variant)) {
     longest = std::max(width, longest / 2);
@@ -220,11 +220,11 @@ double byte_tile_cost(const Target& target, Held held) {
   return target.name == "sse2" ? 1.1 : target.name == "avx2" ? 0.7 : target.name == "avx512" ? 0.8 : 2;
 }
 
-Methods matmul_methods(const Target& target, const Problem& problem, const Factors& p, bool reused) {
+Methods matmul_methods(const Target& target, const Problem& problem, const Factors& p, Reuse reuse) {
   Methods methods;
   methods.reserve(8);
   const auto add_for_few_rows = [&](Index few, Index many, const Strided& against, bool transposed) {
-    if (few > std::min(kFew, many) || p.k() == 0) return;
+    if (few > std::min(kFew, many) || p.k() == 0 || p.has_patches) return;
     if (against.strides[-2] == against.item() || many == 1) {
       methods.push_back({Method::kDots, transposed});
     } else if (against.strides[-1] == against.item()) {
@@ -238,7 +238,7 @@ Methods matmul_methods(const Target& target, const Problem& problem, const Facto
   const Index item = kItemSize[problem.dtype];
   // An empty batch has no matrix to pack.
   const double b_bytes = problem.inputs[1].size() ? static_cast<double>(p.k()) * p.n() * item : 0;
-  if (b.dtype == problem.dtype && b.strides[-1] == item && b_bytes <= target.l2_bytes / 4) {
+  if (b.dtype == problem.dtype && b.strides[-1] == item && b_bytes <= target.l2_bytes / 4 && !p.has_patches) {
     methods.push_back({Method::kDirect});
   }
   const DType held = held_in_panels(target, problem).dtype;
@@ -252,9 +252,10 @@ Methods matmul_methods(const Target& target, const Problem& problem, const Facto
   const bool is_one_matrix = std::ranges::all_of(b.strides.without_last(2), [](Index stride) { return stride == 0; });
   // A sparse mask cannot use panels. Where b comes from memory anyway, a dense one gains little by them.
   const bool keeps_rows = has_long_mask(p) && b_bytes > kLargestPackedForAMask;
-  if (reused && b_bytes >= kSmallestPackedBytes && p.n() >= 4 && is_one_matrix && !reads_well && !keeps_rows) {
-    methods.push_back({Method::kPacked, false, depth, columns});
-  }
+  const Variant packed{Method::kPacked, false, depth, columns};
+  if (b_bytes < kSmallestPackedBytes || p.n() < 4 || !is_one_matrix || !p.taps || keeps_rows) return methods;
+  if (reuse == Reuse::kOwned && p.n() >= width) return {packed};
+  if (reuse != Reuse::kFresh && !reads_well) methods.push_back(packed);
   return methods;
 }
 
@@ -283,7 +284,7 @@ Blocks task_blocks(const Target& target, Index threads, const Problem& problem, 
 }
 
 Fields multiplier_fields(PlanWriter& plan, const Problem& problem, const Variant& variant, const Factors& p,
-                         Blocks blocks, std::span<const Strided> extras) {
+                         Blocks blocks, std::span<const Strided> extras, const std::optional<Fields>& patches) {
   const DType dtype = p.c.dtype;
   std::optional<Fields> epilogue;
   if (!problem.program.empty()) {
@@ -291,11 +292,15 @@ Fields multiplier_fields(PlanWriter& plan, const Problem& problem, const Variant
     operands.insert(operands.end(), extras.begin(), extras.end());
     Expression expression(plan, problem, std::move(operands));
     Operands buffers = expression.buffers();
+    Sizes in_memory = Sizes::counting(p.c.rank());  // the order of c's axes
+    if (variant.transposed) in_memory = last_two_swapped(in_memory);
+    if (problem.groups > 1) in_memory = {1, 0, 2};
     for (Strided& x : buffers) {
-      x = reshape_or_copy(plan, x.broadcast_to(problem.shape), (variant.transposed ? p.c.transposed() : p.c).shape);
-      if (variant.transposed) x = x.transposed();
+      x = reshape_or_copy(plan, x.broadcast_to(problem.shape), p.c.permuted(in_memory).shape)
+              .permuted(inverse(in_memory));
     }
-    epilogue = expression.within_step(buffers, p.c.shape, dtype, 0, !variant.transposed);
+    const bool has_whole_rows = problem.kind != Problem::Kind::kSearch && blocks.columns >= p.n() && p.c.is_dense();
+    epilogue = expression.within_step(buffers, p.c.shape, dtype, has_whole_rows ? p.n() : 0, !variant.transposed);
   }
   Fields fields;
   fields.add(static_cast<Index>(path_of(variant)), p.c.shape.without_last(2), p.m(), p.n(), p.k(), blocks.rows,
@@ -305,7 +310,7 @@ Fields multiplier_fields(PlanWriter& plan, const Problem& problem, const Variant
   const Packing packing = is_direct ? Packing::kNone : variant.packs() ? Packing::kAhead : Packing::kHere;
   const Held held = is_direct ? Held{dtype, 1} : held_in_panels(plan.target, problem);
   fields.add(static_cast<Index>(packing), held.dtype, held.terms, column_room(p.n(), plan.target.panel_width(dtype)),
-             fetches_ahead(plan.target, p, variant));
+             fetches_ahead(plan.target, p, variant), patches);
   return fields;
 }
 
@@ -338,7 +343,9 @@ PanelForm panel_form(const Target& target, const Problem& problem, const Variant
           .width = width,
           .depth = block_depth(target, problem, p.k(), variant),
           .room = column_room(p.n(), width),
-          .is_sketch = false};
+          .is_sketch = false,
+          .taps = p.taps,
+          .tap_stride = p.tap_stride};
 }
 
 }  // namespace shunter

@@ -19,14 +19,14 @@ double byte_tile_cost(const Target& target, Held held);
 Blocks task_blocks(const Target& target, Index threads, const Problem& problem, const Factors& p, const Variant&);
 // The fields of steps/multiplier.h. `extras` are the operands of the problem's epilogue.
 Fields multiplier_fields(PlanWriter& plan, const Problem& problem, const Variant& variant, const Factors& p,
-                         Blocks blocks, std::span<const Strided> extras);
+                         Blocks blocks, std::span<const Strided> extras, const std::optional<Fields>& patches = {});
 
-Methods matmul_methods(const Target& target, const Problem& problem, const Factors& p, bool reused);
+Methods matmul_methods(const Target& target, const Problem& problem, const Factors& p, Reuse reuse);
 Work matmul_work(const Target& target, const Problem& problem, const Factors& p, const Variant& variant);
 void plan_matmul(PlanWriter& plan, const Problem& problem, const Variant& variant);
 PanelForm panel_form(const Target& target, const Problem& problem, const Variant& variant);
 
-Methods search_methods(const Target& target, const Problem& problem, const Factors& p, bool reused);
+Methods search_methods(const Target& target, const Problem& problem, const Factors& p, Reuse reuse);
 Work screened_work(const Target& target, const Problem& problem, const Factors& p);
 void plan_search(PlanWriter& plan, const Problem& problem, const Variant& variant);
 PanelForm sketch_form(const Target& target, const Factors& p);

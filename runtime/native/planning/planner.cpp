@@ -10,10 +10,10 @@ namespace {
 
 using Kind = Problem::Kind;
 
-Methods methods_of(const Target& target, const Problem& problem, bool reused) {
+Methods methods_of(const Target& target, const Problem& problem, Reuse reuse) {
   const std::optional<Factors>& factors = problem.factors;
-  if (problem.kind == Kind::kSearch) return search_methods(target, problem, *factors, reused);
-  if (problem.kind == Kind::kMatmul) return matmul_methods(target, problem, *factors, reused);
+  if (problem.kind == Kind::kSearch) return search_methods(target, problem, *factors, reuse);
+  if (factors) return matmul_methods(target, problem, *factors, reuse);
   return problem.kind == Kind::kAttention ? attention_methods(target, problem) : Methods{{Method::kBlocks}};
 }
 
@@ -44,11 +44,11 @@ Sizes extents_of(const Problem& problem) {
 
 }  // namespace
 
-std::vector<Estimated> variants(const Target& target, const Problem& problem, bool reused, double margin) {
+std::vector<Estimated> variants(const Target& target, const Problem& problem, Reuse reuse, double margin) {
   constexpr std::size_t kMostThreadCounts = 3;  // for one method
   std::vector<Estimated> found;
   found.reserve(problem.factors ? 16 : 4);
-  for (Variant variant : methods_of(target, problem, reused)) {
+  for (Variant variant : methods_of(target, problem, reuse)) {
     const Work work = work_of(target, problem, variant);
     const std::size_t first = found.size();
     for (Index power = 1; variant.threads < target.threads; power *= 2) {
@@ -88,6 +88,7 @@ PlanWords plan(const Target& target, const Problem& problem, const Variant& vari
     case Kind::kPad: plan_pad(writer, problem); break;
     case Kind::kConcat: plan_concat(writer, problem); break;
     case Kind::kMatmul: plan_matmul(writer, problem, variant); break;
+    case Kind::kConvolve: case Kind::kPool: plan_windows(writer, problem, variant); break;
     case Kind::kSearch: plan_search(writer, problem, variant); break;
     case Kind::kAttention: plan_attention(writer, problem, variant); break;
   }
@@ -114,8 +115,8 @@ PlanWords plan_packing(const Target& target, const PanelForm& form) {
   if (form.is_sketch) {
     writer.add(StepKind::kSketch, threads, form.columns, form.room, form.rows, source, packed);
   } else {
-    writer.add(StepKind::kPack, threads, form.columns, form.room, form.rows, form.depth, held, form.terms, source,
-               packed);
+    writer.add(StepKind::kPack, threads, form.columns, form.room, form.rows, form.depth, held, form.terms, form.taps,
+               form.tap_stride, source, packed);
   }
   return writer.finish();
 }

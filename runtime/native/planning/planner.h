@@ -33,13 +33,16 @@ struct Variant {
   bool operator==(const Variant&) const = default;
 };
 
+// Whether weights may be packed. A pipeline's own are read only so, and their packed form then replaces them.
+enum class Reuse { kFresh, kReused, kOwned };
+
 struct Estimated {
   Variant variant;
   double seconds;
 };
 
-// Those within `margin` times the best estimate. With `reused`, the weights may be packed.
-std::vector<Estimated> variants(const Target& target, const Problem& problem, bool reused, double margin);
+// Those within `margin` times the best estimate.
+std::vector<Estimated> variants(const Target& target, const Problem& problem, Reuse reuse, double margin);
 double estimate(const Target& target, const Problem& problem, const Variant& variant);
 PlanWords plan(const Target& target, const Problem& problem, const Variant& variant);
 
@@ -50,6 +53,7 @@ struct PanelForm {
   Index width, depth;
   Index room;  // for columns
   Index is_sketch;
+  Index taps = 1, tap_stride = 0;  // as in Factors
 
   Index bytes() const;
   bool operator==(const PanelForm&) const = default;

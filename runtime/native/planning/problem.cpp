@@ -40,6 +40,7 @@ Problem::Problem(std::span<const Index> list) {
     this->*option = words.next();
   }
   if (kind == Kind::kMatmul || kind == Kind::kSearch) factors.emplace(*this);
+  if (kind == Kind::kConvolve) factors = Factors::of_convolution(*this);
 }
 
 }  // namespace shunter

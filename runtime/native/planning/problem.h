@@ -9,12 +9,12 @@ namespace shunter {
 // clang-format off
 #define SHUNTER_PROBLEM_KINDS(X)                                                              \
   X(Map) X(Fold) X(Select) X(Softmax) X(Norm) X(Take) X(Gather) X(Scatter) X(Nonzero) X(Scan) \
-  X(Sort) X(Pad) X(Concat) X(Matmul) X(Search) X(Attention)
+  X(Sort) X(Pad) X(Concat) X(Matmul) X(Search) X(Attention) X(Convolve) X(Pool)
 // clang-format on
 
 // What only some kinds need, each an integer that is 0 if it is not given.
 #define SHUNTER_PROBLEM_OPTIONS(X)                                                      \
-  X(fold)          /* Fold, Scan and Scatter: which */                                  \
+  X(fold)          /* Fold, Scan, Scatter and Pool: which */                            \
   X(combines)      /* Scatter: whether it has a fold */                                 \
   X(averages)      /* Fold: whether the total is divided by the count */                \
   X(k)             /* Select and Search: how many places */                             \
@@ -28,6 +28,7 @@ namespace shunter {
   X(logarithm)     /* Softmax */                                                        \
   X(centred)       /* Norm */                                                           \
   X(has_weight)    /* Norm: it is the second input, and a bias is the one after that */ \
+  X(groups)        /* Convolve */                                                       \
   X(causal)        /* Attention */                                                      \
   X(has_number)    /* Take and Attention */                                             \
   X(number_bits)   /* Take's or Pad's fill, a selection's worst value, Norm's eps, or Attention's scale */
@@ -47,7 +48,10 @@ struct Problem;
 // c[batch..., m, n] = a[batch..., m, k] @ b[batch..., k, n], over the fewest batch axes.
 // An axis of size 1 has the stride of one element, so that it counts as contiguous.
 struct Factors {
+  Factors() = default;
   explicit Factors(const Problem& problem);
+  // With a matrix for each group. Nothing if each channel is a group, with one filter.
+  static std::optional<Factors> of_convolution(const Problem& problem);
 
   Index count() const { return c.shape.without_last(2).product(); }
   Index m() const { return c.shape[-2]; }
@@ -56,6 +60,8 @@ struct Factors {
   Factors transposed() const;
 
   Strided a, b, c;
+  bool has_patches = false;        // whether a's rows are gathered from images; see steps/windows.h
+  Index taps = 1, tap_stride = 0;  // b's rows come in this many runs, which start so far apart; 0 if not evenly
 };
 
 struct Problem {
@@ -74,11 +80,12 @@ struct Problem {
   Sizes shape;  // of the values that the program computes, of a product, or of a scatter's places
   std::vector<Operation> program;
   Sizes axes;
-  Sizes widths;  // of a padding, in front of each axis
+  // Of a padding, in front of each axis. For windows, each axis's taps, strides and dilations come before those.
+  Sizes widths;
 #define SHUNTER_FIELD(name) Index name = 0;
   SHUNTER_PROBLEM_OPTIONS(SHUNTER_FIELD)
 #undef SHUNTER_FIELD
-  std::optional<Factors> factors;  // of a matmul or a search
+  std::optional<Factors> factors;  // of a matmul, a search or a convolution
 };
 
 }  // namespace shunter

@@ -28,13 +28,13 @@ std::pair<Index, Index> division(Index threads, const Factors& p, Index kept) {
 
 }  // namespace
 
-Methods search_methods(const Target& target, const Problem& problem, const Factors& p, bool reused) {
-  Methods methods = matmul_methods(target, problem, p, reused);
+Methods search_methods(const Target& target, const Problem& problem, const Factors& p, Reuse reuse) {
+  Methods methods = matmul_methods(target, problem, p, std::min(reuse, Reuse::kReused));
   std::erase_if(methods, [](const Variant& variant) { return variant.transposed; });
   const bool is_table = p.count() == 1 && p.b.strides[-2] == p.b.item();
   const bool suits = kLeastScreenedDepth <= p.k() && p.k() <= kMostScreenedDepth && p.m() > 0;
   const bool ranks_products = problem.dtype == kFloat32 && problem.program.empty();
-  if (reused && is_table && suits && ranks_products && kFewestColumnsForEachKept * problem.k <= p.n()) {
+  if (reuse != Reuse::kFresh && is_table && suits && ranks_products && kFewestColumnsForEachKept * problem.k <= p.n()) {
     methods.push_back({Method::kScreened});
   }
   return methods;

@@ -5,6 +5,7 @@
 
 #include <list>
 #include <memory>
+#include <optional>
 
 #include "machine/clock.h"
 #include "machine/host_pool.h"
@@ -47,9 +48,16 @@ struct Storage : std::enable_shared_from_this<Storage> {
   std::uint64_t version = 0;
   Index uses = 0;  // as weights, at this version
   bool shared = false, writable = true;
+  // A pipeline's own weights are held once. Either `only_form` takes the place of `host`, or they are never packed.
+  bool is_owned = false, never_packs = false;
+  std::optional<std::pair<PanelForm, std::shared_ptr<Buffer>>> only_form;
 
   WeakStorage weak_reference() { return {weak_from_this()}; }
-  bool reused() const { return uses > 0 && !shared; }
+  bool is_on_host() const { return host || only_form; }
+  Reuse reuse() const {
+    if (shared || never_packs || uses < 0) return Reuse::kFresh;
+    return is_owned ? Reuse::kOwned : uses > 0 ? Reuse::kReused : Reuse::kFresh;
+  }
 
   void start_new_version() {
     ++version;
@@ -58,6 +66,7 @@ struct Storage : std::enable_shared_from_this<Storage> {
   }
 
   std::shared_ptr<Buffer> find_packed(const PanelForm& key, Index offset) const {
+    if (only_form && offset == 0 && only_form->first == key) return only_form->second;
     for (const PackedForm& form : packed) {
       if (form.offset == offset && form.key == key) return form.contents.buffer;
     }

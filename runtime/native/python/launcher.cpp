@@ -32,7 +32,7 @@ bool Launcher::is_due(const Launch& launch) const {
 }
 
 std::shared_ptr<Buffer> Launcher::pack(Storage& weights, Index offset, Target target, const PanelForm& form) {
-  if (form.bytes() > most_packed_at_once) return nullptr;
+  if (form.bytes() > most_packed_at_once || weights.is_owned) return nullptr;
   target.threads = 1;
   const Plan plan(kernel_table(target.name), plan_packing(target, form));
   if (pool->used_bytes() + 2 * (form.bytes() + plan.scratch_bytes()) > pool->limit()) return nullptr;

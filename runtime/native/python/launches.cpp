@@ -5,9 +5,9 @@ namespace {
 
 constexpr std::size_t kKeyExtras = 2;
 
-void make_key(auto& words, const Family* family, bool reused) {
+void make_key(auto& words, const Family* family, Reuse reuse) {
   words.push_back(reinterpret_cast<Index>(family));
-  words.push_back(reused);
+  words.push_back(static_cast<Index>(reuse));
 }
 
 std::span<const Index> words_in(std::span<const Index> key) { return key.first(key.size() - kKeyExtras); }
@@ -23,27 +23,27 @@ Sizes shapes_in_profile(const Problem& problem) {
 
 }  // namespace
 
-std::shared_ptr<Launch> Launches::find(const std::shared_ptr<Family>& family, PlanWords& key, bool reused,
+std::shared_ptr<Launch> Launches::find(const std::shared_ptr<Family>& family, PlanWords& key, Reuse reuse,
                                        bool may_decline, bool may_recur) {
-  make_key(key, family.get(), reused);
+  make_key(key, family.get(), reuse);
   if (const auto found = pythons_.find(key); found != pythons_.end()) {
     if (found->second.launch->program) return found->second.launch;
     if (may_decline) return nullptr;
   }
   if (const auto found = may_recur ? ours_.find(key) : ours_.end(); found != ours_.end()) return found->second.launch;
-  std::shared_ptr<Launch> launch = make(*family, Problem(words_in(key)), reused, may_decline);
+  std::shared_ptr<Launch> launch = make(*family, Problem(words_in(key)), reuse, may_decline);
   if (!launch || !may_recur) return launch;
   if (ours_.size() >= kMostOfOurs) ours_.clear();
   ours_.emplace(std::vector<Index>(key.begin(), key.end()), Entry{family, launch});
   return launch;
 }
 
-std::shared_ptr<Launch> Launches::make(const Family& family, const Problem& problem, bool reused, bool may_decline) {
+std::shared_ptr<Launch> Launches::make(const Family& family, const Problem& problem, Reuse reuse, bool may_decline) {
   constexpr double kPlausible = 2.5;  // times the best estimate, for a variant that won at another size in the bucket
-  const auto known = family.choices.find(Family::bucket(problem, reused));
+  const auto known = family.choices.find(Family::bucket(problem, reuse));
   const Family::Choice& choice = known == family.choices.end() ? family.otherwise : known->second;
   const auto& [target, name, profile_kind] = family.backends[choice.backend];
-  const std::vector<Estimated> offered = variants(target, problem, reused && family.may_pack, kPlausible);
+  const std::vector<Estimated> offered = variants(target, problem, family.may_pack ? reuse : Reuse::kFresh, kPlausible);
   auto chosen = std::ranges::find_if(offered, [&](const Estimated& each) { return each.variant == choice.variant; });
   if (chosen == offered.end()) chosen = std::ranges::min_element(offered, {}, &Estimated::seconds);
   const auto [variant, seconds] = *chosen;
@@ -63,10 +63,10 @@ std::shared_ptr<Launch> Launches::make(const Family& family, const Problem& prob
   return launch;
 }
 
-void Launches::adopt(const std::shared_ptr<Family>& family, std::vector<Index> key, bool reused,
+void Launches::adopt(const std::shared_ptr<Family>& family, std::vector<Index> key, Reuse reuse,
                      std::shared_ptr<Launch> launch, Family::Choice choice) {
-  family->choices[Family::bucket(Problem(key), reused)] = std::move(choice);
-  make_key(key, family.get(), reused);
+  family->choices[Family::bucket(Problem(key), reuse)] = std::move(choice);
+  make_key(key, family.get(), reuse);
   if (pythons_.size() >= kMostOfPythons) clear();
   launch->is_doubted = false;
   Entry& entry = pythons_[key];

@@ -48,7 +48,9 @@ struct Family {
   const Target& target_of(const Launch& launch) const {
     return std::ranges::find_if(backends, [&](const Backend& each) { return each.name.is(launch.backend); })->target;
   }
-  static std::uint64_t bucket(const Problem& problem, bool reused) { return bucket_of(problem) << 1 | reused; }
+  static std::uint64_t bucket(const Problem& problem, Reuse reuse) {
+    return bucket_of(problem) << 2 | static_cast<int>(reuse);
+  }
 };
 
 class Launches {
@@ -57,10 +59,10 @@ class Launches {
 
   // `words` are a Problem's, and are made into its key. Null if `may_decline`, and Python should decide this call.
   // A new launch is remembered only if it `may_recur`.
-  std::shared_ptr<Launch> find(const std::shared_ptr<Family>& family, PlanWords& words, bool reused, bool may_decline,
+  std::shared_ptr<Launch> find(const std::shared_ptr<Family>& family, PlanWords& words, Reuse reuse, bool may_decline,
                                bool may_recur);
   // Python's decision for this very call, and for others in its bucket. A launch without a program sends it to Python.
-  void adopt(const std::shared_ptr<Family>& family, std::vector<Index> words, bool reused,
+  void adopt(const std::shared_ptr<Family>& family, std::vector<Index> words, Reuse reuse,
              std::shared_ptr<Launch> launch, Family::Choice choice);
   // For each launch of this call that has run and that Python did not make: its backend, and its best time.
   nb::list times_of(const std::vector<Index>& words) const;
@@ -80,7 +82,7 @@ class Launches {
     std::shared_ptr<Launch> launch;
   };
 
-  std::shared_ptr<Launch> make(const Family& family, const Problem& problem, bool reused, bool may_decline);
+  std::shared_ptr<Launch> make(const Family& family, const Problem& problem, Reuse reuse, bool may_decline);
 
   Clock clock_;
   std::unordered_map<std::vector<Index>, Entry, WordsHash, WordsEqual> pythons_, ours_;

@@ -79,10 +79,27 @@ void bind_memory(nb::module_& m) {
       .def_rw("copies", &Storage::copies, nb::for_setter("value"_a.none()))
       .def_rw("credit", &Storage::credit, nb::for_setter("value"_a.none()))
       .def("weak", &Storage::weak_reference)
-      .def_prop_ro("reused", &Storage::reused)
+      .def_rw("is_owned", &Storage::is_owned)
+      .def_rw("never_packs", &Storage::never_packs)
+      .def_prop_ro("reuse", &Storage::reuse)
+      .def_prop_ro("is_on_host", &Storage::is_on_host)
+      .def_prop_ro("only_form",
+                   [](const Storage& self) -> nb::object {
+                     if (!self.only_form) return nb::none();
+                     return nb::make_tuple(key_of(self.only_form->first), for_reading(self.only_form->second));
+                   })
+      .def("keep_only",
+           [](Storage& self, const FormNumbers& key, const HostBuffer& packed) {
+             self.only_form.emplace(form_of(key), packed.buffer);
+             self.packed.clear();
+             self.host.reset();
+           })
       .def_prop_rw(
           "host", [](const Storage& self) { return for_reading(self.host); },
-          [](Storage& self, const HostBuffer& host) { self.host = host.buffer; })
+          [](Storage& self, const HostBuffer& host) {
+            self.host = host.buffer;
+            self.only_form.reset();
+          })
       .def("take_host",
            [](Storage& self) {
              return self.host ? std::optional(HostBuffer{std::move(self.host), self.writable}) : std::nullopt;

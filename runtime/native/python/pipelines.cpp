@@ -52,11 +52,12 @@ nb::object run_sequence(Sequence& self, Launcher& launcher, const nb::list& tens
   std::vector<nb::object> results(bound->outputs.size());
   const auto [kind, at, outcome] = self.run(launcher, *bound, arguments, results.data());
   if (kind == Sequence::Failure::kNone) return nb::cast(results);
-  if (kind == Sequence::Failure::kNotOnHost) return nb::make_tuple("elsewhere");
+  if (kind == Sequence::Failure::kNotOnHost) return nb::make_tuple("elsewhere", at);
   if (kind == Sequence::Failure::kFault) return nb::make_tuple("fault", at, int{outcome.fault}, outcome.value);
   nb::list forms;
   for (const auto& [weights, launch, family] : bound->packed) {
-    forms.append(nb::make_tuple(weights.slot, weights.offset, launch->backend, key_of(*launch->packing)));
+    forms.append(nb::make_tuple(weights.slot, weights.offset, launch->backend, key_of(*launch->packing),
+                                bool{bound->is_read_packed[weights.slot]}));
   }
   return nb::make_tuple("unpacked", forms);
 }
@@ -89,8 +90,8 @@ nb::bytes plan_key(const nb::list& tensors, const Numbers& varying, bool counts_
     const Layout& layout = layout_in(tensor.layout);
     const bool varies = std::ranges::find(varying, position++) != varying.end();
     // Without any copy, another thread is writing it on the host.
-    const Index place = storage.copies.is_none() ? 0 : storage.host ? 1 : 2;
-    const Index use = counts_reuse ? storage.reused() | storage.shared << 1 : 0;
+    const Index place = storage.copies.is_none() ? 0 : storage.is_on_host() ? 1 : 2;
+    const Index use = counts_reuse ? (storage.reuse() != Reuse::kFresh) | storage.shared << 1 : 0;
     key.push_back(place | use << 2 | (varies && layout.is_dense()) << 4 | layout.dtype << 8 | layout.rank() << 16);
     if (varies) continue;
     key.insert(key.end(), layout.shape.begin(), layout.shape.end());

@@ -60,6 +60,10 @@ void bind_planning(nb::module_& m) {
   m.attr("PROBLEM_OPTIONS") = std::array{SHUNTER_PROBLEM_OPTIONS(SHUNTER_NAME)};
   m.attr("CALL_SECONDS") = Target::kCallSeconds;
   m.def("opcode_of", opcode_of).def("elementwise_kernels", elementwise_kernels).def("fold_kernels", fold_kernels);
+  nb::enum_<Reuse>(m, "Reuse", nb::is_arithmetic())
+      .value("FRESH", Reuse::kFresh)
+      .value("REUSED", Reuse::kReused)
+      .value("OWNED", Reuse::kOwned);
   nb::class_<Problem>(m, "Problem").def("__init__", [](Problem* self, const std::vector<Index>& words) {
     new (self) Problem(words);
   });
@@ -82,9 +86,9 @@ void bind_planning(nb::module_& m) {
            "last_cache_bytes"_a, "threads"_a, "has_quick_l3"_a)
       .def("seconds", &Target::seconds)
       .def("variants",
-           [](const Target& self, const Problem& problem, bool reused, double margin) {
+           [](const Target& self, const Problem& problem, Reuse reuse, double margin) {
              std::vector<Variant> found;
-             for (const Estimated& each : variants(self, problem, reused, margin)) found.push_back(each.variant);
+             for (const Estimated& each : variants(self, problem, reuse, margin)) found.push_back(each.variant);
              return found;
            })
       .def("estimate", estimate)

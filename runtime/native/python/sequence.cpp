@@ -138,7 +138,7 @@ std::shared_ptr<const Sequence::Bound> Sequence::bind(Launcher& launcher, std::s
   // A packed form of what is written would be stale before it was read.
   for (Index position : written_) sources[position].tensor->storage->uses = 0;
   for (Index position : weights_)
-    sizes.push_back(sources[position].tensor && sources[position].tensor->storage->reused());
+    sizes.push_back(sources[position].tensor ? static_cast<Index>(sources[position].tensor->storage->reuse()) : 0);
   const std::size_t hash = hash_of(sizes);
   auto& [known_hash, known] = recent_[hash & (recent_.size() - 1)];
   if (known_hash == hash && known && known->epoch == launcher.launches->epoch && known->sizes == sizes) return known;
@@ -174,7 +174,7 @@ std::shared_ptr<const Sequence::Bound> Sequence::make(Launcher& launcher, std::s
 bool Sequence::place_stages(Launcher& launcher, const Registers& registers, Occasion occasion, Bound& bound) const {
   constexpr std::size_t kMostStagesWithGil = 8;
   const Index arena_slot = source_count + leaving_count_;
-  Room<std::shared_ptr<Launch>> planned(2 * kernels_.size());  // with fresh weights, and with reused ones
+  Room<std::shared_ptr<Launch>> planned(3 * kernels_.size());  // for each Reuse
   Sizes starts = Sizes::filled(buffer_bytes_.size(), -1);      // in the arena, while they live
   Arena arena;
   bound.buffer_bytes = Sizes::filled(leaving_count_, 0);
@@ -183,13 +183,14 @@ bool Sequence::place_stages(Launcher& launcher, const Registers& registers, Occa
   for (Index number = 0; number < std::ssize(stages_); ++number) {
     const Stage& stage = stages_[number];
     const Kernel& kernel = kernels_[stage.kernel];
-    const bool reused = weights_at_[number] >= 0 && bound.sizes[weights_at_[number] - weights_.size()];
-    std::shared_ptr<Launch>& launch = planned[2 * stage.kernel + reused];
+    const Index reuse = weights_at_[number] < 0 ? 0 : bound.sizes[weights_at_[number] - weights_.size()];
+    std::shared_ptr<Launch>& launch = planned[3 * stage.kernel + reuse];
     if (!launch) {
       PlanWords words;
       std::ranges::transform(kernel.words, words.extend(std::ssize(kernel.words)),
                              [&](Index word) { return registers.data()[word]; });
-      launch = launcher.launches->find(kernel.family, words, reused, occasion.is_eager, occasion.may_recur);
+      launch = launcher.launches->find(kernel.family, words, static_cast<Reuse>(reuse), occasion.is_eager,
+                                       occasion.may_recur);
       if (!launch) return false;
     }
     bound.launches.push_back(launch);
@@ -225,6 +226,11 @@ bool Sequence::place_stages(Launcher& launcher, const Registers& registers, Occa
     }
   }
   bound.arena_bytes = arena.size();
+  if (bound.packed.empty()) return true;
+  bound.is_read_packed.assign(source_count, true);
+  for (const Place& place : bound.operands) {
+    if (place.slot < source_count) bound.is_read_packed[place.slot] = false;
+  }
   return true;
 }
 
@@ -235,7 +241,7 @@ Sequence::Failure Sequence::run(Launcher& launcher, const Bound& bound, std::spa
   if (writes()) writing.emplace(launcher);
   for (Index position : written_) {
     Storage& storage = *sources[position].tensor->storage;
-    if (!storage.host) return {Failure::kNotOnHost};
+    if (!storage.host) return {Failure::kNotOnHost, position};
     writing->make_private(storage);
   }
   // All buffers are taken at one moment. Holding them makes a write on another thread replace them, not change them.
@@ -243,7 +249,10 @@ Sequence::Failure Sequence::run(Launcher& launcher, const Bound& bound, std::spa
   Room<char*> slots(slot_count + most_operands_ + 2);
   for (Index slot = 0; slot < source_count; ++slot) {
     const auto& [tensor, bits] = sources[slot];
-    if (tensor && !(held[slot] = tensor->storage->host)) return {Failure::kNotOnHost};
+    if (tensor && !(held[slot] = tensor->storage->host)) {
+      if (tensor->storage->only_form && !bound.packed.empty() && bound.is_read_packed[slot]) continue;
+      return {Failure::kNotOnHost, slot};
+    }
     slots[slot] = tensor ? held[slot]->data + tensor->offset : reinterpret_cast<char*>(const_cast<Index*>(&bits));
   }
   for (Index at = 0; at < std::ssize(bound.packed); ++at) {

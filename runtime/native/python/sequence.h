@@ -56,6 +56,7 @@ class Sequence {
     std::vector<Place> operands = {};                    // of one stage after another
     std::vector<Output> outputs = {};
     std::vector<Packed> packed = {};
+    std::vector<bool> is_read_packed = {};  // for each source, whether in no other way; empty if none is
     Sizes buffer_bytes = {};
     Index arena_bytes = 0, scratch_bytes = 0;
     bool releases_gil = false;
@@ -71,7 +72,7 @@ class Sequence {
   // Why a run gave no results.
   struct Failure {
     enum Kind { kNone, kNotOnHost, kNotPacked, kFault } kind = kNone;
-    Index at = 0;  // which packed form, or which stage
+    Index at = 0;  // which source, which packed form, or which stage
     Outcome outcome = {};
   };
   Failure run(Launcher& launcher, const Bound& bound, std::span<const Argument> sources, nb::object* results) const;

@@ -5,6 +5,7 @@
 
 #include "steps/panels.h"
 #include "steps/sparse_mask.h"
+#include "steps/windows.h"
 
 namespace shunter {
 namespace {
@@ -89,6 +90,7 @@ class TiledMatmul final : public BlockedMultiplier {
         column_room_(words.next()),
         fetches_ahead_(words.next()),
         width_(panel_width(dtype)) {
+    if (words.next()) patches_.emplace(words);
     const Index packed_bytes = round_up(block_columns, width_) * held_.column_bytes(block_depth);
     panel_bytes_ = packing_ == Packing::kHere   ? round_up(packed_bytes, kScratchAlignment)
                    : packing_ == Packing::kNone ? edge_bytes()
@@ -96,8 +98,10 @@ class TiledMatmul final : public BlockedMultiplier {
     const Index staged_rows = std::min(block_rows, kStagedRows);
     const Index a_bytes =
         held_.dtype == kInt8 ? staged_rows * byte_row_stride() : staging_bytes(a, dtype, staged_rows, block_depth);
-    rows_at_once_ = a_bytes ? kStagedRows : std::min(block_rows, kMostRowsAtOnce);
-    work_bytes = panel_bytes_ + std::max(a_bytes, conversion_bytes(b, held_.dtype, block_depth, block_columns));
+    rows_at_once_ = patches_ ? kFinishedRows : a_bytes ? kStagedRows : std::min(block_rows, kMostRowsAtOnce);
+    patch_bytes_ = patches_ ? rows_at_once_ * patch_stride() : 0;
+    work_bytes =
+        panel_bytes_ + std::max(patch_bytes_ + a_bytes, conversion_bytes(b, held_.dtype, block_depth, block_columns));
     if (packing_ != Packing::kAhead && SparseMask::suits(a, b, dtype, m, n)) {
       sparse_.emplace(table, dtype, std::min(block_rows, kMostRowsAtOnce), block_columns, block_depth);
       work_bytes = std::max(work_bytes, sparse_->scratch_bytes());
@@ -125,7 +129,7 @@ class TiledMatmul final : public BlockedMultiplier {
       for (Index row = done; row < task.block.rows; row += rows_at_once) {
         if (row > 0 && row % kMostRowsAtOnce == 0 && task.run.cancelled) return;
         const Index rows = std::min(rows_at_once, task.block.rows - row);
-        const Matrix left = left_rows(corner_of(task.a, row, first), rows, depth, staging);
+        const Matrix left = left_rows(task, row, rows, first, depth, staging);
         Product p{left.data,
                   elements(left.row_stride),
                   panels,
@@ -167,11 +171,18 @@ class TiledMatmul final : public BlockedMultiplier {
     return row;
   }
 
-  Matrix left_rows(Matrix block, Index rows, Index depth, char* staging) const {
+  Matrix left_rows(const Task& task, Index row, Index rows, Index first, Index depth, char* staging) const {
+    const Matrix block = patches_ ? Matrix{staging, patch_stride(), kItemSize[a.dtype]} : corner_of(task.a, row, first);
+    if (patches_) patches_->gather(kernels, block, task.a.data, task.block.row + row, rows, first, depth);
+    staging += patch_bytes_;
     if (held_.dtype != kInt8) return contiguous_rows(block, a.dtype, dtype, rows, depth, staging);
     const Matrix staged{staging, byte_row_stride(), item};
     byte_tiles(held_).stage_rows(staged, block, rows, depth);
     return staged;
+  }
+
+  Index patch_stride() const {
+    return round_up(block_depth * kItemSize[a.dtype], kScratchAlignment) | kScratchAlignment;
   }
 
   Index byte_row_stride() const {
@@ -195,7 +206,8 @@ class TiledMatmul final : public BlockedMultiplier {
   Held held_;
   Index column_room_;  // of a b that was packed ahead
   bool fetches_ahead_;
-  Index width_, panel_bytes_, rows_at_once_;
+  Index width_, panel_bytes_, patch_bytes_, rows_at_once_;
+  std::optional<Patches> patches_;
   std::optional<SparseMask> sparse_;
 };
 

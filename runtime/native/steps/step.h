@@ -176,6 +176,7 @@ class Step : protected Stager {
   X(kNonzero, read_nonzero)         \
   X(kNorm, read_norm)               \
   X(kAttention, read_attention)     \
+  X(kWindows, read_windows)         \
   X(kFinish, read_finish)
 
 #define SHUNTER_KIND(kind, reader) kind,

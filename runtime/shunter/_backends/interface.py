@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from shunter._errors import BackendUnavailableError, LimitError
-from shunter._native import HostBuffer, Program
+from shunter._native import HostBuffer, Program, Reuse
 from shunter._ops.base import Call
 
 if TYPE_CHECKING:
@@ -205,8 +205,8 @@ class Backend(ABC):
         return None
 
     @abstractmethod
-    def variants(self, call: Call, reused: bool) -> Sequence[Variant]:
-        """Those worth comparing. `reused` says that the weights have been used before, and may be packed."""
+    def variants(self, call: Call, reuse: Reuse) -> Sequence[Variant]:
+        """Those worth comparing. `reuse` says whether the weights may be packed, or have to be."""
 
     @abstractmethod
     def estimate(self, call: Call, variant: Variant) -> float:

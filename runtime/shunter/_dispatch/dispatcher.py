@@ -9,6 +9,7 @@ from shunter._backends.interface import HOST, Backend, Device, SeparateDevice, V
 from shunter._dispatch.decision import Candidate
 from shunter._dispatch.measurements import Entrant, Measurements, Results, TuningKey
 from shunter._errors import BackendUnavailableError
+from shunter._native import Reuse
 from shunter._ops.base import Call
 from shunter._options import Options
 from shunter._table import duration_text
@@ -76,7 +77,7 @@ class AutoDispatcher:
         self,
         call: Call,
         selector: str,
-        reused: bool,
+        reuse: Reuse,
         planned: bool,
         guest: SeparateDevice | None,
         set_aside: Container[Entrant],
@@ -95,16 +96,19 @@ class AutoDispatcher:
             reason = next(iter(refusals.values()))
             raise BackendUnavailableError(f"{call.label}: {selector} cannot run it in {call.dtype}: {reason}; use auto")
         # A packed form is summed in another order than the first call's was.
-        reused = reused and not self._options.deterministic
+        reuse = Reuse.FRESH if self._options.deterministic else reuse
         by_device: dict[Device, list[Contender]] = {}
         for backend in (backend for backend, refusal in refusals.items() if not refusal):
-            for variant in backend.variants(call, reused):
+            for variant in backend.variants(call, reuse):
                 if (entrant := Entrant(backend.name, variant.name)) not in set_aside:
                     contender = Contender(backend, variant, entrant, backend.estimate(call, variant))
                     by_device.setdefault(backend.device, []).append(contender)
         fields = []
         for device, contenders in by_device.items():
             contenders.sort(key=lambda contender: (contender.estimate, -contender.backend.rule_rank))
+            if reuse is Reuse.OWNED and contenders[0].variant.packs:  # Each backend has a packed form of its own.
+                widest = max((each.backend for each in contenders), key=lambda backend: backend.rule_rank)
+                contenders = [each for each in contenders if each.backend is widest]
             key = TuningKey.of(call.core, packable=any(contender.variant.packs for contender in contenders))
             fields.append(Field(call, selector, device, key, tuple(contenders), self._options.cache_dir))
         if wants_gpu and not self.follows_rule and fields[0].contenders[0].estimate > _WORTH_A_DRIVER_SECONDS:

@@ -56,7 +56,7 @@ def _quote(device: Device, kernel_seconds: float, storages: list[Storage], resul
         if copy_on(storage, device):
             continue
         price = device.links[0].seconds_for(storage.size) if isinstance(device, SeparateDevice) else 0.0
-        if not storage.host and (copies := copies_of(storage)):
+        if not storage.is_on_host and (copies := copies_of(storage)):
             price += copies[0].device.links[1].seconds_for(storage.size)
             ready_at = max(ready_at, copies[0].device.card.busy_until)
         seconds += price

@@ -9,13 +9,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from shunter import _native
-from shunter._backends.cpu.panels import PanelForm
-from shunter._backends.cpu.simd import SimdBackend
 from shunter._backends.in_flight import setting_aside
-from shunter._backends.interface import Device, DeviceError, DeviceFullError, Packing
+from shunter._backends.interface import Device, DeviceError, DeviceFullError
 from shunter._backends.planning import raise_fault
 from shunter._errors import DTypeError, LimitError, ShapeError
 from shunter._execution.binding import ChooseAgainError
+from shunter._execution.packer import have_packed
 from shunter._execution.planner import Task, steps_text
 from shunter._execution.tensors import view_of
 from shunter._graph.builder import naming
@@ -137,10 +136,12 @@ def run_sequence(
         match outcome:
             case list():
                 return outcome
-            case ("elsewhere",):
-                tensors = [_on_host(engine, x) for x in tensors]
+            case ("elsewhere", first):
+                tensors = [
+                    x if x._storage.only_form and at != first else _on_host(engine, x) for at, x in enumerate(tensors)
+                ]
             case ("unpacked", forms):
-                _have_packed(engine, tensors, forms)
+                have_packed(engine, tensors, forms)
             case ("fault", stage, fault, value):
                 node = node_at(stage)
                 with naming(steps_text(node)):
@@ -154,16 +155,3 @@ def _on_host(engine: Engine, x: Handle) -> Handle:
     buffer = engine.memory.current(x._storage, host)
     # No copy of memory that others can write stays current.
     return engine.wrap(storage_on(host, buffer, 0), x._layout, x._offset) if foreign_copy(x._storage) else x
-
-
-def _have_packed(engine: Engine, tensors: list[Handle], forms: list[tuple[int, int, str, tuple[int, ...]]]) -> None:
-    backends = {each.name: each for each in engine.hardware.host.backends if isinstance(each, SimdBackend)}
-    packings: dict[tuple[str, tuple[int, ...]], Packing] = {}
-    job = []
-    for position, offset, backend, form in forms:
-        x = tensors[position]
-        if not x._storage.find_packed(form, x._offset + offset):
-            if (backend, form) not in packings:
-                packings[backend, form] = backends[backend].packing(PanelForm(*form))
-            job.append((view_of(x, x._layout, offset), packings[backend, form]))
-    engine.packer.request(job)

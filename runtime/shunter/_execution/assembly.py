@@ -109,7 +109,7 @@ class _Assembler:
 
     def _first_homes(self, buffer: int) -> dict[Device, int]:
         storage, host = self._tensors[buffer]._storage, self._host
-        devices = [*[host] * bool(storage.host), *(copy.device for copy in copies_of(storage))]
+        devices = [*[host] * storage.is_on_host, *(copy.device for copy in copies_of(storage))]
         return dict.fromkeys(devices or [host], self._slots[buffer])
 
     def add_launches(self, tasks: list[Task]) -> None:

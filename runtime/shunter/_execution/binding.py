@@ -9,6 +9,7 @@ from shunter._backends.interface import Device, Kernel
 from shunter._dispatch.dispatcher import Choice, Field
 from shunter._dispatch.measurements import Entrant
 from shunter._memory.copies import Demand
+from shunter._native import Reuse
 from shunter._ops.base import Call
 from shunter._profiling.clock import Clock
 
@@ -96,7 +97,7 @@ class Site:
 
     call: Call
     selector: str
-    reused: bool  # whether its weights have been used before
+    reuse: Reuse  # of its weights
     planned: bool  # whether it is part of a pipeline
     bindings: dict[Device, Binding]
     drivers_seen: object  # what was open when it was made

@@ -6,11 +6,14 @@ the values turn out to be. A view does not pass from one segment to another: the
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
-from shunter._dtypes import shape_text
+import numpy as np
+
+from shunter._dtypes import UINT64, shape_text
 from shunter._errors import LimitError, ShapeError, StoppedError
 from shunter._execution.copying import dense_copy
 from shunter._execution.operands import to_operands
@@ -18,7 +21,7 @@ from shunter._execution.tensors import copy_in, view_of
 from shunter._graph import Argument, Graph, Literal, Ref, Step, step_text, with_nested
 from shunter._graph.aliasing import written_names
 from shunter._graph.builder import naming
-from shunter._graph.control import BLOCK_NAMES, COND, ITEM, REQUIRE, size_name
+from shunter._graph.control import BLOCK_NAMES, COND, FRESH_SEED, ITEM, REQUIRE, size_name
 from shunter._graph.types import TensorType
 from shunter._native import STOP_TOKEN, Handle
 from shunter._ops.views import Reshape, View
@@ -169,6 +172,8 @@ class CutGraph:
             if not Values(known.sizes).fill(condition := step.options[0]):
                 here = " and ".join(f"{name} = {known.sizes[name]}" for name in sorted(names_in(condition)))
                 raise ShapeError(f"the pipeline needs {condition}, but this call has {here}")
+        elif step.op is FRESH_SEED:
+            known.tensors[step.out[0]] = copy_in(self._engine, np.frombuffer(os.urandom(8), UINT64).reshape(()))
         elif step.op is COND:
             side = 0 if self._number(self._tensor(step.arguments[0], known)) else 1
             with naming(BLOCK_NAMES[COND][side]):

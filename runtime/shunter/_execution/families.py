@@ -75,7 +75,7 @@ class Families:
             reason = "estimated: a new size is too small to repay deciding it again"
             launch = _native.Launch(HOST, 0, 0)
             choice = _native.BucketChoice(0, None, 1.0, _WORTH_A_LIBRARY_SECONDS if on_host else 0.0, reason)
-        self._launches.adopt(family.native, problem_words(call), site.reused, launch, choice)
+        self._launches.adopt(family.native, problem_words(call), site.reuse, launch, choice)
 
     def _choice(self, family: Family, site: Site, binding: Binding) -> _native.BucketChoice:
         winner, seconds = binding.choice.winner, math.inf

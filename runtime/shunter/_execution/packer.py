@@ -1,22 +1,35 @@
-"""Packs and sketches large weights on a thread of its own. Meanwhile calls read them as they are, so none stalls."""
+"""Packs and sketches large weights on a thread of its own. Meanwhile calls read them as they are, so none stalls.
+
+A pipeline's own weights are packed by the first call that reads them, one by one, and each original is then freed.
+"""
+
+from __future__ import annotations
 
 import logging
 import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING
 
+from shunter._backends.cpu.panels import PanelForm
+from shunter._backends.cpu.simd import SimdBackend
 from shunter._backends.interface import Packing
-from shunter._memory import Memory
+from shunter._execution.tensors import view_of
+from shunter._memory import Memory, changes
 from shunter._native import Handle
+
+if TYPE_CHECKING:
+    from shunter._execution.engine import Engine
 
 _log = logging.getLogger("shunter")
 
 # Weights count as reused once their `uses` are above 0, so these put that off.
 _USES_BEFORE_PACKING_AGAIN = 64  # after there was no room
 _USES_WHILE_PACKING = 2**40
-_packers: "weakref.WeakSet[Packer]" = weakref.WeakSet()
+_packers: weakref.WeakSet[Packer] = weakref.WeakSet()
 
 
 class Packer:
@@ -71,6 +84,34 @@ class Packer:
         for (tensor, packing), version in zip(job, versions, strict=True):
             if tensor._storage.version == version and not tensor._storage.find_packed(packing.key, tensor._offset):
                 put_off_packing(tensor)
+
+
+def have_packed(
+    engine: Engine, tensors: Sequence[Handle], forms: Iterable[tuple[int, int, str, tuple[int, ...], bool]]
+) -> None:
+    """Each form has its tensor's position, an offset, a backend, its key, and whether the tensor is read only so."""
+    backends = {each.name: each for each in engine.hardware.host.backends if isinstance(each, SimdBackend)}
+    packing = cache(lambda backend, key, is_awaited: backends[backend].packing(PanelForm(*key), is_awaited))
+    job = []
+    for position, offset, backend, key, is_read_packed in forms:
+        weights = view_of(tensors[position], tensors[position]._layout, offset)
+        storage, form = weights._storage, PanelForm(*key)
+        if storage.never_packs or storage.find_packed(key, weights._offset):
+            continue
+        if not (storage.only_form or (weights._offset == 0 and form.holds_all_of(storage.size))):
+            storage.is_owned = False  # The original has to stay.
+        if not storage.is_owned:
+            job.append((weights, packing(backend, key, False)))
+        elif not is_read_packed:
+            storage.never_packs = True
+        elif not (packed := engine.memory.packed(weights, packing(backend, key, True))):
+            put_off_packing(weights)
+        else:
+            with changes:
+                if storage.is_owned and not storage.only_form:
+                    storage.keep_only(key, packed)
+    if job:
+        engine.packer.request(job)
 
 
 def put_off_packing(weights: Handle) -> None:

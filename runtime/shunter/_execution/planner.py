@@ -16,7 +16,7 @@ from shunter._execution.sites import too_large
 from shunter._execution.splitting import best_cut
 from shunter._memory.copies import copies_of
 from shunter._memory.foreign import guest_of
-from shunter._native import Handle
+from shunter._native import Handle, Reuse
 from shunter._ops.matmul import MATMUL
 from shunter._scheduling import Node, Schedule
 from shunter._scheduling.sharing import in_parts
@@ -168,10 +168,10 @@ class Planner:
             if written is not None and written._storage.shared and not self._engine.is_on_host(selector):
                 selector = HOST  # no copy of it on a card would stay current
             weights = self._tensors.get(node.inputs[call.op.weights].buffer) if call.op.weights >= 0 else None
-            reused = weights is not None and weights._storage.reused
+            reuse = Reuse.FRESH if weights is None else weights._storage.reuse
             try:
                 self._sites[node] = self._engine.sites.find_planned(
-                    call, node.options, selector, reused, self._guest, patient
+                    call, node.options, selector, reuse, self._guest, patient
                 )
             except ShunterError as error:
                 raise type(error)(f"{steps_text(node)}: {error}") from None
@@ -184,7 +184,7 @@ class Planner:
         for buffer, tensor in self._tensors.items():
             storage = tensor._storage
             sizes[buffer] = storage.size
-            homes[buffer] = [*[hardware.host] * bool(storage.host), *(copy.device for copy in copies_of(storage))]
+            homes[buffer] = [*[hardware.host] * storage.is_on_host, *(copy.device for copy in copies_of(storage))]
             if not homes[buffer] or (moves_weights and buffer in self._lasting and not storage.shared):
                 homes[buffer] = [*hardware.devices, *hardware.guests.values()]
         return Buffers(hardware.host, sizes, homes, [x.buffer for x in self._schedule.outputs])

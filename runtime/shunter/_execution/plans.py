@@ -131,7 +131,7 @@ class Plans:
         engine = self.engine
         scheduled, filled, given = self._scheduled_for(tensors, sizes)
         arrangement, self._moves_weights = self._planner(filled, given).arrange(self._moves_weights, patient), False
-        is_at_home = all(x._storage.host or not x._storage.copies for x in tensors)
+        is_at_home = all(x._storage.is_on_host or not x._storage.copies for x in tensors)
         if is_at_home and len(arrangement.tasks) == len(filled.nodes) and all(x.is_native for x in arrangement.tasks):
             plan = self._native_plan(scheduled, arrangement, tensors, sizes)
             if plan.covers(tensors, sizes):  # Its formulas may overflow, where Python's integers do not.

@@ -21,7 +21,7 @@ from shunter._execution.binding import Binding, Site
 from shunter._execution.trials import Trials
 from shunter._layout import Layout
 from shunter._memory.foreign import guest_of
-from shunter._native import CALL_SECONDS, Handle, Launches
+from shunter._native import CALL_SECONDS, Handle, Launches, Reuse
 from shunter._ops.base import Call, Op
 from shunter._options import Options
 from shunter._profiling.profiler import Profiler
@@ -53,14 +53,14 @@ class Sites:
         call: Call,
         settled: tuple[Any, ...],
         selector: str,
-        reused: bool,
+        reuse: Reuse,
         guest: SeparateDevice | None,
         patient: bool,
     ) -> Site:
         """For a node of a pipeline. With `patient`, drivers are waited for."""
         if patient and self.dispatcher.wants_gpu(selector):
             self._hardware.drivers.open_all()
-        key = call.op, call.operands, settled, selector, reused, True, guest
+        key = call.op, call.operands, settled, selector, reuse, True, guest
         return self._reviewed(key, call, self._sites.get(key), 0)
 
     def _reviewed(self, key: tuple[Any, ...], call: Call, site: Site | None, busy_ticks: int) -> Site:
@@ -104,13 +104,13 @@ class Sites:
         call: Call,
         set_aside: Mapping[Entrant, str],
         selector: str,
-        reused: bool,
+        reuse: Reuse,
         planned: bool,
         guest: SeparateDevice | None,
     ) -> Site:
-        site = Site(call, selector, reused, planned, {}, self._hardware.drivers.found, dict(set_aside))
+        site = Site(call, selector, reuse, planned, {}, self._hardware.drivers.found, dict(set_aside))
         reasons = list(site.set_aside.values())
-        for field in self.dispatcher.fields(call, selector, reused, planned, guest, site.set_aside):
+        for field in self.dispatcher.fields(call, selector, reuse, planned, guest, site.set_aside):
             binding = self._bind(field)
             if binding.choice.is_wrong:
                 reasons.append(f"{field.device.id} gave wrong answers when it was tuned")
@@ -230,13 +230,13 @@ class Sites:
         return Decision(bindings[0].choice.winner.backend.name, self.reason(bindings[0], quotes), tuple(candidates))
 
 
-def is_reused(op: Op, operands: Operands) -> bool:
-    return op.weights >= 0 and operands[op.weights]._storage.reused
+def reuse_of(op: Op, operands: Operands) -> Reuse:
+    return operands[op.weights]._storage.reuse if op.weights >= 0 else Reuse.FRESH
 
 
 def _key(op: Op, operands: Operands, settled: tuple[Any, ...], selector: str) -> tuple[Any, ...]:
     guest = guest_of(x._storage for x in operands)
-    return op, tuple(x._layout for x in operands), settled, selector, is_reused(op, operands), False, guest
+    return op, tuple(x._layout for x in operands), settled, selector, reuse_of(op, operands), False, guest
 
 
 def _has_failed(device: Device) -> bool:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from shunter._dtypes import Array, DType, own_dtype, shape_text, supported_dtype
+from shunter._dtypes import Array, DType, Shape, own_dtype, shape_text, supported_dtype
 from shunter._errors import LimitError
 from shunter._layout import Layout, dense
 from shunter._memory import as_array, storage_on
@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     from shunter._execution.engine import Engine
 
 
-def new_tensor(engine: Engine, layout: Layout) -> tuple[Handle, Array]:
+def new_tensor(engine: Engine, layout: Layout, recycle: bool = True) -> tuple[Handle, Array]:
     """A tensor in the pool, and an array through which to fill it before anyone else sees it."""
     engine.check_open()
     host = engine.hardware.host
     try:
-        buffer = host.allocate(layout.nbytes)
+        buffer = host.allocate(layout.nbytes, recycle)
     except LimitError as error:
         raise LimitError(f"a tensor of {layout.dtype} that is {shape_text(layout.shape)} {error}") from None
     return engine.wrap(storage_on(host, buffer, layout.nbytes), layout, 0), as_array(buffer, layout)
@@ -33,6 +33,19 @@ def copy_in(engine: Engine, array: Array, dtype: DType | None = None) -> Handle:
     tensor, values = new_tensor(engine, dense(own if dtype is None else dtype, array.shape))
     with np.errstate(all="ignore"):
         np.copyto(values, array, casting="unsafe")
+    return tensor
+
+
+def new_weights(engine: Engine, dtype: DType, shape: Shape) -> tuple[Handle, Array]:
+    """As new_tensor, for one that only a pipeline holds, and that its packed form may replace."""
+    tensor, values = new_tensor(engine, dense(dtype, shape), recycle=False)
+    tensor._storage.is_owned = True
+    return tensor, values
+
+
+def own_weights(engine: Engine, array: Array) -> Handle:
+    tensor, values = new_weights(engine, own_dtype(array.dtype), array.shape)
+    np.copyto(values, array)
     return tensor
 
 

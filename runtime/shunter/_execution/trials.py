@@ -17,7 +17,7 @@ from shunter._dtypes import Array
 from shunter._errors import LimitError, StoppedError
 from shunter._layout import strided
 from shunter._memory import as_array, as_bytes
-from shunter._native import HostBuffer, activity
+from shunter._native import HostBuffer, Reuse, activity
 from shunter._ops.base import Call, Specimen
 from shunter._ops.gathering import LARGEST_SPECIMEN_INTEGER
 from shunter._profiling.clock import system_clock
@@ -140,7 +140,7 @@ class Trials:
 
     def _reference(self, call: Call, inputs: Sequence[Region]) -> list[Array]:
         backend = self._host.reference
-        kernel = backend.compile(call, backend.variants(call, reused=False)[0])
+        kernel = backend.compile(call, backend.variants(call, Reuse.FRESH)[0])
         outputs = [self._allocate(self._host, layout.nbytes) for layout in call.outputs]
         scratch = self._allocate(self._host, kernel.scratch_bytes)
         kernel.launch([*inputs, *((buffer, 0) for buffer in outputs)], scratch, is_trial=True).wait()

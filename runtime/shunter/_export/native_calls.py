@@ -15,10 +15,12 @@ from shunter._export.native_build import kernel_builds
 from shunter._export.program import Writers
 from shunter._export.writer import INDEX_OUT_OF_RANGE, NEGATIVE_POWER, OUT_OF_MEMORY, UNFILLED_INDEX, Writer
 from shunter._layout import dense
+from shunter._native import Reuse
 from shunter._ops.base import Call
 from shunter._ops.gathering import IndexedCall
 from shunter._ops.layers import ATTENTION
 from shunter._ops.matmul import MATMUL
+from shunter._ops.windows import CONVOLVE
 
 DECLARATION = "i32 shunter_native(i64 *words, u8 **slots);\n"
 _EXTERNAL = "@external\ndef shunter_native(words: Pointer[i64], slots: Pointer[Pointer[u8]]) -> i32: ..."
@@ -38,7 +40,7 @@ class NativeCalls(Writers):
             self._backends.append(SimdBackend(host, target, "export"))
 
     def _is_native(self, call: Call) -> bool:
-        return not self._hybrid or call.core.op in (MATMUL, ATTENTION)
+        return not self._hybrid or call.core.op in (MATMUL, CONVOLVE, ATTENTION)
 
     def claims(self, call: Call) -> bool:
         return self._is_native(call) or super().claims(call)
@@ -48,8 +50,8 @@ class NativeCalls(Writers):
             super().write(w, call, operands)
             return
         table = self._units.index(w.unit)
-        backend, reused = self._backends[table], call.op.weights in w.constants
-        variant = min(backend.variants(call, reused), key=lambda each: backend.estimate(call, each))
+        backend, reuse = self._backends[table], Reuse(call.op.weights in w.constants)
+        variant = min(backend.variants(call, reuse), key=lambda each: backend.estimate(call, each))
         plan, packed_bytes, packed_slot = backend.plan(call, variant), 0, call.op.weights
         packer: Sequence[int] = ()
         slots = [x.slot for x in operands]

@@ -25,6 +25,7 @@ __all__ = [
     "atan2",
     "atanh",
     "attention",
+    "avg_pool",
     "bincount",
     "bitwise_and",
     "bitwise_invert",
@@ -36,6 +37,8 @@ __all__ = [
     "ceil",
     "clip",
     "conj",
+    "conv",
+    "conv_transpose",
     "copysign",
     "cos",
     "cosh",
@@ -81,6 +84,7 @@ __all__ = [
     "matmul",
     "matrix_transpose",
     "max",
+    "max_pool",
     "maximum",
     "mean",
     "min",
@@ -226,6 +230,21 @@ def attention(
     return apply(OPS["attention"], (q, k, v) if mask is None else (q, k, v, mask), (causal, scale), out)
 
 
+def avg_pool(
+    x: Operand,
+    window: Integers,
+    stride: Integers | None = None,
+    padding: Integers | Sequence[Integers] | str = 0,
+    dilation: Integers = 1,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    *,
+    out: Any = None,
+) -> Tensor:
+    """The mean of each window of x, [batch, channels, ...]. The stride is the window by default."""
+    return apply(OPS["avg_pool"], (x,), (window, stride, padding, dilation, ceil_mode, count_include_pad), out)
+
+
 def bincount(x: Operand, weights: Operand | None = None, minlength: int = 0, *, out: Any = None) -> Tensor:
     """How often each number from 0 occurs in the vector x; or with weights, the sum of theirs, in float64."""
     return apply(OPS["bincount"], (x,) if weights is None else (x, weights), (minlength,), out)
@@ -285,6 +304,45 @@ def clip(x: Operand, min: Operand | None = None, max: Operand | None = None, *, 
 def conj(x: Operand, *, out: Any = None) -> Tensor:
     """A copy of x, since no dtype is complex."""
     return apply(OPS["conj"], (x,), (), out)
+
+
+def conv(
+    x: Operand,
+    weight: Operand,
+    bias: Operand | None = None,
+    stride: Integers = 1,
+    padding: Integers | Sequence[Integers] | str = 0,
+    dilation: Integers = 1,
+    groups: int = 1,
+    dtype: DTypeLike | None = None,
+    *,
+    out: Any = None,
+) -> Tensor:
+    """x, [batch, channels, ...], convolved with the weight, [filters, channels / groups, ...], in 1 to 3 dimensions."""
+    return apply(
+        OPS["conv"], (x, weight) if bias is None else (x, weight, bias), (stride, padding, dilation, groups, dtype), out
+    )
+
+
+def conv_transpose(
+    x: Operand,
+    weight: Operand,
+    bias: Operand | None = None,
+    stride: Integers = 1,
+    padding: Integers | Sequence[Integers] | str = 0,
+    output_padding: Integers = 0,
+    groups: int = 1,
+    dilation: Integers = 1,
+    *,
+    out: Any = None,
+) -> Tensor:
+    """The transpose of conv, which enlarges by the stride. The weight is [channels, filters / groups, ...]."""
+    return apply(
+        OPS["conv_transpose"],
+        (x, weight) if bias is None else (x, weight, bias),
+        (stride, padding, output_padding, groups, dilation),
+        out,
+    )
 
 
 def copysign(a: Operand, b: Operand, *, out: Any = None) -> Tensor:
@@ -565,6 +623,20 @@ def matrix_transpose(x: Operand) -> Tensor:
 def max(x: Operand, axis: Integers | None = None, keepdims: bool = False, *, out: Any = None) -> Tensor:
     """The largest value; a NaN stays."""
     return apply(OPS["max"], (x,), (axis, keepdims), out)
+
+
+def max_pool(
+    x: Operand,
+    window: Integers,
+    stride: Integers | None = None,
+    padding: Integers | Sequence[Integers] | str = 0,
+    dilation: Integers = 1,
+    ceil_mode: bool = False,
+    *,
+    out: Any = None,
+) -> Tensor:
+    """The largest value in each window of x, [batch, channels, ...]. The stride is the window by default."""
+    return apply(OPS["max_pool"], (x,), (window, stride, padding, dilation, ceil_mode), out)
 
 
 def maximum(a: Operand, b: Operand, *, out: Any = None) -> Tensor:

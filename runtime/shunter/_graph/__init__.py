@@ -13,6 +13,7 @@ from shunter._ops.views import View
 from shunter._sizes import Size, Values, filled_in, names_in
 
 MOST_STEPS = 10_000
+LARGEST_INLINE_BYTES = 256  # of a constant that is stored with the steps, and not with the weights
 
 
 @dataclass(frozen=True, slots=True)

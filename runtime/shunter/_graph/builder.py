@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from shunter._dtypes import DType, is_integer
+from shunter._dtypes import UINT64, DType, is_integer
 from shunter._errors import ArgumentError, DTypeError, LimitError, ShapeError, ShunterError, suggest
 from shunter._graph import MOST_STEPS, Argument, Block, Graph, Literal, Ref, Step, step_text
-from shunter._graph.control import COND, ITEM, REQUIRE, WHILE_LOOP, size_name
+from shunter._graph.control import COND, FRESH_SEED, ITEM, REQUIRE, WHILE_LOOP, size_name
 from shunter._graph.inlining import inline
 from shunter._graph.types import TensorType, parse_declared_size, parse_type
 from shunter._layout import dense
@@ -23,13 +23,13 @@ from shunter._ops.views import View
 from shunter._sizes import Case, Size, named, names_in, sizes_in
 from shunter._sizes.text import parse_size, size_text
 
-_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
+_LONGEST_NAME = 256
 _DEEPEST = 16
 NON_FINITE = {"NaN": float("nan"), "Infinity": float("inf"), "-Infinity": float("-inf")}
 
 
 def is_name(name: object) -> bool:
-    return isinstance(name, str) and bool(_NAME.fullmatch(name)) and name not in NON_FINITE
+    return isinstance(name, str) and 0 < len(name) <= _LONGEST_NAME and name.isprintable() and name not in NON_FINITE
 
 
 @contextmanager
@@ -133,6 +133,12 @@ class GraphBuilder:
         size = self._late_size(name, may_be_negative=True)
         self._append(Step(ITEM, {"x": x}, (x,), (), (name,), None), ())
         return size
+
+    def add_fresh_seed(self, out: Sequence[str]) -> None:
+        if len(out) != 1:
+            raise ArgumentError("out must be one name")
+        self._check_all_new(out)
+        self._append(Step(FRESH_SEED, {}, (), (), tuple(out), None), [TensorType(UINT64, ())])
 
     def block(self, fill: Callable[[], Sequence[str]]) -> Block:
         """`fill` adds its steps, and gives the names of its outputs."""
@@ -239,6 +245,11 @@ class GraphBuilder:
                 self._requires[condition] = None
         return isinstance(condition, Size) or bool(condition)
 
+    @property
+    def size_names(self) -> set[str]:
+        """Those that the next step may use."""
+        return set(self._sizes)
+
     def size_from(self, text: str) -> int:
         return parse_size(text, self._sizes)
 
@@ -277,7 +288,7 @@ class GraphBuilder:
 
     def _check_new(self, name: object, twice: bool = False) -> None:
         if not is_name(name):
-            raise ArgumentError(f"{name!r:.80} cannot be a name; use up to 128 letters, digits, _, . and -")
+            raise ArgumentError(f"{name!r:.80} cannot be a name; use 1 to {_LONGEST_NAME} printable characters")
         if twice or name in self._names:
             raise ArgumentError(f"the name {name!r} is given to two tensors")
 
@@ -309,11 +320,11 @@ class GraphBuilder:
         """Text that names a size is one. Other text, such as "2,3", is left to the option."""
         if isinstance(value, list | tuple) and option:
             return tuple(self._with_sizes(op, option, item) for item in value)
-        if option and option.kind in ("integer", "integers", "number") and isinstance(value, str):
-            is_a_number = option.kind == "number" and value not in self._sizes and _is_a_number(option, value)
-            if re.search("[A-Za-z_]", value) and not is_a_number:
-                with naming(op.name):
-                    value = self.size_from(value)
+        is_numeric = option and option.kind in ("integer", "integers", "number")
+        has_letters = isinstance(value, str) and re.search("[A-Za-z_]", value)
+        if option and is_numeric and has_letters and (value in self._sizes or not _is_a_value(option, value)):
+            with naming(op.name):
+                value = self.size_from(value)
         if isinstance(value, Size) and option and not option.takes_sizes and option.kind != "number":
             raise ArgumentError(f"{op.name}: {option.name} cannot be {value}, which changes from call to call")
         return value
@@ -340,7 +351,7 @@ def _differing_sizes(out: Sequence[str], first: list[TensorType], second: list[T
     ]
 
 
-def _is_a_number(option: Option, text: str) -> bool:
+def _is_a_value(option: Option, text: str) -> bool:
     try:
         option.parse(text)
     except ValueError:

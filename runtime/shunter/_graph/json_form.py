@@ -15,7 +15,7 @@ from shunter._errors import ArgumentError, ContentError, LimitError, suggest
 from shunter._formats import JsonValue, TextTensor, write
 from shunter._graph import MOST_STEPS, Graph, Literal, Ref, Step, with_nested
 from shunter._graph.builder import NON_FINITE, GraphBuilder, naming
-from shunter._graph.control import BLOCK_NAMES, COND, CONTROL, ITEM, REQUIRE, WHILE_LOOP
+from shunter._graph.control import BLOCK_NAMES, COND, CONTROL, FRESH_SEED, ITEM, REQUIRE, WHILE_LOOP
 from shunter._graph.migration import from_version_1
 from shunter._graph.types import TensorType
 from shunter._ops import INNER_OPS, find_op
@@ -26,7 +26,7 @@ from shunter._sizes import Size, names_in
 VERSION = 2
 READABLE_VERSIONS = (1, VERSION)
 _FIELDS = ("version", "inputs", "sizes", "steps", "requires", "outputs")
-_CONTROL_FIELDS = {ITEM: ("x",), REQUIRE: ("holds",), COND: ("condition",), WHILE_LOOP: ("state",)}
+_CONTROL_FIELDS = {ITEM: ("x",), REQUIRE: ("holds",), COND: ("condition",), WHILE_LOOP: ("state",), FRESH_SEED: ()}
 # Only its form, since a graph may be stored or exported where its device is missing.
 _SELECTOR = re.compile(r"auto|gpu|(cpu|cuda|vulkan|opencl)(:\d+)?(/\w+)?")
 
@@ -131,6 +131,8 @@ def _read_control(
     blocks = [partial(fill, name) for name in BLOCK_NAMES.get(op, ())]
     if op is REQUIRE:
         _read_condition(builder, fields["holds"])
+    elif op is FRESH_SEED:
+        builder.add_fresh_seed(out)
     elif op is ITEM:
         if len(out) != 1:
             raise ContentError("out must be the name of one size")

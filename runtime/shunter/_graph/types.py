@@ -9,6 +9,7 @@ import numpy as np
 
 from shunter._dtypes import MAX_RANK, DType, Shape, parse_dtype
 from shunter._errors import ArgumentError, DTypeError, ShapeError, suggest
+from shunter._graph.control import size_name
 from shunter._options import parse_integer
 from shunter._sizes import Size, named
 
@@ -58,7 +59,7 @@ def _parse_size(name: str, axis: int, size: Any) -> int:
         return named(size)
     is_whole = size.is_integer() if isinstance(size, float) else isinstance(size, int | np.integer)
     if is_whole and not isinstance(size, bool) and size >= -1:
-        return named(f"_{name}_{axis}", is_unnamed=True) if size == -1 else int(size)
+        return named(size_name(name, axis), is_unnamed=True) if size == -1 else int(size)
     raise ShapeError(f'input {name!r}: a size is a whole number, -1 or a name such as "length", not {size!r:.80}')
 
 

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shunter import _native
+from shunter._backends.cpu.panels import PanelForm
 from shunter._backends.in_flight import InFlight, refusing_if_it_fails, setting_aside
 from shunter._backends.interface import (
     HOST,
@@ -131,6 +132,8 @@ class Memory:
         return buffer
 
     def _home_at_version(self, storage: Storage) -> tuple[int, HostBuffer]:
+        if unpacked := self._unpacked(storage):
+            return storage.version, unpacked
         buffer = self._bring_home(storage)  # the wait for a device is kept out of the lock
         with changes:
             return storage.version, buffer if storage.shared else self._bring_home(storage)
@@ -157,6 +160,9 @@ class Memory:
             with changes:
                 if storage.host:
                     return storage.host
+                if unpacked := self._unpacked(storage):  # Both forms are wanted, as other weights may have them.
+                    storage.host, storage.is_owned = unpacked, False
+                    return unpacked
                 version, copies = storage.version, copies_of(storage)
                 if not storage.copies:
                     raise ArgumentError("this tensor stood for a value while a function was traced, and has none")
@@ -176,6 +182,14 @@ class Memory:
                     if storage.version == version and not storage.host and not storage.shared:
                         storage.host = buffer
 
+    def _unpacked(self, storage: Storage) -> HostBuffer | None:
+        """The original of weights that are held only in a packed form."""
+        if not (only := storage.only_form):
+            return None
+        buffer = self.host.allocate(storage.size, recycle=False)
+        PanelForm(*only[0]).unpack(only[1], buffer)
+        return buffer
+
     def _download(self, copy: DeviceCopy, buffer: HostBuffer) -> int:
         """If the driver lacks memory for it, copies that exist elsewhere go. The others would need downloads too."""
         with suppress(DeviceFullError):
@@ -190,7 +204,9 @@ class Memory:
 
     def read(self, tensor: Handle) -> Array:
         """A read-only array over the host copy. Only the owner of shared memory can change it."""
-        return as_array(self.current(tensor._storage, self.host), tensor._layout, tensor._offset)
+        storage = tensor._storage
+        buffer = storage.host or self._unpacked(storage) or self._bring_home(storage)
+        return as_array(buffer, tensor._layout, tensor._offset)
 
     def snapshots(self, tensors: Sequence[Handle]) -> list[Handle]:
         """The tensors as of one moment, over their host copies. Memory that others can write is given as it is."""

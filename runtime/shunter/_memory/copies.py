@@ -65,4 +65,4 @@ def victims(card: Card, unused_since: int) -> list[tuple[Storage, SeparateDevice
 
 
 def is_only_copy(storage: Storage) -> bool:
-    return not storage.host and len(copies_of(storage)) <= 1
+    return not storage.is_on_host and len(copies_of(storage)) <= 1

@@ -7,17 +7,41 @@ from shunter._ops.along_axis import FOLDS, SOFTMAXES, SORTS
 from shunter._ops.axis_views import AXIS_VIEWS
 from shunter._ops.base import INNER_OPS, OPS, Op
 from shunter._ops.composite import Composite
-from shunter._ops.composites import contraction, creation, linalg, manipulation, random, scalar, searching, statistics
+from shunter._ops.composites import (
+    contraction,
+    convolution,
+    creation,
+    linalg,
+    manipulation,
+    random,
+    scalar,
+    searching,
+    statistics,
+)
 from shunter._ops.elementwise import ELEMENTWISE
 from shunter._ops.gathering import GATHERING
 from shunter._ops.layers import LAYERS
 from shunter._ops.matmul import MATMUL
-from shunter._ops.views import INDEX, VIEWS
+from shunter._ops.views import INDEX, NARROW, VIEWS
+from shunter._ops.windows import CONVOLVE, POOL
 from shunter._ops.writes import ASSIGN, ASSIGN_AT
 
 __all__ = ["FAMILIES", "INNER_OPS", "OPS", "find_op"]
-_INNER = (INDEX, ASSIGN, ASSIGN_AT, creation.ramp, manipulation.flat_index, manipulation.repeat_each)
-INNER_OPS.update((op.name, op) for op in (*_INNER, searching.bin_totals, searching.extreme, searching.not_negative))
+_INNER = (
+    INDEX,
+    NARROW,
+    ASSIGN,
+    ASSIGN_AT,
+    CONVOLVE,
+    POOL,
+    creation.ramp,
+    manipulation.flat_index,
+    manipulation.repeat_each,
+)
+INNER_OPS.update(
+    (op.name, op)
+    for op in (*_INNER, searching.at_least_one, searching.bin_totals, searching.extreme, searching.not_negative)
+)
 
 
 def _family(*members: Op | ModuleType) -> tuple[Op, ...]:
@@ -32,6 +56,7 @@ def _family(*members: Op | ModuleType) -> tuple[Op, ...]:
 # As lists of ops show them to users.
 FAMILIES = {
     "Matmul, softmax and layers": _family(MATMUL, *SOFTMAXES, *LAYERS),
+    "Convolution and pooling": _family(convolution),
     "Sorting and searching": _family(*SORTS, searching),
     "Linear algebra": _family(contraction, linalg),
     "Elementwise": _family(*ELEMENTWISE, scalar),

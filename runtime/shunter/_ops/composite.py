@@ -138,8 +138,10 @@ class Composite(Op):
         vector_operands: tuple[str, ...] = (),
         numbers_in: DType | None = None,
         results: tuple[str, ...] = Op.results,
+        optional_operands_last: bool = True,
     ) -> None:
         self.function, self.options, self.results = function, options, results
+        self.optional_operands_last = optional_operands_last
         self.integer_operands, self.vector_operands, self.numbers_in = integer_operands, vector_operands, numbers_in
         parameters = function.__code__.co_varnames[1 : function.__code__.co_argcount]
         of_options = [option.name for option in options]

@@ -5,18 +5,22 @@ A function takes `ops`, the checked call, and its inputs. Its sizes are numbers,
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from shunter._dtypes import BOOL, INT64
+from shunter._dtypes import BOOL, INT64, Shape
 from shunter._ops.along_axis import ArgCall, ArgReduction, Softmax, SoftmaxCall, Sort, SortCall
 from shunter._ops.base import Call, Op
 from shunter._ops.composite import Ops, Placeholder
+from shunter._ops.folds import Fold
 from shunter._ops.gathering import NO_INDEX, FirstNonzero
 from shunter._ops.layers import Attention, AttentionCall, Norm, NormCall
 from shunter._ops.movement import Concat, ConcatCall, Pad, PadCall
+from shunter._ops.windows import Convolve, ConvolveCall, Pool, PoolCall, Windows
+
+_LARGEST_BAND_BYTES = 8 << 20  # of a convolution's windows, which are copied to be a matmul's rows
 
 
 def softmax(ops: Ops, call: SoftmaxCall, x: Placeholder) -> Any:
@@ -115,6 +119,55 @@ def concat(ops: Ops, call: ConcatCall, *tensors: Placeholder) -> Any:
     return result
 
 
+def convolve(ops: Ops, call: ConvolveCall, x: Placeholder, weights: Placeholder) -> Any:
+    (out,), groups, rank = call.outputs, call.groups, x.ndim - 2
+    if not x.size or not weights.size:
+        return ops.full(out.shape, 0, out.dtype)
+    taps = windows_of(ops, x, call.windows, 0)
+    if call.is_depthwise:
+        products = ops.moveaxis(taps, rank + 1, -1).astype(call.computed_in) * weights[..., 0, :].astype(
+            call.computed_in
+        )
+        return ops.sum(products, tuple(range(rank + 1, 2 * rank + 1)))
+    # As [groups, images, windows..., taps..., channels], so that each window is one row of a matmul.
+    taps = ops.reshape(taps, (*out.shape[:-1], groups, weights.shape[-2], *call.windows.taps))
+    taps = ops.moveaxis(taps, (rank + 1, rank + 2), (0, -1))
+    depth = math.prod(weights.shape[:-1])
+    matrices = ops.moveaxis(ops.reshape(weights, (depth, groups, out.shape[-1] // groups)), 1, 0)
+    bands = []
+    for part in _bands(out.shape[:-1], max(1, _LARGEST_BAND_BYTES // (groups * depth * x.dtype.itemsize))):
+        product = ops.matmul(
+            ops.reshape(taps[(slice(None), *part)], (groups, -1, depth)), matrices, dtype=call.computed_in
+        )
+        bands.append(ops.moveaxis(product, 0, 1))
+    return ops.reshape(ops.concat(bands) if len(bands) > 1 else bands[0], out.shape)
+
+
+def _bands(shape: Shape, most: int) -> Iterator[tuple[int | slice, ...]]:
+    """Indices that cover the shape in order, in parts of at most so many places."""
+    if (inner := math.prod(shape[1:])) <= most:
+        yield from ((slice(start, start + most // inner),) for start in range(0, shape[0], most // inner))
+    else:
+        yield from ((at, *part) for at in range(shape[0]) for part in _bands(shape[1:], most))
+
+
+def pool(ops: Ops, call: PoolCall, x: Placeholder) -> Any:
+    x, rank = x.astype(call.computed_in), x.ndim - 2
+    fold, nothing = ops.max if call.fold is Fold.MAX else ops.sum, call.fold.neutral(call.dtype).item()
+    return fold(windows_of(ops, x, call.windows, nothing), tuple(range(-rank, 0)))
+
+
+def windows_of(ops: Ops, x: Placeholder, windows: Windows, fill: float) -> Any:
+    """A view of the padded images as [images, windows..., channels, taps...]."""
+    if any(width != 0 for width in (*windows.before, *windows.after)):
+        x = ops.pad(x, [(0, 0), *zip(windows.before, windows.after, strict=True), (0, 0)], constant_values=fill)
+    for axis, (span, stride, dilation) in enumerate(
+        zip(windows.spans, windows.stride, windows.dilation, strict=True), 1
+    ):
+        x = ops.slice(ops.sliding_window(x, span, axis), axis, step=stride)[..., ::dilation]
+    return x
+
+
 def _writable(ops: Ops, call: Call, value: object) -> Any:
     """A result that is filled with one value. That of `full` is never stored, so it is copied."""
     (out,) = call.outputs
@@ -130,4 +183,6 @@ DEFINITIONS: dict[type[Op], Callable[..., Placeholder]] = {
     FirstNonzero: first_nonzero,
     Pad: pad,
     Concat: concat,
+    Convolve: convolve,
+    Pool: pool,
 }

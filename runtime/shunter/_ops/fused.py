@@ -15,6 +15,7 @@ from shunter._ops.along_axis import FOLDS, TOPK, TopKCall
 from shunter._ops.base import COUNT, Call, Cut, Op, Program, broadcast_axis, call_type, without_half
 from shunter._ops.elementwise import ELEMENTWISE
 from shunter._ops.matmul import MATMUL, matmul_in
+from shunter._ops.windows import CONVOLVE
 
 _OPS = {op.name: op for op in (*ELEMENTWISE, *FOLDS)}
 _COSTS = {kernel: op.cost for op in ELEMENTWISE for kernel in op.formulas}
@@ -117,6 +118,21 @@ class MatmulMap(Fused):
                 yield Cut(cut.output_axis, cut.input_axes + extras[cut.output_axis])
 
 
+class ConvolveMap(Fused):
+    """As MatmulMap, for a convolution."""
+
+    weights = CONVOLVE.weights
+
+    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> GroupCall:
+        label, program, convolution = options
+        core = CONVOLVE.describe(inputs[:2], convolution)
+        return self._call(inputs, core, label, core.outputs[0].shape, program)
+
+    def cuts(self, call: GroupCall) -> Iterator[Cut]:
+        for extras in _broadcast_axes(call, call.inputs[2:])[:1]:
+            yield Cut(0, (0, None, *extras))
+
+
 class MatmulTopK(Fused):
     """As MatmulMap, whose program may be empty, and then topk along the last axis. A mask is the last operand.
 
@@ -152,4 +168,5 @@ def _broadcast_axes(call: GroupCall, operands: Sequence[Layout]) -> list[tuple[i
 MAP = Map("map", "Elementwise ops.")
 MAP_FOLD = MapFold("map_fold", "Elementwise ops and a reduction.")
 MATMUL_MAP = MatmulMap("matmul_map", "A matmul and elementwise ops.")
+CONVOLVE_MAP = ConvolveMap("convolve_map", "A convolution and elementwise ops.")
 MATMUL_TOPK = MatmulTopK("matmul_topk", "A matmul, elementwise ops and topk.")

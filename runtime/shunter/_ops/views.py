@@ -68,6 +68,19 @@ class Slice(View):
         return strided(x.dtype, tuple(shape), tuple(strides)), offset * (x.size > 0)
 
 
+class Narrow(View):
+    """Unlike a slice it has to fit, and so its length is simply the one that is given."""
+
+    options = (Option.integer("axis"), Option.size("start"), Option.size("length"))
+
+    def view(self, x: Layout, options: tuple[Any, ...]) -> tuple[Layout, int]:
+        axis, start, length = self.axis_of(x, options[0]), *options[1:]
+        if not (assume(start >= 0) and assume(length >= 0) and assume(start + length <= x.shape[axis])):
+            raise ShapeError(f"narrow: x is {shape_text(x.shape)}, and axis {axis} has no {length} places from {start}")
+        seen = strided(x.dtype, (*x.shape[:axis], length, *x.shape[axis + 1 :]), x.strides)
+        return seen, start * x.strides[axis] * (seen.size > 0)
+
+
 class BroadcastTo(View):
     options = (Option.sizes("shape"),)
     repeats = True
@@ -184,6 +197,7 @@ def _bound(x: Any) -> int:
 
 
 INDEX = Index("index", "x[index].")
+NARROW = Narrow("narrow", "So many places of an axis, from a start.")
 VIEWS = (
     Reshape("reshape", "x in another shape, of which one size may be -1."),
     Transpose("transpose", "x with its axes in another order; reversed by default."),

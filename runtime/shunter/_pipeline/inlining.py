@@ -16,7 +16,7 @@ from shunter._execution.python_data import is_lender, to_array
 from shunter._execution.tensors import as_it_is
 from shunter._graph import Argument, Block, Graph, Ref, Step
 from shunter._graph.builder import naming
-from shunter._graph.control import COND, ITEM, REQUIRE, WHILE_LOOP, size_name
+from shunter._graph.control import COND, FRESH_SEED, ITEM, REQUIRE, WHILE_LOOP, size_name
 from shunter._graph.types import parse_declared_size
 from shunter._native import Handle
 from shunter._pipeline import CONVERTED, Linked
@@ -73,6 +73,8 @@ def _record(trace: Trace, steps: Sequence[Step], values: dict[Argument, Any], si
         elif step.op is REQUIRE:
             if not trace.require(step.options[0]):
                 raise ShapeError("the inner pipeline has a condition on its sizes that this call does not meet")
+        elif step.op is FRESH_SEED:
+            raise ArgumentError("the inner pipeline draws fresh random numbers, which a trace cannot; call it outside")
         elif step.op is COND:
             _bind(step.out, record_cond(trace, operands[0], *(partial(block, x) for x in step.blocks)), values, sizes)
         elif step.op is WHILE_LOOP:

@@ -6,11 +6,10 @@ from shunter._dtypes import Array
 from shunter._errors import FormatError
 from shunter._formats import Document, JsonValue, write
 from shunter._formats.arrays import Bytes
-from shunter._graph import Graph, Literal, with_nested
+from shunter._graph import LARGEST_INLINE_BYTES, Graph, Literal, with_nested
 from shunter._graph.json_form import write_graph
 
 GRAPH_KEY = "shunter.pipeline"
-_LARGEST_INLINE_BYTES = 256
 
 
 def saved_pieces(graph: Graph, refs: Mapping[str, Array]) -> Iterator[Bytes]:
@@ -18,7 +17,7 @@ def saved_pieces(graph: Graph, refs: Mapping[str, Array]) -> Iterator[Bytes]:
     # Large constants go with the weights, since metadata is text and is limited in size.
     stored: dict[Literal, str] = {}
     for x in (x for step in with_nested(graph.steps) for x in step.arguments if isinstance(x, Literal)):
-        if x.array.nbytes > _LARGEST_INLINE_BYTES:
+        if x.array.nbytes > LARGEST_INLINE_BYTES:
             name = f"constant.{len(stored)}"
             while name in weights:
                 name += "_"

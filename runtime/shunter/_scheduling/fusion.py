@@ -10,8 +10,9 @@ from shunter._layout import Layout, broadcast_strides, strided
 from shunter._ops.along_axis import Reduction, TopKCall
 from shunter._ops.base import CONSTANT, CONVERT, COUNT, Call, Instruction, Op, Program
 from shunter._ops.elementwise import ElementwiseCall
-from shunter._ops.fused import MAP, MAP_FOLD, MATMUL_MAP, MATMUL_TOPK, last_two_swapped
+from shunter._ops.fused import CONVOLVE_MAP, MAP, MAP_FOLD, MATMUL_MAP, MATMUL_TOPK, last_two_swapped
 from shunter._ops.matmul import MATMUL
+from shunter._ops.windows import CONVOLVE
 from shunter._scheduling import Node, Value
 from shunter._sizes import same
 
@@ -47,7 +48,7 @@ class Unfused:
 
 @dataclass(slots=True, eq=False)
 class _Group:
-    """Up to a matmul, elementwise ops, and a last op of another kind."""
+    """Up to a matmul or a convolution, elementwise ops, and a last op of another kind."""
 
     shape: Shape
     backend: str | None
@@ -146,11 +147,11 @@ def _takes_elementwise(group: _Group) -> bool:
 
 def _is_plain_product(node: Unfused) -> bool:
     call = node.call
-    return call.op is MATMUL and call.outputs[0].dtype == call.computed_in and bool(call.flops)
+    return call.op in (MATMUL, CONVOLVE) and call.outputs[0].dtype == call.computed_in and bool(call.flops)
 
 
 def _can_search(matmul: Unfused, scores: Unfused, topk: Unfused) -> bool:
-    if not isinstance(topk.call, TopKCall) or topk.inputs[0] != scores.outputs[0]:
+    if matmul.call.op is not MATMUL or not isinstance(topk.call, TopKCall) or topk.inputs[0] != scores.outputs[0]:
         return False
     rank, (axis,) = scores.call.outputs[0].rank, topk.call.axes
     along_a_matrix = axis == rank - 1 or all(x.rank == 2 for x in matmul.call.inputs)
@@ -176,11 +177,13 @@ def _node(group: _Group) -> Node:
             return node(MAP_FOLD, operands, (label, group.shape, program, final.call.op.name, final.options))
         return node(MAP, operands, (label, group.shape, program))
 
-    factors, (transpose_a, transpose_b, dtype) = group.matmul.inputs, group.matmul.options
+    factors = group.matmul.inputs
     transposed = isinstance(final.call, TopKCall) and final.call.axes != (len(group.shape) - 1,)
     (_, *operands), program = _program(group, transposed)
     if not isinstance(final.call, TopKCall):
-        return node(MATMUL_MAP, [*factors, *operands], (label, program, group.matmul.options))
+        fused = MATMUL_MAP if group.matmul.call.op is MATMUL else CONVOLVE_MAP
+        return node(fused, [*factors, *operands], (label, program, group.matmul.options))
+    transpose_a, transpose_b, dtype = group.matmul.options
     if transposed or factors[1].layout.rank == 1:
         # The best are sought among the rows of a, which are the columns of the transposed product.
         factors, transpose_a, transpose_b = factors[::-1], not transpose_b, not transpose_a

@@ -5,6 +5,7 @@ repeated computation is done once. Writes stay in program order.
 import itertools
 from collections import Counter
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -19,11 +20,15 @@ from shunter._ops.base import Call, Op
 from shunter._ops.composite import Composite, Ops, Placeholder
 from shunter._ops.definitions import DEFINITIONS
 from shunter._ops.elementwise import ASTYPE, Elementwise
+from shunter._ops.fused import MAP, GroupCall
+from shunter._ops.gathering import IndexedCall
 from shunter._ops.matmul import MATMUL
 from shunter._ops.movement import Arange, Full, FullCall
 from shunter._ops.numbers import is_number, number_array, number_dtype, number_dtypes, number_type
 from shunter._ops.views import View
-from shunter._scheduling import Schedule, Value
+from shunter._ops.windows import CONVOLVE
+from shunter._scheduling import Node, Schedule, Value
+from shunter._scheduling.axis_orders import Moved, in_a_products_shape, with_channels_last
 from shunter._scheduling.fusion import Generated, Term, Unfused, fuse
 from shunter._sizes import Size, Values, fixed, sizes_in
 
@@ -33,6 +38,8 @@ Origin = tuple[int, str | None]  # a step's number and its selector
 _LARGEST_FOLDED_BYTES = 1 << 16  # unless the operands are larger still
 _MOST_FOLDED_BYTES = 4 << 20  # in all, beside twice the graph's own constants
 _LARGEST_COMPARED_BYTES = 1 << 10
+_OVER_IMAGES = {"conv", "conv_transpose", "max_pool", "avg_pool"}
+_IN_EVERY_LAYER = {"erf", "tanh", "sigmoid", "mean", "sum", "softmax", "layer_norm", "rms_norm"}  # one, that is
 
 
 def schedule(graph: Graph, layouts: Sequence[Layout], sizes: Mapping[str, int] | None, evaluate: Evaluate) -> Schedule:
@@ -41,12 +48,16 @@ def schedule(graph: Graph, layouts: Sequence[Layout], sizes: Mapping[str, int] |
     sources: list[str | Ref] = [*graph.inputs, *map(Ref, graph.refs)]
     lowering.terms |= {name: Value(buffer, layouts[buffer]) for buffer, name in enumerate(sources)}
     lowering.written = written_names(graph)
+    lowering.has_images = any(step.op.name in _OVER_IMAGES for step in graph.steps)
     for number, step in graph.live_steps():
         try:
             lowering.add(number, step.with_sizes(values) if values else step)
         except ShunterError as error:
             raise type(error)(f"{step_text(number, step.op.name, step.out)}: {error}") from None
-    return lowering.finish(tuple(map(lowering.output, graph.outputs)))
+    outputs = tuple(map(lowering.output, graph.outputs))
+    if not lowering.written:
+        lowering.recognize_layers(outputs)
+    return lowering.finish(outputs)
 
 
 def expansion(call: Call) -> Schedule:
@@ -57,9 +68,15 @@ def expansion(call: Call) -> Schedule:
     """
     lowering, origin = _Lowering(len(call.inputs), None), (-1, None)
     ops = Ops(partial(lowering.apply, origin))
-    inputs = (Placeholder(ops, Value(buffer, layout)) for buffer, layout in enumerate(call.inputs))
-    result = DEFINITIONS[type(call.op)](ops, call, *inputs).astype(call.outputs[0].dtype)
-    return lowering.finish((lowering.result(cast(Term, result.value), origin),))
+    core, inputs = call.core, [Value(buffer, layout) for buffer, layout in enumerate(call.inputs)]
+    operands = (Placeholder(ops, x) for x in inputs[: len(core.inputs)])
+    result = DEFINITIONS[type(core.op)](ops, core, *operands).astype(core.outputs[0].dtype)
+    steps = lowering.finish((lowering.result(cast(Term, result.value), origin),))
+    if not isinstance(call, GroupCall):
+        return steps
+    read, options = (*steps.outputs, *inputs[len(core.inputs) :]), (call.label, call.shape, call.program)
+    last = Node(MAP.describe(tuple(x.layout for x in read), options), options, read, (steps.buffer_count,), None, ())
+    return Schedule(steps.buffer_count + 1, {}, [*steps.nodes, last], tuple(last.results))
 
 
 class _Lowering:
@@ -71,6 +88,8 @@ class _Lowering:
         self.constants: dict[int, Array] = {}
         self.nodes: list[Unfused] = []
         self.written: Container[Argument] = ()  # the names of the tensors that a step changes, and of their views
+        self.has_images = False
+        self._products: dict[int, Value] = {}  # by buffer: their results, and those of elementwise ops on them
         self._sources, self._evaluate = sources, evaluate
         self._writes = Counter[int]()  # so far, by memory
         self._private: set[int] = set()  # buffers that will be written, and so stand for one tensor only
@@ -124,7 +143,43 @@ class _Lowering:
             operands = [self._stored(x, origin) for x in operands]
         if op is MATMUL:
             operands[0] = self._as_a_mask(operands[0], operands[1].layout.dtype)
-        return self._compute(op, operands, options, origin)
+        if not (moved := self._moved(op, operands, options)):
+            return self._compute(op, operands, options, origin)
+        return [moved.restored(cast(Value, self._compute(op, moved.operands, moved.options, origin)[0]))]
+
+    def _moved(self, op: Op, operands: Sequence[Term], options: tuple[Any, ...]) -> Moved | None:
+        if self.written or not (self.has_images or self._products) or self._are_constant(operands):
+            return None
+        if self.has_images and (moved := with_channels_last(op, operands, options, self._products)):
+            return moved
+        return in_a_products_shape(operands, options, self._products) if isinstance(op, Elementwise) else None
+
+    def recognize_layers(self, outputs: Sequence[Value]) -> None:
+        """Replaces the last node of each pattern by nodes that fill its buffer, and drops what is no longer read."""
+        if _IN_EVERY_LAYER.isdisjoint(node.call.op.name for node in self.nodes):
+            return
+        from shunter._scheduling.patterns import PATTERNS, Nodes
+
+        old, nodes = self.nodes, Nodes(self.nodes, outputs)
+        self.nodes, self._known, self._products, self.has_images = [], {}, {}, False
+        for node in old:
+            nodes.last, first_new, ops = node, len(self.nodes), Ops(partial(self.apply, (node.step, node.backend)))
+            found = (pattern(nodes, ops, node) for pattern in PATTERNS.get(node.call.op.name, ()))
+            if (result := next((x for x in found if x is not None), None)) is None:
+                self.nodes.append(node)
+            else:
+                if self.nodes[first_new:][-1:] and self.nodes[-1].outputs == (result.value,):
+                    self._known.popitem()  # Its buffer changes.
+                else:
+                    self._copy(result.value, (node.step, node.backend))
+                self.nodes[-1] = replace(self.nodes[-1], outputs=(Value(node.outputs[0].buffer, result.value.layout),))
+            nodes.producers |= {x.buffer: each for each in self.nodes[first_new:] for x in each.outputs}
+        needed, kept = {x.buffer for x in outputs}, []
+        for node in reversed(self.nodes):
+            if isinstance(node.call, IndexedCall) or any(x.buffer in needed for x in node.outputs):
+                needed.update(map(_buffer_of, node.inputs))
+                kept.append(node)
+        self.nodes = kept[::-1]
 
     def _as_a_mask(self, x: Term, dtype: DType) -> Term:
         """The bools that a factor was converted from, if any. They are fewer bytes, and a sparse mask is quick."""
@@ -244,6 +299,9 @@ class _Lowering:
         outputs = [Value(next(self.buffers), layout) for layout in call.outputs]
         self.nodes.append(Unfused(call, options, tuple(operands), tuple(outputs), *origin))
         self._unclaimed.update(x.buffer for x in outputs)
+        follows_one = isinstance(call.op, Elementwise) and any(self._products.get(_buffer_of(x)) == x for x in operands)
+        if follows_one or call.op in (MATMUL, CONVOLVE):
+            self._products[outputs[0].buffer] = outputs[0]
         gives_floats = call.op is ASTYPE and call.outputs[0].dtype in (FLOAT32, FLOAT64)
         if gives_floats and isinstance(x := operands[0], Value) and x.layout == dense(BOOL, x.layout.shape):
             self._masks[outputs[0].buffer] = x

@@ -14,7 +14,7 @@ from shunter._backends.interface import Backend, Completion, Device, Finished, K
 from shunter._backends.planning import divide_up
 from shunter._dtypes import FLOAT32, FLOAT64, Array
 from shunter._errors import StoppedError
-from shunter._native import STOP_TOKEN
+from shunter._native import STOP_TOKEN, Reuse
 from shunter._ops.base import Call
 from shunter._ops.matmul import MATMUL, MatmulCall, Product, matmul_in
 from shunter._profiling.clock import system_clock
@@ -46,7 +46,7 @@ class BlasBackend(Backend):
             None if dtypes in ({FLOAT32}, {FLOAT64}) else "its operands and result must be all float32 or all float64"
         )
 
-    def variants(self, call: Call, reused: bool) -> Sequence[Variant]:
+    def variants(self, call: Call, reuse: Reuse) -> Sequence[Variant]:
         return [Variant("numpy", (("threads", self._target.threads),))]
 
     def estimate(self, call: Call, variant: Variant) -> float:

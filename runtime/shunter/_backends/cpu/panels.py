@@ -29,6 +29,8 @@ class PanelForm(NamedTuple):
     depth: int
     room: int  # for columns; a large form has some to spare
     is_sketch: int
+    taps: int = 1  # The rows come in this many runs, as a convolution's weights have them.
+    tap_stride: int = 0
 
     @property
     def size(self) -> int:
@@ -42,8 +44,34 @@ class PanelForm(NamedTuple):
     def _panel_bytes(self) -> int:
         return round_up(self.rows, self.terms) * self.room * self._held.itemsize
 
+    def holds_all_of(self, size: int) -> bool:
+        """Whether `unpack` can restore a storage of this size from it: whether each element is in it once."""
+        step, axes = DTYPES[self.source_dtype].itemsize, zip(self._source_strides, self._source_shape, strict=True)
+        for stride, length in sorted(axis for axis in axes if axis[1] > 1):
+            step = step * length if stride == step else 0
+        return step == size and not self.is_sketch and np.can_cast(DTYPES[self.source_dtype], self._held)
+
+    @property
+    def _source_shape(self) -> tuple[int, int, int]:
+        return self.taps, self.rows // self.taps, self.columns
+
+    @property
+    def _source_strides(self) -> tuple[int, int, int]:
+        return self.tap_stride, self.row_stride, self.column_stride
+
+    def unpack(self, packed: Any, original: Any) -> None:
+        """Fills the buffer that it was made from."""
+        target = np.ndarray(self._source_shape, DTYPES[self.source_dtype], original, 0, self._source_strides)
+        for first, block in self._blocks(packed):
+            rows = block.transpose(1, 3, 0, 2).reshape(-1, self.room)[: self.rows - first, : self.columns]
+            if self.bias:
+                rows = rows - np.uint8(self.bias).view(INT8)
+            target[np.divmod(np.arange(first, first + len(rows)), target.shape[1])] = rows
+
     def overwrite(self, packed: Any, length: int, places: Array, rows: Array) -> "PanelForm | None":
         """For a dense matrix of `length` rows that was given these. None if this is no form of it that can follow."""
+        if self.taps > 1:
+            return None
         row, item = rows.shape[1], rows.itemsize
         new_length = max(length, int(places.max()) + 1)
         dtype = DTYPES.index(rows.dtype)

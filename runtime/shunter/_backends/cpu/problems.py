@@ -11,11 +11,12 @@ from shunter._ops.along_axis import ArgReduction, AxesCall, FoldCall, Reduction,
 from shunter._ops.base import CONSTANT, CONVERT, COUNT, Call, Instruction, Op
 from shunter._ops.elementwise import Elementwise
 from shunter._ops.folds import Fold, worst_value
-from shunter._ops.fused import Map, MapFold, MatmulMap, MatmulTopK, SearchCall
+from shunter._ops.fused import ConvolveMap, Map, MapFold, MatmulMap, MatmulTopK, SearchCall
 from shunter._ops.gathering import FirstNonzero, Gather, IndexedCall, Scatter, ScatterCall, Take
 from shunter._ops.layers import Attention, AttentionCall, Norm, NormCall
 from shunter._ops.matmul import Matmul, matmul_in
 from shunter._ops.movement import Arange, Concat, ConcatCall, Full, Pad, PadCall
+from shunter._ops.windows import Convolve, Pool, WindowsCall
 
 Words = list[int]
 _GENERATORS = {CONSTANT: -1, COUNT: -2}
@@ -118,6 +119,12 @@ def _pad(call: PadCall) -> Words:
     return _words(call, "Pad", call.outputs[0].shape, (), (), call.before, number_bits=bits_of(call.value))
 
 
+def _over_windows(call: Call, kind: str, **options: int) -> Words:
+    assert isinstance(call.core, WindowsCall)
+    settings = (x for each in call.core.windows[:4] for x in each)
+    return _words(call, kind, call.outputs[0].shape, call.program, (), tuple(settings), **options)
+
+
 _WRITERS: dict[type[Op], Callable[[Any], Words]] = {
     Elementwise: lambda call: _words(call, "Map", call.outputs[0].shape, call.instructions),
     Map: lambda call: _words(call, "Map", call.shape, call.program),
@@ -141,4 +148,7 @@ _WRITERS: dict[type[Op], Callable[[Any], Words]] = {
     MatmulMap: lambda call: _product(call, "Matmul", call.program),
     MatmulTopK: _search,
     Attention: _attention,
+    Convolve: lambda call: _over_windows(call, "Convolve", groups=call.groups),
+    ConvolveMap: lambda call: _over_windows(call, "Convolve", groups=call.core.groups),
+    Pool: lambda call: _over_windows(call, "Pool", fold=_FOLD_NUMBERS[call.fold]),
 }

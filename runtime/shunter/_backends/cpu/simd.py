@@ -13,6 +13,7 @@ from shunter._backends.cpu.target import Target
 from shunter._backends.interface import Backend, Completion, Device, Finished, Kernel, Packing, Region, Variant
 from shunter._backends.planning import raise_fault
 from shunter._errors import LimitError
+from shunter._native import Reuse
 from shunter._ops.base import Call
 from shunter._profiling.clock import system_clock
 
@@ -33,8 +34,8 @@ class SimdBackend(Backend):
         self.planner = target.planner()
         self._one_thread = replace(target, threads=1).planner()
 
-    def variants(self, call: Call, reused: bool) -> Sequence[Variant]:
-        found = self.planner.variants(_problem(call), reused, _WORTH_COMPARING)
+    def variants(self, call: Call, reuse: Reuse) -> Sequence[Variant]:
+        found = self.planner.variants(_problem(call), reuse, _WORTH_COMPARING)
         return [_variant(x.method, x.transposed, x.depth, x.columns, x.threads, x.packs) for x in found]
 
     def estimate(self, call: Call, variant: Variant) -> float:
@@ -55,9 +56,9 @@ class SimdBackend(Backend):
             kernel.packing = self.packing(self.packed_form(call, variant))
         return kernel
 
-    def packing(self, form: PanelForm) -> Packing:
-        """It takes one thread, and leaves the pool to the calls that go on meanwhile."""
-        packer = self.load(None, self._one_thread.plan_packing(form), math.inf, 1)
+    def packing(self, form: PanelForm, is_awaited: bool = False) -> Packing:
+        """Unless a call waits for it, it takes one thread, and leaves the pool to the calls that go on meanwhile."""
+        packer = self.load(None, (self.planner if is_awaited else self._one_thread).plan_packing(form), math.inf, 1)
         return Packing(form, form.size, packer, bool(form.is_sketch))
 
     def load(self, call: Call | None, plan: Sequence[int], seconds: float, threads: int) -> Kernel:

@@ -15,6 +15,7 @@ from shunter._backends.gpu.tiled import TiledBackend, device_seconds
 from shunter._backends.interface import Variant
 from shunter._backends.planning import MatmulOperands, Operand, divide_up
 from shunter._dtypes import FLOAT16, FLOAT32, FLOAT64, DType
+from shunter._native import Reuse
 from shunter._ops.base import Call, without_half
 from shunter._ops.matmul import MATMUL
 
@@ -42,7 +43,7 @@ class CublasBackend(TiledBackend):
             return "it has only matmul of floats"
         return "its sizes must be below 2^31" if max(MatmulOperands.of(call).sizes) > _LARGEST_INT else None
 
-    def variants(self, call: Call, reused: bool) -> Sequence[Variant]:
+    def variants(self, call: Call, reuse: Reuse) -> Sequence[Variant]:
         return [Variant("gemm")]
 
     def estimate(self, call: Call, variant: Variant) -> float:

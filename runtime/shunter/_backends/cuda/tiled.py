@@ -6,6 +6,7 @@ from shunter._backends.gpu.matmul import Tiling
 from shunter._backends.gpu.tiled import TiledBackend
 from shunter._backends.interface import Variant
 from shunter._dtypes import FLOAT16, FLOAT32, DType
+from shunter._native import Reuse
 from shunter._ops.base import Call
 from shunter._ops.matmul import MATMUL
 
@@ -33,5 +34,5 @@ class WmmaBackend(TiledBackend):
             return "it has only matmul of float16 operands, into float16 or float32"
         return None
 
-    def variants(self, call: Call, reused: bool) -> Sequence[Variant]:
-        return [variant for variant in super().variants(call, reused) if variant.method == "wmma"]
+    def variants(self, call: Call, reuse: Reuse) -> Sequence[Variant]:
+        return [variant for variant in super().variants(call, reuse) if variant.method == "wmma"]

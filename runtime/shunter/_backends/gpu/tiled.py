@@ -30,6 +30,7 @@ from shunter._backends.gpu.plan import Plan
 from shunter._backends.interface import Backend, Kernel, Variant
 from shunter._codegen import SHADERS
 from shunter._dtypes import FLOAT32, FLOAT64, DType
+from shunter._native import Reuse
 from shunter._ops.along_axis import ArgReduction, FoldCall, Reduction, Scan, Softmax, SoftmaxCall, TopK
 from shunter._ops.base import Call, Op
 from shunter._ops.elementwise import Elementwise
@@ -128,7 +129,7 @@ class TiledBackend(Backend):
         steps = _steps_of(self.device.info, call)
         return next(filter(None, (self.refusal(node.call) for node in steps.nodes)), None) if steps else None
 
-    def variants(self, call: Call, reused: bool) -> Sequence[Variant]:
+    def variants(self, call: Call, reuse: Reuse) -> Sequence[Variant]:
         call = call.core
         if isinstance(call, AttentionCall):
             return attention.attention_variants(self.device.info, call)
@@ -175,7 +176,7 @@ class TiledBackend(Backend):
 
     def _likeliest_variant(self, call: Call) -> Variant:
         """For a step of a definition, which is not measured by itself."""
-        return min(self.variants(call, reused=False), key=partial(self.estimate, call))
+        return min(self.variants(call, Reuse.FRESH), key=partial(self.estimate, call))
 
     def multiplier(self, matmul_call: Call, variant: Variant) -> Multiplier:
         return partial(matmul.multiply_in_tiles, variant, matmul_call.computed_in)

@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from shunter._dtypes import BOOL, FLOAT64, INT64, is_integer, shape_text
+from shunter._dtypes import BOOL, FLOAT64, INT64, Shape, is_integer, shape_text
 from shunter._errors import ArgumentError, DTypeError, ShapeError
 from shunter._ops.base import Option
 from shunter._ops.composite import Ops, Placeholder, composite, cutting
+from shunter._ops.movement import parse_fill
 from shunter._options import parse_choice
 from shunter._sizes import assume, equal, fixed, maximum
 
@@ -135,6 +136,13 @@ def extreme(ops: Ops, x: Placeholder, initial: int, largest: bool) -> Any:
     if not fixed(x.size > 0):
         return ops.full((), initial, x.dtype)
     return ops.maximum(ops.max(x), initial) if largest else ops.minimum(ops.min(x), initial)
+
+
+@composite(Option.integers("axes"), Option("fill", "number", parse_fill))
+def at_least_one(ops: Ops, x: Placeholder, axes: Shape, fill: float) -> Any:
+    """For a fold along these axes: x, with one place of the fill on each of them that is empty."""
+    widths = [(0, int(axis in axes and not fixed(size > 0))) for axis, size in enumerate(x.shape)]
+    return ops.pad(x, widths, constant_values=fill) if (0, 1) in widths else x
 
 
 @composite(Option.size("length"))

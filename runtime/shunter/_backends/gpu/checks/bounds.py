@@ -14,7 +14,7 @@ import numpy as np
 from shunter._backends.cpu.device import CpuDevice
 from shunter._dtypes import FLOAT64, INT32, INT64, Array, DType, Shape, is_integer, value_of
 from shunter._layout import Layout, strided
-from shunter._native import lend
+from shunter._native import Reuse, lend
 from shunter._ops.base import CONSTANT, CONVERT, Call, Instruction, Program
 from shunter._ops.folds import Fold
 from shunter._ops.fused import MAP, cost_of
@@ -73,7 +73,7 @@ def layout_of(array: Array) -> Layout:
 
 def run_on_cpu(call: Call, inputs: Sequence[Array]) -> list[Array]:
     backend = _host().reference
-    kernel = backend.compile(call, backend.variants(call, reused=False)[0])
+    kernel = backend.compile(call, backend.variants(call, Reuse.FRESH)[0])
     outputs = [np.empty(layout.shape, layout.dtype) for layout in call.outputs]
     regions = [(lend(array), 0) for array in (*inputs, *outputs)]
     kernel.launch(regions, _host().allocate(kernel.scratch_bytes, recycle=False)).wait()

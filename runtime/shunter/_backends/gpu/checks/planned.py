@@ -149,7 +149,7 @@ class _PlannedBuild(Build):
             return _scatters(task)
         if task.kernel in ("softmax", "norm"):
             return _lines(_call_of(task), origin.plan.group_size)
-        assert origin.multiplier, f"{task.kernel} has no samples"
+        assert task.constants or origin.multiplier, f"{task.kernel} has no samples"
         return _products(task, origin.multiplier)
 
 
@@ -271,7 +271,7 @@ def _scans(task: Task, group_size: int) -> Iterator[_Case]:
         yield Sample([*_in_order([x], not lanes[1]), carries], [expected]), partial(add_launches, lanes)
 
 
-def _products(task: Task, multiplier: matmul.Multiplier) -> Iterator[_Case]:
+def _products(task: Task, multiplier: matmul.Multiplier | None) -> Iterator[_Case]:
     chain, constants = _chain_like(task) if task.fusion else None, task.constants or {}
 
     def add_launches(plan: Plan) -> None:
@@ -279,7 +279,7 @@ def _products(task: Task, multiplier: matmul.Multiplier) -> Iterator[_Case]:
         if constants:
             epilogue = _over(chain, [c, *extras], c.shape) if chain else None
             matmul.multiply_once(plan, task.kernel, constants, a, b, c, epilogue)
-        else:  # a vendor's library
+        elif multiplier:  # a vendor's library
             multiplier(plan, MatmulOperands(a, b, c), None)
 
     m, n = constants.get("TILE_M", 32), constants.get("TILE_N", 32)

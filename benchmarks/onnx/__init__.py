@@ -1,0 +1,1 @@
+"""Public models as ONNX files, run by Shunter, ONNX Runtime and OpenVINO."""

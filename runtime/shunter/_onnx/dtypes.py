@@ -1,0 +1,19 @@
+"""ONNX's element types as our dtypes."""
+
+from onnx import TensorProto, helper
+
+from shunter._dtypes import DTYPES, FLOAT32, DType
+from shunter._errors import DTypeError
+
+NUMBERS = {dtype: helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES}
+# bfloat16 is held and computed as float32, which has all of its values.
+_DTYPES = {number: dtype for dtype, number in NUMBERS.items()} | {TensorProto.BFLOAT16: FLOAT32}
+
+
+def dtype_of(number: int) -> DType:
+    if number not in _DTYPES:
+        name = TensorProto.DataType.Name(number) if number in TensorProto.DataType.values() else number
+        raise DTypeError(
+            f"the element type {name} is not supported; tensors hold bools, integers or floats of 8 to 64 bits"
+        )
+    return _DTYPES[number]
