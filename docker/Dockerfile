@@ -29,7 +29,7 @@ RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheel --config-settings "cma
 
 FROM python AS service
 COPY --from=wheel /wheel /wheel
-RUN pip install --no-cache-dir "$(echo /wheel/shunter-*.whl)[cluster]" \
+RUN pip install --no-cache-dir "$(echo /wheel/shunter-*.whl)[cluster,onnx]" \
     && useradd --uid 10001 --user-group --create-home shunter \
     && install -d -m 700 -o shunter -g shunter /var/lib/shunter /var/cache/shunter
 COPY docker/health.py /opt/shunter/health.py

@@ -3,25 +3,28 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from pathlib import Path
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
 from shunter import DTypeError, Runtime, Tensor
 from shunter._dtypes import INT8, Array, DType
 from shunter._execution.plans import Plans
-from shunter._execution.tensors import copy_in
-from shunter._formats import Document, JsonValue, TextTensor
+from shunter._execution.tensors import own_weights
+from shunter._formats import MEDIA_TYPES, Document, JsonValue, TextTensor, read, read_path
 from shunter._formats.arrays import Bytes
 from shunter._formats.safetensors import read_safetensors, write_safetensors
 from shunter._graph import Graph, with_nested
 from shunter._graph.aliasing import refuse_written_sources
 from shunter._graph.builder import naming
-from shunter._graph.json_form import read_graph
+from shunter._graph.json_form import read_graph, write_graph
 from shunter._graph.types import TensorType, parse_type
 from shunter._native import Handle
+from shunter._onnx import is_onnx_file
 from shunter._pipeline import Linked
 from shunter._pipeline.inputs import as_tensor, in_order
+from shunter._pipeline.loaded import linked_model
 from shunter._pipeline.saved import split_saved
 from shunter._pipeline.tracing import type_of
 from shunter_service.calls import Operand, memory_limit
@@ -60,6 +63,24 @@ class StoredPipeline:
         return pipeline
 
     @classmethod
+    def from_onnx(
+        cls, runtime: Runtime, source: Path | Bytes, beside: Mapping[str, Bytes] | None = None
+    ) -> "StoredPipeline":
+        """It is built from its JSON, as it will be after a restart, which then needs no onnx package."""
+        linked = linked_model(runtime._engine, source, beside)
+        text = JsonValue.parse(write_graph(linked.plans.graph, {}).encode())
+        return cls._build(runtime, text, linked.tensors, _no_resident)
+
+    @classmethod
+    def from_path(cls, runtime: Runtime, path: Path, find_resident: Callable[[str], Typed]) -> "StoredPipeline":
+        limit = memory_limit(runtime)
+        data = None if is_onnx_file(path) else read_path(path, max_bytes=limit)
+        with naming(str(path)):
+            if data is None:
+                return cls.from_onnx(runtime, path)
+            return cls.read(runtime, read(data, max_bytes=limit, hint=MEDIA_TYPES["json"]), find_resident)
+
+    @classmethod
     def from_file(cls, runtime: Runtime, data: memoryview) -> "StoredPipeline":
         """It loads whatever has become of its resident tensors and backends, which each run checks."""
         arrays, _ = read_safetensors(data, max_bytes=len(data))
@@ -76,7 +97,11 @@ class StoredPipeline:
 
     @classmethod
     def _build(
-        cls, runtime: Runtime, text: JsonValue, arrays: Mapping[str, Array], find_resident: Callable[[str], Typed]
+        cls,
+        runtime: Runtime,
+        text: JsonValue,
+        arrays: Mapping[str, Array | Handle],
+        find_resident: Callable[[str], Typed],
     ) -> "StoredPipeline":
         engine, weights, types = runtime._engine, dict[str, Handle](), dict[str, TensorType]()
 
@@ -85,7 +110,7 @@ class StoredPipeline:
                 resident = find_resident(name)
                 return types.setdefault(name, TensorType(resident.dtype, resident.shape))
             # Not a view of the file, since a storage moves to a device as a whole.
-            weights[name] = copy_in(engine, arrays[name])
+            weights[name] = x if isinstance(x := arrays[name], Handle) else own_weights(engine, x)
             return type_of(weights[name])
 
         graph = read_graph(text, ref_type, memory_limit(runtime))
@@ -114,6 +139,10 @@ class StoredPipeline:
             "refs": self.resident_refs,
             "bytes": sum(weight._layout.nbytes for weight in self.weights.values()),
         }
+
+
+def _no_resident(name: str) -> NoReturn:
+    raise AssertionError("a model has all of its weights")
 
 
 def named_inputs(graph: Graph, arrays: Mapping[str, Array]) -> Iterable[tuple[str, Array]]:

@@ -10,6 +10,7 @@ from shunter._ops.base import REQUIRED, Op
 from shunter._ops.numbers import is_bitwise
 
 _NUMBERS = {"seed": 0, "min": 2, "max": 3, "repeats": 2, "start": 0, "stop": 1}
+_OVER_IMAGES = ("conv", "conv_transpose", "max_pool", "avg_pool")
 _BY_KIND = {"flag": False, "integer": 1, "integers": [1], "number": 0.5, "dtype": "float64"}
 
 
@@ -29,6 +30,8 @@ def sample_arguments(op: Op, size: int, matrix: Callable[[], Array]) -> dict[str
         values = matrix()
         if op.name == "squeeze":
             return values[:1]
+        if op.name in _OVER_IMAGES:  # one image, whose channels are the rows
+            return values[None] if name == "x" else np.stack([values] * min(size, 3), -1)
         if op.name == "cross":
             return np.resize(values, (size, 3))
         if (op.name, name) == ("searchsorted", "a"):
@@ -41,6 +44,8 @@ def sample_arguments(op: Op, size: int, matrix: Callable[[], Array]) -> dict[str
     # These are optional, but without them the op would do nothing, or could not take a matrix.
     by_op: dict[str, dict[str, Any]] = {
         "arange": {"stop": size * size},
+        "avg_pool": {"window": [min(size, 2)]},
+        "max_pool": {"window": [min(size, 2)]},
         "broadcast_to": {"shape": [2, size, size]},
         "cumulative_prod": {"axis": 1},
         "cumulative_sum": {"axis": 1},

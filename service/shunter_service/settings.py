@@ -1,6 +1,7 @@
 """How one service is set up."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -19,4 +20,5 @@ class Settings:
     require_gpu: bool
     cluster: str | None
     log_level: str
+    models: Mapping[str, Path] = field(default_factory=dict)  # to store as pipelines at start
     no_auth: bool = False  # asked for, so it answers to the names of private networks too

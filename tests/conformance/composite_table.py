@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 import shunter
+from tests.conformance import images
 from tests.conformance.expected import (
     MATMUL_BOUND,
     NO_INDEX,
@@ -321,6 +322,18 @@ COMPOSITES = {
         _linspace,
         lambda x, y: [(-1, 0.1, 7), (small(x[0]), 9, 4, False, "float64"), (0, 10, 1), (-3, 4, 5, True, "int32")],
     ),
+    "conv": Composite(
+        images.conv,
+        lambda x, y: [
+            (_numbers(x)[None], np.stack([_numbers(y[:3]).T[: len(x)]] * 2)[:, :1].repeat(len(x), 1), {"padding": 1}),
+            (_numbers(x)[None, None], _numbers(y[:2, :3])[None, None], _numbers(y[0, :1]), 2, "same"),
+        ],
+    ),
+    "conv_transpose": Composite(
+        images.conv_transpose, lambda x, y: [(small(_numbers(x))[None], small(_numbers(y))[:, None, :3], {"stride": 2})]
+    ),
+    "max_pool": Composite(images.max_pool, lambda x, y: [(x[None, None], 3, 2, 1), (y[None], 1)]),
+    "avg_pool": Composite(images.avg_pool, lambda x, y: [(small(x)[None, None], 3, 2, 1), (small(y)[None], 1)]),
     "random_bits": _as_numpy(_random_bits, lambda x, y: [(np.array(x.size), x.shape), (np.array(-1), (3,))]),
     "random_uniform": Composite(
         _random_uniform,

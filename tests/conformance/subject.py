@@ -14,6 +14,7 @@ from shunter import _runtime
 from shunter._backends.cpu import device, simd
 from shunter._backends.planning import MatmulOperands, round_up
 from shunter._detect.cpu import _BYTE_DOTS, Caches, detect_cpu
+from shunter._native import Reuse
 from tests.conformance.backends import traits_of
 from tests.conformance.operands import as_operand
 from tests.conformance.reference import REFERENCES, VIEWS, RefusedError
@@ -169,7 +170,7 @@ class Subject:
         variants, done = [], 0
         engine.most_packed_at_once = 2**40  # a forced variant has none to stand in for it meanwhile
 
-        def only_the_next(call, reused):
+        def only_the_next(call, reuse):
             variants[:] = variants or self._affordable_variants(call, _every_variant(backend, call, setup.threads))
             return [variants[done]]
 
@@ -201,7 +202,7 @@ def _padded_multiply_adds(call, variant):
 def _every_variant(backend, call, threads):
     """Also those that its estimates rule out here, since on another machine or at another size they would not."""
     with patch.object(simd, "_WORTH_COMPARING", math.inf):
-        offered = [variant for reused in (False, True) for variant in type(backend).variants(backend, call, reused)]
+        offered = [variant for reuse in Reuse for variant in type(backend).variants(backend, call, reuse)]
     return list(dict.fromkeys(_with_threads(variant, threads) for variant in offered))
 
 

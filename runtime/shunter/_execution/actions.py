@@ -141,7 +141,7 @@ def run_sequence(
                     x if x._storage.only_form and at != first else _on_host(engine, x) for at, x in enumerate(tensors)
                 ]
             case ("unpacked", forms):
-                have_packed(engine, tensors, forms)
+                have_packed(engine.packer, tensors, forms)
             case ("fault", stage, fault, value):
                 node = node_at(stage)
                 with naming(steps_text(node)):

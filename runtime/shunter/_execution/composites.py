@@ -51,7 +51,7 @@ def as_run(engine: Engine, op: Composite, operands: Sequence[Handle], options: t
             f"operand{at}": TensorType(dtype, tuple(named(f"operand{at}.{axis}") for axis in range(rank)))
             for at, (dtype, rank) in enumerate(key[2])
         }
-        plans = _plans.put(key, Plans(engine, _graph_of(op, inputs, general, sizes)))
+        plans = _plans.put(key, Plans(engine, _graph_of(op, inputs, general, sizes), gives_rules=True))
     return Run(plans, list(operands), tuple(sizes.values()))
 
 

@@ -12,17 +12,12 @@ import weakref
 from collections import deque
 from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import TYPE_CHECKING
 
 from shunter._backends.cpu.panels import PanelForm
 from shunter._backends.cpu.simd import SimdBackend
 from shunter._backends.interface import Packing
-from shunter._execution.tensors import view_of
 from shunter._memory import Memory, changes
 from shunter._native import Handle
-
-if TYPE_CHECKING:
-    from shunter._execution.engine import Engine
 
 _log = logging.getLogger("shunter")
 
@@ -34,7 +29,7 @@ _packers: weakref.WeakSet[Packer] = weakref.WeakSet()
 
 class Packer:
     def __init__(self, memory: Memory) -> None:
-        self._memory = memory
+        self.memory = memory
         self._start_afresh()
         _packers.add(self)
 
@@ -50,7 +45,7 @@ class Packer:
             self._jobs.append(job)
             if len(self._jobs) > 1:
                 return
-        thread = self._memory.host.packing_thread = threading.Thread(
+        thread = self.memory.host.packing_thread = threading.Thread(
             target=self._work, name="shunter-packer", daemon=True
         )
         try:
@@ -75,7 +70,7 @@ class Packer:
         versions = [tensor._storage.version for tensor, _ in job]
         try:
             for tensor, packing in job:
-                self._memory.packed(tensor, packing)
+                self.memory.packed(tensor, packing)
         except Exception:  # The calls go on without, and meet whatever is wrong with the tensor themselves.
             _log.debug("packing weights failed", exc_info=True)
         for (tensor, _), version in zip(job, versions, strict=True):
@@ -87,14 +82,16 @@ class Packer:
 
 
 def have_packed(
-    engine: Engine, tensors: Sequence[Handle], forms: Iterable[tuple[int, int, str, tuple[int, ...], bool]]
+    packer: Packer, tensors: Sequence[Handle], forms: Iterable[tuple[int, int, str, tuple[int, ...], bool]]
 ) -> None:
     """Each form has its tensor's position, an offset, a backend, its key, and whether the tensor is read only so."""
-    backends = {each.name: each for each in engine.hardware.host.backends if isinstance(each, SimdBackend)}
+    memory = packer.memory
+    backends = {each.name: each for each in memory.host.backends if isinstance(each, SimdBackend)}
     packing = cache(lambda backend, key, is_awaited: backends[backend].packing(PanelForm(*key), is_awaited))
     job = []
     for position, offset, backend, key, is_read_packed in forms:
-        weights = view_of(tensors[position], tensors[position]._layout, offset)
+        x = tensors[position]
+        weights = x._engine.wrap(x._storage, x._layout, x._offset + offset)
         storage, form = weights._storage, PanelForm(*key)
         if storage.never_packs or storage.find_packed(key, weights._offset):
             continue
@@ -104,14 +101,14 @@ def have_packed(
             job.append((weights, packing(backend, key, False)))
         elif not is_read_packed:
             storage.never_packs = True
-        elif not (packed := engine.memory.packed(weights, packing(backend, key, True))):
+        elif not (packed := memory.packed(weights, packing(backend, key, True))):
             put_off_packing(weights)
         else:
             with changes:
                 if storage.is_owned and not storage.only_form:
                     storage.keep_only(key, packed)
     if job:
-        engine.packer.request(job)
+        packer.request(job)
 
 
 def put_off_packing(weights: Handle) -> None:

@@ -46,8 +46,9 @@ class _Scheduled:
 class Plans:
     """A run's tensors are the graph's inputs, in their declared dtypes, and then its refs."""
 
-    def __init__(self, engine: Engine, graph: Graph) -> None:
-        self.engine, self.graph = engine, graph
+    def __init__(self, engine: Engine, graph: Graph, gives_rules: bool = False) -> None:
+        """With `gives_rules`, native code may run its sequences without looking for their plan first."""
+        self.engine, self.graph, self._gives_rules = engine, graph, gives_rules
         self.default_sizes = tuple(graph.sizes.values())
         self.written = written_sources(graph)
         self.cut = CutGraph(engine, graph, partial(Plans, engine)) if graph.first_cut else None
@@ -145,7 +146,7 @@ class Plans:
         families = [engine.families.find(node.call, node.backend or selector, planned=True) for node in made.nodes]
         nodes = [(node, family) for node, family in zip(made.nodes, families, strict=True) if family]
         guards: list[int] = [*self._input_guards, *self.graph.requires, *scheduled.guards]
-        for at in (at for at in self._varying if tensors[at]._layout.is_dense):
+        for at in (at for at in self._varying if self._gives_rules and tensors[at]._layout.is_dense):
             declared = list(self.graph.inputs.values())[at]
             strides = any_layout(at, declared.dtype, len(declared.shape)).strides
             guards += guards_for_dense(strided(declared.dtype, declared.shape, strides))

@@ -6,14 +6,14 @@ import numpy as np
 
 from shunter._backends.interface import HOST
 from shunter._dtypes import Array, Shape
-from shunter._errors import ArgumentError, BackendUnavailableError, suggest
+from shunter._errors import ArgumentError, BackendUnavailableError
 from shunter._execution.planner import steps_text
 from shunter._execution.plans import Plans
 from shunter._export.program import Frozen
 from shunter._graph.aliasing import refuse_written_sources
-from shunter._graph.types import TensorType, find_sizes
+from shunter._graph.builder import naming
+from shunter._graph.types import TensorType, sizes_from_shapes
 from shunter._layout import dense
-from shunter._ops.base import parse_integers
 from shunter._scheduling.lowering import schedule
 from shunter._sizes import Size, filled_in
 
@@ -43,18 +43,8 @@ def _fixed(inputs: Mapping[str, TensorType], shapes: object) -> dict[str, Shape]
     """One input's shape fixes a named size for all."""
     if not isinstance(shapes, Mapping | None):
         raise ArgumentError(f'export: shapes must be like {{"x": (1, 384)}}, not {shapes!r:.80}')
-    given = {}
-    for name, shape in (shapes or {}).items():
-        if name not in inputs:
-            hint = suggest(str(name), inputs) if inputs else "it has none"
-            raise ArgumentError(f"export: the pipeline has no input {name!r:.80}; {hint:.300}")
-        try:
-            given[name] = parse_integers(shape)
-        except ValueError as error:
-            raise ArgumentError(f"export: the shape of {name!r} {error}, not {shape!r:.80}") from None
-        if min(given[name], default=0) < 0:
-            raise ArgumentError(f"export: the shape of {name!r} has a negative size")
-    sizes = find_sizes({name: inputs[name] for name in given}, list(given.values()))
+    with naming("export"):
+        sizes = sizes_from_shapes(inputs, shapes or {})
     for name, declared in inputs.items():
         if any(isinstance(size, Size) and str(size) not in sizes for size in declared.shape):
             example = [sizes.get(str(size), 1) if isinstance(size, Size) else size for size in declared.shape]

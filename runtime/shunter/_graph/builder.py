@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -49,6 +49,7 @@ class GraphBuilder:
         self.inputs: dict[str, TensorType] = {}
         self._refs: dict[str, TensorType] = {}
         self._types: dict[str, TensorType] = {}
+        self._results: dict[Hashable, list[TensorType]] = {}  # A model repeats its layers.
         self._sizes: dict[str, Size] = {}
         self._defaults: dict[str, int] = {}
         self._requires: dict[Size, None] = {}
@@ -295,7 +296,9 @@ class GraphBuilder:
     def _result_types(self, op: Op, arguments: Sequence[Argument], settled: tuple[Any, ...]) -> list[TensorType]:
         known: list[Any] = [x if is_number(x) else self.type_of(x) for x in arguments]  # type: ignore[arg-type]
         inputs = operand_layouts(op, [x if is_number(x) else dense(x.dtype, x.shape) for x in known])
-        return [TensorType(x.dtype, x.shape) for x in op.result_layouts(inputs, settled)]
+        if (key := (op, inputs, settled)) not in self._results:
+            self._results[key] = [TensorType(x.dtype, x.shape) for x in op.result_layouts(inputs, settled)]
+        return self._results[key]
 
     def _plain(self, op: Op, keywords: Mapping[str, Any]) -> dict[str, Any]:
         """The keywords with options as JSON can hold them, and without those that are the default."""

@@ -10,6 +10,7 @@ import numpy as np
 from shunter._dtypes import MAX_RANK, DType, Shape, parse_dtype
 from shunter._errors import ArgumentError, DTypeError, ShapeError, suggest
 from shunter._graph.control import size_name
+from shunter._ops.base import parse_integers
 from shunter._options import parse_integer
 from shunter._sizes import Size, named
 
@@ -71,6 +72,22 @@ def parse_declared_size(name: object, value: object) -> int:
         return parse_integer(value, 0, 2**62)
     except ValueError as error:
         raise ArgumentError(f"the size {name} {error}, not {value!r:.80}") from None
+
+
+def sizes_from_shapes(inputs: Mapping[str, TensorType], shapes: Mapping[str, object]) -> dict[str, int]:
+    """The names that the shapes of some inputs fix. A shape may be text, such as "1,384"."""
+    given = {}
+    for name, shape in shapes.items():
+        if name not in inputs:
+            hint = suggest(str(name), inputs) if inputs else "it has none"
+            raise ArgumentError(f"the pipeline has no input {name!r:.80}; {hint:.300}")
+        try:
+            given[name] = parse_integers(shape)
+        except ValueError as error:
+            raise ArgumentError(f"the shape of {name!r} {error}, not {shape!r:.80}") from None
+        if min(given[name], default=0) < 0:
+            raise ArgumentError(f"the shape of {name!r} has a negative size")
+    return find_sizes({name: inputs[name] for name in given}, list(given.values()))
 
 
 def find_sizes(inputs: Mapping[str, TensorType], shapes: Sequence[Shape]) -> dict[str, int]:

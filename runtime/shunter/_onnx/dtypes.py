@@ -7,7 +7,7 @@ from shunter._errors import DTypeError
 
 NUMBERS = {dtype: helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES}
 # bfloat16 is held and computed as float32, which has all of its values.
-_DTYPES = {number: dtype for dtype, number in NUMBERS.items()} | {TensorProto.BFLOAT16: FLOAT32}
+_DTYPES: dict[int, DType] = {number: dtype for dtype, number in NUMBERS.items()} | {TensorProto.BFLOAT16: FLOAT32}
 
 
 def dtype_of(number: int) -> DType:

@@ -83,7 +83,7 @@ def _with_scales_folded(readers: _Readers, names: Iterator[str]) -> Iterator[tup
         bias = product.keywords.get("bias")
         if (weights := readers.weights_of(product)) is None or not isinstance(bias, Literal | None):
             continue
-        chain, scale, shift = [product], np.float64(1), bias.array.astype(FLOAT64) if bias else np.float64(0)
+        chain, scale, shift = [product], np.ones(()), bias.array.astype(FLOAT64) if bias else np.zeros(())
         while (step := readers.only_step_after(chain[-1])) and (
             values := _for_each_filter(product, weights, step, chain[-1].out[0])
         ) is not None:
@@ -123,11 +123,12 @@ def _with_matmuls_joined(readers: _Readers, names: Iterator[str]) -> Iterator[tu
         if len(parts) < 2 or len({(weights.dtype, len(weights)) for _, weights, _ in parts}) > 1:
             continue
         chains, matrices, biases = zip(*parts, strict=True)
-        new = [new_step("matmul", next(names), a=x, b=Literal(np.concatenate(matrices, 1)))]
+        new = [new_step("concat", next(names), tensors=list(map(Literal, matrices)), axis=-1)]  # as they are copied
+        new.append(new_step("matmul", next(names), a=x, b=new[0].out[0]))
         if any(chain[1:] for chain in chains):
             new.append(
                 new_step(
-                    "add", next(names), a=new[0].out[0], b=Literal(np.concatenate(biases, dtype=matrices[0].dtype))
+                    "add", next(names), a=new[1].out[0], b=Literal(np.concatenate(biases, dtype=matrices[0].dtype))
                 )
             )
         joined, start = new[-1].out[0], 0

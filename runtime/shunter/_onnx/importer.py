@@ -23,6 +23,8 @@ from shunter._ops.composite import Placeholder
 from shunter._sizes import Case, Size
 
 _DEFAULT_DOMAINS = ("", "ai.onnx")
+_WITH_SUBGRAPHS = {"If", "Loop", "Scan", "SequenceMap"}
+_MALFORMED = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
 _DEEPEST_FUNCTION = 32
 _FOLDABLE_BYTES = 64 << 20  # beyond a few times the model's own
 # Their function bodies are made of operators that we lack.
@@ -40,7 +42,12 @@ class _Scope:
 def import_graph(file: ModelFile, progress: Progress) -> Graph:
     # What the operators assume of the sizes is not kept: planning meets it again.
     with Case().entered():
-        return _Importer(file, progress).read()
+        try:
+            return _Importer(file, progress).read()
+        except ShunterError:
+            raise
+        except _MALFORMED as error:  # such as a name that is not UTF-8, for which protobuf gives bytes
+            raise ContentError(f"the model is damaged ({error!s:.200})") from error
 
 
 class _Importer:
@@ -98,7 +105,7 @@ class _Importer:
                 results = self._results_of(node, scope)
             except ShunterError as error:
                 raise type(error)(f"{_node_text(node)}: {error}") from None
-            except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+            except _MALFORMED as error:
                 raise ContentError(
                     f"{_node_text(node)}: its inputs or attributes are not what it takes ({error!s:.200})"
                 ) from error
@@ -207,8 +214,19 @@ def _declared(x: ValueInfoProto) -> dict[str, Any]:
     return {"dtype": dtype, "shape": shape}
 
 
-def _subgraphs(node: NodeProto) -> Iterator[GraphProto]:
-    return (x.g for x in node.attribute if x.type == AttributeProto.GRAPH) if node.op_type != "Constant" else iter(())
+def _subgraphs(node: NodeProto) -> list[GraphProto]:
+    may_have = node.op_type in _WITH_SUBGRAPHS or node.domain
+    return [x.g for x in node.attribute if x.type == AttributeProto.GRAPH] if may_have else []
+
+
+def _names_read(node: NodeProto) -> Iterable[str]:
+    if not (graphs := _subgraphs(node)):
+        return list(node.input)
+    return [
+        *node.input,
+        *(x for graph in graphs for each in graph.node for x in _names_read(each)),
+        *(x.name for graph in graphs for x in graph.output),
+    ]
 
 
 def _with_nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
@@ -222,7 +240,7 @@ def _in_order(nodes: Sequence[NodeProto]) -> Sequence[NodeProto]:
     """ONNX wants each node after those that it reads, but some tools do not keep to that."""
     nodes = list(nodes)
     makers = {name: at for at, node in enumerate(nodes) for name in node.output if name}
-    before = [{makers[x] for each in _with_nested([node]) for x in each.input if x in makers} for node in nodes]
+    before = [{makers[x] for x in _names_read(node) if x in makers} for node in nodes]
     if all(max(earlier, default=-1) < at for at, earlier in enumerate(before)):
         return nodes
     try:
@@ -263,7 +281,7 @@ def _body_of(
         text = schema.get_function_with_opset_version(version)
     if not text:
         raise ContentError("its inputs or attributes are not what it takes")
-    function = FunctionProto.FromString(text)
+    function: FunctionProto = FunctionProto.FromString(text)
     function.attribute_proto.extend(x.default_value for x in schema.attributes.values() if x.default_value.type)
     return function
 

@@ -6,7 +6,7 @@ import time
 from shunter._errors import StoppedError
 from shunter._native import STOP_TOKEN
 
-LOG = logging.getLogger("shunter.loading")
+LOADING_LOG = logging.getLogger("shunter.loading")
 _SECONDS_BETWEEN_LINES = 1.5
 
 
@@ -18,5 +18,5 @@ class Progress:
         if (token := STOP_TOKEN.get(None)) and token.is_set:
             raise StoppedError
         if time.monotonic() >= self._next_line:
-            LOG.info("Loading the model's %s: %d%%", what, 100 * min(done, total) // max(1, total))
+            LOADING_LOG.info("Loading the model's %s: %d%%", what, 100 * min(done, total) // max(1, total))
             self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,12 +46,17 @@ class Value:
     later: Callable[[], Placeholder] | None = None  # It makes the tensor, which a quantized op may never ask for.
     parts: Sequence[Placeholder] = ()  # of a vector that was joined from them, some of which may be known
     quantized: Quantized | None = None
-    signed: Placeholder | None = None  # for uint8, the same less 128 as int8
+    signed: Callable[[], Placeholder] | None = None  # For uint8, it makes the same less 128 as int8
 
 
 def value_of(x: Placeholder) -> Value:
     assert isinstance(x.value, Value)
     return x.value
+
+
+def is_from_data(size: int) -> bool:
+    """Whether it was read from a tensor, and so may be any number."""
+    return isinstance(size, Size) and size.atom is not None and not size.atom.arguments and size.bounds[0] < 0
 
 
 class Steps(Ops):
@@ -132,7 +138,7 @@ class Steps(Ops):
             return [each if isinstance(each, Size) else int(each) for each in array.flat]
         if parts := value_of(x).parts:
             return [each for part in parts for each in self.integers(part)]
-        if (key := ("integers", x.value)) not in self._done:
+        if (key := ("integers", value_of(x))) not in self._done:
             elements = [self.argument(x.flattened()[at] if x.ndim else x) for at in range(length)]
             self._done[key] = [self.builder.add_item(each, f"n{next(self._numbers)}") for each in elements]
         return list(self._done[key])
@@ -140,9 +146,11 @@ class Steps(Ops):
     def sizes(self, x: Placeholder) -> list[int]:
         """The same, for those that cannot be negative."""
         sizes = self.integers(x)
-        if not all(self.builder.require(size >= 0) for size in sizes):
+        if not all(
+            self.builder.require(size >= 0) for size in sizes if is_from_data(size) or not isinstance(size, Size)
+        ):
             raise ShapeError(f"the sizes {sizes} cannot be negative")
-        return [maximum(0, size) for size in sizes]
+        return [maximum(0, size) if is_from_data(size) else size for size in sizes]
 
     def argument(self, x: Placeholder) -> Argument:
         value = self._made(value_of(x))
@@ -213,6 +221,14 @@ class Steps(Ops):
         if (taken := self.numbers(condition)) and len(taken) == 1:
             return branches[0 if taken[0] else 1]()
         if_true, if_false = map(self.block, branches)
+        # A single value may have more axes in one branch. It gets them in both.
+        shapes = [(a.shape, b.shape) for a, b in zip(if_true.outputs.values(), if_false.outputs.values(), strict=True)]
+        if common := {at: max(a, b) for at, (a, b) in enumerate(shapes) if a != b and {*a, *b} == {1}}:
+
+            def alike(branch: Callable[[], Sequence[Placeholder]]) -> list[Placeholder]:
+                return [self.reshape(x, common[at]) if at in common else x for at, x in enumerate(branch())]
+
+            if_true, if_false = (self.block(partial(alike, branch)) for branch in branches)
         out = [self.new_name() for _ in if_true.outputs]
         self.builder.add_cond(self.argument(condition), if_true, if_false, out)
         return list(map(self.named, out))

@@ -2,65 +2,90 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from shunter._detect.limits import usable_threads
 from shunter._dtypes import Array, DType, Shape
 from shunter._graph import LARGEST_INLINE_BYTES, Argument, Graph, Literal, Ref, Step, with_nested
 from shunter._onnx.progress import Progress
-from shunter._ops import OPS
+from shunter._ops import INNER_OPS, OPS
+from shunter._ops.movement import CONCAT
 
 Held = TypeVar("Held")
-_BYTES_AT_ONCE = 8 << 20
+_PIECE_BYTES = 2 << 20
+_MOST_THREADS = 4
 
 
 class Arrays:
-    """The refs' values. Each is as it lies in memory, so that its transposes share it."""
+    """The refs' values, each in parts that are joined along the last axis."""
 
     def __init__(self) -> None:
-        self._arrays: dict[str, Array] = {}
+        self._parts: dict[str, Sequence[Array]] = {}
         self._names: dict[Hashable, str] = {}
 
-    def ref_to(self, array: Array) -> Ref:
-        key = array.__array_interface__["data"][0], array.dtype, array.shape, array.strides
+    def ref_to(self, *parts: Array) -> Ref:
+        key = tuple((x.__array_interface__["data"][0], x.dtype, x.shape, x.strides) for x in parts)
         name = self._names.setdefault(key, f"weights.{len(self._names)}")
-        self._arrays[name] = array
+        self._parts[name] = parts
         return Ref(name)
 
     def copied(
         self, new: Callable[[DType, Shape], tuple[Held, Array]], release: Callable[[], None], progress: Progress
     ) -> dict[str, Held]:
-        """A piece at a time, so that the file's pages and the copy are never both in memory."""
-        held, done, released = {}, 0, 0
-        total = sum(x.nbytes for x in self._arrays.values())
-        for name in list(self._arrays):
-            source = self._arrays.pop(name)
-            held[name], target = new(source.dtype, source.shape)
-            if source.flags.c_contiguous:
-                source, target = source.reshape(-1), target.reshape(-1)
-            step = max(1, _BYTES_AT_ONCE * len(source) // source.nbytes)
-            for start in range(0, len(source), step):
-                np.copyto(target[start : start + step], source[start : start + step])
-                done += source[start : start + step].nbytes
-                if done - released >= _BYTES_AT_ONCE // 2:
-                    release()
-                    released = done
-                    progress.report("weights", done, total)
+        """A round at a time, so that the file's pages and the copy are never both in memory. Fresh memory is slow to
+        touch, so threads share each round."""
+        held, total = dict[str, Held](), sum(x.nbytes for parts in self._parts.values() for x in parts)
+        pieces, done, size = list[tuple[Array, Array]](), 0, 0
+        threads = min(usable_threads(), _MOST_THREADS)
+        with ThreadPoolExecutor(threads) as pool:
+            while self._parts:
+                name, parts = self._parts.popitem()
+                held[name], target = new(parts[0].dtype, (*parts[0].shape[:-1], sum(x.shape[-1] for x in parts)))
+                for piece in _pieces(target, parts):
+                    pieces.append(piece)
+                    size += piece[0].nbytes
+                    if size >= 2 * threads * _PIECE_BYTES or done + size == total:
+                        list(pool.map(_copy, (pieces[at::threads] for at in range(threads))))
+                        release()
+                        pieces, done, size = [], done + size, 0
+                        progress.report("weights", done, total)
         return held
+
+
+def _pieces(target: Array, parts: Sequence[Array]) -> Iterator[tuple[Array, Array]]:
+    start = 0
+    for source in parts:
+        place, start = target[..., start : start + source.shape[-1]], start + source.shape[-1]
+        if source.flags.c_contiguous and place.flags.c_contiguous:
+            source, place = source.reshape(-1), place.reshape(-1)
+        step = max(1, _PIECE_BYTES * len(source) // source.nbytes)
+        yield from ((place[at : at + step], source[at : at + step]) for at in range(0, len(source), step))
+
+
+def _copy(pieces: Sequence[tuple[Array, Array]]) -> None:
+    for target, source in pieces:
+        np.copyto(target, source)
 
 
 def new_step(op: str, out: str, **keywords: Any) -> Step:
     """For a pass that knows it to be right. The options are as JSON can hold them."""
-    arguments, options = OPS[op].bind((), keywords)
-    narrowed, options = OPS[op].narrowed(options)
+    found = OPS.get(op) or INNER_OPS[op]
+    arguments, options = found.bind((), keywords)
+    narrowed, options = found.narrowed(options)
     return Step(narrowed, keywords, arguments, options, (out,), None)
 
 
 def unused_names(graph: Graph, stem: str) -> Iterator[str]:
     taken = {*graph.inputs, *(name for step in with_nested(graph.steps) for name in step.out)}
     return (name for number in itertools.count() if (name := f"{stem}.{number}") not in taken)
+
+
+def _is_large(x: Argument) -> bool:
+    return isinstance(x, Literal) and x.array.nbytes > LARGEST_INLINE_BYTES
 
 
 def with_refs(graph: Graph) -> tuple[Graph, Arrays]:
@@ -75,10 +100,11 @@ def with_refs(graph: Graph) -> tuple[Graph, Arrays]:
             if not isinstance(x, Literal):
                 return x
             if x not in known:
-                known[x] = ref_for(x.array) if x.array.nbytes > LARGEST_INLINE_BYTES else Literal(x.array.copy())
+                known[x] = ref_for(x.array) if _is_large(x) else Literal(x.array.copy())
             return known[x]
 
         def ref_for(array: Array) -> Argument:
+            """It is held as it lies in memory, so that its transposes share it."""
             order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
             if array.flags.c_contiguous:
                 return arrays.ref_to(array)
@@ -88,6 +114,10 @@ def with_refs(graph: Graph) -> tuple[Graph, Arrays]:
 
         known: dict[Literal, Argument] = {}
         for step in steps:
+            if step.op is CONCAT and step.options == (-1,) and all(map(_is_large, step.arguments)):
+                step = new_step(
+                    "index", step.out[0], x=arrays.ref_to(*(cast(Literal, x).array for x in step.arguments)), index=()
+                )
             if step.number is not None or step.blocks or Literal in map(type, step.arguments):
                 blocks = tuple(replace(x, steps=steps_of(x.steps)) for x in step.blocks)
                 keywords = {name: held(value) for name, value in step.keywords.items()}

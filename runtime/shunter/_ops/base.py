@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, TypeVar, dataclass_transform
 
 import numpy as np
@@ -227,6 +227,10 @@ class Op:
 
     def parameters(self) -> dict[str, Any]:
         """Its function's parameters in order, with their defaults."""
+        return dict(self._defaults)
+
+    @cached_property
+    def _defaults(self) -> dict[str, Any]:
         options = {option.name: option.default for option in self.options}
         optional = dict.fromkeys(self.optional_operands)
         rest = options | optional if self.optional_operands_last else optional | options
@@ -238,7 +242,7 @@ class Op:
         Absent optional operands are left out. Where an op has several, so that their count does not tell which are
         there, a tuple of their names follows the op's own options.
         """
-        defaults = self.parameters()
+        defaults = self._defaults
         if len(args) > len(defaults):
             raise ArgumentError(f"{self.name}: takes {', '.join(defaults)}, but got {len(args)} arguments")
         given = dict(zip(defaults, args, strict=False))

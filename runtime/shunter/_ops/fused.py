@@ -19,7 +19,7 @@ from shunter._ops.windows import CONVOLVE
 
 _OPS = {op.name: op for op in (*ELEMENTWISE, *FOLDS)}
 _COSTS = {kernel: op.cost for op in ELEMENTWISE for kernel in op.formulas}
-_CHEAP = 8
+_CHEAP = 4
 
 
 def cost_of(program: Program) -> int:

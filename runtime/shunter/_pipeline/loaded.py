@@ -9,25 +9,19 @@ from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
-from shunter._errors import ArgumentError, suggest
+from shunter._errors import ArgumentError
 from shunter._execution.plans import Plans
 from shunter._execution.recording import recorder
-from shunter._execution.tensors import new_weights, own_weights
-from shunter._formats import read, read_path
+from shunter._execution.tensors import new_weights
 from shunter._graph.builder import naming
-from shunter._graph.json_form import read_graph
-from shunter._graph.types import TensorType
 from shunter._native import Handle
 from shunter._onnx import is_onnx, is_onnx_file, read_model
 from shunter._pipeline import Linked, Pipeline
-from shunter._pipeline.captures import Captures
-from shunter._pipeline.inlining import inline
 from shunter._pipeline.inputs import declared_inputs
-from shunter._pipeline.saved import split_saved
-from shunter._pipeline.tracing import Trace, type_of
 
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
+    from shunter._pipeline.tracing import Trace
 
 
 class LoadedPipeline(Pipeline):
@@ -40,14 +34,20 @@ class LoadedPipeline(Pipeline):
         text = json_text(source)
         with naming(os.fspath(source)) if text is None and isinstance(source, str | os.PathLike) else nullcontext():
             if is_onnx(text) if text is not None else isinstance(source, str | os.PathLike) and is_onnx_file(source):
-                self._linked, self._keeps_refs = _from_onnx(engine, text or source, tensors), False
+                if tensors:
+                    raise ArgumentError("an ONNX model has its own weights, and takes no tensors")
+                self._linked, self._keeps_refs = linked_model(engine, text or source), False
             else:
-                self._linked = _from_our_own(engine, source, text, tensors)
+                from shunter._pipeline.reading import read_pipeline
+
+                self._linked = read_pipeline(engine, source, text, tensors)
 
     def __call__(self, /, *inputs: Any, **named_inputs: Any) -> dict[str, Any]:
         linked = self._linked
         if trace := recorder.get():
-            results = inline(cast(Trace, trace), linked, inputs, named_inputs)
+            from shunter._pipeline.inlining import inline
+
+            results = inline(cast("Trace", trace), linked, inputs, named_inputs)
         else:
             linked, tensors = self._prepare(inputs, named_inputs)
             results = linked.run(tensors)
@@ -61,32 +61,11 @@ class LoadedPipeline(Pipeline):
         return self._linked.refreshed()
 
 
-def _from_onnx(engine: Engine, source: Any, tensors: Mapping[str, Any]) -> Linked:
-    if tensors:
-        raise ArgumentError("an ONNX model has its own weights, and takes no tensors")
-    graph, weights = read_model(source, partial(new_weights, engine), max_bytes=engine.hardware.host.pool.limit)
+def linked_model(engine: Engine, source: Any, beside: Mapping[str, Any] | None = None) -> Linked:
+    """From an ONNX file's path or bytes."""
+    limit = engine.hardware.host.pool.limit
+    graph, weights = read_model(source, partial(new_weights, engine), max_bytes=limit, beside=beside)
     return Linked(Plans(engine, graph), [weights[name] for name in graph.refs])
-
-
-def _from_our_own(engine: Engine, path: Any, text: bytes | None, tensors: Mapping[str, Any]) -> Linked:
-    limit, held = engine.hardware.host.pool.limit, dict[str, Handle]()
-    captures = Captures(engine, guarded=False)
-
-    def ref_type(name: str) -> TensorType:
-        if name not in tensors and name not in weights:
-            hint = suggest(name, map(str, tensors)) if tensors else "give it in tensors"
-            raise ArgumentError(f"there is no tensor for the ref {name!r:.80}; {hint:.300}")
-        held[name] = captures.tensor_for(tensors[name]) if name in tensors else own_weights(engine, weights[name])
-        return type_of(held[name])
-
-    data = read_path(path, max_bytes=limit) if text is None else memoryview(text)
-    document, weights = split_saved(read(data, max_bytes=limit, hint="application/json"))
-    plans = Plans(engine, read_graph(document, ref_type, limit))
-    refs = [held[name] for name in plans.graph.refs]
-    for at in plans.written:
-        if at >= len(plans.graph.inputs):
-            refs[at - len(plans.graph.inputs)]._storage.is_owned = False
-    return Linked(plans, refs, captures.copies_among(refs))
 
 
 def json_text(source: Any) -> bytes | None:

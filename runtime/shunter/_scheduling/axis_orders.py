@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 
 from shunter._dtypes import Shape
 from shunter._layout import broadcast_strides, dense, reshaped_strides, strided
-from shunter._ops.along_axis import FoldCall, Reduction
+from shunter._ops.along_axis import Reduction
 from shunter._ops.base import Op, broadcast_shape
 from shunter._ops.elementwise import ASTYPE, Elementwise
 from shunter._ops.gathering import TAKE
@@ -62,7 +62,7 @@ def with_channels_last(
         widths = widths_for(first.layout.shape, options[0])
         options = (tuple(width for axis in order for width in widths[2 * axis : 2 * axis + 2]), *options[1:])
     elif type(op) is Reduction and options[1]:
-        options = (tuple(back[axis] for axis in cast(FoldCall, op.describe((first.layout,), options)).axes), True)
+        options = (tuple(back[axis] for axis in op.describe((first.layout,), options).axes), True)
     else:
         return None
     return Moved([permuted(cast(Any, first), order) if first.layout.rank else first, *rest], options, back)

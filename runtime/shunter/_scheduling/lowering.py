@@ -158,7 +158,8 @@ class _Lowering:
         """Replaces the last node of each pattern by nodes that fill its buffer, and drops what is no longer read."""
         if _IN_EVERY_LAYER.isdisjoint(node.call.op.name for node in self.nodes):
             return
-        from shunter._scheduling.patterns import PATTERNS, Nodes
+        from shunter._scheduling.patterns import PATTERNS
+        from shunter._scheduling.patterns.matching import Nodes
 
         old, nodes = self.nodes, Nodes(self.nodes, outputs)
         self.nodes, self._known, self._products, self.has_images = [], {}, {}, False

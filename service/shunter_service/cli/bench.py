@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from shunter import BackendUnavailableError, Runtime
+from shunter import ArgumentError, BackendUnavailableError, Runtime
 from shunter._backends.interface import HOST
 from shunter._dtypes import DType
 from shunter._ops.base import Op
@@ -20,7 +20,7 @@ from shunter._ops.composite import Cutting
 from shunter._ops.views import View
 from shunter._table import duration_text
 from shunter_service.calls import PreparedCall, prepare
-from shunter_service.cli.flags import with_runtime_flags
+from shunter_service.cli.flags import named_values, with_runtime_flags
 from shunter_service.cli.output import note, print_table, with_progress
 from shunter_service.cli.workloads import DTypeName, OpNames, Sizes, choose, dtype_flag, resident_arguments
 
@@ -47,6 +47,16 @@ class Timing:
 @with_runtime_flags
 def bench(
     *,
+    pipeline: Annotated[
+        str | None, typer.Argument(metavar="[PIPELINE]", help="An ONNX model, or a pipeline's JSON or saved file.")
+    ] = None,
+    files: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NAME=FILE]...", help="Its refs, and inputs in place of made-up ones."),
+    ] = None,
+    shape: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=SIZES", help="The shape of its input, as in x=1,128; repeatable.")
+    ] = None,
     ops: OpNames = None,
     sizes: Sizes = None,
     dtype: DTypeName = "float32",
@@ -56,7 +66,17 @@ def bench(
     ] = None,
     runtime_options: dict[str, Any],
 ) -> None:
-    """Time each backend by op and size, and show where each wins."""
+    """Time a pipeline on each device, and show what takes it. Without one, time each backend by op and size."""
+    if pipeline:
+        from shunter_service.cli.bench_pipeline import bench_pipeline
+
+        if ops or sizes or plot or dtype != "float32":
+            raise ArgumentError("--ops, --sizes, --dtype and --plot are for ops; a pipeline takes --shape NAME=SIZES")
+        with Runtime(**runtime_options) as runtime:
+            bench_pipeline(runtime, pipeline, files or [], named_values("--shape", shape, "x=1,128"), as_json)
+        return
+    if shape:
+        raise ArgumentError("--shape is for a pipeline; ops take --sizes")
     workloads, operand_dtype = choose(ops, _OPS, sizes), dtype_flag(dtype)
     if plot:
         from shunter_service.cli.plot import check_plot_path, save_plot

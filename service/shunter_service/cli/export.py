@@ -5,17 +5,19 @@ from typing import Annotated, Any
 
 import typer
 
-from shunter import ArgumentError, Runtime
+from shunter import Runtime
 from shunter._formats import CsvOptions
 from shunter._formats.text_tensor import parse_input_dtype
-from shunter_service.cli.flags import READING_FLAGS, with_flags, with_runtime_flags
+from shunter_service.cli.flags import READING_FLAGS, named_values, with_flags, with_runtime_flags
 
 
 @with_runtime_flags
 @with_flags("reading", READING_FLAGS)
 def export(
     *,
-    pipeline: Annotated[str, typer.Argument(metavar="PIPELINE", help="A pipeline's JSON or saved safetensors file.")],
+    pipeline: Annotated[
+        str, typer.Argument(metavar="PIPELINE", help="An ONNX model, or a pipeline's JSON or saved file.")
+    ],
     files: Annotated[
         list[str] | None,
         typer.Argument(metavar="NAME=FILE...", help="Its refs. A file for an input gives that input's shape."),
@@ -38,14 +40,7 @@ def export(
     from shunter_service.cli.run_pipeline import read_pipeline
     from shunter_service.pipelines import parse_inputs
 
-    shapes: dict[str, Any] = {}
-    for word in shape or ():
-        name, equals, sizes = word.partition("=")
-        if not equals:
-            raise ArgumentError(f"--shape takes an input's name and its sizes, as in x=1,384, not {word!r:.80}")
-        if name in shapes:
-            raise ArgumentError(f"the shape of {name!r:.80} is given twice")
-        shapes[name] = sizes
+    shapes: dict[str, Any] = named_values("--shape", shape, "x=1,384")
     input_dtype = parse_input_dtype(reading.pop("input_dtype", None))
     with Runtime(**runtime_options) as runtime:
         linked, given = read_pipeline(runtime, pipeline, files or [], CsvOptions.parse(**reading), input_dtype)

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from shunter import ArgumentError
 from shunter._ops import OPS
 from shunter._ops.base import Op
 from shunter._options import Options, parse_flag
@@ -115,3 +116,16 @@ def _spell_index(words: Sequence[str]) -> Iterator[str]:
             yield "--index=true"
         else:
             yield "--index=false" if word == "--no-index" else word
+
+
+def named_values(flag: str, words: Sequence[str] | None, example: str) -> dict[str, str]:
+    """Those of a flag that repeats, as NAME=VALUE."""
+    values = {}
+    for word in words or ():
+        name, equals, value = word.partition("=")
+        if not equals:
+            raise ArgumentError(f"{flag} takes a name and its value, as in {example}, not {word!r:.80}")
+        if name in values:
+            raise ArgumentError(f"{flag}: {name!r:.80} is given twice")
+        values[name] = value
+    return values

@@ -1,8 +1,12 @@
 """Tables on stdout; notes and progress on stderr. No text is ever read as markup."""
 
+import logging
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
+
+from shunter._onnx.progress import LOADING_LOG
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -12,6 +16,19 @@ Step = TypeVar("Step")
 
 def note(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """Of a model that takes long to load."""
+    handler, level = logging.StreamHandler(), LOADING_LOG.level
+    LOADING_LOG.addHandler(handler)
+    LOADING_LOG.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        LOADING_LOG.removeHandler(handler)
+        LOADING_LOG.setLevel(level)
 
 
 def _console(*, stderr: bool) -> "Console":

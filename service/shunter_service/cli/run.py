@@ -26,7 +26,7 @@ def run(
     what: Annotated[
         str,
         typer.Argument(
-            metavar="OP|PIPELINE", help="One of the ops below, or a pipeline's JSON or saved safetensors file."
+            metavar="OP|PIPELINE", help="One of the ops below, an ONNX model, or a pipeline's JSON or saved file."
         ),
     ],
     files: Annotated[

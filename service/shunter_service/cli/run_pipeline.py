@@ -9,7 +9,7 @@ from shunter._dtypes import Array
 from shunter._errors import ContentError, suggest
 from shunter._execution.plan_report import PlanText
 from shunter._execution.plans import Plans
-from shunter._execution.tensors import as_it_is, copy_in, from_array
+from shunter._execution.tensors import copy_in, from_array, own_weights
 from shunter._formats import MEDIA_TYPES, CsvOptions, JsonValue, TextTensor, read
 from shunter._formats.operand_text import float_met, parse_operand
 from shunter._formats.text_tensor import parse_input_dtype
@@ -19,13 +19,15 @@ from shunter._graph.builder import is_name, naming
 from shunter._graph.json_form import read_graph
 from shunter._graph.types import TensorType, parse_type
 from shunter._native import Handle
+from shunter._onnx import is_onnx, is_onnx_file
 from shunter._pipeline import Linked
+from shunter._pipeline.loaded import linked_model
 from shunter._pipeline.saved import split_saved
 from shunter._pipeline.tracing import type_of
 from shunter._table import duration_text
 from shunter_service.calls import Operand, memory_limit
 from shunter_service.cli.files import check_output, read_bytes, read_file
-from shunter_service.cli.output import note
+from shunter_service.cli.output import note, showing_progress
 from shunter_service.pipelines import named_inputs, parse_inputs
 from shunter_service.runs import PreparedRun
 
@@ -62,11 +64,14 @@ def run_pipeline(
 def read_pipeline(
     runtime: Runtime, path: str, words: list[str], csv: CsvOptions, input_dtype: object
 ) -> tuple[Linked, "_Files"]:
-    limit = memory_limit(runtime)
-    data = read_bytes(path, limit)
+    limit, files = memory_limit(runtime), _Files(words, csv, memory_limit(runtime))
+    data = None if path != "-" and is_onnx_file(path) else read_bytes(path, limit)
     with naming(path):
+        if data is None or is_onnx(data):
+            with showing_progress():
+                return linked_model(runtime._engine, path if data is None else data), files
         document, weights = split_saved(read(data, max_bytes=limit, hint=MEDIA_TYPES["json"]))
-    files, own = _Files(words, csv, limit), {name: as_it_is(runtime._engine, x) for name, x in weights.items()}
+    own = {name: own_weights(runtime._engine, x) for name, x in weights.items()}
     with naming(path):
         return _link(runtime, document, {**own, **files.archived, **files.named}, input_dtype), files
 

@@ -14,7 +14,7 @@ import typer
 
 from shunter import ArgumentError, Runtime, ShunterError
 from shunter._options import parse_bytes
-from shunter_service.cli.flags import with_runtime_flags
+from shunter_service.cli.flags import named_values, with_runtime_flags
 from shunter_service.cli.output import note
 from shunter_service.settings import Settings
 
@@ -24,6 +24,10 @@ _KEY_FILE = "shunter-api-key"
 @with_runtime_flags
 def serve(
     *,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=FILE", help="An ONNX model or a pipeline's file, to store and serve; repeatable."),
+    ] = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port; 0 takes a free one.")] = 8000,
     api_key: Annotated[
@@ -68,7 +72,10 @@ def serve(
 
     from shunter_service.http.hosts import host_pattern
     from shunter_service.http.server import run_server
+    from shunter_service.store import checked_name
 
+    files = named_values("--model", model, "encoder=model.onnx")
+    models = {checked_name(name, "a pipeline"): Path(file).expanduser() for name, file in files.items()}
     allowed_hosts = (host.lower(), *map(host_pattern, allow_host or ()))
     with Runtime(**runtime_options) as runtime, _listen(host, port) as listener:
         address, port = listener.getsockname()[:2]
@@ -86,6 +93,7 @@ def serve(
             api_keys=keys,
             key_file=key_file,
             allowed_hosts=allowed_hosts,
+            models=models,
             no_auth=no_auth,
             tls_cert=tls_cert,
             tls_key=tls_key,

@@ -13,6 +13,7 @@ from shunter._formats import is_binary
 from shunter._layout import dense, strided
 from shunter._memory import as_bytes, storage_on
 from shunter._native import HostBuffer
+from shunter._onnx import is_onnx
 from shunter_service.admission.control import BULKY_BYTES
 from shunter_service.admission.ticket import COUNTED_FROM_BYTES
 from shunter_service.errors import BusyError
@@ -52,7 +53,7 @@ async def receive_body(
     spare: bool = False,
     check: Callable[[], None] | None = None,
 ) -> Body:
-    """With `streams_binary`, only the memory limit bounds an npy, npz or safetensors file.
+    """With `streams_binary`, only the memory limit bounds an npy, npz, safetensors or ONNX file.
 
     Without `recycle`, its memory goes back to the system afterwards, and is not kept for a body of the same size.
     With `spare`, that memory has room for a few more rows, if the limit allows.
@@ -73,7 +74,7 @@ async def receive_body(
     while more and len(start) < _SNIFFED_BYTES:
         chunk, more = await exchange.next_chunk()
         start += chunk
-    if streams_binary and not is_binary(start[:_SNIFFED_BYTES]):
+    if streams_binary and not (is_binary(start[:_SNIFFED_BYTES]) or is_onnx(start)):
         limit = service.max_body
     _check_size(service, max(declared, len(start)), limit)
     try:

@@ -62,7 +62,7 @@ class Decoder:
     def read_document(self, upload: Upload, csv: CsvOptions | None) -> Document:
         label = "" if upload.name is None else f"{upload.name:.80}: "
         try:
-            data = self._without_gzip(upload.data)
+            data = self.without_gzip(upload.data)
             if bytes(data[:4]) in ZIP_MAGICS:
                 document = self._read_npz(data)
             else:
@@ -97,7 +97,7 @@ class Decoder:
                 return iter([(None, self._skeleton.document)])
         return ((upload.name, self.read(upload, csv)) for upload in self.uploads)
 
-    def _without_gzip(self, data: memoryview) -> memoryview:
+    def without_gzip(self, data: memoryview) -> memoryview:
         if is_gzip(bytes(data[:16])):
             data = _gunzip(self._exchange, data, self._unpacked_bytes_left)
             self._unpacked_bytes_left -= len(data)

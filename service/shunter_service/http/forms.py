@@ -35,6 +35,7 @@ class Upload:
     name: str | None
     data: memoryview
     hint: str | None
+    filename: str = ""
 
     def may_have_lost_lines(self, user_agent: str) -> bool:
         """Whether it is what `curl -d @file` makes of a file, with its own Content-Type or with another."""
@@ -131,7 +132,7 @@ def _split_multipart(content_type: str, data: memoryview) -> tuple[list[tuple[st
         name, filename = (disposition.get(key, b"").decode(errors="replace") for key in (b"name", b"filename"))
         if b"filename" in disposition:
             media_type = headers.get(b"content-type", b"").decode("latin-1")
-            uploads.append(Upload(name, content, filename if format_named(filename) else media_type))
+            uploads.append(Upload(name, content, filename if format_named(filename) else media_type, filename))
         else:
             check_size(f"the form field {name!r:.80}, which is not sent as a file,", len(content), _MOST_FIELD_BYTES)
             fields.append((name, str(content, errors="replace")))

@@ -6,6 +6,7 @@ from functools import partial
 from shunter import ArgumentError, FormatError
 from shunter._formats import MEDIA_TYPES
 from shunter._formats.arrays import element_bytes
+from shunter._onnx import is_onnx
 from shunter_service.http.answers import Answer, accepted_format, json_answer
 from shunter_service.http.body import Body, receive_body
 from shunter_service.http.conditional import conditional_answer
@@ -23,7 +24,7 @@ async def list_pipelines(exchange: Exchange) -> Answer:
 
 
 async def put_pipeline(exchange: Exchange) -> Answer:
-    """Checks and stores a pipeline: JSON, whose refs name resident tensors, or a saved file with its weights."""
+    """Checks and stores a pipeline: an ONNX model, a saved file, or JSON, whose refs name resident tensors."""
     name = checked_name(exchange.request.path_params["name"], "a pipeline")
     preconditions = read_preconditions(exchange.scope["headers"])
     check = partial(exchange.service.store.check_pipeline, name, preconditions)  # and again, as it is written
@@ -53,16 +54,29 @@ def _list(exchange: Exchange) -> Answer:
     return conditional_answer(exchange, "the list of pipelines", (), partial(json_answer, fields))
 
 
-def _put(exchange: Exchange, name: str, body: Body, preconditions: Preconditions | None) -> Answer:
-    decoder = Decoder(exchange, body)
+def _read(exchange: Exchange, decoder: Decoder) -> StoredPipeline:
     if decoder.fields:
         raise ArgumentError(f"{decoder.fields[0][0]!r:.80} is an unknown field; a pipeline is sent as one file, alone")
     if not decoder.uploads:
-        raise FormatError("the body holds no pipeline; send its JSON, or the safetensors file that it saved")
-    if len(decoder.uploads) > 1:
-        raise ArgumentError(f"the body must be one pipeline, not {len(decoder.uploads)} files")
-    document = decoder.read_document(replace(decoder.uploads[0], hint=MEDIA_TYPES["json"]), None)
-    pipeline = StoredPipeline.read(exchange.service.runtime, document, exchange.service.store.snapshot.find)
+        raise FormatError("the body holds no pipeline; send an ONNX model, its JSON, or the file that it saved")
+    runtime, uploads = exchange.service.runtime, decoder.uploads
+    if len(uploads) == 1:
+        uploads = [replace(uploads[0], data=decoder.without_gzip(uploads[0].data))]
+    # External data may begin with any bytes, so a name counts for more.
+    models = [x for x in uploads if x.filename.lower().endswith(".onnx")] or [x for x in uploads if is_onnx(x.data)]
+    if len(models) == 1:
+        beside = {name: x.data for x in uploads for name in (x.name, x.filename) if name and x is not models[0]}
+        return StoredPipeline.from_onnx(runtime, models[0].data, beside)
+    if len(uploads) > 1:
+        raise ArgumentError(
+            f"the body must be one pipeline, or a model with its external data, not {len(uploads)} files"
+        )
+    document = decoder.read_document(replace(uploads[0], hint=MEDIA_TYPES["json"]), None)
+    return StoredPipeline.read(runtime, document, exchange.service.store.snapshot.find)
+
+
+def _put(exchange: Exchange, name: str, body: Body, preconditions: Preconditions | None) -> Answer:
+    pipeline = _read(exchange, Decoder(exchange, body))
     exchange.lap("decode")
     tag = exchange.service.store.put_pipeline(name, pipeline, preconditions)
     exchange.lap("compute")

@@ -24,6 +24,7 @@ from shunter_service.http.tls import tls_context
 from shunter_service.monitoring.hardware import log_hardware_in_background
 from shunter_service.monitoring.log import Log, capturing
 from shunter_service.monitoring.requests import Observed
+from shunter_service.pipelines import StoredPipeline
 from shunter_service.settings import Settings
 
 Announce: TypeAlias = Callable[[Sequence[str]], None]  # is given the keys
@@ -86,6 +87,9 @@ def _serve(service: Service, listener: socket.socket, tls: ssl.SSLContext | None
     settings = service.settings
     keys = (kept_key(settings.key_file),) if settings.key_file else settings.api_keys
     log.hide(keys)
+    for name, path in settings.models.items():
+        service.store.loaded.wait()
+        service.store.put_pipeline(name, StoredPipeline.from_path(service.runtime, path, service.store.snapshot.find))
     config = uvicorn.Config(
         Observed(create_app(service, keys), service.requests, log),
         log_config=None,

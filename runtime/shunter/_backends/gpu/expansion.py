@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
+from shunter._backends.gpu.device import ALIGNMENT
 from shunter._backends.gpu.elementwise import copy
-from shunter._backends.gpu.plan import ALIGNMENT, Plan
+from shunter._backends.gpu.plan import Plan
 from shunter._backends.planning import Operand, round_up
 from shunter._dtypes import UINT8
 from shunter._native import Arena

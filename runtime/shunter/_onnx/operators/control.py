@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from shunter._dtypes import BOOL, INT64
+from shunter._dtypes import BOOL, INT64, Shape
 from shunter._errors import ContentError
 from shunter._onnx.operators.table import Ints, Subgraph, X, operator
 from shunter._onnx.steps import Steps
@@ -25,7 +25,7 @@ def looped(ops: Steps, state: Sequence[X], goes_on: Callable[..., X], body: Call
     # Only a first reading of the body tells what it gives. Its values are kept in a row, beside their shape.
     kinds = list(ops.block(lambda: body(*state)[count:]).outputs.values())
     empty = [x for kind in kinds for x in (ops.zeros((0,), kind.dtype), ops.zeros((len(kind.shape),), INT64))]
-    shapes = []
+    shapes: list[Shape] = []
 
     def turn(number: X, *rest: X) -> list[Any]:
         results, kept = body(number, *rest[:count]), []

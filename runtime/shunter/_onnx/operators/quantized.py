@@ -5,6 +5,7 @@ taken out afterwards: (a - za) @ (b - zb) = a @ b - za * sums(b) - (sums(a) - de
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,10 +41,9 @@ def _rounded(ops: Steps, steps: X, zero: X | None, dtype: DType) -> Any:
             to
         )
 
-    result = moved(0, dtype)
-    if dtype == UINT8 and ops.known(result) is None:
-        value_of(result).signed = moved(128, INT8)
-    return result
+    if dtype != UINT8 or ops.known(whole) is not None:
+        return moved(0, dtype)
+    return X(ops, Value(dense(dtype, whole.shape), later=partial(moved, 0, dtype), signed=partial(moved, 128, INT8)))
 
 
 @operator("QuantizeLinear")
@@ -94,7 +94,8 @@ def _signed(ops: Steps, x: X, zero: X | None) -> tuple[Any, Any]:
     point = zero.astype(INT32) if zero else ops.constant(0, INT32)
     if x.dtype != UINT8:
         return x, point
-    return value_of(x).signed or (x ^ 128).astype(INT8), point - 128
+    signed = value_of(x).signed
+    return signed() if signed else (x ^ 128).astype(INT8), point - 128
 
 
 def _sums(ops: Steps, x: X, axes: int | Ints, keepdims: bool) -> Any:

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Callable
-from fractions import Fraction
 from functools import partial, reduce
 from typing import Any
 
@@ -31,8 +30,8 @@ def _cubic(a: float, ops: Steps, distance: X) -> Any:
 
 
 def _scaled_length(ops: Steps, length: int, scale: X) -> int:
-    if (number := ops.numbers(scale)) and (exact := Fraction(number[0])).denominator <= _FINEST_EXACT_SCALE:
-        return length * exact.numerator // exact.denominator
+    if (number := ops.numbers(scale)) and (ratio := number[0].as_integer_ratio())[1] <= _FINEST_EXACT_SCALE:
+        return length * int(ratio[0]) // int(ratio[1])
     return ops.sizes(ops.floor(ops.vector(length).astype(FLOAT32) * scale))[0]
 
 

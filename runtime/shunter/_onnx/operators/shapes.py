@@ -5,6 +5,7 @@ computed as a tensor, and read when the plan gets there.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,9 @@ from shunter._dtypes import FLOAT32, INT64, Array, Shape, is_integer, shape_text
 from shunter._errors import ContentError, ShapeError
 from shunter._onnx.dtypes import dtype_of
 from shunter._onnx.operators.table import Ints, X, chosen, operator
-from shunter._onnx.steps import Steps, value_of
+from shunter._onnx.steps import Steps, is_from_data, value_of
 from shunter._ops.base import broadcast_shape
-from shunter._sizes import Size, exact_quotient, is_certain, maximum
+from shunter._sizes import Size, exact_quotient, maximum
 
 
 def given(ops: Steps, x: X | Ints | None) -> X | None:
@@ -79,7 +80,7 @@ def size_of(ops: Steps, x: X) -> Any:
 @operator("Reshape")
 def reshape(ops: Steps, x: X, shape: X, *, allowzero: int = 0) -> Any:
     wanted = ops.integers(shape)
-    if any(isinstance(size, Size) and size.bounds[0] == -math.inf and size.atom for size in wanted):  # from data
+    if any(map(is_from_data, wanted)):
         own = ops.vector((*x.shape, *[0] * len(wanted))[: len(wanted)])
         sizes = shape if allowzero else ops.where(ops.equal(shape, 0), own, shape)
         rest = ops.floor_divide(ops.vector(x.size), ops.abs(ops.prod(sizes)))
@@ -178,22 +179,25 @@ def pad(
         widths = ops.sum(widths[..., None] * ops.equal(axes[:, None] % x.ndim, ops.arange(x.ndim)).astype(INT64), 1)
     both = ops.integers(widths)
     pairs = list(zip(both[: x.ndim], both[x.ndim :], strict=True))
-    shape = tuple(size + sum(pair) for size, pair in zip(x.shape, pairs, strict=True))
-    for axis, (before, after) in enumerate(pairs):  # A negative width takes places away.
-        if not (is_certain(before >= 0) and is_certain(after >= 0)):
-            x = ops.narrow(x, axis, maximum(0, -before), x.shape[axis] - maximum(0, -before) - maximum(0, -after))
     added = tuple(maximum(0, width) for pair in pairs for width in pair)
-    if all(width == 0 for width in added):
-        pass
-    elif mode != "constant":
-        x = ops.pad(x, added, mode)
-    elif not isinstance(value, X):
-        x = ops.pad(x, added, constant_values=value or 0)
-    elif (number := ops.numbers(value)) is not None:
-        x = ops.pad(x, added, constant_values=number[0] if number else 0)
-    else:
+    # A negative width takes places away: after a constant has been added, and else before.
+    if mode != "constant":
+        x = _cropped(ops, x, pairs)
+        return ops.pad(x, added, mode) if any(width != 0 for width in added) else x
+    if isinstance(value, X) and (number := ops.numbers(value)) is not None:
+        value = number[0] if number else 0
+    if isinstance(value, X):
         x = ops.where(ops.pad(ops.full(x.shape, True), added), ops.pad(x, added), ops.scalar(value))
-    return x if x.shape == shape else ops.reshape(x, shape)  # which is the same, but simpler to write
+    elif any(width != 0 for width in added):
+        x = ops.pad(x, added, constant_values=value or 0)
+    return _cropped(ops, x, pairs)
+
+
+def _cropped(ops: Steps, x: X, widths: Sequence[tuple[int, int]]) -> Any:
+    for axis, pair in enumerate(widths):
+        before, after = (maximum(0, width) - width for width in pair)
+        x = x if before == after == 0 else ops.narrow(x, axis, before, x.shape[axis] - before - after)
+    return x
 
 
 def _blocks(x: X, size: int) -> Shape:

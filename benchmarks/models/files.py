@@ -1,4 +1,4 @@
-"""Downloads or exports each model's ONNX file, once: `python -m benchmarks.onnx.files [NAME...]`."""
+"""Downloads or exports each model's ONNX file, once: `python -m benchmarks.models.files [NAME...]`."""
 
 import sys
 from pathlib import Path

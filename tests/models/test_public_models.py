@@ -1,0 +1,30 @@
+"""Public models agree with ONNX Runtime. All but the first two take gigabytes, or `transformers` to export them."""
+
+import numpy as np
+import pytest
+
+from benchmarks.models.checking import agrees, difference
+from benchmarks.models.files import DOWNLOADS, model_file
+from benchmarks.models.first_answer import onnxruntime_runner
+from benchmarks.models.inputs import CASES, inputs_of
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if "minilm" in name else pytest.mark.slow) for name in CASES]
+)
+def test_at_several_sizes(rt, name):
+    if name not in DOWNLOADS:
+        pytest.importorskip("transformers", reason="the bench extra has it")
+    path = model_file(name)
+    pipeline, peer = rt.load_pipeline(path), onnxruntime_runner(path, threads=1)
+    for size in CASES[name][1]:
+        inputs = inputs_of(name, size)
+        assert agrees(name, inputs, [x.numpy() for x in pipeline(**inputs).values()], peer(inputs)), size
+
+
+def test_a_sentence_that_is_wholly_masked(rt):
+    path, inputs = model_file("minilm"), inputs_of("minilm", "1 x 16")
+    inputs["attention_mask"] = np.zeros_like(inputs["attention_mask"])
+    pipeline = rt.load_pipeline(path)
+    assert " attention " in pipeline.explain(**inputs)
+    assert difference([x.numpy() for x in pipeline(**inputs).values()], onnxruntime_runner(path, 1)(inputs)) <= 1e-5
