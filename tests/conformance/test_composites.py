@@ -1,5 +1,6 @@
 """Ops that are one function over others, and the views that repeat elements."""
 
+import inspect
 import warnings
 
 import numpy as np
@@ -28,6 +29,11 @@ def check(backend, op, reference, args, keywords):
             for result, wanted in pairs:
                 assert not (fault := wanted.fault_in(result.numpy())), f"{fault}, for {args} and {keywords}"
                 assert op in AXIS_VIEWS or result.backend == backend.name
+        # A result may lie in memory in another order than `out` does.
+        if not isinstance(results, tuple) and "out" in inspect.signature(function_of(op)).parameters:
+            out = backend.runtime.zeros(results.shape, results.dtype)
+            function_of(op)(*as_operand(backend.runtime, list(args)), **keywords, out=out)
+            assert not (fault := expected.fault_in(out.numpy())), f"{fault} in out, for {args} and {keywords}"
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

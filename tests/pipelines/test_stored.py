@@ -100,7 +100,7 @@ def test_a_saved_function_keeps_its_weights_and_its_varying_sizes(rt, tmp_path):
         (with_step(op="topk", k="size", out=["y", "z"]), shunter.ShunterError, "step 1.*'size'"),
         (with_step(op="topk", k=1), shunter.ShunterError, "step 1.*2 names"),
         (with_step(out="scores"), shunter.ShunterError, "step 1.*two tensors"),
-        (with_step(out="a b"), shunter.ShunterError, "step 1.*cannot be a name"),
+        (with_step(out="a\nb"), shunter.ShunterError, "step 1.*cannot be a name"),
         (with_step(backend=3), shunter.ShunterError, "step 1.*backend"),
         ('{"version": 1,', shunter.FormatError, "JSON"),
     ],

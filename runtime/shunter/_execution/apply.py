@@ -174,8 +174,8 @@ def _write(result: Handle, out: Any) -> None:
             np.copyto(out, memory.read(result))
             return
         layout, storage = out._layout, out._storage
-        fills_storage = layout.nbytes == storage.size and layout.is_dense and not storage.shared
-        if fills_storage and layout.dtype == result._layout.dtype and out._engine is result._engine:
+        are_whole = all(x._layout.nbytes == x._storage.size and x._layout.is_dense for x in (result, out))
+        if are_whole and not storage.shared and layout.dtype == result._layout.dtype and out._engine is result._engine:
             memory.move(result._storage, storage)
         elif not memory.copy_within_device(result, out):
             write(cast("Engine", out._engine), ASSIGN, (out, result), ())

@@ -290,7 +290,8 @@ class Memory:
         """From a result to foreign memory on the same device. False if they are not that, or differ in layout."""
         foreign, layout = foreign_copy(target._storage), target._layout
         copy = copy_on(source._storage, foreign.device) if foreign else None
-        if not (foreign and copy and layout.is_dense and layout.dtype == source._layout.dtype and layout.size):
+        are_alike = layout.is_dense and source._layout.is_dense and layout.dtype == source._layout.dtype
+        if not (foreign and copy and are_alike and layout.size):
             return False
         with refusing_if_it_fails(copy.device):
             move = partial(foreign.copy_from_block, copy.buffer, source._offset, target._offset, layout.nbytes)

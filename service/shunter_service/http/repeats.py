@@ -85,7 +85,8 @@ class Repeat:
         exchange.lap("compute")
         printed = []
         for result, dtype in zip(results, self.result_dtypes, strict=True):
-            printed.append(_text.print_json(engine.memory.read(result), dtype, 0, result._layout.shape))
+            values = np.ascontiguousarray(engine.memory.read(result))  # A convolution has its channels last.
+            printed.append(_text.print_json(values, dtype, 0, values.shape))
         backend, ticks = str(results[0]._backend), results[0]._ticks
         text = self.template % (*printed, backend.encode(), ticks, engine.clock.seconds(ticks))
         return with_timings(exchange, Answer((text,), _JSON), backend)
