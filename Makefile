@@ -16,7 +16,7 @@ PYTEST := "$(BIN)/python" -m pytest
 # The backends' Python counts too: the native module holds a digest of it, under which timings are cached.
 NATIVE_SOURCES := CMakeLists.txt $(shell find runtime/native -type f) $(shell find runtime/shunter/_backends -name '*.py')
 
-.PHONY: help serve dev test test-drivers test-shim test-gpu test-native test-install test-full lint bench shaders functions
+.PHONY: help serve dev test test-drivers test-shim test-gpu test-native test-install test-full lint bench models shaders functions
 .NOTPARALLEL:
 
 help: ## Lists the targets
@@ -46,7 +46,7 @@ test-native: dev ## Runs the kernels under sanitizers and QEMU (.ci/run lists th
 test-install: $(VENV)/.tools ## Installs the last commit from a git URL, and runs it outside the checkout
 	SKBUILD_CMAKE_DEFINE=SHUNTER_SETS=$(SETS) .ci/check-install.sh "$(BIN)/python" git
 
-test-full: dev ## Runs every check at full length, and builds the images
+test-full: dev models ## Runs every check at full length, and builds the images
 	$(PYTEST) --backends='cpu/*' -m "not native" --hypothesis-profile=full
 	$(MAKE) test-drivers test-shim test-native test-install SAMPLE=1 SETS=
 	.ci/check-install.sh "$$(.ci/other-python.sh "$(BIN)/python")" wheel
@@ -59,8 +59,11 @@ lint: dev ## Checks style, types, imports and the Dockerfile
 	"$(BIN)/lint-imports"
 	"$(BIN)/hadolint" docker/Dockerfile
 
-bench: $(VENV)/.shunter $(VENV)/.bench ## Compares Shunter with its peers, and rewrites docs/performance.md
+bench: $(VENV)/.shunter $(VENV)/.bench models ## Compares Shunter with its peers, and rewrites docs/performance.md
 	"$(BIN)/python" -m benchmarks $(or $(ARGS),--write)
+
+models: $(VENV)/.shunter $(VENV)/.exporter ## Exports the public models that benchmarks and slow tests use, as ONNX (1.4 GB)
+	PYTHONPATH="$(VENV)/exporter" "$(BIN)/python" -m benchmarks.models.files
 
 shaders: $(VENV)/.shunter ## Compiles Vulkan's kernels to shaders/spirv (Debian: apt install glslang-tools)
 	"$(BIN)/python" -m shunter._backends.vulkan.spirv
@@ -110,7 +113,14 @@ $(VENV)/.torch: $(VENV)/.created
 	$(PIP_INSTALL) torch==2.13.0
 	@touch $@
 
+# In a folder of their own, since transformers needs an older tokenizers than the examples do.
+$(VENV)/.exporter: $(VENV)/.torch
+	$(PIP_INSTALL) --upgrade --target "$(VENV)/exporter" --no-warn-conflicts transformers onnxscript
+	@touch $@
+
+# OpenVINO comes alone, since it would bring a package that reports its use.
 $(VENV)/.bench: $(VENV)/.torch pyproject.toml
 	@$(call listed,["project"]["optional-dependencies"]["bench"]) > $@.txt
 	$(PIP_INSTALL) -r $@.txt
+	$(PIP_INSTALL) --no-deps openvino
 	@touch $@

@@ -17,6 +17,7 @@ from benchmarks.http_service import measure_http
 from benchmarks.interop import interop_table
 from benchmarks.kmeans import measure_kmeans
 from benchmarks.limits import Probe, triple_loop_seconds
+from benchmarks.models.report import measure_models
 from benchmarks.new_shapes_report import measure_new_shapes
 from benchmarks.plots import write_plots
 from benchmarks.primitives import measure_primitives
@@ -73,15 +74,11 @@ def _write(sections: dict[str, str]) -> None:
 def main() -> None:
     case_groups = list(dict.fromkeys(case.group for case in CASES))
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument(
-        "groups",
-        nargs="*",
-        help=f"by default all of {', '.join(case_groups)}, shapes, primitives, kmeans, budgets, http, opencl, export",
-    )
+    known = [*case_groups, "models", "shapes", "primitives", "kmeans", "budgets", "http", "opencl", "export"]
+    parser.add_argument("groups", nargs="*", help=f"by default all of {', '.join(known)}")
     parser.add_argument("--rounds", type=int, default=16)
     parser.add_argument("--write", action="store_true", help=f"put the tables and plots into docs/{_PAGE.name}")
     arguments = parser.parse_args()
-    known = [*case_groups, "shapes", "primitives", "kmeans", "budgets", "http", "opencl", "export"]
     if unknown := [group for group in arguments.groups if group not in known]:
         parser.error(f"there is no group {unknown[0]}")
     groups = arguments.groups or known
@@ -99,13 +96,15 @@ def main() -> None:
             sections["cases"] = report.case_table(run)
             if arguments.write:
                 write_plots(run, _PAGE.parent)
+        threads = shunter.Runtime().devices()["devices"][0]["threads"]
+        if "models" in groups:
+            sections["models"] = measure_models(threads, arguments.rounds)
         if "shapes" in groups:
-            sections["shapes"] = measure_new_shapes(shunter.Runtime().devices()["devices"][0]["threads"])
+            sections["shapes"] = measure_new_shapes(threads)
         if "primitives" in groups:
-            threads = shunter.Runtime().devices()["devices"][0]["threads"]
             sections["primitives"] = measure_primitives(threads, arguments.rounds)
         if "kmeans" in groups:
-            sections["kmeans"] = measure_kmeans(shunter.Runtime().devices()["devices"][0]["threads"], arguments.rounds)
+            sections["kmeans"] = measure_kmeans(threads, arguments.rounds)
         if "budgets" in groups:
             sections["budgets"] = report.budget_table(measure_budgets())
         if "http" in groups:

@@ -60,6 +60,10 @@ class Case:
             return array[..., ::31, :]
         return array[:: max(1, len(array) // 16)] if array.ndim > 1 else array[::997]
 
+    def answer(self, result: Any) -> Any:
+        """What the checker is given of a contender's result."""
+        return self.sample(np.asarray(result))
+
     def checker(self) -> Callable[[Array], bool]:
         """Says whether a sample of an answer is right."""
         inputs = self.inputs()

@@ -45,7 +45,7 @@ def _serve(make: Maker, name: str, threads: int, pipe: Connection) -> None:
             call = contender.prepare(request, request.inputs())
             contender.settle(call)
             result = call()
-            pipe.send((request.sample(np.asarray(result)), getattr(result, "backend", None)))
+            pipe.send((request.answer(result), getattr(result, "backend", None)))
         else:
             pipe.send(_samples(call))
 

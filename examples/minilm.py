@@ -1,4 +1,4 @@
-"""The sentence encoder all-MiniLM-L6-v2 as one Shunter pipeline, built from its safetensors file."""
+"""The sentence encoder all-MiniLM-L6-v2 written in Python, as one pipeline over the weights in its safetensors file."""
 
 import numpy as np
 
@@ -8,7 +8,13 @@ from shunter import Tensor
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 ONNX_MODEL = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
 LAYERS, HEADS, WIDTH, EPS = 6, 12, 384, 1e-12
-TOKENS = {"dtype": "int64", "shape": ["batch", "length"]}
+INPUTS = {name: {"dtype": "int64", "shape": ["batch", "length"]} for name in ("input_ids", "attention_mask")}
+
+
+def pool(states: Tensor, attention_mask: Tensor) -> Tensor:
+    """The mean over each sentence's tokens, at unit length. The mean's divisor would cancel."""
+    total = shunter.where(attention_mask[:, :, None] != 0, states, 0).sum(axis=1)
+    return total / shunter.norm(total, axis=-1, keepdims=True)
 
 
 def compile_encoder(rt: shunter.Runtime) -> shunter.Pipeline:
@@ -44,8 +50,6 @@ def compile_encoder(rt: shunter.Runtime) -> shunter.Pipeline:
             x = norm(linear(joined, f"{name}.attention.output.dense") + x, f"{name}.attention.output")
             hidden = shunter.gelu(linear(x, f"{name}.intermediate.dense"))
             x = norm(linear(hidden, f"{name}.output.dense") + x, f"{name}.output")
-        # The mean's divisor would cancel.
-        total = shunter.where(is_token[:, :, None], x, 0).sum(axis=1)
-        return total / shunter.norm(total, axis=-1, keepdims=True)
+        return pool(x, attention_mask)
 
-    return rt.compile(encode, inputs={"input_ids": TOKENS, "attention_mask": TOKENS}, outputs=["embeddings"])
+    return rt.compile(encode, inputs=INPUTS, outputs=["embeddings"])

@@ -1,26 +1,22 @@
-"""Embeds sentences with all-MiniLM-L6-v2, in this process and stored in a Shunter service.
+"""Embeds sentences with all-MiniLM-L6-v2, from its ONNX file, and prints how alike they are.
 
-    python examples/sentence_embeddings.py [SENTENCE...] [--backend SELECTOR] [--url URL | --no-service] [--explain]
+    python examples/sentence_embeddings.py [SENTENCE...] [--backend SELECTOR] [--from-python] [--url URL] [--explain]
 
-minilm.py has the model. Each answer is checked against ONNX Runtime.
-Needs httpx, huggingface-hub, onnxruntime and tokenizers 1.
+Needs the onnx extra, huggingface-hub and tokenizers 1. A service that needs a key gets SHUNTER_API_KEY.
 """
 
 import argparse
+import os
 import sys
-import tempfile
-from pathlib import Path
-from typing import Any
 
+import minilm
 import numpy as np
-import onnxruntime
 from huggingface_hub import hf_hub_download
-from local_service import connect, send
-from minilm import MODEL, ONNX_MODEL, compile_encoder
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from tokenizers import Padding, Tokenizer
 
 import shunter
+from shunter import Tensor
 
 SENTENCES = [
     "The train leaves at noon.",
@@ -28,11 +24,10 @@ SENTENCES = [
     "She is baking bread.",
     "The loaf is in the oven, and the kitchen smells good.",
 ]
-TOLERANCE = 1e-4
 
 
 def tokenize(sentences: list[str]) -> dict[str, NDArray[np.int64]]:
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(minilm.MODEL, "tokenizer.json"))
     tokenizer.padding = Padding()  # to the longest
     encoded = tokenizer.compile().encode_batch(sentences)
     return {
@@ -41,53 +36,39 @@ def tokenize(sentences: list[str]) -> dict[str, NDArray[np.int64]]:
     }
 
 
-def by_onnx_runtime(tokens: dict[str, NDArray[np.int64]]) -> NDArray[Any]:
-    session = onnxruntime.InferenceSession(hf_hub_download(*ONNX_MODEL))
-    states = session.run(None, {**tokens, "token_type_ids": np.zeros_like(tokens["input_ids"])})[0]
-    mask = tokens["attention_mask"][:, :, None]
-    mean = (states * mask).sum(axis=1) / mask.sum(axis=1)
-    return mean / np.linalg.norm(mean, axis=1, keepdims=True)
+def compile_encoder(rt: shunter.Runtime) -> shunter.Pipeline:
+    """The file gives a vector for each token. Their pooling joins its steps, in one plan."""
+    model = rt.load_pipeline(hf_hub_download(*minilm.ONNX_MODEL))
 
+    def encode(input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        outputs = model(input_ids, attention_mask, token_type_ids=shunter.zeros_like(input_ids))
+        return minilm.pool(outputs["last_hidden_state"], attention_mask)
 
-def check(where: str, embeddings: ArrayLike, expected: NDArray[Any]) -> None:
-    difference = np.abs(np.asarray(embeddings) - expected).max()
-    if not difference <= TOLERANCE:
-        sys.exit(f"{where}: the embeddings differ from ONNX Runtime's by {difference:.1e}.")
-    print(f"{where}: within {difference:.1e} of ONNX Runtime.")
+    return rt.compile(encode, inputs=minilm.INPUTS, outputs=["embeddings"])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Embeds sentences with all-MiniLM-L6-v2.")
     parser.add_argument("sentences", nargs="*", default=SENTENCES)
     parser.add_argument("--backend", default="auto")
-    parser.add_argument("--url", help="a running service; by default one is started")
-    parser.add_argument("--no-service", action="store_true")
+    parser.add_argument("--from-python", action="store_true", help="run the model as minilm.py writes it")
+    parser.add_argument("--url", help="store the encoder in this service, as minilm, and run it there")
     parser.add_argument("--explain", action="store_true", help="print the plan")
     arguments = parser.parse_args()
-    tokens = tokenize(arguments.sentences)
-    expected = by_onnx_runtime(tokens)
+    tokens, rt = tokenize(arguments.sentences), shunter.Runtime(backend=arguments.backend)
+    encode = minilm.compile_encoder(rt) if arguments.from_python else compile_encoder(rt)
 
-    encode = compile_encoder(shunter.Runtime(backend=arguments.backend))
-    embeddings = encode(**tokens)
-    check(f"In Python, on {embeddings.backend}", embeddings, expected)
+    if arguments.url:
+        with shunter.Client(arguments.url, api_key=os.environ.get("SHUNTER_API_KEY")) as client:
+            client.put_pipeline("minilm", encode)
+            embeddings = rt.tensor(client.run("minilm", tokens, backend=arguments.backend)["embeddings"])
+    else:
+        embeddings = encode(**tokens)
+    print(f"Cosines, from {arguments.url or embeddings.backend}:")
+    for sentence, cosines in zip(arguments.sentences, (embeddings @ embeddings.T).numpy(), strict=True):
+        print(*(f"{cosine:7.4f}" for cosine in cosines), sentence)
     if arguments.explain:
         print(encode.explain(**tokens))
-    for sentence, cosines in zip(arguments.sentences, (embeddings @ embeddings.T).numpy(), strict=True):
-        print(*(f"{cosine:5.2f}" for cosine in cosines), sentence)
-    if arguments.no_service:
-        return
-
-    with tempfile.TemporaryDirectory() as folder, connect(arguments.url) as client:
-        encode.save(path := Path(folder, "minilm.safetensors"))
-        with path.open("rb") as file:
-            send(client, "PUT", "/pipelines/minilm", content=file)
-        # The stored pipeline takes any batch and length.
-        for rows, part in ((slice(None), tokens), (slice(1), tokenize(arguments.sentences[:1]))):
-            request = {"inputs": {name: x.tolist() for name, x in part.items()}, "backend": arguments.backend}
-            answer = send(client, "POST", "/pipelines/minilm/run", json=request)
-            batch, length = part["input_ids"].shape
-            check(f"In the service, {batch} x {length} tokens", answer["outputs"]["embeddings"], expected[rows])
-        send(client, "DELETE", "/pipelines/minilm")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
-"""Downloads or exports each model's ONNX file, once: `python -m benchmarks.models.files [NAME...]`."""
+"""Each model's ONNX file. `make models` runs this to export those that cannot be downloaded."""
 
-import sys
 from pathlib import Path
 
 import platformdirs
@@ -106,13 +105,13 @@ def model_file(name: str) -> Path:
         from huggingface_hub import hf_hub_download
 
         return Path(hf_hub_download(*DOWNLOADS[name]))
-    path = FOLDER / name / "model.onnx"
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        EXPORTS[name](str(path))
-    return path
+    if not (FOLDER / name).exists():
+        raise FileNotFoundError(f"{name} has not been exported; run make models")
+    return FOLDER / name / "model.onnx"
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or [*DOWNLOADS, *EXPORTS]:
-        print(name, model_file(name), flush=True)
+    for name in (name for name in EXPORTS if not (FOLDER / name).exists()):
+        (unfinished := FOLDER / f"{name}.unfinished").mkdir(parents=True, exist_ok=True)
+        EXPORTS[name](str(unfinished / "model.onnx"))
+        print(unfinished.rename(FOLDER / name), flush=True)

@@ -9,10 +9,10 @@ import time
 import numpy as np
 
 
-def shunter_runner(path):
+def shunter_runner(path, threads=None):
     import shunter
 
-    pipeline = shunter.Runtime().load_pipeline(path)
+    pipeline = shunter.Runtime(threads=threads).load_pipeline(path)
     return lambda inputs: [x.numpy() for x in pipeline(**inputs).values()]
 
 

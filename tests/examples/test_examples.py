@@ -5,9 +5,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
 
 import shunter
+from benchmarks.models.files import model_file
+from benchmarks.models.first_answer import onnxruntime_runner
+from examples.local_service import connect
+from examples.minilm import MODEL
 from tests.drivers import missing
 
 
@@ -18,13 +25,30 @@ def run(example, *arguments):
     return done.stdout
 
 
-def differences(output):
-    return [float(number) for number in re.findall(r"within (\S+) of ONNX Runtime", output)]
+def embed(*arguments):
+    """Its first line, once its cosines have been found to be those of ONNX Runtime's embeddings."""
+    sentences = ["It rains.", "Water is falling from the sky."]
+    heading, *lines = run("sentence_embeddings.py", *sentences, *arguments).splitlines()
+    peer = onnxruntime_runner(model_file("minilm"), threads=1)
+    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+    tokenizer.padding = None
+    means = []
+    for ids in (np.array([each.ids]) for each in tokenizer.compile().encode_batch(sentences)):
+        (states,) = peer({"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)})
+        means.append(states[0].mean(axis=0))
+    unit = means / np.linalg.norm(means, axis=1, keepdims=True)
+    np.testing.assert_allclose([list(map(float, line.split()[:2])) for line in lines], unit @ unit.T, atol=1e-4)
+    return heading
 
 
-def test_minilm_in_python_and_in_the_service():
-    output = run("sentence_embeddings.py", "--backend", "cpu")
-    assert [difference <= 1e-4 for difference in differences(output)] == [True] * 3
+@pytest.mark.parametrize("form", [[], ["--from-python"]])
+def test_minilm(form):
+    assert "from cpu/" in embed("--backend", "cpu", *form)
+
+
+def test_minilm_in_a_service():
+    with connect(None) as client:
+        assert (url := str(client.base_url)) in embed("--url", url)
 
 
 @pytest.mark.parametrize("api", ["vulkan", "opencl"])
@@ -32,9 +56,7 @@ def test_minilm_on_a_driver(api):
     with shunter.Runtime() as rt:
         if f"{api}:0/tiled" not in rt.backends():
             missing(api, "a device")
-    output = run("sentence_embeddings.py", "It rains.", "--backend", api, "--no-service")
-    assert f"on {api}:0/tiled" in output
-    assert [difference <= 1e-4 for difference in differences(output)] == [True]
+    assert f"from {api}:0/tiled" in embed("--backend", api)
 
 
 def test_a_pipeline_on_another_programs_opencl_buffer():

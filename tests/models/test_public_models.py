@@ -1,10 +1,10 @@
-"""Public models agree with ONNX Runtime. All but the first two take gigabytes, or `transformers` to export them."""
+"""Public models agree with ONNX Runtime. All but the first two take gigabytes, and most need `make models`."""
 
 import numpy as np
 import pytest
 
 from benchmarks.models.checking import agrees, difference
-from benchmarks.models.files import DOWNLOADS, model_file
+from benchmarks.models.files import model_file
 from benchmarks.models.first_answer import onnxruntime_runner
 from benchmarks.models.inputs import CASES, inputs_of
 
@@ -13,8 +13,6 @@ from benchmarks.models.inputs import CASES, inputs_of
     "name", [pytest.param(name, marks=[] if "minilm" in name else pytest.mark.slow) for name in CASES]
 )
 def test_at_several_sizes(rt, name):
-    if name not in DOWNLOADS:
-        pytest.importorskip("transformers", reason="the bench extra has it")
     path = model_file(name)
     pipeline, peer = rt.load_pipeline(path), onnxruntime_runner(path, threads=1)
     for size in CASES[name][1]:
