@@ -91,7 +91,7 @@ def _product_flops(model: str, size: str) -> int:
 def _warm(models: Sequence[str], threads: int, rounds: int) -> str:
     rows, ratios = [], {model: list[float]() for model in models}
     with closing(Probe(threads)) as probe, closing(Race(threads, rounds, _Runtime)) as race:
-        for model, size in ((model, size) for model in models for size in CASES[model][1]):
+        for model, size in ((name, size) for name in models for size in CASES[name][1]):
             seconds, _ = race.run(_ModelCase(model, size, "model", ()), list(RUNNERS), probe.sample)
             each = [seconds[peer] / seconds["Shunter"] for peer in _PEERS]
             share = _product_flops(model, size) / seconds["Shunter"] / probe.best().flops_per_second
