@@ -49,7 +49,7 @@ CASES = {
     "vit": (lambda batch: normal("pixel_values", batch, 3, 224, 224), {"1 image": (1,), "3 images": (3,)}),
     "whisper": (lambda batch: normal("input_features", batch, 80, 3000), {"30 s": (1,), "2 x 30 s": (2,)}),
     "distilgpt2": (with_past, {"1 after 128": (1, 1, 128), "64 after 0": (1, 64, 0), "4 x 1 after 32": (4, 1, 32)}),
-    "piper": (phonemes, {"60 phonemes": (60,), "200 phonemes": (200,)}),
+    "piper": (phonemes, {"60 phonemes": (60,), "180 phonemes": (180,)}),
 }
 
 

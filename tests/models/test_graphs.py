@@ -170,3 +170,59 @@ def test_a_model_runs_inside_a_traced_function(rt, tmp_path):
     layer, x = rt.load_pipeline(tmp_path / "model.bin"), normal(4, 96)
     alone = layer(x=x)["y"].numpy()
     np.testing.assert_allclose(rt.compile(lambda x: layer(x=x)["y"] + 1)(x).numpy(), alone + 1, atol=1e-5)
+
+
+SQUEEZE_IF_ONE = """
+    shape = Shape(x)
+    size = Gather(shape, zero)
+    is_one = Equal(size, one)
+    squeezed = If(is_one) <
+        then_branch = a () => (float[] z) { z = Squeeze(x, zero) },
+        else_branch = b () => (float[] z) { z = Identity(x) }>
+"""
+
+
+def without_output_shapes(model):
+    for x in (*model.graph.output, *(y for node in model.graph.node for z in node.attribute for y in z.g.output)):
+        x.type.tensor_type.ClearField("shape")
+    return model
+
+
+@pytest.mark.parametrize("squeezing", ["squeezed = Squeeze(x)", SQUEEZE_IF_ONE], ids=["Squeeze", "If"])
+def test_a_rank_that_depends_on_the_call(rt, squeezing):
+    def model(rest):
+        return without_output_shapes(model_of(f"(float[n, m] x) => (float y) {{ {squeezing} {rest} }}", **constants))
+
+    constants = {"zero": [0], "one": [1], "flat": [-1], "nought": np.float32(0)}
+    # Axis 0 is another axis once one has gone.
+    joined = model("both = Softmax<axis = 0>(squeezed) y = Reshape(both, flat)")
+    checked(rt, joined, *({"x": normal(*shape)} for shape in ((1, 3), (2, 3), (4, 1))))
+
+    signs = model("above = Greater(squeezed, nought) places = NonZero(above) y = Size(places)")
+    signs.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.INT64
+    checked(rt, signs, {"x": normal(1, 3)}, {"x": normal(2, 3)})
+
+    x = normal(1, 3)
+    np.testing.assert_array_equal(checked(rt, model("y = Neg(squeezed)"), {"x": normal(2, 3)})(x=x)["y"].numpy(), -x)
+
+    of_matrices = checked(rt, model("y = Transpose<perm = [1, 0]>(squeezed)"), {"x": normal(2, 3)})
+    with pytest.raises(shunter.ShapeError, match="n = 1"):
+        of_matrices(x=x)
+
+
+def test_a_squeezed_slice_needs_no_cut(rt):
+    text = f"(float[n, 3] whole) => (float[3] squeezed) {{ x = Slice(whole, zero, one) {SQUEEZE_IF_ONE} }}"
+    model = without_output_shapes(model_of(text, zero=[0], one=[1]))
+    assert not checked(rt, model, {"whole": normal(1, 3)}, {"whole": normal(5, 3)})._linked.plans.cut
+
+
+def test_a_rank_that_depends_on_data(rt):
+    squeezing = "above = Greater(x, limit) places = NonZero(above) squeezed = Squeeze(places)"
+    text = f"(float[n] x) => (int64[k] y) {{ {squeezing} y = Reshape(squeezed, flat) }}"
+    constants = {"limit": np.float32(0), "flat": [-1], "two": 2, "yes": True}
+    checked(rt, model_of(text, **constants), *({"x": np.array(x, "f")} for x in ([1, -1, 1], [-1, 1], [-1])))
+
+    body = f"body (int64 turn, bool holds) => (bool more, int64[] squeezed) {{ more = Identity(holds) {squeezing} }}"
+    looping = model_of(f"(float[n] x) => (int64[] y) {{ y = Loop(two, yes) <body = {body}> }}", **constants)
+    with pytest.raises(shunter.FormatError, match=r"Loop.*number of axes depends on what it computes"):
+        rt.load_pipeline(looping.SerializeToString())

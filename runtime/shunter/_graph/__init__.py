@@ -105,7 +105,7 @@ class Graph:
                 here = " and ".join(f"{name} = {values[name]}" for name in sorted(names_in(condition)))
                 raise ShapeError(
                     f"the pipeline is for calls in which {condition}, but this one has {here}; "
-                    "a function that is compiled without inputs is traced for each shape"
+                    "if it is a function, compile it without inputs, and it is traced for each shape"
                 )
         return values
 

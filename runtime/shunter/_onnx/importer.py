@@ -6,6 +6,7 @@ import graphlib
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NoReturn
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto, defs, helper
@@ -16,9 +17,10 @@ from shunter._graph.builder import GraphBuilder, naming
 from shunter._graph.control import size_name
 from shunter._onnx.dtypes import NUMBERS, dtype_of
 from shunter._onnx.files import MOST_NODES, ModelFile, too_many_nodes
+from shunter._onnx.forks import in_both_cases, is_in_scope
 from shunter._onnx.operators import OPERATORS
 from shunter._onnx.progress import Progress
-from shunter._onnx.steps import Steps
+from shunter._onnx.steps import Steps, UndecidedError
 from shunter._ops.composite import Placeholder
 from shunter._sizes import Case, Size
 
@@ -69,8 +71,12 @@ class _Importer:
                     declared = _declared(x)
                 ops.builder.add_input(x.name, declared)
                 values[x.name] = ops.named(x.name)
+        ranks = {
+            x.name: len(x.type.tensor_type.shape.dim) for x in graph.output if x.type.tensor_type.HasField("shape")
+        }
         names = list(dict.fromkeys(x.name for x in graph.output))
-        for name, result in zip(names, self._run(graph.node, _Scope(values, self._opset), names), strict=True):
+        results = self._run(graph.node, _Scope(values, self._opset), names, ranks)
+        for name, result in zip(names, results, strict=True):
             if name not in ops.builder.inputs:
                 ops.copy_as(result, name)
         return ops.builder.finish(names)
@@ -94,8 +100,11 @@ class _Importer:
         if self._graph.sparse_initializer:
             raise ContentError("the model has sparse initializers, which are not supported; save them as dense ones")
 
-    def _run(self, nodes: Sequence[NodeProto], scope: _Scope, outputs: Iterable[str]) -> list[Placeholder]:
-        for node in _in_order(nodes):
+    def _run(
+        self, nodes: Sequence[NodeProto], scope: _Scope, outputs: Sequence[str], ranks: Mapping[str, int] | None = None
+    ) -> list[Placeholder]:
+        """`ranks` are those that the model declares for its own outputs."""
+        for at, node in enumerate(nodes := _in_order(nodes)):
             self._nodes_read += 1
             if self._nodes_read > MOST_NODES:
                 raise too_many_nodes()
@@ -103,6 +112,11 @@ class _Importer:
                 self._progress.report("nodes", self._nodes_read, len(self._graph.node))
             try:
                 results = self._results_of(node, scope)
+            except UndecidedError as undecided:
+                if not is_in_scope(self._ops, undecided.condition):
+                    raise ContentError(f"{_node_text(node)}: a number of axes depends on what it computes") from None
+                rest = partial(self._run_in_a_fork, nodes[at:], scope, outputs, ranks)
+                return list(in_both_cases(self._ops, undecided.condition, rest, ranks is not None))
             except ShunterError as error:
                 raise type(error)(f"{_node_text(node)}: {error}") from None
             except _MALFORMED as error:
@@ -113,6 +127,15 @@ class _Importer:
                 raise ContentError(f"{_node_text(node)}: it has {len(node.output)} outputs, and gives {len(results)}")
             scope.values.update((name, x) for name, x in zip(node.output, results, strict=False) if name)
         return [_find(scope, name) for name in outputs]
+
+    def _run_in_a_fork(
+        self, nodes: Sequence[NodeProto], scope: _Scope, outputs: Sequence[str], ranks: Mapping[str, int] | None
+    ) -> list[Placeholder]:
+        results = self._run(nodes, replace(scope, values=ChainMap({}, scope.values)), outputs, ranks)
+        for name, x in zip(outputs, results, strict=True):
+            if ranks and x.ndim > ranks.get(name, x.ndim):
+                raise ContentError(f"the output {name!r:.80} has {x.ndim} axes, and the model declares {ranks[name]}")
+        return results
 
     def _results_of(self, node: NodeProto, scope: _Scope) -> Sequence[Any]:
         inputs = [_find(scope, name) if name else None for name in node.input]
@@ -170,9 +193,8 @@ class _Importer:
 
         def run(*inputs: Placeholder) -> list[Placeholder]:
             own = constants | dict(zip((x.name for x in graph.input), inputs, strict=True))
-            return self._run(
-                graph.node, replace(scope, values=ChainMap(own, scope.values)), (x.name for x in graph.output)
-            )
+            inner = replace(scope, values=ChainMap(own, scope.values))
+            return self._run(graph.node, inner, [x.name for x in graph.output])
 
         return run
 

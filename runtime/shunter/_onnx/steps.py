@@ -59,6 +59,13 @@ def is_from_data(size: int) -> bool:
     return isinstance(size, Size) and size.atom is not None and not size.atom.arguments and size.bounds[0] < 0
 
 
+class UndecidedError(Exception):
+    """A rank depends on this condition. See forks.py."""
+
+    def __init__(self, condition: Placeholder) -> None:
+        self.condition = condition
+
+
 class Steps(Ops):
     """`opset`, `output_count` and `stem` are those of the node that is being read."""
 
@@ -71,6 +78,7 @@ class Steps(Ops):
         self._numbers = itertools.count()
         self._small: dict[Hashable, Value] = {}
         self._done: dict[Hashable, Any] = {}  # in this block and those around it
+        self.decided: dict[Value, bool] = {}  # the conditions of the forks that this block is within
 
     def _prepared(self, op: Op, options: tuple[Any, ...]) -> tuple[Any, ...]:
         return options  # The builder settles them itself.
@@ -217,12 +225,23 @@ class Steps(Ops):
         finally:
             self._done = outer
 
+    def decide(self, condition: int) -> bool:
+        if not isinstance(condition, Size):
+            return bool(condition)
+        if value_of(as_tensor := self.vector(condition).astype(BOOL)) not in self.decided:
+            raise UndecidedError(as_tensor)
+        return self.decided[value_of(as_tensor)]
+
     def cond(self, condition: Placeholder, *branches: Callable[[], Sequence[Placeholder]]) -> Sequence[Placeholder]:
         if (taken := self.numbers(condition)) and len(taken) == 1:
             return branches[0 if taken[0] else 1]()
+        if value_of(condition) in self.decided:
+            return branches[0 if self.decided[value_of(condition)] else 1]()
         if_true, if_false = map(self.block, branches)
-        # A single value may have more axes in one branch. It gets them in both.
         shapes = [(a.shape, b.shape) for a, b in zip(if_true.outputs.values(), if_false.outputs.values(), strict=True)]
+        if any(len(a) != len(b) and {*a, *b} != {1} for a, b in shapes):
+            raise UndecidedError(condition)
+        # A single value may have more axes in one branch. It gets them in both.
         if common := {at: max(a, b) for at, (a, b) in enumerate(shapes) if a != b and {*a, *b} == {1}}:
 
             def alike(branch: Callable[[], Sequence[Placeholder]]) -> list[Placeholder]:

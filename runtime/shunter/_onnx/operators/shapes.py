@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from shunter._dtypes import FLOAT32, INT64, Array, Shape, is_integer, shape_text
-from shunter._errors import ContentError, ShapeError
+from shunter._errors import ShapeError
 from shunter._onnx.dtypes import dtype_of
 from shunter._onnx.operators.table import Ints, X, chosen, operator
 from shunter._onnx.steps import Steps, is_from_data, value_of
 from shunter._ops.base import broadcast_shape
-from shunter._sizes import Size, exact_quotient, maximum
+from shunter._sizes import Size, equal, exact_quotient, maximum
 
 
 def given(ops: Steps, x: X | Ints | None) -> X | None:
@@ -106,12 +106,7 @@ def without_axes(ops: Steps, x: X, axes: X) -> Any:
 @operator("Squeeze")
 def squeeze(ops: Steps, x: X, axes: X | Ints | None = None) -> Any:
     if (axes := given(ops, axes)) is None or axes.size == 0:
-        if any(isinstance(size, Size) for size in x.shape) and 1 not in x.shape:
-            raise ContentError(f"x is {shape_text(x.shape)}, so its rank would change from call to call; name the axes")
-        dropped = tuple(axis for axis, size in enumerate(x.shape) if size == 1)
-        for size in x.shape:
-            ops.builder.require(maximum(size < 1, size > 1) if isinstance(size, Size) else True)
-        return ops.squeeze(x, dropped)
+        return ops.squeeze(x, tuple(axis for axis, size in enumerate(x.shape) if ops.decide(equal(size, 1))))
     return ops.squeeze(x, tuple(numbers)) if (numbers := ops.numbers(axes)) else without_axes(ops, x, axes)
 
 
