@@ -97,6 +97,18 @@ def test_int8_at_its_extremes_over_an_odd_depth_of_several_blocks(backend):
             backend.check("matmul", a.copy(a_order), b.copy(b_order), dtype="int32")
 
 
+@pytest.mark.parametrize("stray", [None, 65, -65, 127, -128])
+def test_int8_against_7_bit_weights_at_their_extremes(backend, stray):
+    """AVX2 has a faster way for these, which one larger value would saturate."""
+    for m, n, k in backend.affordable_products([(13, 21, 2051), (50, 70, 33), (9, 40, 6), (20, 16, 1)]):
+        random = np.random.default_rng(0)
+        a, b = random.choice(np.int8([-128, 127]), (m, k)), random.choice(np.int8([-64, 1, 64]), (k, n))
+        a[0], a[1], b[:, 0], b[:, -1] = -128, 127, -64, 64
+        if stray:
+            b[-2 if k > 1 else 0, -1] = stray
+        backend.check("matmul", a, b, dtype="int32")
+
+
 def test_packed_weights_whose_columns_are_a_power_of_two(backend):
     """No panel's width need divide the room that is left for appending."""
     backend.check("matmul", values((7, 3)), values((3, 4096), seed=1))

@@ -8,13 +8,13 @@
 namespace shunter {
 namespace {
 
-#if SHUNTER_BYTE_DOTS
+template <class Step>
 SHUNTER_INLINE std::int32_t sum_of_bytes(const std::int32_t* words, Index count) {
   constexpr int kStep = kLanes<std::int32_t>;
   const Vector<std::int32_t> ones = splat<std::int32_t>(0x01010101);
   const auto sums_of = [&](Vector<std::int32_t> quads) __attribute__((always_inline)) {
     Vector<std::int32_t> sums{};
-    add_terms(sums, quads, reinterpret_cast<const ByteQuad*>(&ones));
+    add_terms(sums, quads, reinterpret_cast<const Step*>(&ones));
     return sums;
   };
   Vector<std::int32_t> total{};
@@ -23,12 +23,12 @@ SHUNTER_INLINE std::int32_t sum_of_bytes(const std::int32_t* words, Index count)
   if (i < count) total += sums_of(load_first(words + i, count - i, 0));
   return fold_lanes<std::int32_t>(total, plus);
 }
-#endif
 
-// Writes each row as Whole, filled up with zeros to whole steps, and then first_sums' element.
-template <class Whole>
+// Writes each row with a step in each int32, filled up with zeros, and then what takes b's bias out of its sums.
+template <class Step>
 void stage_byte_rows(Matrix to, Matrix a, Index rows, Index depth) {
-  constexpr Index kTerms = sizeof(std::int32_t) / sizeof(Whole);
+  constexpr Index kTerms = sizeof(Step);
+  using Whole = std::conditional_t<kTerms == 2, std::int16_t, std::int8_t>;
   for (Index row = 0; row < rows; ++row) {
     const std::int8_t* from = element<std::int8_t>(a, row, 0);
     Whole* __restrict out = element<Whole>(to, row, 0);
@@ -38,13 +38,11 @@ void stage_byte_rows(Matrix to, Matrix a, Index rows, Index depth) {
       for (Index k = 0; k < depth; ++k) out[k] = from[k * a.column_stride];
     }
     for (Index k = depth; k % kTerms; ++k) out[k] = 0;
-#if SHUNTER_BYTE_DOTS
-    if constexpr (kTerms == 4) {
+    if constexpr (kBiasOf<Step> != 0) {
       auto* words = reinterpret_cast<std::int32_t*>(out);
       const Index steps = (depth + kTerms - 1) / kTerms;
-      words[steps] = kQuadBias ? -kQuadBias * sum_of_bytes(words, steps) : 0;
+      words[steps] = -kBiasOf<Step> * sum_of_bytes<Step>(words, steps);
     }
-#endif
   }
 }
 
@@ -53,7 +51,7 @@ template <class Step>
 void pack_byte_panels(void* panel_block, Matrix b, Index depth, Index columns) {
   using Word = std::conditional_t<sizeof(Step) == 2, std::uint16_t, std::uint32_t>;
   constexpr Index kTerms = sizeof(Step), kWidth = kPanelWidth<std::int32_t>;
-  constexpr Word kBias = std::is_same_v<Step, ByteQuad> ? static_cast<Word>(0x01010101u * kQuadBias) : 0;
+  constexpr Word kBias = static_cast<Word>(0x01010101u * kBiasOf<Step>);
   const Index steps = (depth + kTerms - 1) / kTerms;
   for (Index column = 0; column < columns; column += kWidth) {
     Word* __restrict panel = static_cast<Word*>(panel_block) + column * steps;
@@ -81,6 +79,31 @@ void pack_byte_panels(void* panel_block, Matrix b, Index depth, Index columns) {
   }
 }
 
+#ifdef SHUNTER_NARROW_QUADS
+// Rewrites panels of pairs as narrow quads. It gives up, with false, at the first panel whose values do not fit.
+bool narrow_panels(void* quads, const void* pairs, Index pair_steps, Index columns) {
+  static_assert(kPanelWidth<std::int32_t> * sizeof(BytePair) == sizeof(__m256i));
+  auto* to = static_cast<__m256i*>(quads);
+  auto* from = static_cast<const __m256i*>(pairs);
+  const __m256i bias = _mm256_set1_epi8(kNarrowLimit);
+  for (Index column = 0; column < columns; column += kPanelWidth<std::int32_t>, from += pair_steps) {
+    __m256i largest{};
+    const auto biased = [&](Index step) { return _mm256_add_epi8(_mm256_loadu_si256(from + step), bias); };
+    const auto join = [&](__m256i first, __m256i second) {
+      largest = _mm256_max_epu8(largest, _mm256_max_epu8(first, second));
+      const __m256i low = _mm256_unpacklo_epi16(first, second), high = _mm256_unpackhi_epi16(first, second);
+      _mm256_storeu_si256(to++, _mm256_permute2x128_si256(low, high, 0x20));
+      _mm256_storeu_si256(to++, _mm256_permute2x128_si256(low, high, 0x31));
+    };
+    for (Index step = 0; step + 1 < pair_steps; step += 2) join(biased(step), biased(step + 1));
+    if (pair_steps % 2) join(biased(pair_steps - 1), bias);
+    const __m256i excess = _mm256_subs_epu8(largest, _mm256_add_epi8(bias, bias));
+    if (!_mm256_testz_si256(excess, excess)) return false;
+  }
+  return true;
+}
+#endif
+
 // Gives the unit, or infinity and zeros if a value is not finite or is beyond kLargestSketched.
 template <class Whole>
 float sketch(Whole* __restrict out, const float* x, Index length, float most_units) {
@@ -106,15 +129,24 @@ void upper_bounds(float* __restrict out, const std::int32_t* dots, const float* 
   for (Index i = 0; i < count; ++i) out[i] = (static_cast<float>(dots[i]) + margin) * units[i];
 }
 
-constexpr ByteKernels kByteKernels {
-  {multiply_tiles<std::int32_t, BytePair>, stage_byte_rows<std::int16_t>, pack_byte_panels<BytePair>},
+constexpr ByteKernels kByteKernels{
+    {multiply_tiles<std::int32_t, BytePair>, stage_byte_rows<BytePair>, pack_byte_panels<BytePair>},
 #if SHUNTER_BYTE_DOTS
-      {multiply_tiles<std::int32_t, ByteQuad>, stage_byte_rows<std::int8_t>, pack_byte_panels<ByteQuad>},
+    {multiply_tiles<std::int32_t, ByteQuad>, stage_byte_rows<ByteQuad>, pack_byte_panels<ByteQuad>},
 #else
-      {},
+    {},
 #endif
-      kQuadBias, sketch<std::int8_t>, sketch<std::int16_t>, upper_bounds
-};
+#ifdef SHUNTER_NARROW_QUADS
+    {multiply_tiles<std::int32_t, NarrowQuad>, stage_byte_rows<NarrowQuad>, nullptr},
+    narrow_panels,
+#else
+    {},
+    nullptr,
+#endif
+    kQuadBias,
+    sketch<std::int8_t>,
+    sketch<std::int16_t>,
+    upper_bounds};
 
 }  // namespace
 }  // namespace shunter

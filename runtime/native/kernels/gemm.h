@@ -48,7 +48,7 @@ SHUNTER_INLINE void tile(const Product& p, const T* a, const B* b, T* c, Index l
   SHUNTER_UNROLL
   for (int r = 0; r < kRows; ++r) {
     SHUNTER_UNROLL
-    for (int v = 0; v < kVectors; ++v) sums[r][v] = first_sums<T, B>(a + r * a_stride, p.depth);
+    for (int v = 0; v < kVectors; ++v) sums[r][v] = Vector<T>{};
     if (!kPaced) fetch_c(r);
   }
   const auto add = [&](int r, int v)
@@ -114,6 +114,7 @@ SHUNTER_INLINE void tile(const Product& p, const T* a, const B* b, T* c, Index l
     SHUNTER_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       T* out = c + r * c_stride + column(v);
+      if constexpr (kBiasOf<B> != 0) sums[r][v] += splat(end[r * a_stride]);  // see stage_byte_rows
       if (v + 1 < kVectors || last_lanes == kLanes<T>) {
         store(out, accumulate ? sums[r][v] + load(out) : sums[r][v]);
       } else {

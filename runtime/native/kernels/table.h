@@ -212,6 +212,9 @@ struct ByteTiles {
 struct ByteKernels {
   ByteTiles pairs;  // a is staged as int16
   ByteTiles quads;  // null, or for a processor with VNNI or Arm's dot products, which the caller checks
+  // Null, or a faster way for pairs whose b has only 7 bits. Their panels are made from those of the pairs.
+  ByteTiles narrow_quads;
+  bool (*narrow_panels)(void* quads, const void* pairs, Index pair_steps, Index columns);
   Index quad_bias;  // what their panels add to each term
   float (*sketch_column)(std::int8_t* out, const float* x, Index length, float most_units);
   float (*sketch_row)(std::int16_t* out, const float* x, Index length, float most_units);

@@ -95,13 +95,16 @@ class TiledMatmul final : public BlockedMultiplier {
     panel_bytes_ = packing_ == Packing::kHere   ? round_up(packed_bytes, kScratchAlignment)
                    : packing_ == Packing::kNone ? edge_bytes()
                                                 : 0;
+    if (held_.terms == 2 && kernels.bytes.narrow_panels && block_rows >= kFewestRowsToNarrow) {
+      narrow_bytes_ = round_up(block_columns, width_) * kQuads.column_bytes(block_depth);
+    }
     const Index staged_rows = std::min(block_rows, kStagedRows);
     const Index a_bytes =
         held_.dtype == kInt8 ? staged_rows * byte_row_stride() : staging_bytes(a, dtype, staged_rows, block_depth);
     rows_at_once_ = patches_ ? kFinishedRows : a_bytes ? kStagedRows : std::min(block_rows, kMostRowsAtOnce);
     patch_bytes_ = patches_ ? rows_at_once_ * patch_stride() : 0;
-    work_bytes =
-        panel_bytes_ + std::max(patch_bytes_ + a_bytes, conversion_bytes(b, held_.dtype, block_depth, block_columns));
+    work_bytes = panel_bytes_ + narrow_bytes_ +
+                 std::max(patch_bytes_ + a_bytes, conversion_bytes(b, held_.dtype, block_depth, block_columns));
     if (packing_ != Packing::kAhead && SparseMask::suits(a, b, dtype, m, n)) {
       sparse_.emplace(table, dtype, std::min(block_rows, kMostRowsAtOnce), block_columns, block_depth);
       work_bytes = std::max(work_bytes, sparse_->scratch_bytes());
@@ -112,9 +115,11 @@ class TiledMatmul final : public BlockedMultiplier {
   static constexpr Index kStagedRows = 48;  // whole tiles and whole cache lines on every instruction set
   static constexpr Index kMostRowsAtOnce = 100 * kStagedRows;  // so that a cancelled run ends soon
   static constexpr Index kFinishedRows = 24;
+  static constexpr Index kFewestRowsToNarrow = 8;  // with fewer, rewriting the panels costs more than it saves
+  static constexpr Held kQuads{kInt8, 4};
 
   void compute(const Task& task, char* scratch) const override {
-    char* staging = scratch + panel_bytes_;
+    char *narrowed = scratch + panel_bytes_, *staging = narrowed + narrow_bytes_;
     for (Index first = 0; first < k && !(first && task.run.cancelled); first += block_depth) {
       const Index depth = std::min(block_depth, k - first);
       const Matrix block = corner_of(task.b, first, 0);
@@ -124,23 +129,27 @@ class TiledMatmul final : public BlockedMultiplier {
       if (packing_ == Packing::kHere) pack(scratch, b, block, held_, depth, task.block.columns, staging);
       const char* panels =
           packing_ == Packing::kAhead ? packed_block(task.run, first, task.block.column).data() : scratch;
+      const bool is_narrow =
+          narrow_bytes_ && kernels.bytes.narrow_panels(narrowed, panels, held_.steps(depth), task.block.columns);
+      const ByteTiles& bytes = is_narrow ? kernels.bytes.narrow_quads : byte_tiles(held_);
+      const Index steps = (is_narrow ? kQuads : held_).steps(depth);
       const std::span<const char> next = fetches_ahead_ ? block_after(task, first) : std::span<const char>{};
       const Index rows_at_once = last && epilogue ? std::min(rows_at_once_, kFinishedRows) : rows_at_once_;
       for (Index row = done; row < task.block.rows; row += rows_at_once) {
         if (row > 0 && row % kMostRowsAtOnce == 0 && task.run.cancelled) return;
         const Index rows = std::min(rows_at_once, task.block.rows - row);
-        const Matrix left = left_rows(task, row, rows, first, depth, staging);
+        const Matrix left = left_rows(task, row, rows, first, depth, bytes, staging);
         Product p{left.data,
                   elements(left.row_stride),
-                  panels,
+                  is_narrow ? narrowed : panels,
                   width_,
-                  width_ * held_.steps(depth),
+                  width_ * steps,
                   corner_of(task.c, row, 0).data,
                   elements(task.c.row_stride),
                   1,
                   rows,
                   task.block.columns,
-                  held_.steps(depth),
+                  steps,
                   first > 0};
         if (!next.empty()) {
           p.upcoming = next.data() + std::ssize(next) * row / task.block.rows;
@@ -149,7 +158,7 @@ class TiledMatmul final : public BlockedMultiplier {
         if (packing_ == Packing::kNone) {
           multiply_in_place(p, block, scratch);
         } else {
-          (held_.dtype == kInt8 ? byte_tiles(held_).multiply_tiles : numeric.multiply_tiles)(p);
+          (held_.dtype == kInt8 ? bytes.multiply_tiles : numeric.multiply_tiles)(p);
         }
         if (last) finish(task, row, rows);
       }
@@ -171,13 +180,14 @@ class TiledMatmul final : public BlockedMultiplier {
     return row;
   }
 
-  Matrix left_rows(const Task& task, Index row, Index rows, Index first, Index depth, char* staging) const {
+  Matrix left_rows(const Task& task, Index row, Index rows, Index first, Index depth, const ByteTiles& bytes,
+                   char* staging) const {
     const Matrix block = patches_ ? Matrix{staging, patch_stride(), kItemSize[a.dtype]} : corner_of(task.a, row, first);
     if (patches_) patches_->gather(kernels, block, task.a.data, task.block.row + row, rows, first, depth);
     staging += patch_bytes_;
     if (held_.dtype != kInt8) return contiguous_rows(block, a.dtype, dtype, rows, depth, staging);
     const Matrix staged{staging, byte_row_stride(), item};
-    byte_tiles(held_).stage_rows(staged, block, rows, depth);
+    bytes.stage_rows(staged, block, rows, depth);
     return staged;
   }
 
@@ -207,6 +217,7 @@ class TiledMatmul final : public BlockedMultiplier {
   Index column_room_;  // of a b that was packed ahead
   bool fetches_ahead_;
   Index width_, panel_bytes_, patch_bytes_, rows_at_once_;
+  Index narrow_bytes_ = 0;
   std::optional<Patches> patches_;
   std::optional<SparseMask> sparse_;
 };
