@@ -55,6 +55,12 @@ def test_a_cycle(rt):
     assert "the model has a cycle, through the node" in refusal(rt, model)
 
 
+def test_two_nodes_with_one_output(rt):
+    assert "'y' is the output of two nodes" in refusal(
+        rt, model_of("(float x) => (float y) { y = Neg(x) y = Relu(x) }")
+    )
+
+
 def test_a_function_that_calls_itself_or_doubles_without_end(rt):
     head = '<domain: "own", opset_import: ["": 17, "own": 1]>'
     model = model_of(f"(float[2] x) => (float[2] y) {{ y = own.F(x) }} {head} F (a) => (b) {{ b = own.F(a) }}")

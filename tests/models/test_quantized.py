@@ -40,6 +40,17 @@ def test_conv_integer_is_exact_and_pads_with_the_zero_point(rt, groups):
     np.testing.assert_array_equal(pipeline(x=x, zx=np.array(9, "uint8"))["y"].numpy(), wanted)
 
 
+@pytest.mark.parametrize("terms", [33_025, 33_026])
+@pytest.mark.parametrize(("product", "ones"), [("MatMul", ""), ("Gemm", ""), ("Conv", ", 1")])
+def test_a_long_sum_of_dequantized_values_does_not_wrap(rt, product, ones, terms):
+    text = f"""(uint8[1, {terms}{ones}] x) => (float[1, 1{ones}] y) {{
+        a = DequantizeLinear(x, scale) b = DequantizeLinear(w, scale) y = {product}(a, b)
+    }}"""
+    w = np.full((1, terms, 1) if ones else (terms, 1), 255, "uint8")
+    pipeline = rt.load_pipeline(model_of(text, w=w, scale=np.float32(0.5)).SerializeToString())
+    np.testing.assert_allclose(pipeline(w if ones else w.T)["y"].numpy(), terms * 127.5**2, 1e-5)
+
+
 def test_dynamic_quantization(rt):
     text = """(float[n, 64] x) => (float[n, 48] y) {
         q, scale, zero = DynamicQuantizeLinear(x)
@@ -49,6 +60,7 @@ def test_dynamic_quantization(rt):
     }"""
     model = model_of(text, w=(normal(64, 48) * 15).clip(-63, 63).astype("int8"))  # ONNX Runtime's own sums may saturate
     pipeline = checked(rt, model, {"x": normal(7, 64)}, {"x": abs(normal(1, 64))}, {"x": np.zeros((2, 64), "f")})
+    assert pipeline(normal(0, 64))["y"].shape == (0, 48)
     assert products_of(pipeline, normal(7, 64)) == {"int32"}
 
 

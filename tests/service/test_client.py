@@ -147,9 +147,12 @@ def test_errors_are_the_runtimes_own(client):
 @pytest.mark.parametrize("name", ["", "..", "../profile", "a/run", "a?row=1", "a#b", "a%41", "a,b", "[1]", "a\r\n", 7])
 def test_a_name_is_never_read_as_part_of_the_url(client, name):
     client.put("a", [1.0])
-    for attempt in (client.get, client.delete, lambda n: client.run(n, {}), lambda n: client.run("a", {n: [1]})):
+    for attempt in (client.get, client.delete, lambda n: client.run(n, {})):
         with pytest.raises(shunter.ArgumentError, match="cannot be a name"):
             attempt(name)
+    if name in ("", "a\r\n", 7):  # An input may have any of the others.
+        with pytest.raises(shunter.ArgumentError, match="cannot be a name"):
+            client.run("a", {name: [1]})
     if isinstance(name, str):
         with pytest.raises(shunter.ArgumentError, match="cannot be a name"):
             client.call("concat", [name])

@@ -7,6 +7,7 @@ import onnx
 import pytest
 import tritonclient.http as triton
 
+from shunter import ArgumentError, Client, Runtime
 from tests.models.making import dense_layer, model_of, normal, peers_answers, renamed
 
 X = normal(3, 96)
@@ -50,6 +51,29 @@ def test_put_takes_a_model_and_its_external_data_only_from_the_request(module_se
     for name in ("whole", "apart"):
         np.testing.assert_allclose(answer_of(service, name), WANTED, atol=1e-4)
     refused(service.put("/pipelines/cut", content=dense_layer().SerializeToString()[:900]), 400, "format", "cut short")
+    refused(
+        service.put("/pipelines/lfs", content=b"version https://git-lfs.github.com/spec/v1\n"), 400, "format", "LFS"
+    )
+
+
+@pytest.mark.parametrize("name", ["onnx::Gemm_0", "a/b c", 'é"; filename="x\\', "backend", "__metadata__", "a&b=%22"])
+def test_the_client_takes_a_models_own_names(module_service, tmp_path, name):
+    onnx.save(renamed(dense_layer(), {"x": name, "y": NAMES["y"]}), tmp_path / "model.onnx")
+    with Client(f"http://127.0.0.1:{module_service.port}") as client:
+        client.put_pipeline("named", tmp_path / "model.onnx")
+        client.put("rows", X)
+        for given in (X, X.tolist(), "rows"):
+            np.testing.assert_allclose(client.run("named", {name: given})[NAMES["y"]], WANTED, atol=1e-4)
+
+
+def test_a_start_that_fails_for_one_model_replaces_none(start_service, shunter, tmp_path):
+    onnx.save(dense_layer(), tmp_path / "old.onnx")
+    onnx.save(dense_layer(8, 8), tmp_path / "new.onnx")
+    service = start_service("--data-dir", str(tmp_path / "kept"), "--model", f"a={tmp_path / 'old.onnx'}")
+    service.process.terminate()
+    service.process.wait(60)
+    shunter("serve", "--port", "0", "--data-dir", "kept", "--model", "a=new.onnx", "--model", "b=none.onnx", status=1)
+    np.testing.assert_allclose(answer_of(start_service("--data-dir", str(tmp_path / "kept")), "a"), WANTED, atol=1e-4)
 
 
 def test_a_loop_obeys_the_timeout(start_service):
@@ -75,6 +99,21 @@ def test_run_and_export(shunter, files, tmp_path):
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), WANTED, atol=1e-4)
     shunter("export", "model.onnx", "--shape", "input:0=2,96", "--target", "c", "-o", "model.c")
     assert 'inputs[0] is "input:0": float32[2, 96]' in (tmp_path / "model.c").read_text()
+
+
+def test_nothing_is_written_over_what_it_is_made_from(shunter, files, tmp_path):
+    before = {path: path.read_bytes() for path in (tmp_path / "model.onnx", tmp_path / "x.npy")}
+    for output in ("model.onnx", "./x.npy"):
+        words = "export", "model.onnx", "input:0=x.npy", "--target", "c", "-o", output
+        assert "would replace" in shunter(*words, status=2).stderr
+    with Runtime() as rt:
+        model = rt.load_pipeline(tmp_path / "model.onnx")
+        for write in (model.save, lambda path: model.export(path, "c", shapes={NAMES["x"]: X.shape})):
+            with pytest.raises(ArgumentError, match="would replace"):
+                write(tmp_path / "model.onnx")
+        model.save(tmp_path / "saved.onnx")
+        np.testing.assert_allclose(rt.load_pipeline(tmp_path / "saved.onnx")(X)["y"].numpy(), WANTED, atol=1e-4)
+    assert before == {path: path.read_bytes() for path in before}
 
 
 def test_bench_shows_each_device_and_what_takes_the_time(shunter, files):

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from email.utils import quote
 from typing import Any
 
 import numpy as np
@@ -60,10 +61,14 @@ def payload_of_one(value: Any, query: Mapping[str, str] | None = None) -> Payloa
 def payload_by_name(tensors: Sequence[tuple[str, Any]], options: Mapping[str, Any]) -> Payload:
     """One safetensors file where that will do, since the service reads it in place; else a form."""
     query = {name: option_text(value) for name, value in options.items() if value is not None}
-    names = [checked_name(name) for name, _ in tensors]
+    names = [name for name, _ in tensors]
+    for name in names:
+        if not (isinstance(name, str) and name and name.isprintable()):
+            raise ArgumentError(f"{name!r:.140} cannot be a name; an input's name is printable text")
     refs = {name: checked_name(x) for name, x in tensors if isinstance(x, str)}
     if (
         len(set(names)) < len(names)
+        or "__metadata__" in names  # safetensors keeps it for itself
         or any(name in SERVICE_OPTIONS or name in query for name in refs)
         or any(isinstance(x, TypedText) or _is_untyped(x) for _, x in tensors)
     ):
@@ -96,6 +101,6 @@ def _form(tensors: Sequence[tuple[str, Any]], query: Mapping[str, str]) -> Paylo
     pieces: list[Bytes] = []
     for name, value in tensors:
         content, media_type = _file(value)
-        head = f'--{boundary}\r\nContent-Disposition: form-data; name="{name}"; filename="tensor"\r\n'
+        head = f'--{boundary}\r\nContent-Disposition: form-data; name="{quote(name)}"; filename="tensor"\r\n'
         pieces += [f"{head}Content-Type: {media_type}\r\n\r\n".encode(), *content, b"\r\n"]
     return Payload([*pieces, f"--{boundary}--\r\n".encode()], f"multipart/form-data; boundary={boundary}", query)

@@ -18,6 +18,7 @@ from shunter._export.program import Writers
 from shunter._export.units import parse_arch, units_for
 from shunter._export.zig import find_zig
 from shunter._formats.files import save_pieces
+from shunter._onnx import refuse_replacing_model
 
 _SOURCES, _PROGRAMS = ("c", "openmp", "rust"), ("elf", "pe", "macho")
 _TARGETS = (*_SOURCES, "shared", *_PROGRAMS, "raw")
@@ -65,6 +66,7 @@ def _check(path: object, target: object, mode: object) -> None:
         raise ArgumentError("export: it cannot write to standard output; name a file")
     if os.fspath(path).endswith(os.sep) or (os.path.exists(path) and not os.path.isfile(path)):
         raise ArgumentError(f"export: {os.fspath(path)} is a folder or a device; name a file")
+    refuse_replacing_model(path)
     for word, value, choices in (("target", target, _TARGETS), ("mode", mode, _MODES)):
         if value not in choices:
             raise ArgumentError(f"export: there is no {word} {value!r:.80}; {suggest(str(value), choices)}")

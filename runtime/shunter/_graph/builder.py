@@ -289,7 +289,9 @@ class GraphBuilder:
 
     def _check_new(self, name: object, twice: bool = False) -> None:
         if not is_name(name):
-            raise ArgumentError(f"{name!r:.80} cannot be a name; use 1 to {_LONGEST_NAME} printable characters")
+            raise ArgumentError(
+                f"{name!r:.80} cannot be a name; use 1 to {_LONGEST_NAME} printable characters, but not NaN or Infinity"
+            )
         if twice or name in self._names:
             raise ArgumentError(f"the name {name!r} is given to two tensors")
 

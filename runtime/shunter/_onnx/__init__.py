@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 from shunter._dtypes import Array, DType, Shape
-from shunter._errors import FormatError
+from shunter._errors import ArgumentError, FormatError
 from shunter._formats.arrays import Bytes
 from shunter._formats.safetensors import is_safetensors
 
@@ -16,21 +16,31 @@ if TYPE_CHECKING:
 
 Held = TypeVar("Held")
 _IR_VERSION_TAG = b"\x08"  # the first field of every model
+GIT_LFS_START = b"version https://"  # of what a clone has in place of a model, which is refused by name
 
 
 def is_onnx(start: Bytes) -> bool:
     """By a file's first 16 bytes."""
     start = bytes(start[:16])
-    return start.startswith(_IR_VERSION_TAG) and not is_safetensors(start)
+    return start.startswith((_IR_VERSION_TAG, GIT_LFS_START)) and not is_safetensors(start)
 
 
 def is_onnx_file(path: str | os.PathLike[str]) -> bool:
-    if os.fspath(path).lower().endswith(".onnx"):
-        return True
+    start = _start_of(path)
+    return is_onnx(start) or (os.fspath(path).lower().endswith(".onnx") and not is_safetensors(start))
+
+
+def refuse_replacing_model(path: object) -> None:
+    """We write no ONNX, so the model could not be made again from what replaced it."""
+    if isinstance(path, str | os.PathLike) and os.fspath(path).lower().endswith(".onnx") and is_onnx(_start_of(path)):
+        raise ArgumentError(f"{os.fspath(path)} is an ONNX model, and this would replace it; name another file")
+
+
+def _start_of(path: str | os.PathLike[str]) -> bytes:
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):  # A pipe can be read only once.
-        return False
+        return b""
     with open(path, "rb") as file:
-        return is_onnx(file.read(16))
+        return file.read(16)
 
 
 def read_model(

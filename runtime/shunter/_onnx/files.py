@@ -13,6 +13,7 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 from shunter._dtypes import MAX_RANK, Array
 from shunter._errors import ContentError, FormatError, LimitError
 from shunter._formats.arrays import Bytes
+from shunter._onnx import GIT_LFS_START
 from shunter._onnx.dtypes import dtype_of
 
 MOST_NODES = 50_000
@@ -33,7 +34,7 @@ class ModelFile:
         self._left_in_place: dict[int, memoryview] = {}
         self.max_bytes, self.claimed_bytes = max_bytes, 0
         data = self._mapped(self._path) if self._path else memoryview(source).cast("B")  # type: ignore[arg-type]
-        if bytes(data[:24]).startswith(b"version https://git-lfs"):
+        if bytes(data[:16]) == GIT_LFS_START:
             raise FormatError("it is a Git LFS pointer, and not the model; fetch that with git lfs pull")
         try:
             self.model = self._parsed(data)
@@ -133,7 +134,9 @@ class ModelFile:
         if not self._path:
             if sent := self._external.get(str(relative)) or self._external.get(relative.name):
                 return sent
-            raise ContentError(f"{where}, which did not come with the model; load it by its path, or send both files")
+            raise ContentError(
+                f"{where}, which did not come with the model; send both files, or give load_pipeline its path"
+            )
         # Hugging Face's cache links each of a model's files into one other folder.
         folders = {self._path.absolute().parent.resolve(), self._path.resolve().parent}
         path = Path(os.path.realpath(self._path.parent / relative))

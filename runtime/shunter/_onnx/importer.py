@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto, defs, helper
 
+from shunter._dtypes import FLOAT16, FLOAT32, DType
 from shunter._errors import ContentError, LimitError, ShunterError
 from shunter._graph import Graph
 from shunter._graph.builder import GraphBuilder, naming
@@ -31,6 +32,12 @@ _DEEPEST_FUNCTION = 32
 _FOLDABLE_BYTES = 64 << 20  # beyond a few times the model's own
 # Their function bodies are made of operators that we lack.
 _WITHOUT_A_USABLE_BODY = {"SequenceMap"}
+# These and the function bodies are computed in float32 if given float16, in which a step on the way could overflow.
+_OF_SEVERAL_STEPS = {
+    *("Sum", "Mean", "Elu", "HardSigmoid", "HardSwish", "Softplus", "ReduceLogSum", "ReduceSumSquare"),
+    *("LpPool", "LpNormalization", "InstanceNormalization", "STFT", "RNN", "GRU", "LSTM"),
+    *("DynamicQuantizeLinear", "NonMaxSuppression"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,10 +155,23 @@ class _Importer:
             elif each.ref_attr_name in scope.attributes:
                 attributes[each.name] = scope.attributes[each.ref_attr_name]
         function = self._functions.get((node.domain, node.op_type, node.overload)) if self._functions else None
-        if function or node.op_type not in OPERATORS:
-            return self._call(
-                function or _body_of(node, inputs, attributes, scope.opset), inputs, attributes, scope, node
-            )
+        if function:
+            return self._call(function, inputs, attributes, scope, node)
+        takes_steps = node.op_type in _OF_SEVERAL_STEPS or node.op_type not in OPERATORS
+        if not takes_steps or {x.dtype for x in inputs if x and x.dtype.kind == "f"} != {FLOAT16}:
+            return self._standard_results(node, inputs, attributes, scope)
+        results = self._standard_results(node, _with_dtype(inputs, FLOAT16, FLOAT32), attributes, scope)
+        return _with_dtype(results, FLOAT32, FLOAT16)
+
+    def _standard_results(
+        self,
+        node: NodeProto,
+        inputs: Sequence[Placeholder | None],
+        attributes: Mapping[str, AttributeProto],
+        scope: _Scope,
+    ) -> Sequence[Any]:
+        if node.op_type not in OPERATORS:
+            return self._call(_body_of(node, inputs, attributes, scope.opset), inputs, attributes, scope, node)
         ops = self._ops
         ops.opset, ops.output_count, ops.stem = scope.opset, len(node.output), node.name or node.op_type
         results = OPERATORS[node.op_type](
@@ -197,6 +217,10 @@ class _Importer:
             return self._run(graph.node, inner, [x.name for x in graph.output])
 
         return run
+
+
+def _with_dtype(values: Iterable[Placeholder | None], old: DType, new: DType) -> list[Placeholder | None]:
+    return [x.astype(new) if x and x.dtype == old else x for x in values]
 
 
 def _no_refs(name: str) -> NoReturn:
@@ -261,7 +285,11 @@ def _with_nested(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
 def _in_order(nodes: Sequence[NodeProto]) -> Sequence[NodeProto]:
     """ONNX wants each node after those that it reads, but some tools do not keep to that."""
     nodes = list(nodes)
-    makers = {name: at for at, node in enumerate(nodes) for name in node.output if name}
+    makers: dict[str, int] = {}
+    for at, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if makers.setdefault(name, at) != at:
+                raise ContentError(f"{name!r:.100} is the output of two nodes")
     before = [{makers[x] for x in _names_read(node) if x in makers} for node in nodes]
     if all(max(earlier, default=-1) < at for at, earlier in enumerate(before)):
         return nodes

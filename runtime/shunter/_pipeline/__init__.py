@@ -119,7 +119,9 @@ class Pipeline(ABC):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one safetensors file: the weights, with the graph in its metadata."""
         from shunter._formats.files import save_pieces
+        from shunter._onnx import refuse_replacing_model
 
+        refuse_replacing_model(path)
         save_pieces(path, self._latest().saved_pieces())
 
     def export(

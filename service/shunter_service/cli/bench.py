@@ -71,7 +71,7 @@ def bench(
         from shunter_service.cli.bench_pipeline import bench_pipeline
 
         if ops or sizes or plot or dtype != "float32":
-            raise ArgumentError("--ops, --sizes, --dtype and --plot are for ops; a pipeline takes --shape NAME=SIZES")
+            raise ArgumentError("--op, --size, --dtype and --plot are for ops; a pipeline takes --shape NAME=SIZES")
         with Runtime(**runtime_options) as runtime:
             bench_pipeline(runtime, pipeline, files or [], named_values("--shape", shape, "x=1,128"), as_json)
         return

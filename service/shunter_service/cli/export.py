@@ -1,11 +1,12 @@
 """shunter export."""
 
+import os
 from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
 
-from shunter import Runtime
+from shunter import ArgumentError, Runtime
 from shunter._formats import CsvOptions
 from shunter._formats.text_tensor import parse_input_dtype
 from shunter_service.cli.flags import READING_FLAGS, named_values, with_flags, with_runtime_flags
@@ -40,6 +41,9 @@ def export(
     from shunter_service.cli.run_pipeline import read_pipeline
     from shunter_service.pipelines import parse_inputs
 
+    for source in (pipeline, *(each for word in files or () for each in (word, word.partition("=")[2]))):
+        if os.path.exists(source) and os.path.exists(output) and os.path.samefile(source, output):
+            raise ArgumentError(f"-o would replace {source}, which it is made from; name another file")
     shapes: dict[str, Any] = named_values("--shape", shape, "x=1,384")
     input_dtype = parse_input_dtype(reading.pop("input_dtype", None))
     with Runtime(**runtime_options) as runtime:

@@ -83,13 +83,23 @@ def run_server(runtime: Runtime, listener: socket.socket, settings: Settings, an
             service.store.close()
 
 
+def _store_models(service: Service) -> None:
+    """All are read first, so that a start that fails for one has replaced nothing."""
+    store, files = service.store, service.settings.models
+    store.loaded.wait()
+    models = {
+        name: StoredPipeline.from_path(service.runtime, path, store.snapshot.find) for name, path in files.items()
+    }
+    for name, model in models.items():
+        store.put_pipeline(name, model)
+
+
 def _serve(service: Service, listener: socket.socket, tls: ssl.SSLContext | None, announce: Announce, log: Log) -> None:
     settings = service.settings
     keys = (kept_key(settings.key_file),) if settings.key_file else settings.api_keys
     log.hide(keys)
-    for name, path in settings.models.items():
-        service.store.loaded.wait()
-        service.store.put_pipeline(name, StoredPipeline.from_path(service.runtime, path, service.store.snapshot.find))
+    if settings.models:
+        _store_models(service)
     config = uvicorn.Config(
         Observed(create_app(service, keys), service.requests, log),
         log_config=None,

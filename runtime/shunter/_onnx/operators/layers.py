@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from shunter._dtypes import DType
+from shunter._dtypes import FLOAT16, FLOAT32, DType
 from shunter._errors import ContentError
 from shunter._onnx.dtypes import dtype_of
 from shunter._onnx.operators.indexing import along
@@ -33,12 +33,13 @@ def gemm(
     transB: int = 0,
 ) -> Any:
     result = None if transA else matmul_of_dequantized(ops, a, b, bool(transB))
+    wide = {"dtype": FLOAT32} if a.dtype == FLOAT16 else {}  # The product alone may not fit.
     result = result or ops.matmul(
-        *(ops.matrix_transpose(x) if turned else x for x, turned in ((a, transA), (b, transB)))
+        *(ops.matrix_transpose(x) if turned else x for x, turned in ((a, transA), (b, transB))), **wide
     )
     result = result if alpha == 1 else result * alpha
     if c and beta:
-        result = result + (c if beta == 1 else c * beta)
+        result = result + (c if beta == 1 else c.astype(result.dtype) * beta)
     return result.astype(a.dtype)
 
 

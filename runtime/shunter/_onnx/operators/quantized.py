@@ -18,6 +18,9 @@ from shunter._onnx.operators.placing import placing
 from shunter._onnx.operators.table import Ints, X, operator
 from shunter._onnx.steps import Quantized, Steps, Value, value_of
 from shunter._ops.composites.convolution import windows_for
+from shunter._sizes import is_certain
+
+_MOST_TERMS = 2**31 // 255**2  # whose sum always fits int32
 
 
 def _spread(ops: Steps, parameter: X, x: X, axis: int, block_size: int = 0) -> Any:
@@ -67,7 +70,8 @@ def quantize(
 
 @operator("DynamicQuantizeLinear")
 def quantize_dynamically(ops: Steps, x: X) -> Any:
-    low, high = ops.minimum(ops.min(x), 0), ops.maximum(ops.max(x), 0)
+    some = x if is_certain(x.size > 0) else ops.at_least_one(x, tuple(range(x.ndim)), 0)
+    low, high = ops.minimum(ops.min(some), 0), ops.maximum(ops.max(some), 0)
     scale = ops.where(ops.equal(high, low), 1, (high - low) / 255)
     zero = ops.round(ops.clip(-low / scale, 0, 255))
     return _rounded(ops, x / scale, zero, UINT8), scale, zero.astype(UINT8)
@@ -180,10 +184,12 @@ def qlinear_conv(
     return _rounded(ops, sums.astype(FLOAT32) * factor, ops.scalar(zero), zero.dtype)
 
 
-def _factors(a: X, b: X, filters: int) -> tuple[Quantized, Quantized] | None:
+def _factors(a: X, b: X, filters: int, terms: int) -> tuple[Quantized, Quantized] | None:
     """What both were dequantized from, if their scales can wait: one for a, and one for each of b's filters."""
     left, right = value_of(a).quantized, value_of(b).quantized
     if not left or not right or left.scale.ndim or (right.scale.ndim and right.scale.ndim != b.ndim - filters):
+        return None
+    if not is_certain(terms <= _MOST_TERMS):
         return None
     if right.scale.ndim:
         right = Quantized(right.values, right.scale.flattened(), right.zero and right.zero.flattened())
@@ -191,7 +197,7 @@ def _factors(a: X, b: X, filters: int) -> tuple[Quantized, Quantized] | None:
 
 
 def matmul_of_dequantized(ops: Steps, a: X, b: X, transpose_b: bool) -> Any:
-    if min(a.ndim, b.ndim) < 2 or not (factors := _factors(a, b, b.ndim - 1 - transpose_b)):
+    if min(a.ndim, b.ndim) < 2 or not (factors := _factors(a, b, b.ndim - 1 - transpose_b, b.shape[transpose_b - 2])):
         return None
     left, right = factors
     values = ops.matrix_transpose(right.values) if transpose_b else right.values
@@ -199,7 +205,7 @@ def matmul_of_dequantized(ops: Steps, a: X, b: X, transpose_b: bool) -> Any:
 
 
 def conv_of_dequantized(ops: Steps, x: X, weight: X, bias: X | None, options: dict[str, Any]) -> Any:
-    if not (factors := _factors(x, weight, 0)):
+    if not (factors := _factors(x, weight, 0, math.prod(weight.shape[1:]))):
         return None
     left, right = factors
     sums = _conv_integer(ops, left.values, right.values, left.zero, right.zero, options)
