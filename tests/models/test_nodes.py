@@ -35,7 +35,7 @@ ROUNDED_OTHERWISE = {
     "logsoftmax_small_log_probability_float16.*expanded": 2**-10,
     "logsoftmax_small_log_probability_float32|sce_small_loss_float32": 2**-22,
     "logsoftmax_small_log_probability_float64|sce_small_loss_float64": 2**-52,
-    "attention_4d_causal_fp16": 2**-11,
+    "attention_4d_causal_fp16_expanded": 2**-11,
     "dft_inverse": 2**-22,
 }
 RANDOM = "bernoulli"

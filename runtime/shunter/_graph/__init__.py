@@ -159,5 +159,6 @@ def with_nested(steps: Iterable[Step]) -> Iterator[Step]:
 
 
 def step_text(number: int, op: str, out: object = ()) -> str:
-    """How errors name a step: by its place in the list, from 0."""
-    return f"step {number} ({op:.40}" + (f" to {out[0]!s:.80})" if isinstance(out, tuple | list) and out else ")")
+    """How errors name a step: by its place in the list, from 0. Its names may not have been checked yet."""
+    text = f"{op:.40}" + (f" to {out[0]!s:.80}" if isinstance(out, tuple | list) and out else "")
+    return f"step {number} ({text if text.isprintable() else repr(text)})"
