@@ -110,6 +110,13 @@ def test_any_transposed_convolution(backend, groups, placed, data):
     check(backend, "conv_transpose", x, weight, values(2 * groups, "float32", seed=2), groups=groups, **options)
 
 
+@pytest.mark.parametrize(("taps", "stride", "dilation"), [(3, 2, 1), (2, 3, 1), (3, 1, 2), (4, 3, 2), (3, 4, 2)])
+def test_a_transposed_convolution_spreads_nan_and_infinity_only_through_its_taps(backend, taps, stride, dilation):
+    x, weight = values((1, 2, 9, 8), "float32"), np.ones((2, 3, taps, taps), "float32")
+    x[0, 0, 1, 2], x[0, 1, 7, 6] = np.nan, np.inf
+    check(backend, "conv_transpose", x, weight, stride=stride, dilation=dilation)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int8", "uint64"])
 @given(placed=windows(), channels=st.integers(1, 41), ceil_mode=st.booleans())
 def test_any_max_pool(backend, dtype, placed, channels, ceil_mode):

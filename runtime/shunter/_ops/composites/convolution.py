@@ -10,6 +10,7 @@ from shunter._dtypes import DType, Shape, shape_text
 from shunter._errors import ArgumentError, ShapeError
 from shunter._ops.base import Option, parse_integers, parse_nested, without_half
 from shunter._ops.composite import Ops, Placeholder, composite
+from shunter._ops.composites.phases import convolve_phases
 from shunter._ops.composites.statistics import averaged_dtype
 from shunter._ops.windows import Windows
 from shunter._sizes import assume, equal, fixed, is_certain, maximum
@@ -156,25 +157,22 @@ def conv_transpose(
             "the weight must be channels x (filters / groups) x ..., and groups must divide the channels"
         )
     windows = windows_for(images.shape[1:-1], tuple(taps), stride, padding, dilation)
-    # Each place of x yields `stride` places, its phases. Those are a plain convolution's filters, side by side.
-    weight, phases = _by_phase(ops, weight, windows, groups), math.prod(windows.stride)
     if bias is not None:
-        bias = ops.reshape(_checked_bias(bias, groups * filters), (groups, 1, filters))
-        bias = ops.reshape(ops.broadcast_to(bias, (groups, phases, filters)), (weight.shape[0],))
+        bias = ops.reshape(_checked_bias(bias, groups * filters), (groups, *(1,) * rank, filters))
     borders, crops = [], []
     extras = _for_each_axis("output_padding", output_padding, rank, least=0)
-    for length, span, step, before, after, extra, reach in zip(
-        images.shape[1:-1], windows.spans, windows.stride, *windows[3:], extras, weight.shape[2:], strict=True
+    for length, span, step, before, after, extra in zip(
+        images.shape[1:-1], windows.spans, windows.stride, *windows[3:], extras, strict=True
     ):
+        reach = -(-span // step)
         skipped, beyond = min(before // step, reach - 1), span + extra - before - after - step
         start = before - skipped * step
-        borders += [reach - 1 - skipped, max(0, -(-(start + beyond) // step) + skipped)]
+        borders.append((reach - 1 - skipped, max(0, -(-(start + beyond) // step) + skipped)))
         if not assume(length * step + beyond > 0):
             raise ShapeError(f"x is {shape_text(x.shape)}, and the padding {padding} leaves nothing of the result")
         crops.append((start, length * step + beyond))
-    result = ops.moveaxis(ops.conv(ops.moveaxis(images, -1, 1), weight, bias, padding=borders, groups=groups), 1, -1)
-    count, *places, _ = result.shape
-    result = ops.reshape(result, (count, *places, groups, *windows.stride, filters))
+    result = convolve_phases(ops, images, weight, bias, windows, borders, groups)
+    count, *places = result.shape[: 1 + rank]
     in_turn = (each for axis in range(rank) for each in (1 + axis, 2 + rank + axis))
     result = ops.permute_dims(result, (0, *in_turn, 1 + rank, 2 + 2 * rank))
     result = ops.reshape(
@@ -183,28 +181,6 @@ def conv_transpose(
     for axis, (start, length) in enumerate(crops, 1):
         result = ops.narrow(result, axis, start, length)
     return _as_given(ops, result, x)
-
-
-def _by_phase(ops: Ops, weight: Placeholder, windows: Windows, groups: int) -> Any:
-    """A transposed convolution's weight as [groups x phases x filters, channels / groups, taps of one phase...]."""
-    (channels, filters), rank = map(fixed, weight.shape[:2]), len(windows.taps)
-    weight = ops.reshape(weight, (channels, filters, *(size for taps in windows.taps for size in (taps, 1))))
-    if max(windows.dilation) > 1:
-        weight = ops.pad(weight, [(0, 0)] * 2 + [pair for gap in windows.dilation for pair in ((0, 0), (0, gap - 1))])
-    weight = ops.reshape(
-        weight, (channels, filters, *(a * b for a, b in zip(windows.taps, windows.dilation, strict=True)))
-    )
-    weight = weight[(..., *(slice(span) for span in windows.spans))]
-    reaches = [-(-span // step) for span, step in zip(windows.spans, windows.stride, strict=True)]
-    lacking = [(0, -span % step) for span, step in zip(windows.spans, windows.stride, strict=True)]
-    if any(after for _, after in lacking):
-        weight = ops.pad(weight, [(0, 0), (0, 0), *lacking])
-    split = (size for pair in zip(reaches, windows.stride, strict=True) for size in pair)
-    weight = ops.reshape(weight, (groups, channels // groups, filters, *split))
-    taps, phases = range(3, 3 + 2 * rank, 2), range(4, 3 + 2 * rank, 2)
-    weight = ops.permute_dims(ops.flip(weight, tuple(taps)), (0, *phases, 2, *taps, 1))
-    shape = groups * math.prod(windows.stride) * filters, *reaches, channels // groups
-    return ops.moveaxis(ops.reshape(weight, shape), -1, 1)
 
 
 def _pooling(ops: Ops, x: Placeholder, window: Shape, stride: Any, padding: Any, dilation: Any) -> tuple[Any, Windows]:
