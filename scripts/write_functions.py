@@ -39,6 +39,8 @@ from shunter._tensor import Tensor
 def _parameter(op: Op, name: str, default: object) -> str:
     option = next((each for each in op.options if each.name == name), None)
     kind = _TYPES[option.kind] if option else "Operand"
+    if option and option.words:
+        kind += " | str"
     if name in _NESTED and not isinstance(op, View):
         kind += " | Sequence[Integers]" + " | str" * (name == "padding")
     if default is REQUIRED:

@@ -33,7 +33,7 @@ add_library(shunter_kernels STATIC
   steps/block_program.cpp steps/multiplier.cpp steps/pack.cpp steps/screen.cpp steps/search.cpp steps/sketch.cpp
   steps/elementwise.cpp steps/fold.cpp steps/matmul.cpp steps/plan.cpp steps/select.cpp steps/softmax.cpp
   steps/finish.cpp steps/step.cpp steps/take.cpp steps/scatter.cpp steps/nonzero.cpp steps/scan.cpp steps/sort.cpp
-  steps/attention.cpp steps/norm.cpp steps/windows.cpp
+  steps/attention.cpp steps/norm.cpp steps/windows.cpp steps/quantized.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/tables.cpp)
 target_include_directories(shunter_kernels PUBLIC .)
 target_link_libraries(shunter_kernels PUBLIC Threads::Threads PRIVATE shunter_warnings)
@@ -86,7 +86,7 @@ if(SHUNTER_PYTHON)
   file(GLOB bindings CONFIGURE_DEPENDS python/*.cpp)
   nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS ${bindings})
   set_target_properties(_native PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  target_compile_options(_native PRIVATE -O2)
+  target_compile_options(_native PRIVATE -O2 -ffp-contract=off)
   target_link_libraries(_native PRIVATE shunter_planning shunter_kernels shunter_warnings)
   install(TARGETS _native DESTINATION shunter)
 endif()

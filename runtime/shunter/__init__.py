@@ -26,6 +26,7 @@ from shunter._functions.inspection import *  # noqa: F403
 from shunter._functions.inspection import NamespaceInfo as _NamespaceInfo
 from shunter._functions.layers import *  # noqa: F403
 from shunter._functions.manipulation import *  # noqa: F403
+from shunter._functions.quantization import *  # noqa: F403
 from shunter._functions.several_results import *  # noqa: F403
 from shunter._ops.gathering import NO_INDEX as NO_INDEX
 from shunter._pipeline import Pipeline as Pipeline

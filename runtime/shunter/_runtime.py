@@ -16,6 +16,7 @@ from shunter._dtypes import FLOAT32, FLOAT64, Array, DType, is_widened, parse_dt
 from shunter._errors import ArgumentError, DTypeError, LimitError
 from shunter._execution.operands import as_lent, shared_with, to_operands
 from shunter._execution.python_data import is_lender, to_array, values_of
+from shunter._execution.quantized import on_parts
 from shunter._execution.recording import recorder, register
 from shunter._execution.tensors import copy_in, new_tensor
 from shunter._layout import Layout, dense
@@ -224,7 +225,8 @@ class Runtime:
 
         def tensor(array: Array) -> Tensor:
             try:
-                return self.tensor(array, supported_dtype(array, loaded.named))
+                # Loaded weights are often converted and dropped, and the pool would keep their memory for nothing.
+                return cast(Tensor, copy_in(self._engine, array, supported_dtype(array, loaded.named), recycle=False))
             except (DTypeError, LimitError) as error:
                 raise type(error)(f"{path}: {error}") from None
 
@@ -253,6 +255,7 @@ class Runtime:
         definition = find_op(op)
         arguments, values = definition.bind(args, options)
         definition, values = definition.narrowed(values)
+        definition, arguments, values = on_parts(self._engine, definition, arguments, values)
         operands = to_operands(self._engine, definition, arguments, values)
         if isinstance(definition, Composite):
             from shunter._execution.composites import explain_composite

@@ -17,6 +17,26 @@ SHUNTER_INLINE float half_to_float(Half half) {
   return bit_cast<float>(widened | (half.bits & 0x8000u) << 16);
 }
 
+#if defined(__F16C__) || (defined(__aarch64__) && SHUNTER_VECTOR_BYTES)
+constexpr bool kConvertsHalves = true;
+#else
+constexpr bool kConvertsHalves = false;
+#endif
+
+SHUNTER_INLINE Vector<float> load_halves(const Half* from) {
+#if SHUNTER_VECTOR_BYTES == 64 && defined(__AVX512F__)
+  return _mm512_maskz_cvtph_ps(0xffff, _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
+#elif SHUNTER_VECTOR_BYTES == 32 && defined(__F16C__)
+  return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+#elif SHUNTER_VECTOR_BYTES == 16 && defined(__aarch64__)
+  return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(&from->bits)));
+#else
+  float lanes[kLanes<float>];
+  for (int i = 0; i < kLanes<float>; ++i) lanes[i] = half_to_float(from[i]);
+  return load(lanes);
+#endif
+}
+
 // From a double, because going through float would round twice.
 SHUNTER_INLINE Half double_to_half(double value) {
   const std::uint64_t bits = bit_cast<std::uint64_t>(value);
@@ -65,18 +85,7 @@ SHUNTER_INLINE Index cast_in_hardware([[maybe_unused]] To* out, [[maybe_unused]]
                                       [[maybe_unused]] Index count) {
   Index i = 0;
   if constexpr (std::is_same_v<From, Half> && std::is_same_v<To, float>) {
-#if SHUNTER_VECTOR_BYTES == 64 && defined(__AVX512F__)
-    for (; i + 16 <= count; i += 16) {
-      store(out + i, _mm512_maskz_cvtph_ps(0xffff, _mm256_loadu_si256(reinterpret_cast<const __m256i*>(x + i))));
-    }
-#endif
-#if defined(__F16C__)
-    for (; i + 8 <= count; i += 8) {
-      _mm256_storeu_ps(out + i, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(x + i))));
-    }
-#elif defined(__aarch64__) && SHUNTER_VECTOR_BYTES
-    for (; i + 4 <= count; i += 4) vst1q_f32(out + i, vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(&x[i].bits))));
-#endif
+    for (; kConvertsHalves && i + kLanes<float> <= count; i += kLanes<float>) store(out + i, load_halves(x + i));
   } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, Half>) {
 #if defined(__F16C__)
     for (; i + 8 <= count; i += 8) {

@@ -9,6 +9,7 @@
 #include "kernels/gemm.h"
 #include "kernels/norm.h"
 #include "kernels/product.h"
+#include "kernels/quantized.h"
 #include "kernels/scan.h"
 #include "kernels/softmax.h"
 #include "kernels/sort.h"
@@ -89,6 +90,8 @@ constinit const KernelTable SHUNTER_TABLE = {
     .mark_true = mark_true,
     .numeric = {SHUNTER_DTYPES(SHUNTER_NUMERIC)},
     .bytes = kByteKernels,
+    .multiply_half_tiles = multiply_tiles<float, Half>,
+    .quantized = {quantized_kernels<4>(), quantized_kernels<8>(), quantized_kernels<16>()},
 };
 
 }  // namespace shunter

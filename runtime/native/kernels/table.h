@@ -221,6 +221,35 @@ struct ByteKernels {
   void (*upper_bounds)(float* out, const std::int32_t* dots, const float* units, float margin, Index count);
 };
 
+// A quantized matrix is panels of this many rows, which are whole blocks of this many terms.
+constexpr Index kQuantizedPanel = 16, kQuantizedBlock = 32, kFewQuantizedRows = 4;
+
+// c = x @ weights.T, where the weights begin at a panel.
+struct QuantizedProduct {
+  const char* x;   // floats, or what round_row made of them
+  Index x_stride;  // in bytes
+  const std::int32_t* values;
+  Index value_stride;  // from one panel to the next, in words
+  const char* scales;
+  Index scale_stride;  // likewise, in bytes
+  bool has_half_scales;
+  float* c;
+  Index c_stride, rows, columns, depth, group;
+};
+
+// For groups that are whole blocks.
+struct RoundedKernels {
+  Index block_bytes;
+  bool (*round_row)(void* out, const float* x, Index blocks);
+  void (*multiply)(const QuantizedProduct&);
+};
+
+struct QuantizedKernels {
+  void (*multiply_few_rows)(const QuantizedProduct&);
+  void (*expand)(float* panels, const QuantizedProduct&, Index first, Index depth);
+  RoundedKernels by_pairs, by_dots;  // Either may be null. The second needs what ByteKernels::quads does.
+};
+
 struct KernelTable {
   const char* name;
   Index vector_bytes;  // 0 for scalar code
@@ -234,6 +263,8 @@ struct KernelTable {
   Index (*mark_true)(std::uint64_t* bits, const char* bools, Index count);  // a bit for each; gives how many are set
   NumericKernels numeric[kDTypeCount];
   ByteKernels bytes;
+  void (*multiply_half_tiles)(const Product&);  // float32 against panels of float16
+  QuantizedKernels quantized[3];                // of 4, 8 and 16 bits
 };
 
 // The sets in this build, narrowest first, ending in null. The caller checks that the CPU can run one.

@@ -1,7 +1,7 @@
 // One step of a register tile: sums += a * b, for each thing that b's panels may hold.
 #pragma once
 
-#include "kernels/simd.h"
+#include "kernels/cast.h"
 
 namespace shunter {
 namespace {
@@ -10,6 +10,8 @@ template <class V, class T>
 SHUNTER_INLINE void add_terms(V& sums, V a, const T* b) {
   sums += a * load(b);
 }
+
+SHUNTER_INLINE void add_terms(Vector<float>& sums, Vector<float> a, const Half* b) { sums += a * load_halves(b); }
 
 // Two steps of k at once. They meet two int16 in each lane of a, which x86 multiplies and adds in one instruction.
 struct BytePair {
@@ -58,8 +60,7 @@ constexpr int kQuadBias = 0;
 
 #if SHUNTER_BYTE_DOTS
 // In assembly, so that the compiler uses these extensions nowhere else.
-SHUNTER_INLINE void add_terms(Vector<std::int32_t>& sums, Vector<std::int32_t> a, const ByteQuad* b) {
-  const Vector<std::int32_t> quads = load(reinterpret_cast<const std::int32_t*>(b));
+SHUNTER_INLINE void add_quads(Vector<std::int32_t>& sums, Vector<std::int32_t> a, Vector<std::int32_t> quads) {
 #if SHUNTER_VECTOR_BYTES == 64 && defined(__AVX512F__)
   asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(quads), "v"(a));
 #elif SHUNTER_VECTOR_BYTES == 32
@@ -74,6 +75,10 @@ SHUNTER_INLINE void add_terms(Vector<std::int32_t>& sums, Vector<std::int32_t> a
 #else
   for (int up = 0; up < 32; up += 8) sums += (a << up >> 24) * ((quads << up >> 24) & (kQuadBias ? 0xff : -1));
 #endif
+}
+
+SHUNTER_INLINE void add_terms(Vector<std::int32_t>& sums, Vector<std::int32_t> a, const ByteQuad* b) {
+  add_quads(sums, a, load(reinterpret_cast<const std::int32_t*>(b)));
 }
 #endif
 
@@ -105,7 +110,7 @@ constexpr int kBiasOf = std::is_same_v<B, ByteQuad>     ? kQuadBias
 // add_terms for two vectors side by side.
 template <class V, class B>
 SHUNTER_INLINE void add_terms_twice(V& left, V& right, V a, const B* b) {
-  constexpr int kStep = sizeof(V) / (std::is_same_v<B, BytePair> ? 4 : sizeof(B));
+  constexpr int kStep = sizeof(V) / (kIsOneOf<B, BytePair, Half> ? 4 : sizeof(B));
 #if SHUNTER_VECTOR_BYTES == 32 && defined(__AVX2__)
   if constexpr (std::is_same_v<B, BytePair>) {  // in this order, Zen shares them out better among its units
     V products;

@@ -37,6 +37,10 @@ void take_along_axis(PlanWriter& plan, const Strided& x, const Strided& indices,
 // The fields of steps/shortlist.h.
 Fields ranking_fields(const Problem& problem, Index length);
 
+Methods quantized_methods(const Target& target, const Problem& problem);
+Work quantized_work(const Target& target, const Problem& problem, const Variant& variant);
+void plan_quantized(PlanWriter& plan, const Problem& problem, const Variant& variant);
+
 Methods attention_methods(const Target& target, const Problem& problem);
 Work attention_work(const Target& target, const Problem& problem, const Variant& variant);
 void plan_attention(PlanWriter& plan, const Problem& problem, const Variant& variant);

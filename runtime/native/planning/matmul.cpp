@@ -28,14 +28,11 @@ Strided as_matrices(Strided x, bool transposed, Index vector_axis) {
   return x;
 }
 
-Held held_in_panels(const Target& target, const Problem& problem) {
+Held held_in_panels(const Target& target, const Problem& problem, const Variant& variant = {Method::kTiles}) {
+  const bool of_halves = problem.dtype == kFloat32 && problem.inputs[1].dtype == kFloat16;
+  if (of_halves && variant.packs() && target.converts_halves()) return {kFloat16, 1};
   const bool of_bytes = problem.dtype == kInt32 && problem.inputs[0].dtype == kInt8 && problem.inputs[1].dtype == kInt8;
   return of_bytes ? Held{kInt8, target.byte_terms} : Held{problem.dtype, 1};
-}
-
-// A step of at most about `longest` that leaves no short last block.
-Index even_step(Index size, Index longest, Index multiple) {
-  return round_up(divide_up(size, divide_up(size, longest)), multiple);
 }
 
 Index block_depth(const Target& target, const Problem& problem, Index k, const Variant& variant) {
@@ -205,6 +202,10 @@ Factors Factors::transposed() const {
   return result;
 }
 
+Index even_step(Index size, Index longest, Index multiple) {
+  return round_up(divide_up(size, divide_up(size, longest)), multiple);
+}
+
 Index columns_in_l2(const Target& target, Index column_bytes, Index width) {
   const double panels = std::min<Index>(target.l2_bytes, 1 << 20) / 2.0 / (column_bytes * width);
   return std::max<Index>(1, std::llrint(panels)) * width;
@@ -283,32 +284,35 @@ Blocks task_blocks(const Target& target, Index threads, const Problem& problem, 
   return tile_blocks(target, threads, p, variant, block_depth(target, problem, p.k(), variant));
 }
 
+std::optional<Fields> epilogue_fields(PlanWriter& plan, const Problem& problem, const Strided& c,
+                                      std::span<const Strided> extras, Blocks blocks, bool transposed) {
+  if (problem.program.empty()) return std::nullopt;
+  Operands operands{stored_value(c.dtype)};
+  operands.insert(operands.end(), extras.begin(), extras.end());
+  Expression expression(plan, problem, std::move(operands));
+  Operands buffers = expression.buffers();
+  Sizes in_memory = Sizes::counting(c.rank());  // the order of c's axes
+  if (transposed) in_memory = last_two_swapped(in_memory);
+  if (problem.groups > 1) in_memory = {1, 0, 2};
+  for (Strided& x : buffers) {
+    x = reshape_or_copy(plan, x.broadcast_to(problem.shape), c.permuted(in_memory).shape).permuted(inverse(in_memory));
+  }
+  const Index n = c.shape[-1];
+  const bool has_whole_rows = problem.kind != Problem::Kind::kSearch && blocks.columns >= n && c.is_dense();
+  return expression.within_step(buffers, c.shape, c.dtype, has_whole_rows ? n : 0, !transposed);
+}
+
 Fields multiplier_fields(PlanWriter& plan, const Problem& problem, const Variant& variant, const Factors& p,
                          Blocks blocks, std::span<const Strided> extras, const std::optional<Fields>& patches) {
   const DType dtype = p.c.dtype;
-  std::optional<Fields> epilogue;
-  if (!problem.program.empty()) {
-    Operands operands{stored_value(dtype)};
-    operands.insert(operands.end(), extras.begin(), extras.end());
-    Expression expression(plan, problem, std::move(operands));
-    Operands buffers = expression.buffers();
-    Sizes in_memory = Sizes::counting(p.c.rank());  // the order of c's axes
-    if (variant.transposed) in_memory = last_two_swapped(in_memory);
-    if (problem.groups > 1) in_memory = {1, 0, 2};
-    for (Strided& x : buffers) {
-      x = reshape_or_copy(plan, x.broadcast_to(problem.shape), p.c.permuted(in_memory).shape)
-              .permuted(inverse(in_memory));
-    }
-    const bool has_whole_rows = problem.kind != Problem::Kind::kSearch && blocks.columns >= p.n() && p.c.is_dense();
-    epilogue = expression.within_step(buffers, p.c.shape, dtype, has_whole_rows ? p.n() : 0, !variant.transposed);
-  }
+  const std::optional<Fields> epilogue = epilogue_fields(plan, problem, p.c, extras, blocks, variant.transposed);
   Fields fields;
   fields.add(static_cast<Index>(path_of(variant)), p.c.shape.without_last(2), p.m(), p.n(), p.k(), blocks.rows,
              blocks.columns, blocks.depth, dtype, p.a, p.b, epilogue);
   if (path_of(variant) != Path::kTiles) return fields;
   const bool is_direct = variant.method == Method::kDirect;
   const Packing packing = is_direct ? Packing::kNone : variant.packs() ? Packing::kAhead : Packing::kHere;
-  const Held held = is_direct ? Held{dtype, 1} : held_in_panels(plan.target, problem);
+  const Held held = is_direct ? Held{dtype, 1} : held_in_panels(plan.target, problem, variant);
   fields.add(static_cast<Index>(packing), held.dtype, held.terms, column_room(p.n(), plan.target.panel_width(dtype)),
              fetches_ahead(plan.target, p, variant), patches);
   return fields;
@@ -330,7 +334,7 @@ void plan_matmul(PlanWriter& plan, const Problem& problem, const Variant& varian
 
 PanelForm panel_form(const Target& target, const Problem& problem, const Variant& variant) {
   const Factors& p = *problem.factors;
-  const Held held = held_in_panels(target, problem);
+  const Held held = held_in_panels(target, problem, variant);
   const Index width = target.panel_width(problem.dtype);
   return {.source_dtype = p.b.dtype,
           .rows = p.k(),

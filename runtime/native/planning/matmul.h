@@ -10,6 +10,8 @@ struct Blocks {
   Index rows, columns, depth;
 };
 
+// A step of at most about `longest` that leaves no short last block.
+Index even_step(Index size, Index longest, Index multiple);
 // Whole panels that fill about half of L2.
 Index columns_in_l2(const Target& target, Index column_bytes, Index width);
 // A large form has up to an eighth more room, so that columns can be appended without moving its blocks.
@@ -17,6 +19,9 @@ Index column_room(Index columns, Index width);
 // Against a float32 tile's.
 double byte_tile_cost(const Target& target, Held held);
 Blocks task_blocks(const Target& target, Index threads, const Problem& problem, const Factors& p, const Variant&);
+// The problem's program, if it has one, as it is applied to blocks of c.
+std::optional<Fields> epilogue_fields(PlanWriter& plan, const Problem& problem, const Strided& c,
+                                      std::span<const Strided> extras, Blocks blocks, bool transposed = false);
 // The fields of steps/multiplier.h. `extras` are the operands of the problem's epilogue.
 Fields multiplier_fields(PlanWriter& plan, const Problem& problem, const Variant& variant, const Factors& p,
                          Blocks blocks, std::span<const Strided> extras, const std::optional<Fields>& patches = {});

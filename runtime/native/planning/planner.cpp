@@ -14,6 +14,7 @@ Methods methods_of(const Target& target, const Problem& problem, Reuse reuse) {
   const std::optional<Factors>& factors = problem.factors;
   if (problem.kind == Kind::kSearch) return search_methods(target, problem, *factors, reuse);
   if (factors) return matmul_methods(target, problem, *factors, reuse);
+  if (problem.kind == Kind::kQuantized) return quantized_methods(target, problem);
   return problem.kind == Kind::kAttention ? attention_methods(target, problem) : Methods{{Method::kBlocks}};
 }
 
@@ -22,6 +23,7 @@ Work work_of(const Target& target, const Problem& problem, const Variant& varian
   if (variant.method == Method::kScreened) return screened_work(target, problem, *factors);
   if (factors) return matmul_work(target, problem, *factors, variant);
   if (problem.kind == Kind::kAttention) return attention_work(target, problem, variant);
+  if (problem.kind == Kind::kQuantized) return quantized_work(target, problem, variant);
   const double passes = problem.kind == Kind::kSoftmax ? 4 : selects_by_sorting(problem) ? 50 : 1;
   const double loads_and_stores = problem.bytes / kItemSize[problem.dtype];
   return {(passes * problem.flops + loads_and_stores) / target.lanes(problem.dtype), problem.bytes};
@@ -37,9 +39,16 @@ Sizes extents_of(const Problem& problem) {
     const Sizes& keys = problem.inputs[1].shape;
     return {shape.without_last(2).product(), shape[-2], keys[-2], keys[-1], shape[-1]};
   }
+  if (problem.kind == Kind::kQuantized) return {shape.without_last(1).product(), shape[-1], problem.inputs[0].shape[-1]};
   Index along = 1, across = 1;
   for (Index axis = 0; axis < shape.size(); ++axis) (problem.axes.contains(axis) ? along : across) *= shape[axis];
   return {along, across, problem.k};
+}
+
+// A model's weights come from memory, which threads read faster together. A trial would find them in the cache.
+Index fewest_threads(const Problem& problem) {
+  constexpr Index kBytesWorthAThread = 64 << 10;
+  return problem.kind == Kind::kQuantized ? 4 * problem.inputs[1].size() / kBytesWorthAThread : 1;
 }
 
 }  // namespace
@@ -51,7 +60,8 @@ std::vector<Estimated> variants(const Target& target, const Problem& problem, Re
   for (Variant variant : methods_of(target, problem, reuse)) {
     const Work work = work_of(target, problem, variant);
     const std::size_t first = found.size();
-    for (Index power = 1; variant.threads < target.threads; power *= 2) {
+    const Index fewest = std::clamp<Index>(fewest_threads(problem), 1, std::min(target.threads, kThreadsThatSaturateMemory));
+    for (Index power = std::bit_floor<std::uint64_t>(fewest); variant.threads < target.threads; power *= 2) {
       variant.threads = std::min(power, target.threads);
       const Estimated next{variant, target.seconds(work.vector_ops, work.moved_bytes, variant.threads)};
       const auto is_slower = [&](const Estimated& other) { return other.seconds > next.seconds; };
@@ -90,6 +100,7 @@ PlanWords plan(const Target& target, const Problem& problem, const Variant& vari
     case Kind::kMatmul: plan_matmul(writer, problem, variant); break;
     case Kind::kConvolve: case Kind::kPool: plan_windows(writer, problem, variant); break;
     case Kind::kSearch: plan_search(writer, problem, variant); break;
+    case Kind::kQuantized: plan_quantized(writer, problem, variant); break;
     case Kind::kAttention: plan_attention(writer, problem, variant); break;
   }
   // clang-format on

@@ -19,9 +19,11 @@ namespace shunter {
 // screened  a search that first passes over an int8 sketch of the weights (steps/screen.h), and then uses dots
 // panels    attention with a query in each lane: keys are read in place, and no softmax crosses lanes
 // rows      attention by dot products along the width, for fewer queries than would fill the lanes
-enum class Method { kBlocks, kTiles, kPacked, kDirect, kStream, kDots, kScreened, kPanels, kRows };
+// expanded  turns quantized weights into floats as it goes
+// rounded   multiplies quantized weights as integers, and so rounds x
+enum class Method { kBlocks, kTiles, kPacked, kDirect, kStream, kDots, kScreened, kPanels, kRows, kExpanded, kRounded };
 inline constexpr std::array kMethodNames{"blocks", "tiles",    "packed", "direct", "stream",
-                                         "dots",   "screened", "panels", "rows"};
+                                         "dots",   "screened", "panels", "rows", "expanded", "rounded"};
 
 struct Variant {
   Method method;

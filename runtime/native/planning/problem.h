@@ -9,7 +9,7 @@ namespace shunter {
 // clang-format off
 #define SHUNTER_PROBLEM_KINDS(X)                                                              \
   X(Map) X(Fold) X(Select) X(Softmax) X(Norm) X(Take) X(Gather) X(Scatter) X(Nonzero) X(Scan) \
-  X(Sort) X(Pad) X(Concat) X(Matmul) X(Search) X(Attention) X(Convolve) X(Pool)
+  X(Sort) X(Pad) X(Concat) X(Matmul) X(Search) X(Attention) X(Convolve) X(Pool) X(Quantized)
 // clang-format on
 
 // What only some kinds need, each an integer that is 0 if it is not given.
@@ -28,8 +28,12 @@ namespace shunter {
   X(logarithm)     /* Softmax */                                                        \
   X(centred)       /* Norm */                                                           \
   X(has_weight)    /* Norm: it is the second input, and a bias is the one after that */ \
+  X(bits)          /* Quantized */ \
+  X(rounds)        /* Quantized: whether x may be rounded */ \
+  X(group)         /* Quantized: how many terms share a scale */ \
   X(groups)        /* Convolve */                                                       \
-  X(causal)        /* Attention */                                                      \
+  X(causal)        /* Attention */ \
+  X(diagonal)      /* Attention: if it is causal, query i sees no key after diagonal + i */                                                      \
   X(has_number)    /* Take and Attention */                                             \
   X(number_bits)   /* Take's or Pad's fill, a selection's worst value, Norm's eps, or Attention's scale */
 

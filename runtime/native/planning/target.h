@@ -9,6 +9,8 @@
 
 namespace shunter {
 
+constexpr Index kThreadsThatSaturateMemory = 8;
+
 struct Target {
   std::string name;
   Index vector_bytes, tile_rows, tile_vectors;
@@ -23,12 +25,12 @@ struct Target {
   Index lanes(DType dtype) const { return std::max<Index>(1, vector_bytes / kItemSize[dtype]); }
   Index panel_width(DType dtype) const { return tile_vectors * lanes(dtype); }
   bool has_fused_multiply_add() const { return vector_bytes > 16 || name == "neon"; }
+  bool converts_halves() const { return has_fused_multiply_add(); }  // The same sets have both.
 
   // For a typical server core. Only the order of the guesses matters: measurements replace them.
   double seconds(double vector_ops, double moved_bytes, Index used_threads) const {
     constexpr double kVectorOpsPerSecond = 5e9, kCacheBytesPerSecond = 80e9, kMemoryBytesPerSecond = 20e9;
     constexpr double kForkJoinSeconds = 3e-6, kWakeSeconds = 2e-7;
-    constexpr Index kThreadsThatSaturateMemory = 8;
     const double bandwidth = moved_bytes <= l2_bytes * used_threads
                                  ? kCacheBytesPerSecond * used_threads
                                  : kMemoryBytesPerSecond * std::min(used_threads, kThreadsThatSaturateMemory);

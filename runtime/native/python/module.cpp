@@ -12,6 +12,7 @@
 #include "machine/cpuid.h"
 #include "python/dlpack.h"
 #include "python/planning.h"
+#include "python/quantizing.h"
 #include "python/rules.h"
 
 namespace shunter {
@@ -232,4 +233,5 @@ NB_MODULE(_native, m) {
   shunter::bind_planning(m);
   shunter::bind_sequence(m);
   shunter::bind_dlpack(m);
+  shunter::bind_quantizing(m);
 }

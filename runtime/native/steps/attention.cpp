@@ -18,6 +18,7 @@ class AttentionStep final : public Step {
         by_rows_(words.next()),
         packs_values_(words.next()),
         causal_(words.next()),
+        diagonal_(words.next()),
         scale_(std::bit_cast<double>(words.next())),
         dtype_(static_cast<DType>(words.next())),
         batch_(words.sizes()),
@@ -108,7 +109,7 @@ class AttentionStep final : public Step {
   Index elements(Index bytes) const { return item_ == 4 ? bytes / 4 : bytes / 8; }
 
   void attend_part(const Task& task, const AttentionState& state, Index first) const {
-    const Index last = std::min({keys_, first + part_keys_, causal_ ? task.first_query + task.rows : keys_});
+    const Index last = std::min({keys_, first + part_keys_, causal_ ? diagonal_ + task.first_query + task.rows : keys_});
     const Index span = kBlocksInSpan * block_keys_;
     prepare_queries(task);
     attend_span(task, state, first, std::min(last, first + span));
@@ -167,7 +168,7 @@ class AttentionStep final : public Step {
 
     for (Index row = 0; row < task.rows; row += panel_) {
       const Index rows = std::min(panel_, task.rows - row);
-      const Index diagonal = causal_ ? task.first_query + row - key : count;
+      const Index diagonal = causal_ ? diagonal_ + task.first_query + row - key : count;
       KeyRange seen{0, std::min(count, diagonal + rows), true};
       if (masks_by_query && seen.last > 0) seen = make_bias(task, row, rows, key, seen.last);
       if (seen.first >= seen.last) continue;
@@ -218,6 +219,7 @@ class AttentionStep final : public Step {
   }
 
   bool by_rows_, packs_values_, causal_;
+  Index diagonal_;
   double scale_;
   DType dtype_;
   Sizes batch_;

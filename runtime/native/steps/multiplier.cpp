@@ -96,14 +96,16 @@ class TiledMatmul final : public BlockedMultiplier {
                    : packing_ == Packing::kNone ? edge_bytes()
                                                 : 0;
     if (held_.terms == 2 && kernels.bytes.narrow_panels && block_rows >= kFewestRowsToNarrow) {
-      narrow_bytes_ = round_up(block_columns, width_) * kQuads.column_bytes(block_depth);
+      rewritten_bytes_ = round_up(block_columns, width_) * kQuads.column_bytes(block_depth);
+    } else if (held_.dtype == kFloat16 && std::min(m, block_rows) >= kFewestRowsToWiden) {
+      rewritten_bytes_ = round_up(block_columns, width_) * block_depth * item;
     }
     const Index staged_rows = std::min(block_rows, kStagedRows);
     const Index a_bytes =
         held_.dtype == kInt8 ? staged_rows * byte_row_stride() : staging_bytes(a, dtype, staged_rows, block_depth);
     rows_at_once_ = patches_ ? kFinishedRows : a_bytes ? kStagedRows : std::min(block_rows, kMostRowsAtOnce);
     patch_bytes_ = patches_ ? rows_at_once_ * patch_stride() : 0;
-    work_bytes = panel_bytes_ + narrow_bytes_ +
+    work_bytes = panel_bytes_ + rewritten_bytes_ +
                  std::max(patch_bytes_ + a_bytes, conversion_bytes(b, held_.dtype, block_depth, block_columns));
     if (packing_ != Packing::kAhead && SparseMask::suits(a, b, dtype, m, n)) {
       sparse_.emplace(table, dtype, std::min(block_rows, kMostRowsAtOnce), block_columns, block_depth);
@@ -116,10 +118,11 @@ class TiledMatmul final : public BlockedMultiplier {
   static constexpr Index kMostRowsAtOnce = 100 * kStagedRows;  // so that a cancelled run ends soon
   static constexpr Index kFinishedRows = 24;
   static constexpr Index kFewestRowsToNarrow = 8;  // with fewer, rewriting the panels costs more than it saves
+  static constexpr Index kFewestRowsToWiden = 48;  // likewise, where tiles would convert float16 again for each row
   static constexpr Held kQuads{kInt8, 4};
 
   void compute(const Task& task, char* scratch) const override {
-    char *narrowed = scratch + panel_bytes_, *staging = narrowed + narrow_bytes_;
+    char *rewritten = scratch + panel_bytes_, *staging = rewritten + rewritten_bytes_;
     for (Index first = 0; first < k && !(first && task.run.cancelled); first += block_depth) {
       const Index depth = std::min(block_depth, k - first);
       const Matrix block = corner_of(task.b, first, 0);
@@ -129,9 +132,15 @@ class TiledMatmul final : public BlockedMultiplier {
       if (packing_ == Packing::kHere) pack(scratch, b, block, held_, depth, task.block.columns, staging);
       const char* panels =
           packing_ == Packing::kAhead ? packed_block(task.run, first, task.block.column).data() : scratch;
-      const bool is_narrow =
-          narrow_bytes_ && kernels.bytes.narrow_panels(narrowed, panels, held_.steps(depth), task.block.columns);
+      const bool is_widened = rewritten_bytes_ && held_.dtype == kFloat16;
+      if (const void* halves = panels; is_widened) {
+        kernels.elementwise[kFloat32].by_dtype[kFloat16](rewritten, &halves, round_up(task.block.columns, width_) * depth);
+      }
+      const bool is_narrow = rewritten_bytes_ && held_.dtype == kInt8 && kernels.bytes.narrow_panels(rewritten, panels, held_.steps(depth), task.block.columns);
       const ByteTiles& bytes = is_narrow ? kernels.bytes.narrow_quads : byte_tiles(held_);
+      const auto multiply_tiles = held_.dtype == kInt8                     ? bytes.multiply_tiles
+                                  : held_.dtype == kFloat16 && !is_widened ? kernels.multiply_half_tiles
+                                                                           : numeric.multiply_tiles;
       const Index steps = (is_narrow ? kQuads : held_).steps(depth);
       const std::span<const char> next = fetches_ahead_ ? block_after(task, first) : std::span<const char>{};
       const Index rows_at_once = last && epilogue ? std::min(rows_at_once_, kFinishedRows) : rows_at_once_;
@@ -141,7 +150,7 @@ class TiledMatmul final : public BlockedMultiplier {
         const Matrix left = left_rows(task, row, rows, first, depth, bytes, staging);
         Product p{left.data,
                   elements(left.row_stride),
-                  is_narrow ? narrowed : panels,
+                  is_narrow || is_widened ? rewritten : panels,
                   width_,
                   width_ * steps,
                   corner_of(task.c, row, 0).data,
@@ -158,7 +167,7 @@ class TiledMatmul final : public BlockedMultiplier {
         if (packing_ == Packing::kNone) {
           multiply_in_place(p, block, scratch);
         } else {
-          (held_.dtype == kInt8 ? bytes.multiply_tiles : numeric.multiply_tiles)(p);
+          multiply_tiles(p);
         }
         if (last) finish(task, row, rows);
       }
@@ -217,7 +226,7 @@ class TiledMatmul final : public BlockedMultiplier {
   Index column_room_;  // of a b that was packed ahead
   bool fetches_ahead_;
   Index width_, panel_bytes_, patch_bytes_, rows_at_once_;
-  Index narrow_bytes_ = 0;
+  Index rewritten_bytes_ = 0;
   std::optional<Patches> patches_;
   std::optional<SparseMask> sparse_;
 };

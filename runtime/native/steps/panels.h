@@ -1,5 +1,5 @@
-// The right operand of a product in panels, as the register tiles read it. They hold the dtype that is computed in, or
-// else int8, with two or four terms of k side by side.
+// The right operand of a product in panels, as the register tiles read it. They hold the dtype that is computed in,
+// float16 for float32, or else int8, with two or four terms of k side by side.
 #pragma once
 
 #include "steps/step.h"
@@ -28,7 +28,7 @@ class Panels : protected Stager {
   explicit Panels(const KernelTable& table) : Stager(table) {}
 
   Index lanes(DType dtype) const { return std::max<Index>(1, kernels.vector_bytes / kItemSize[dtype]); }
-  Index panel_width(DType held) const { return kernels.tile_vectors * lanes(held == kInt8 ? kInt32 : held); }
+  Index panel_width(DType held) const { return kernels.tile_vectors * lanes(kItemSize[held] < 4 ? kInt32 : held); }
   const ByteTiles& byte_tiles(Held held) const { return held.terms == 4 ? kernels.bytes.quads : kernels.bytes.pairs; }
 
   static Index conversion_bytes(const Operand& b, DType to, Index depth, Index columns) {
@@ -39,6 +39,7 @@ class Panels : protected Stager {
 
   void pack(char* panels, const Operand& b, Matrix block, Held held, Index depth, Index columns, char* staging) const {
     const DType to = held.dtype;
+    if (to == kFloat16) return pack_halves(panels, block, depth, columns);
     if (b.dtype != to) {
       block = runs_along_depth(b) ? transposed(contiguous_rows(transposed(block), b.dtype, to, columns, depth, staging))
                                   : contiguous_rows(block, b.dtype, to, depth, columns, staging);
@@ -47,6 +48,15 @@ class Panels : protected Stager {
   }
 
  private:
+  void pack_halves(char* panels, Matrix block, Index depth, Index columns) const {
+    const Index width = panel_width(kFloat16), item = kItemSize[kFloat16];
+    for (Index column = 0; column < columns; column += width, panels += depth * width * item) {
+      if (columns - column < width) std::fill_n(panels, depth * width * item, 0);
+      kernels.copy[kFloat16]({panels, width * item, item}, corner_of(block, 0, column), depth,
+                             std::min(width, columns - column));
+    }
+  }
+
   static bool runs_along_depth(const Operand& b) { return b.strides[-2] == kItemSize[b.dtype]; }
 };
 

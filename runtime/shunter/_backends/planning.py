@@ -109,13 +109,14 @@ def with_fewest_batch_axes(operands: Sequence[Operand], inner_rank: int, least: 
 def attention_operands(call: AttentionCall, operands: Sequence[Operand]) -> list[Operand]:
     """q, k, v, the mask if there is one, and the output, as matrices over the same few batch axes."""
     sizes: AttentionSizes = call.sizes
-    q, k, v, *masks, out = operands
-    matrices = [x.broadcast_to(sizes.batch + x.shape[-2:]) for x in (q, k, v)]
-    matrices += [mask.broadcast_to((*sizes.batch, sizes.queries, sizes.keys)) for mask in masks]
+    q, k, v, *masks, out = (x.reshaped(call.with_heads_grouped(x.shape)) or x for x in operands)
+    batch = out.shape[:-2]
+    matrices = [x.broadcast_to(batch + x.shape[-2:]) for x in (q, k, v)]
+    matrices += [mask.broadcast_to((*batch, sizes.queries, sizes.keys)) for mask in masks]
     # Rows of one element count as contiguous.
     matrices = [x.seen_as(x.shape, (*x.strides[:-1], x.dtype.itemsize)) if x.shape[-1] == 1 else x for x in matrices]
     q, k, v, *rest = with_fewest_batch_axes([*matrices, out], 2)
-    if sizes.queries == 1 and len(q.shape) > 2 and k.strides[-3] == v.strides[-3] == 0 and not call.causal:
+    if sizes.queries == 1 and len(q.shape) > 2 and k.strides[-3] == v.strides[-3] == 0 and not call.hides_later_keys:
         # Heads of one query that share their keys and values are queries of one head, which reads those once.
         q, *rest = (x.seen_as(x.shape[:-2] + x.shape[-1:], x.strides[:-2] + x.strides[-1:]) for x in (q, *rest))
         k, v = (x.seen_as(x.shape[:-3] + x.shape[-2:], x.strides[:-3] + x.strides[-2:]) for x in (k, v))

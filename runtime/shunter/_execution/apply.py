@@ -14,6 +14,7 @@ from shunter._execution.copying import dense_copy
 from shunter._execution.operands import shared_with, to_operands
 from shunter._execution.placing import device_among, on_device, unplaced
 from shunter._execution.python_data import is_lender, is_masked_array
+from shunter._execution.quantized import Quantized, on_parts
 from shunter._execution.recording import recorder
 from shunter._execution.tensors import adopted, view_of
 from shunter._layout import Layout
@@ -37,15 +38,20 @@ def engine_of(arguments: tuple[Any, ...], otherwise: Callable[[], Engine]) -> En
     for argument in arguments:
         if isinstance(argument, Handle):
             return cast("Engine", argument._engine)
-    return trace.engine if (trace := recorder.get()) else otherwise()
+    if trace := recorder.get():
+        return trace.engine
+    quantized = next((x for x in arguments if isinstance(x, Quantized)), None)
+    return otherwise() if quantized is None else cast("Engine", quantized._parts[0]._engine)
 
 
 def apply_on(engine: Engine, op: Op, arguments: tuple[Any, ...], options: tuple[Any, ...], out: Any = None) -> Any:
     """A tensor, or a tuple of them. `out` is where the caller will put it, which may ask for more digits."""
     if trace := recorder.get():
-        return trace.apply(op, arguments, options, out)
+        return trace.apply(*on_parts(engine, op, arguments, options), out)
     if out is None and (result := engine.replay(op, arguments, options, op.size_options)) is not None:
         return result
+    if (on_tensors := on_parts(engine, op, arguments, options))[0] is not op:
+        return apply_on(engine, *on_tensors, out)
     if device := device_among(op.name, arguments):
         return on_device(engine, device, lambda: apply_on(engine, op, tuple(map(unplaced, arguments)), options, out))
     operands = to_operands(engine, op, arguments, options, out)

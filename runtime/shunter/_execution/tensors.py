@@ -27,10 +27,10 @@ def new_tensor(engine: Engine, layout: Layout, recycle: bool = True) -> tuple[Ha
     return engine.wrap(storage_on(host, buffer, layout.nbytes), layout, 0), as_array(buffer, layout)
 
 
-def copy_in(engine: Engine, array: Array, dtype: DType | None = None) -> Handle:
+def copy_in(engine: Engine, array: Array, dtype: DType | None = None, recycle: bool = True) -> Handle:
     """A copy in `dtype`, or else in the array's own."""
     own = own_dtype(array.dtype)
-    tensor, values = new_tensor(engine, dense(own if dtype is None else dtype, array.shape))
+    tensor, values = new_tensor(engine, dense(own if dtype is None else dtype, array.shape), recycle)
     with np.errstate(all="ignore"):
         np.copyto(values, array, casting="unsafe")
     return tensor

@@ -117,7 +117,11 @@ class Trials:
         specimen, call = self._specimen
         inputs, outputs = ([self._allocate(self._host, x.nbytes) for x in side] for side in (call.inputs, call.outputs))
         for seed, (buffer, layout) in enumerate(zip(inputs, call.inputs, strict=True)):
-            _fill(as_bytes(buffer).view(layout.dtype), seed)
+            flat = as_bytes(buffer).view(layout.dtype)
+            if seed < len(specimen.patterns):
+                _repeat(flat, specimen.patterns[seed][: flat.size])
+            else:
+                _fill(flat, seed)
 
         length = call.outputs[0].shape[0]
         step = max(1, (length - 1) // (_CHECKED_ROWS - 1)) if specimen.by_rows else 1
@@ -191,6 +195,10 @@ def _fill(flat: Array, seed: int) -> None:
         pattern = 0.25 + 0.75 * fractions
     else:
         pattern = np.floor(fractions * (2 if flat.dtype.kind == "b" else LARGEST_SPECIMEN_INTEGER + 1))
+    _repeat(flat, pattern)
+
+
+def _repeat(flat: Array, pattern: Array) -> None:
     whole = flat.size // pattern.size * pattern.size
     flat[:whole].reshape(-1, pattern.size)[:] = pattern.astype(flat.dtype)
     flat[whole:] = pattern[: flat.size - whole]

@@ -22,7 +22,7 @@ def write_attention(w: Writer, call: AttentionCall, operands: Sequence[Operand])
         return
     q, k, v, *masks, out = attention_operands(call, operands)
     (*batch, queries, width), (keys, value_width) = q.shape, v.shape[-2:]
-    dtype, causal, tall = call.computed_in, call.causal, w.unit.tile_rows
+    dtype, causal, tall = call.computed_in, call.hides_later_keys, w.unit.tile_rows
     kind, item, matrix = TYPES[dtype], dtype.itemsize, ("matrix", len(batch))
     panel = PANEL_BYTES // item
     block, room = round_up(divide_up(keys, divide_up(keys, _MOST_BLOCK_KEYS)), panel), round_up(value_width, panel)
@@ -31,7 +31,7 @@ def write_attention(w: Writer, call: AttentionCall, operands: Sequence[Operand])
     v_panels, sums = packed(w, v, dtype), w.temporary(dtype, (*batch, queries, room))
     tiles, scale = divide_up(queries, tall), constant(dtype.type(call.scale))
 
-    shown, added = ["key <= query"] * causal, ""
+    shown, added = [f"key <= query + {call.diagonal}"] * causal, ""
     for mask in masks:
         entry = read(mask, BOOL if mask.dtype == BOOL else dtype, matrix, "query", "key")
         shown.append(f"{entry} != {0 if mask.dtype == BOOL else '-INFINITY'}")
@@ -43,7 +43,7 @@ def write_attention(w: Writer, call: AttentionCall, operands: Sequence[Operand])
             matrix = task // {tiles}
             top = task % {tiles} * {tall}
             height = min({tall}, {queries} - top)
-            end = {f"min({keys}, top + height)" if causal else keys}
+            end = {f"min({keys}, top + height + {call.diagonal})" if causal else keys}
             sums = {start_of(sums, matrix, "top")}
             scores = array({kind}, {tall * block})
             peaks = array({kind}, {tall})

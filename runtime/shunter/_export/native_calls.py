@@ -17,10 +17,9 @@ from shunter._export.writer import INDEX_OUT_OF_RANGE, NEGATIVE_POWER, OUT_OF_ME
 from shunter._layout import dense
 from shunter._native import Reuse
 from shunter._ops.base import Call
+from shunter._ops.fused import PRODUCT_MAPS
 from shunter._ops.gathering import IndexedCall
 from shunter._ops.layers import ATTENTION
-from shunter._ops.matmul import MATMUL
-from shunter._ops.windows import CONVOLVE
 
 DECLARATION = "i32 shunter_native(i64 *words, u8 **slots);\n"
 _EXTERNAL = "@external\ndef shunter_native(words: Pointer[i64], slots: Pointer[Pointer[u8]]) -> i32: ..."
@@ -40,7 +39,7 @@ class NativeCalls(Writers):
             self._backends.append(SimdBackend(host, target, "export"))
 
     def _is_native(self, call: Call) -> bool:
-        return not self._hybrid or call.core.op in (MATMUL, CONVOLVE, ATTENTION)
+        return not self._hybrid or call.core.op in (*PRODUCT_MAPS, ATTENTION)
 
     def claims(self, call: Call) -> bool:
         return self._is_native(call) or super().claims(call)

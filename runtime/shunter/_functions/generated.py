@@ -221,7 +221,7 @@ def attention(
     k: Operand,
     v: Operand,
     mask: Operand | None = None,
-    causal: bool = False,
+    causal: bool | str = False,
     scale: float | None = None,
     *,
     out: Any = None,

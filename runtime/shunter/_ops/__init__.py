@@ -22,6 +22,7 @@ from shunter._ops.elementwise import ELEMENTWISE
 from shunter._ops.gathering import GATHERING
 from shunter._ops.layers import LAYERS
 from shunter._ops.matmul import MATMUL
+from shunter._ops.quantized import QUANTIZED_MATMUL, quantized_take
 from shunter._ops.views import INDEX, NARROW, VIEWS
 from shunter._ops.windows import CONVOLVE, POOL
 from shunter._ops.writes import ASSIGN, ASSIGN_AT
@@ -34,6 +35,8 @@ _INNER = (
     ASSIGN_AT,
     CONVOLVE,
     POOL,
+    QUANTIZED_MATMUL,
+    quantized_take,
     creation.ramp,
     manipulation.flat_index,
     manipulation.repeat_each,

@@ -31,6 +31,7 @@ class Option(NamedTuple):
     parse: Callable[[Any], Any]
     default: Any = REQUIRED
     takes_sizes: bool = False
+    words: tuple[str, ...] = ()  # what a flag may be besides true and false
 
     def is_default(self, value: object) -> bool:
         return value is self.default or (type(value) is type(self.default) is not float and value == self.default)
@@ -44,8 +45,8 @@ class Option(NamedTuple):
         return cls(name, "integers", partial(parse_integers, parse=parse_size), default, takes_sizes=True)
 
     @classmethod
-    def flag(cls, name: str, default: bool) -> "Option":
-        return cls(name, "flag", parse_flag, default)
+    def flag(cls, name: str, default: bool, *words: str) -> "Option":
+        return cls(name, "flag", partial(_parse_flag_or_word, words) if words else parse_flag, default, words=words)
 
     @classmethod
     def integer(cls, name: str, default: Any = REQUIRED) -> "Option":
@@ -58,6 +59,13 @@ class Option(NamedTuple):
     @classmethod
     def dtype(cls, default: Any = None) -> "Option":
         return cls("dtype", "dtype", parse_dtype, default)
+
+
+def _parse_flag_or_word(words: tuple[str, ...], value: Any) -> bool | str:
+    try:
+        return value if isinstance(value, str) and value in words else parse_flag(value)
+    except ValueError:
+        raise ValueError(f"must be true, false or {', '.join(words)}") from None
 
 
 def parse_size(value: Any) -> int:
@@ -164,6 +172,7 @@ class Specimen(NamedTuple):
     inputs: tuple[Layout, ...]
     options: tuple[Any, ...]
     by_rows: int
+    patterns: tuple[Array, ...] = ()  # what the first inputs repeat, if the usual values would not do
 
 
 class Cut(NamedTuple):

@@ -19,7 +19,7 @@ from shunter._errors import ArgumentError, DTypeError, OutOfRangeError, ShapeErr
 from shunter._layout import Layout
 from shunter._ops.base import INNER_OPS, OPS, REQUIRED, Call, Op, OperandType, Option, default_dtype
 from shunter._ops.numbers import is_number, operand_layouts
-from shunter._ops.views import View
+from shunter._ops.views import AS_FLOAT_BITS, View
 
 
 class HasLayout(Protocol):
@@ -87,6 +87,11 @@ class Placeholder:
 
     def astype(self, dtype: DType) -> Placeholder:
         return self if dtype == self.dtype else self.ops.astype(self, dtype)
+
+    def as_float_bits(self) -> Placeholder:
+        """The float32 values that have the bits of these int32 ones."""
+        view: Placeholder = self.ops._call(AS_FLOAT_BITS, self)
+        return view
 
     def flattened(self) -> Placeholder:
         return self if self.ndim == 1 else self.ops.reshape(self, (self.size,))

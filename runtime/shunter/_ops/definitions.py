@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from shunter._dtypes import BOOL, INT64, Shape
+from shunter._dtypes import BOOL, FLOAT32, INT64, Shape
 from shunter._ops.along_axis import ArgCall, ArgReduction, Softmax, SoftmaxCall, Sort, SortCall
 from shunter._ops.base import Call, Op
 from shunter._ops.composite import Ops, Placeholder
@@ -18,9 +18,10 @@ from shunter._ops.folds import Fold
 from shunter._ops.gathering import NO_INDEX, FirstNonzero
 from shunter._ops.layers import Attention, AttentionCall, Norm, NormCall
 from shunter._ops.movement import Concat, ConcatCall, Pad, PadCall
+from shunter._ops.quantized import PANEL, QuantizedCall, QuantizedMatmul, floats_of
 from shunter._ops.windows import Convolve, ConvolveCall, Pool, PoolCall, Windows
 
-_LARGEST_BAND_BYTES = 8 << 20  # of a convolution's windows, which are copied to be a matmul's rows
+_LARGEST_BAND_BYTES = 8 << 20  # of what is copied to be a matmul's operand: windows, or dequantized weights
 
 
 def softmax(ops: Ops, call: SoftmaxCall, x: Placeholder) -> Any:
@@ -56,11 +57,12 @@ def attention(
     sizes, dtype = call.sizes, call.computed_in
     if not sizes.keys:
         return ops.full(call.outputs[0].shape, 0, dtype)
+    q, k, v, *biases = (ops.reshape(x, call.with_heads_grouped(x.shape)) for x in (q, k, v, *masks))
     scores = ops.matmul(q.astype(dtype), k.astype(dtype), transpose_b=True) * call.scale
     shown = ops.full((sizes.queries, sizes.keys), True, BOOL)
     if call.causal:
-        shown = ops.less_equal(ops.arange(sizes.keys), _with_new_axis(ops, ops.arange(sizes.queries), 1))
-    for mask in masks:
+        shown = ops.less_equal(ops.arange(sizes.keys), _with_new_axis(ops, ops.arange(sizes.queries) + call.diagonal, 1))
+    for mask in biases:
         if mask.dtype == BOOL:
             shown = ops.bitwise_and(shown, mask)
         else:
@@ -71,7 +73,7 @@ def attention(
     weights = terms / ops.maximum(ops.sum(terms, -1, keepdims=True), 1)
     # weights @ v, but without the hidden keys: a weight of 0 would not hide a NaN.
     products = _with_new_axis(ops, weights, -1) * _with_new_axis(ops, v.astype(dtype), -3)
-    return ops.sum(ops.where(_with_new_axis(ops, shown, -1), products, 0), -2)
+    return ops.reshape(ops.sum(ops.where(_with_new_axis(ops, shown, -1), products, 0), -2), call.outputs[0].shape)
 
 
 def _with_new_axis(ops: Ops, x: Placeholder, axis: int) -> Any:
@@ -151,6 +153,18 @@ def _bands(shape: Shape, most: int) -> Iterator[tuple[int | slice, ...]]:
         yield from ((at, *part) for at in range(shape[0]) for part in _bands(shape[1:], most))
 
 
+def quantized_matmul(ops: Ops, call: QuantizedCall, x: Placeholder, *parts: Placeholder) -> Any:
+    form, x = call.form, x.astype(FLOAT32)
+    if not form.width:
+        return ops.full(call.outputs[0].shape, 0, FLOAT32)
+    step, bands = max(1, _LARGEST_BAND_BYTES // (PANEL * form.padded_width * FLOAT32.itemsize)), []
+    for first in range(0, parts[0].shape[0], step):
+        weights = floats_of(ops, form, *(ops.matrix_transpose(each[first : first + step]) for each in parts))
+        weights = ops.reshape(weights, (-1, form.width))[: form.rows - first * PANEL]
+        bands.append(ops.matmul(x, weights, transpose_b=True))
+    return ops.concat(bands, -1) if len(bands) > 1 else bands[0]
+
+
 def pool(ops: Ops, call: PoolCall, x: Placeholder) -> Any:
     x, rank = x.astype(call.computed_in), x.ndim - 2
     fold, nothing = ops.max if call.fold is Fold.MAX else ops.sum, call.fold.neutral(call.dtype).item()
@@ -185,4 +199,5 @@ DEFINITIONS: dict[type[Op], Callable[..., Placeholder]] = {
     Concat: concat,
     Convolve: convolve,
     Pool: pool,
+    QuantizedMatmul: quantized_matmul,
 }

@@ -14,7 +14,8 @@ from shunter._layout import Layout, dense
 from shunter._ops.along_axis import FOLDS, TOPK, TopKCall
 from shunter._ops.base import COUNT, Call, Cut, Op, Program, broadcast_axis, call_type, without_half
 from shunter._ops.elementwise import ELEMENTWISE
-from shunter._ops.matmul import MATMUL, matmul_in
+from shunter._ops.matmul import MATMUL
+from shunter._ops.quantized import QUANTIZED_MATMUL
 from shunter._ops.windows import CONVOLVE
 
 _OPS = {op.name: op for op in (*ELEMENTWISE, *FOLDS)}
@@ -98,45 +99,42 @@ class MapFold(Fused):
         return self._call(inputs, core, label, shape, program)
 
 
-class MatmulMap(Fused):
-    """The core, a matmul of the first two operands, and then elementwise ops that keep its shape and dtype.
+class ProductMap(Fused):
+    """The core, a product of the first operands, and then elementwise ops that keep its shape and dtype.
 
-    Options: `program` and the matmul's. Register 0 is the product, and the other operands follow. The product's dtype
-    is the one that it is computed in.
+    Options: `program`, how many factors there are, and the product's. Register 0 is the product, and the other operands
+    follow. The product's dtype is the one that it is computed in.
     """
 
-    weights = MATMUL.weights
+    product: Op
 
     def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> GroupCall:
-        label, program, matmul = options
-        core = MATMUL.describe(inputs[:2], matmul)
+        label, program, factors, own = options
+        core = self.product.describe(inputs[:factors], own)
         return self._call(inputs, core, label, core.outputs[0].shape, program)
 
     def cuts(self, call: GroupCall) -> Iterator[Cut]:
-        if extras := _broadcast_axes(call, call.inputs[2:]):
-            for cut in MATMUL.cuts(matmul_in(call)):
+        if extras := _broadcast_axes(call, call.inputs[len(call.core.inputs) :]):
+            for cut in self.product.cuts(call.core):
                 yield Cut(cut.output_axis, cut.input_axes + extras[cut.output_axis])
 
 
-class ConvolveMap(Fused):
-    """As MatmulMap, for a convolution."""
+class MatmulMap(ProductMap):
+    product, weights = MATMUL, MATMUL.weights
 
-    weights = CONVOLVE.weights
 
-    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> GroupCall:
-        label, program, convolution = options
-        core = CONVOLVE.describe(inputs[:2], convolution)
-        return self._call(inputs, core, label, core.outputs[0].shape, program)
+class ConvolveMap(ProductMap):
+    product, weights = CONVOLVE, CONVOLVE.weights
 
-    def cuts(self, call: GroupCall) -> Iterator[Cut]:
-        for extras in _broadcast_axes(call, call.inputs[2:])[:1]:
-            yield Cut(0, (0, None, *extras))
+
+class QuantizedMap(ProductMap):
+    product = QUANTIZED_MATMUL
 
 
 class MatmulTopK(Fused):
     """As MatmulMap, whose program may be empty, and then topk along the last axis. A mask is the last operand.
 
-    More options: k, largest, whether there is a mask, and `transposed`, which swaps the results' last two axes.
+    Options: `program`, the matmul's, k, largest, whether there is a mask, and `transposed`, which swaps the results' last two axes.
     """
 
     weights = MATMUL.weights
@@ -169,4 +167,6 @@ MAP = Map("map", "Elementwise ops.")
 MAP_FOLD = MapFold("map_fold", "Elementwise ops and a reduction.")
 MATMUL_MAP = MatmulMap("matmul_map", "A matmul and elementwise ops.")
 CONVOLVE_MAP = ConvolveMap("convolve_map", "A convolution and elementwise ops.")
+QUANTIZED_MAP = QuantizedMap("quantized_map", "A product with a quantized matrix, and elementwise ops.")
+PRODUCT_MAPS = {each.product: each for each in (MATMUL_MAP, CONVOLVE_MAP, QUANTIZED_MAP)}
 MATMUL_TOPK = MatmulTopK("matmul_topk", "A matmul, elementwise ops and topk.")

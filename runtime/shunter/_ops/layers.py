@@ -27,7 +27,10 @@ from shunter._ops.base import (
     without_half,
 )
 from shunter._options import parse_real
-from shunter._sizes import assume, equal, minimum
+from shunter._sizes import assume, choose, equal, maximum, minimum
+
+
+LOWER_RIGHT = "lower_right"
 
 
 def _result_dtype(dtypes: list[DType]) -> DType:
@@ -89,17 +92,41 @@ class AttentionSizes(NamedTuple):
     width: int  # of a query and of a key
     value_width: int
 
-    def pairs(self, causal: bool) -> int:
+    def pairs(self, causal: bool | str) -> int:
         """How many scores one matrix has, less those above the diagonal if it is causal."""
         side = minimum(self.queries, self.keys)
-        return side * (side + 1) // 2 + (self.queries - side) * side if causal else self.queries * self.keys
+        whole_lines = (self.keys if causal == LOWER_RIGHT else self.queries) - side
+        return side * (side + 1) // 2 + whole_lines * side if causal else self.queries * self.keys
 
 
 @call_type
 class AttentionCall(Call):
     sizes: AttentionSizes
-    causal: bool
+    causal: bool | str
     given_scale: float | None
+
+    @property
+    def diagonal(self) -> int:
+        """If it is causal, query i sees no key after diagonal + i."""
+        return self.sizes.keys - self.sizes.queries if self.causal == LOWER_RIGHT else 0
+
+    @property
+    def hides_later_keys(self) -> bool:
+        return bool(self.causal) and self.diagonal + 1 < self.sizes.keys
+
+    @property
+    def sharing_heads(self) -> int:
+        """How many neighbouring heads of q have the same keys and values."""
+        heads, own = _heads(self.outputs[0].shape), max(_heads(x.shape) for x in self.inputs[1:3])
+        return heads // own if heads > own > 0 else 1
+
+    def with_heads_grouped(self, shape: Shape) -> Shape:
+        """An operand's or the result's shape, with the heads as two axes if that is what makes them broadcast."""
+        heads = _heads(self.outputs[0].shape)
+        if len(shape) < 3 or self.sharing_heads in (1, heads):
+            return shape
+        inner = self.sharing_heads if shape[-3] == heads else 1
+        return (*shape[:-3], shape[-3] // inner, inner, *shape[-2:])
 
     @property
     def scale(self) -> float:
@@ -110,7 +137,7 @@ class Attention(Op):
     operands = ("q", "k", "v")
     optional_operands = ("mask",)
     optional_operands_last = False
-    options = (Option.flag("causal", False), Option("scale", "number", parse_real, None))
+    options = (Option.flag("causal", False, LOWER_RIGHT), Option("scale", "number", parse_real, None))
 
     def operand_dtypes(self, types: tuple[OperandType, ...]) -> tuple[DType, ...]:
         own = super().operand_dtypes(types)
@@ -128,23 +155,28 @@ class Attention(Op):
 
     def cuts(self, call: AttentionCall) -> Iterator[Cut]:
         (q, _, v, *masks), rank = call.inputs, call.outputs[0].rank
-        for axis in range(rank - 2):
+        are_grouped = 1 < call.sharing_heads < _heads(call.outputs[0].shape)
+        for axis in range(rank - 2 - are_grouped):
             yield Cut(axis, tuple(broadcast_axis(x.shape, axis - rank) for x in call.inputs))
         if not call.causal:  # or the later queries would lose their positions
             yield Cut(rank - 2, (q.rank - 2, None, None, *(broadcast_axis(mask.shape, -2) for mask in masks)))
         yield Cut(rank - 1, (None, None, v.rank - 1, *(None for _ in masks)))
 
     def workload(self, call: AttentionCall) -> Workload:
-        sizes = call.sizes
-        layout = ("causal" if call.causal else "full") + ", mask by query" * _masks_by_query(call)
-        return Workload(layout, (math.prod(sizes.batch), sizes.queries, sizes.keys, sizes.width, sizes.value_width))
+        sizes, layout = call.sizes, "full"
+        if call.hides_later_keys:
+            layout = LOWER_RIGHT if call.causal == LOWER_RIGHT else "causal"
+        # Heads of one query that share their keys and values run as the queries of one head.
+        joined = call.sharing_heads if sizes.queries == 1 and layout == "full" else 1
+        extents = math.prod(sizes.batch) // joined, sizes.queries * joined, sizes.keys, sizes.width, sizes.value_width
+        return Workload(layout + ", mask by query" * _masks_by_query(call), extents)
 
     def specimen(self, call: AttentionCall, extents: Shape) -> Specimen:
         count, queries, keys, width, value_width = extents
         shapes = [(queries, width), (keys, width), (keys, value_width), (queries if _masks_by_query(call) else 1, keys)]
         inputs = tuple(dense(x.dtype, (count, *shape)) for x, shape in zip(call.inputs, shapes, strict=False))
         # Specimens are positive, so that with the usual scale their scores would grow with the width.
-        return Specimen(inputs, (call.causal, 1 / max(1, width)), by_rows=len(inputs))
+        return Specimen(inputs, (call.hides_later_keys and call.causal, 1 / max(1, width)), by_rows=len(inputs))
 
 
 def _attention_sizes(q: Shape, k: Shape, v: Shape) -> AttentionSizes:
@@ -155,10 +187,28 @@ def _attention_sizes(q: Shape, k: Shape, v: Shape) -> AttentionSizes:
         raise ShapeError(f"{shapes}; q and k must have the same width, their last size, not {q[-1]} and {k[-1]}")
     if not assume(equal(k[-2], v[-2])):
         raise ShapeError(f"{shapes}; k and v must have a row for each key, but have {k[-2]} and {v[-2]}")
-    batch = broadcast_shape(q[:-2], k[:-2], v[:-2])
+    shared = broadcast_shape(k[:-2], v[:-2])
+    batch = None if shared is None else _batch_of(q[:-2], shared)
     if batch is None:
-        raise ShapeError(f"{shapes}; the batch sizes do not broadcast, so make each equal or 1")
+        raise ShapeError(
+            f"{shapes}; the batch sizes do not broadcast, so make each equal or 1, or q's heads a multiple of k's"
+        )
     return AttentionSizes(batch, q[-2], k[-2], q[-1], v[-1])
+
+
+def _batch_of(q: Shape, shared: Shape) -> Shape | None:
+    """They broadcast, but for the last axis: there q may have a multiple of the heads of the keys and values."""
+    if not (q and shared) or 1 in (q[-1], shared[-1]) or q[-1] == shared[-1]:
+        return broadcast_shape(q, shared)
+    heads, own, outer = q[-1], shared[-1], broadcast_shape(q[:-1], shared[:-1])
+    is_multiple = (heads > 0) * (own > 0) * equal(heads % maximum(own, 1), 0)
+    if outer is None or not assume(maximum(equal(heads, 1), equal(own, 1), equal(heads, own), is_multiple)):
+        return None
+    return (*outer, choose(equal(heads, 1), own, heads))
+
+
+def _heads(shape: Shape) -> int:
+    return shape[-3] if len(shape) > 2 else 1
 
 
 def _check_mask(mask: Layout, scores: Shape) -> None:

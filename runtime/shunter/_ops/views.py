@@ -4,7 +4,7 @@ import math
 import operator
 from typing import Any, NamedTuple
 
-from shunter._dtypes import shape_text
+from shunter._dtypes import FLOAT32, shape_text
 from shunter._errors import ArgumentError, OutOfRangeError, ShapeError
 from shunter._layout import Layout, broadcast_strides, dense, reshaped_strides, strided
 from shunter._ops.base import Op, Option, broadcasts_to, parse_size
@@ -24,7 +24,15 @@ class View(Op):
     def result_layouts(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> tuple[Layout, ...]:
         seen = self.view(dense(inputs[0].dtype, inputs[0].shape), options)
         assert seen, "a dense tensor has every view"
-        return (dense(inputs[0].dtype, seen[0].shape),)
+        return (dense(seen[0].dtype, seen[0].shape),)
+
+
+class AsFloatBits(View):
+    def view(self, x: Layout, options: tuple[Any, ...]) -> tuple[Layout, int] | None:
+        return strided(FLOAT32, x.shape, x.strides), 0
+
+
+AS_FLOAT_BITS = AsFloatBits("as_float_bits", "int32 as float32, with the same bits. Only composites use it.")
 
 
 class Reshape(View):

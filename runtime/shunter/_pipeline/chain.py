@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from shunter._errors import ArgumentError, suggest
+from shunter._execution.quantized import on_parts
 from shunter._execution.recording import refuse_while_tracing
 from shunter._native import Handle
 from shunter._ops import OPS
@@ -56,7 +57,7 @@ class Chain(Pipeline):
                 others, args = (args[0], args[1:]) if args else (keywords.pop(op.operands[0], ()), ())
                 last = [last, *op.spread(others)]
             args = (last, *args)
-        results = self._trace.apply(op, *op.bind(args, keywords))
+        results = self._trace.apply(*on_parts(self._engine, op, *op.bind(args, keywords)))
         self._results, self._linked = results if isinstance(results, tuple) else (results,), None
         return self
 

@@ -10,9 +10,8 @@ from shunter._layout import Layout, broadcast_strides, strided
 from shunter._ops.along_axis import Reduction, TopKCall
 from shunter._ops.base import CONSTANT, CONVERT, COUNT, Call, Instruction, Op, Program
 from shunter._ops.elementwise import ElementwiseCall
-from shunter._ops.fused import CONVOLVE_MAP, MAP, MAP_FOLD, MATMUL_MAP, MATMUL_TOPK, last_two_swapped
+from shunter._ops.fused import MAP, MAP_FOLD, MATMUL_TOPK, PRODUCT_MAPS, last_two_swapped
 from shunter._ops.matmul import MATMUL
-from shunter._ops.windows import CONVOLVE
 from shunter._scheduling import Node, Value
 from shunter._sizes import same
 
@@ -48,7 +47,7 @@ class Unfused:
 
 @dataclass(slots=True, eq=False)
 class _Group:
-    """Up to a matmul or a convolution, elementwise ops, and a last op of another kind."""
+    """Up to a product, such as a matmul or a convolution, elementwise ops, and a last op of another kind."""
 
     shape: Shape
     backend: str | None
@@ -147,7 +146,7 @@ def _takes_elementwise(group: _Group) -> bool:
 
 def _is_plain_product(node: Unfused) -> bool:
     call = node.call
-    return call.op in (MATMUL, CONVOLVE) and call.outputs[0].dtype == call.computed_in and bool(call.flops)
+    return call.op in PRODUCT_MAPS and call.outputs[0].dtype == call.computed_in and bool(call.flops)
 
 
 def _can_search(matmul: Unfused, scores: Unfused, topk: Unfused) -> bool:
@@ -181,8 +180,8 @@ def _node(group: _Group) -> Node:
     transposed = isinstance(final.call, TopKCall) and final.call.axes != (len(group.shape) - 1,)
     (_, *operands), program = _program(group, transposed)
     if not isinstance(final.call, TopKCall):
-        fused = MATMUL_MAP if group.matmul.call.op is MATMUL else CONVOLVE_MAP
-        return node(fused, [*factors, *operands], (label, program, group.matmul.options))
+        fused = PRODUCT_MAPS[group.matmul.call.op]
+        return node(fused, [*factors, *operands], (label, program, len(factors), group.matmul.options))
     transpose_a, transpose_b, dtype = group.matmul.options
     if transposed or factors[1].layout.rank == 1:
         # The best are sought among the rows of a, which are the columns of the transposed product.

@@ -20,13 +20,12 @@ from shunter._ops.base import Call, Op
 from shunter._ops.composite import Composite, Ops, Placeholder
 from shunter._ops.definitions import DEFINITIONS
 from shunter._ops.elementwise import ASTYPE, Elementwise
-from shunter._ops.fused import MAP, GroupCall
+from shunter._ops.fused import MAP, PRODUCT_MAPS, GroupCall
 from shunter._ops.gathering import IndexedCall
 from shunter._ops.matmul import MATMUL
 from shunter._ops.movement import Arange, Full, FullCall
 from shunter._ops.numbers import is_number, number_array, number_dtype, number_dtypes, number_type
 from shunter._ops.views import View
-from shunter._ops.windows import CONVOLVE
 from shunter._scheduling import Node, Schedule, Value
 from shunter._scheduling.axis_orders import Moved, in_a_products_shape, with_channels_last
 from shunter._scheduling.fusion import Generated, Term, Unfused, fuse
@@ -301,7 +300,7 @@ class _Lowering:
         self.nodes.append(Unfused(call, options, tuple(operands), tuple(outputs), *origin))
         self._unclaimed.update(x.buffer for x in outputs)
         follows_one = isinstance(call.op, Elementwise) and any(self._products.get(_buffer_of(x)) == x for x in operands)
-        if follows_one or call.op in (MATMUL, CONVOLVE):
+        if follows_one or call.op in PRODUCT_MAPS:
             self._products[outputs[0].buffer] = outputs[0]
         gives_floats = call.op is ASTYPE and call.outputs[0].dtype in (FLOAT32, FLOAT64)
         if gives_floats and isinstance(x := operands[0], Value) and x.layout == dense(BOOL, x.layout.shape):

@@ -23,6 +23,7 @@ from shunter._ops.elementwise import Elementwise
 from shunter._ops.gathering import TakeCall
 from shunter._ops.matmul import MatmulCall
 from shunter._ops.numbers import NUMBERS, number_dtypes
+from shunter._ops.quantized import QuantizedCall, quantized_take
 from shunter._ops.views import INDEX, Span, View
 from shunter._sizes import Values
 
@@ -169,6 +170,13 @@ class _Rewriter:
             return self._align(step, call, call.outputs[0].rank, keywords)
         if isinstance(call, MatmulCall):
             return self._rewrite_matmul(step, call, keywords)
+        if isinstance(call, QuantizedCall):
+            _require(placed[0] and not any(placed[1:]) and placed[0].axis != call.inputs[0].rank - 1)
+            self._meets_weights = True
+            return placed[0] and placed[0].axis
+        if op is quantized_take:
+            _require(not any(placed[1:]))
+            return placed[0] and placed[0].axis
         if isinstance(call, TakeCall) and placed[0] is None and placed[1]:
             _require(call.axis == 0)
             return placed[1].axis

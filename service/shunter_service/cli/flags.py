@@ -1,6 +1,7 @@
 """Flags that are derived from the runtime's options and from the ops, so that new ones appear by themselves."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import wraps
@@ -27,7 +28,7 @@ class Flag:
 
 def _op_flags() -> dict[str, Flag]:
     """`shunter run OP --help` shows those of one op, and the whole list would be of no use."""
-    options = {option.name: option.kind == "flag" for op in OPS.values() for option in op.options}
+    options = {option.name: option.kind == "flag" and not option.words for op in OPS.values() for option in op.options}
     return {
         name: Flag(None, is_switch) for name, is_switch in (options | dict.fromkeys(NUMBER_OPERANDS, False)).items()
     }
@@ -99,7 +100,7 @@ def spell_switches(words: Sequence[str]) -> list[str]:
     flags = OP_FLAGS | RUNTIME_FLAGS | READING_FLAGS
     negations = {spelling(name): spelling(f"no_{name}") for name, flag in flags.items() if flag.is_switch}
     spelled: list[str] = []
-    for word in _spell_index(words):
+    for word in _spell_valued_switches(words):
         switch, _, value = word.partition("=")
         if word.lower() in ("true", "false") and spelled and spelled[-1] in negations:
             switch, value = spelled.pop(), word
@@ -109,13 +110,17 @@ def spell_switches(words: Sequence[str]) -> list[str]:
     return spelled
 
 
-def _spell_index(words: Sequence[str]) -> Iterator[str]:
-    """`--index` takes a number of columns, but may also be written as a switch."""
+def _spell_valued_switches(words: Sequence[str]) -> Iterator[str]:
+    """`--index` takes a number of columns and `--causal` a word, but each may also be written as a switch."""
+    own_values = {option.name: "|".join(option.words) for op in OPS.values() for option in op.options if option.words}
+    values = {spelling(name): f"(?i:true|false)|{own}" for name, own in (own_values | {"index": r"-*\d+"}).items()}
     for word, following in zip_longest(words, words[1:], fillvalue=""):
-        if word == "--index" and not (following.lower() in ("true", "false") or following.lstrip("-").isdecimal()):
-            yield "--index=true"
+        if word in values and not re.fullmatch(values[word], following):
+            yield f"{word}=true"
+        elif word.startswith("--no-") and (switch := word.replace("no-", "", 1)) in values:
+            yield f"{switch}=false"
         else:
-            yield "--index=false" if word == "--no-index" else word
+            yield word
 
 
 def named_values(flag: str, words: Sequence[str] | None, example: str) -> dict[str, str]:

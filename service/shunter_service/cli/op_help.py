@@ -28,8 +28,9 @@ def help_of(op: Op) -> str:
         for name in op.operands + op.optional_operands
         if name in NUMBER_OPERANDS
     ]
-    for name, kind, _, default, _ in op.options:
+    for name, kind, _, default, _, words in op.options:
         flag = f"{spelling(name)} / {spelling(f'no_{name}')}" if kind == "flag" else f"{spelling(name)} {_VALUES[kind]}"
+        flag += "".join(f" / {spelling(name)} {word}" for word in words)
         shown = str(default).lower()
         rows.append((flag, "Required." if default is REQUIRED else "" if default is None else f"By default {shown}."))
     width = max((len(flag) for flag, _ in rows), default=0)

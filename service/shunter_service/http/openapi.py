@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from shunter import __version__
 from shunter._formats import MEDIA_TYPES
 from shunter._ops import FAMILIES
-from shunter._ops.base import REQUIRED, Op
+from shunter._ops.base import REQUIRED, Op, Option
 from shunter_service.calls import operand_names, ops_text
 from shunter_service.http.access import HEALTH_PATH
 from shunter_service.http.options import CallOptions
@@ -155,12 +155,17 @@ def _takes_preconditions(path: str) -> bool:
     return path.startswith(("/tensor", "/pipelines", "/snapshot")) or path.endswith("/infer")
 
 
+def _schema_of(option: Option) -> Schema:
+    plain = _OPTION_KINDS[option.kind]
+    return {"anyOf": [plain, {"type": "string", "enum": list(option.words)}]} if option.words else plain
+
+
 def _op_operation(op: Op, family: str) -> Schema:
     def operands(schema: Schema) -> Schema:
         return dict.fromkeys(operand_names(op), {"type": "array", "items": schema} if op.variadic else schema)
 
     options = {
-        option.name: _OPTION_KINDS[option.kind]
+        option.name: _schema_of(option)
         | ({} if option.default in (REQUIRED, None) else {"default": option.default})
         for option in op.options
     }

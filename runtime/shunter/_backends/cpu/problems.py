@@ -11,11 +11,12 @@ from shunter._ops.along_axis import ArgReduction, AxesCall, FoldCall, Reduction,
 from shunter._ops.base import CONSTANT, CONVERT, COUNT, Call, Instruction, Op
 from shunter._ops.elementwise import Elementwise
 from shunter._ops.folds import Fold, worst_value
-from shunter._ops.fused import ConvolveMap, Map, MapFold, MatmulMap, MatmulTopK, SearchCall
+from shunter._ops.fused import ConvolveMap, Map, MapFold, MatmulMap, MatmulTopK, QuantizedMap, SearchCall
 from shunter._ops.gathering import FirstNonzero, Gather, IndexedCall, Scatter, ScatterCall, Take
 from shunter._ops.layers import Attention, AttentionCall, Norm, NormCall
 from shunter._ops.matmul import Matmul, matmul_in
 from shunter._ops.movement import Arange, Concat, ConcatCall, Full, Pad, PadCall
+from shunter._ops.quantized import QuantizedCall, QuantizedMatmul
 from shunter._ops.windows import Convolve, Pool, WindowsCall
 
 Words = list[int]
@@ -86,6 +87,12 @@ def _product(call: Call, kind: str, program: Sequence[Instruction] = (), **optio
     return _words(call, kind, call.core.outputs[0].shape, program, (), **options)
 
 
+def _quantized(call: Call) -> Words:
+    assert isinstance(core := call.core, QuantizedCall)
+    options = {"bits": core.form.bits, "group": core.form.group, "rounds": core.rounds}
+    return _words(call, "Quantized", call.outputs[0].shape, call.program, **options)
+
+
 def _search(call: SearchCall) -> Words:
     options = _topk_options(call.topk)
     return _product(call, "Search", call.program, swaps_results=call.transposed, **options)
@@ -103,7 +110,7 @@ def _number(value: np.generic | None) -> dict[str, int]:
 
 def _attention(call: AttentionCall) -> Words:
     scale = _number(None if call.given_scale is None else np.float64(call.given_scale))
-    return _words(call, "Attention", call.outputs[0].shape, (), (), causal=call.causal, **scale)
+    return _words(call, "Attention", call.outputs[0].shape, (), (), causal=bool(call.causal), diagonal=call.diagonal, **scale)
 
 
 def _on_an_axis(call: IndexedCall | ConcatCall, kind: str, **options: int) -> Words:
@@ -147,6 +154,8 @@ _WRITERS: dict[type[Op], Callable[[Any], Words]] = {
     Matmul: lambda call: _product(call, "Matmul"),
     MatmulMap: lambda call: _product(call, "Matmul", call.program),
     MatmulTopK: _search,
+    QuantizedMatmul: _quantized,
+    QuantizedMap: _quantized,
     Attention: _attention,
     Convolve: lambda call: _over_windows(call, "Convolve", groups=call.groups),
     ConvolveMap: lambda call: _over_windows(call, "Convolve", groups=call.core.groups),

@@ -77,7 +77,7 @@ def attention_variants(info: GpuInfo, call: AttentionCall) -> list[Variant]:
 
 
 def _most_parts(info: GpuInfo, call: AttentionCall, sizes: AttentionSizes, tiling: Tiling) -> int:
-    if call.causal:  # a few such queries see only a few keys
+    if call.hides_later_keys:  # a few such queries see only a few keys
         return 1
     groups = max(1, math.prod(sizes.batch) * divide_up(sizes.queries, tiling.tile_m))
     bindable = info.max_binding_bytes // 2 // (_row_length(sizes) * call.computed_in.itemsize)
@@ -97,7 +97,7 @@ def attention_work(info: GpuInfo, call: AttentionCall, variant: Variant) -> tupl
     depth = slices * round_up(sizes.width, tiling.tile_k) + round_up(sizes.value_width, tiling.tile_n)
     idle = max(1.0, wanted_groups(info) / 2 / max(1, count * parts * divide_up(sizes.queries, tiling.tile_m)))
     launches = 1 + slices * (1 + divide_up(sizes.keys, parts * _MOST_TILES_IN_A_LAUNCH * tiling.tile_n))
-    return 2 * count * padded.pairs(call.causal) * depth * idle / TILINGS[tiling], launches
+    return 2 * count * padded.pairs(call.hides_later_keys and call.causal) * depth * idle / TILINGS[tiling], launches
 
 
 def plan_attention(plan: Plan, call: AttentionCall, variant: Variant) -> None:
@@ -118,7 +118,7 @@ def plan_in_parts(plan: Plan, call: AttentionCall, method: str, parts: int) -> N
     masks = [_no_wider_than(plan, dtype, mask) for mask in masks]
     q, k, v, *masks, out = attention_operands(call, [q, k, v, *masks, out])
 
-    keys = min(sizes.keys, sizes.queries) if call.causal else sizes.keys
+    keys = min(sizes.keys, call.diagonal + sizes.queries) if call.hides_later_keys else sizes.keys
     part_keys = round_up(divide_up(keys, parts), tiling.tile_n)
     rows = plan.temporary(dtype, (*q.shape[:-1], divide_up(keys, part_keys), _row_length(sizes)))
     copy(plan, _with_new_axis(q, -1), rows.part(-1, 0, sizes.width))
@@ -171,7 +171,7 @@ def _attend(
     value_tiles = 1 if columns <= tiling.tile_n else _MOST_VALUE_COLUMNS // tiling.tile_n  # two builds serve all
 
     def arguments(starts: Shape) -> tuple[int, ...]:
-        diagonal = starts[2] - starts[3] if call.causal else _NO_DIAGONAL
+        diagonal = call.diagonal + starts[2] - starts[3] if call.hides_later_keys else _NO_DIAGONAL
         return sizes.width, columns, *scale, diagonal, int(starts[3] > 0)
 
     plan.add(

@@ -91,7 +91,7 @@ def _product(call: Call) -> tuple[Call, Sample]:
     arrays += [*extras, np.ones(_SHAPE, bool)] if masked else extras
     inputs = tuple(map(layout_of, arrays))
     if not isinstance(call, SearchCall):
-        return MATMUL_MAP.describe(inputs, (call.label, program, options)), Sample(arrays, [result])
+        return MATMUL_MAP.describe(inputs, (call.label, program, 2, options)), Sample(arrays, [result])
     largest = call.topk.largest
     small = MATMUL_TOPK.describe(inputs, (call.label, program, options, _BEST, largest, masked, False))
     return small, Sample(arrays, best(result, _BEST, largest))
