@@ -59,7 +59,7 @@ lint: dev ## Checks style, types, imports and the Dockerfile
 	"$(BIN)/lint-imports"
 	"$(BIN)/hadolint" docker/Dockerfile
 
-bench: $(VENV)/.shunter $(VENV)/.bench models ## Compares Shunter with its peers, and rewrites docs/performance.md
+bench: $(VENV)/.shunter $(VENV)/.bench $(VENV)/.llama models ## Compares Shunter with its peers, and rewrites docs/performance.md
 	"$(BIN)/python" -m benchmarks $(or $(ARGS),--write)
 
 models: $(VENV)/.shunter $(VENV)/.exporter ## Exports the public models that benchmarks and slow tests use, as ONNX (1.4 GB)
@@ -116,6 +116,11 @@ $(VENV)/.torch: $(VENV)/.created
 # In a folder of their own, since transformers needs an older tokenizers than the examples do.
 $(VENV)/.exporter: $(VENV)/.torch
 	$(PIP_INSTALL) --upgrade --target "$(VENV)/exporter" --no-warn-conflicts transformers onnxscript
+	@touch $@
+
+# Built for this processor, which takes five minutes; a portable build is several times slower, and no fair peer.
+$(VENV)/.llama: $(VENV)/.tools
+	CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" $(PIP_INSTALL) --no-binary llama-cpp-python llama-cpp-python gguf
 	@touch $@
 
 # OpenVINO comes alone, since it would bring a package that reports its use.

@@ -13,6 +13,7 @@ from benchmarks.budgets import measure_budgets
 from benchmarks.cases import CASES, Case
 from benchmarks.contenders import PEERS
 from benchmarks.export import measure_export
+from benchmarks.generation.report import measure_generation
 from benchmarks.http_service import measure_http
 from benchmarks.interop import interop_table
 from benchmarks.kmeans import measure_kmeans
@@ -74,7 +75,7 @@ def _write(sections: dict[str, str]) -> None:
 def main() -> None:
     case_groups = list(dict.fromkeys(case.group for case in CASES))
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    known = [*case_groups, "models", "shapes", "primitives", "kmeans", "budgets", "http", "opencl", "export"]
+    known = [*case_groups, "models", "generation", "shapes", "primitives", "kmeans", "budgets", "http", "opencl", "export"]
     parser.add_argument("groups", nargs="*", help=f"by default all of {', '.join(known)}")
     parser.add_argument("--rounds", type=int, default=16)
     parser.add_argument("--write", action="store_true", help=f"put the tables and plots into docs/{_PAGE.name}")
@@ -99,6 +100,8 @@ def main() -> None:
         threads = shunter.Runtime().devices()["devices"][0]["threads"]
         if "models" in groups:
             sections["models"] = measure_models(threads, arguments.rounds)
+        if "generation" in groups:
+            sections["generation"] = measure_generation(threads)
         if "shapes" in groups:
             sections["shapes"] = measure_new_shapes(threads)
         if "primitives" in groups:

@@ -35,7 +35,8 @@ class Model:
 
         def matrix(*names: str, bits: int = bits) -> Any:
             """Matrices that meet the same vector are joined, so that they are one product."""
-            joined = rt.tensor(np.concatenate([stored.pop(f"model.{name}.weight") for name in names]))
+            parts = [stored.pop(f"model.{name}.weight") for name in names]
+            joined = shunter.concat(parts) if parts[1:] else parts[0]
             return joined if bits == 32 else shunter.quantize(joined, bits)
 
         # The embedding also scores the next token, where fewer than 8 bits would cost the most.

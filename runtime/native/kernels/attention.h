@@ -195,7 +195,8 @@ SHUNTER_INLINE T exp_nonpositive(T x) {
   return first_lane<T>(Math<T>::exp_nonpositive(splat(x)));
 }
 
-template <class T>
+// The keys and values are of type B.
+template <class T, class B = T>
 void attend_rows(const AttentionBlock& block) {
   const AttentionState& state = block.state;
   const Index keys = block.key_count, score_stride = (keys + kLanes<T> - 1) / kLanes<T> * kLanes<T>;
@@ -209,7 +210,8 @@ void attend_rows(const AttentionBlock& block) {
   product.c_column_stride = 1;
   product.rows = block.query_count;
   product.columns = keys;
-  multiply_dots<T>(product);
+  product.upcoming = block.values;  // A cache comes from memory, which would otherwise idle during each product.
+  multiply_dots<T, B>(product);
 
   for (Index query = 0; query < block.query_count; ++query) {
     T* scores = as<T>(block.scores) + query * score_stride;
@@ -237,7 +239,9 @@ void attend_rows(const AttentionBlock& block) {
   product.c = state.sums;
   product.c_stride = product.columns = state.sum_stride;
   product.accumulate = true;
-  multiply_tiles<T>(product);
+  product.upcoming = block.keys + keys * block.key_stride * sizeof(B);
+  product.upcoming_bytes = keys * block.key_stride * sizeof(B);
+  multiply_tiles<T, B>(product);
 }
 
 template <class T>

@@ -256,22 +256,23 @@ void pack_panels(void* panel_block, Matrix b, Index depth, Index columns) {
 constexpr int kDotRows = kTileRows * kTileVectors >= 24 ? 4 : kTileRows * kTileVectors >= 12 ? 3 : 2;
 constexpr int kDotColumns = 4;
 
-template <class T, int kRows, int kColumns>
-SHUNTER_INLINE void dot_tile(const Product& p, const T* a, const T* b, T* c, Index spacing) {
+template <class T, class B, int kRows, int kColumns>
+SHUNTER_INLINE void dot_tile(const Product& p, const T* a, const B* b, T* c, Index spacing) {
   const Index a_stride = p.a_stride, b_stride = p.b_stride * spacing, depth = p.depth;
+  const Index ahead = p.upcoming ? reinterpret_cast<const B*>(p.upcoming) - static_cast<const B*>(p.b) : 1024 / sizeof(B);
   Vector<T> sums[kRows][kColumns] = {};
   const auto add_products = [&](Index k, auto read) __attribute__((always_inline)) {
     SHUNTER_UNROLL
     for (int column = 0; column < kColumns; ++column) {
       const Vector<T> from_b = read(b + column * b_stride + k);
-      if constexpr (kVectorBytes >= 32 && kRows > 1) __builtin_prefetch(b + column * b_stride + k + 1024 / sizeof(T));
+      if constexpr (kVectorBytes >= 32 && kRows > 1) __builtin_prefetch(b + column * b_stride + k + ahead);
       SHUNTER_UNROLL
       for (int r = 0; r < kRows; ++r) sums[r][column] += read(a + r * a_stride + k) * from_b;
     }
   };
   Index k = 0;
-  for (; k + kLanes<T> <= depth; k += kLanes<T>) add_products(k, [](const T* from) { return load(from); });
-  if (k < depth) add_products(k, [&](const T* from) { return load_first(from, depth - k, T{}); });
+  for (; k + kLanes<T> <= depth; k += kLanes<T>) add_products(k, [](const auto* from) { return load_widened(from); });
+  if (k < depth) add_products(k, [&](const auto* from) { return load_first_widened(from, depth - k); });
 
   constexpr int kTogether = kColumns < kLanes<T> ? kColumns : kLanes<T>;
   SHUNTER_UNROLL
@@ -289,26 +290,26 @@ SHUNTER_INLINE void dot_tile(const Product& p, const T* a, const T* b, T* c, Ind
   }
 }
 
-template <class T, int kColumns, int kRows = kDotRows>
+template <class T, class B, int kColumns, int kRows = kDotRows>
 SHUNTER_INLINE void dot_columns(const Product& p, Index row, Index column, Index spacing) {
   for (; row + kRows <= p.rows; row += kRows) {
-    dot_tile<T, kRows, kColumns>(p, static_cast<const T*>(p.a) + row * p.a_stride,
-                                 static_cast<const T*>(p.b) + column * p.b_stride,
+    dot_tile<T, B, kRows, kColumns>(p, static_cast<const T*>(p.a) + row * p.a_stride,
+                                 static_cast<const B*>(p.b) + column * p.b_stride,
                                  static_cast<T*>(p.c) + row * p.c_stride + column * p.c_column_stride, spacing);
   }
-  if constexpr (kRows > 1) dot_columns<T, kColumns, kRows - 1>(p, row, column, spacing);
+  if constexpr (kRows > 1) dot_columns<T, B, kColumns, kRows - 1>(p, row, column, spacing);
 }
 
-template <class T>
+template <class T, class B = T>
 void multiply_dots(const Product& p) {
   // A tile's columns are far apart, so that each is one long stream for the prefetcher; an odd spacing keeps them
   // in different cache sets.
   Index spacing = p.columns / kDotColumns;
   if (spacing > 2 && spacing % 2 == 0) --spacing;
-  for (Index column = 0; column < spacing; ++column) dot_columns<T, kDotColumns>(p, 0, column, spacing);
+  for (Index column = 0; column < spacing; ++column) dot_columns<T, B, kDotColumns>(p, 0, column, spacing);
   Index column = spacing * kDotColumns;
-  for (; column + kDotColumns <= p.columns; column += kDotColumns) dot_columns<T, kDotColumns>(p, 0, column, 1);
-  for (; column < p.columns; ++column) dot_columns<T, 1>(p, 0, column, 1);
+  for (; column + kDotColumns <= p.columns; column += kDotColumns) dot_columns<T, B, kDotColumns>(p, 0, column, 1);
+  for (; column < p.columns; ++column) dot_columns<T, B, 1>(p, 0, column, 1);
 }
 
 }  // namespace

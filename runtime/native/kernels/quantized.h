@@ -62,20 +62,20 @@ struct PanelReader {
   bool are_halves;
 };
 
-// One or two rows wait for memory, which is fastest as several long streams, and slower with prefetches. So their
-// tiles take panels that lie far apart. Calls tile<vectors>(columns).
-template <int kRows, int kMostVectors, class Tile>
-SHUNTER_INLINE void for_panels(Index columns, Tile tile) {
-  constexpr int kFitting = kMostVectors / kRows / kPanelVectors, kPanels = kFitting > 4 ? 4 : kFitting;
-  Index done = 0;
-  if constexpr (kPanels > 1 && kRows <= 2) {
-    const Index spacing = columns / (kPanels * kQuantizedPanel) * kQuantizedPanel;
-    for (Index first = 0; first < spacing; first += kQuantizedPanel) {
-      tile.template operator()<kPanels * kPanelVectors>(Columns{first, spacing});
+// A few rows wait for memory, which is fastest as several long streams, and slower with prefetches. So their tiles take
+// up to four panels that lie far apart. Calls tile<vectors>(columns).
+template <int kMostVectors, class Tile>
+SHUNTER_INLINE void for_panels(Index first, Index last, Tile tile) {
+  constexpr int kPanels = kMostVectors < 4 * kPanelVectors ? kMostVectors / kPanelVectors : 4;
+  if constexpr (kPanels > 1) {
+    const Index spacing = (last - first) / (kPanels * kQuantizedPanel) * kQuantizedPanel;
+    for (Index column = first; column < first + spacing; column += kQuantizedPanel) {
+      tile.template operator()<kPanels * kPanelVectors>(Columns{column, spacing});
     }
-    done = kPanels * spacing;
+    for_panels<kPanels / 2 * kPanelVectors>(first + kPanels * spacing, last, tile);
+  } else {
+    for (; first < last; first += kQuantizedPanel) tile.template operator()<kPanelVectors>(Columns{first});
   }
-  for (; done < columns; done += kQuantizedPanel) tile.template operator()<kPanelVectors>(Columns{done});
 }
 
 template <int kBits>
@@ -153,7 +153,7 @@ template <int kBits, int kRows, int kVectors>
 template <int kBits>
 void multiply_few_rows(const QuantizedProduct& p) {
   with_constant<kFewQuantizedRows>(p.rows, [&]<int kRows>() {
-    for_panels<kRows, kBits == 16 ? 8 : 4>(p.columns, [&]<int kVectors>(Columns columns) {
+    for_panels<(kBits == 16 ? 8 : 4) / kRows>(0, p.columns, [&]<int kVectors>(Columns columns) {
       float_tile<kBits, kRows, kVectors>(p, columns);
     });
   });
@@ -347,7 +347,7 @@ template <int kBits, class Way>
 void multiply_rounded(const QuantizedProduct& p) {
   if (p.rows <= 2) {
     return with_constant<2>(p.rows, [&]<int kRows>() {
-      for_panels<kRows, 8>(p.columns, [&]<int kVectors>(Columns columns) {
+      for_panels<8 / kRows>(0, p.columns, [&]<int kVectors>(Columns columns) {
         rounded_tile<kBits, Way, kRows, kVectors>(p, 0, columns);
       });
     });

@@ -70,6 +70,12 @@ constexpr NumericKernels numeric_kernels() {
   return kernels;
 }
 
+template <class B>
+constexpr HalfKernels half_kernels() {
+  if constexpr (kConvertsHalves) return {multiply_tiles<float, B>, multiply_dots<float, B>, attend_rows<float, B>};
+  return {};
+}
+
 }  // namespace
 
 #define SHUNTER_COPY(dtype, name, T) copy_matrix<IntegerLike<T>>,
@@ -90,7 +96,7 @@ constinit const KernelTable SHUNTER_TABLE = {
     .mark_true = mark_true,
     .numeric = {SHUNTER_DTYPES(SHUNTER_NUMERIC)},
     .bytes = kByteKernels,
-    .multiply_half_tiles = multiply_tiles<float, Half>,
+    .halves = half_kernels<Half>(),
     .quantized = {quantized_kernels<4>(), quantized_kernels<8>(), quantized_kernels<16>()},
 };
 

@@ -62,7 +62,7 @@ struct Product {
   Index c_column_stride;  // dots only; tiles write contiguous rows
   Index rows, columns, depth;
   bool accumulate;
-  // Tiles only: the panels that will be multiplied next, which are fetched evenly meanwhile.
+  // What will be multiplied next, which is fetched evenly meanwhile. Dots take it to lie as b does.
   const char* upcoming = nullptr;
   Index upcoming_bytes = 0;
 };
@@ -221,6 +221,13 @@ struct ByteKernels {
   void (*upper_bounds)(float* out, const std::int32_t* dots, const float* units, float margin, Index count);
 };
 
+// float32 against float16, which is converted in registers. They are null where that would be slow.
+struct HalfKernels {
+  void (*multiply_tiles)(const Product&);
+  void (*multiply_dots)(const Product&);
+  void (*attend_rows)(const AttentionBlock&);
+};
+
 // A quantized matrix is panels of this many rows, which are whole blocks of this many terms.
 constexpr Index kQuantizedPanel = 16, kQuantizedBlock = 32, kFewQuantizedRows = 4;
 
@@ -263,7 +270,7 @@ struct KernelTable {
   Index (*mark_true)(std::uint64_t* bits, const char* bools, Index count);  // a bit for each; gives how many are set
   NumericKernels numeric[kDTypeCount];
   ByteKernels bytes;
-  void (*multiply_half_tiles)(const Product&);  // float32 against panels of float16
+  HalfKernels halves;
   QuantizedKernels quantized[3];                // of 4, 8 and 16 bits
 };
 

@@ -6,12 +6,27 @@
 namespace shunter {
 namespace {
 
-template <class V, class T>
-SHUNTER_INLINE void add_terms(V& sums, V a, const T* b) {
-  sums += a * load(b);
+// These read float16 as float32, and any other type as it is.
+template <class T>
+SHUNTER_INLINE Vector<T> load_widened(const T* from) {
+  return load(from);
+}
+SHUNTER_INLINE Vector<float> load_widened(const Half* from) { return load_halves(from); }
+
+template <class T>
+SHUNTER_INLINE Vector<T> load_first_widened(const T* from, Index count) {
+  return load_first(from, count, T{});
+}
+SHUNTER_INLINE Vector<float> load_first_widened(const Half* from, Index count) {
+  Half lanes[kLanes<float>] = {};
+  __builtin_memcpy(lanes, from, count * sizeof(Half));
+  return load_halves(lanes);
 }
 
-SHUNTER_INLINE void add_terms(Vector<float>& sums, Vector<float> a, const Half* b) { sums += a * load_halves(b); }
+template <class V, class T>
+SHUNTER_INLINE void add_terms(V& sums, V a, const T* b) {
+  sums += a * load_widened(b);
+}
 
 // Two steps of k at once. They meet two int16 in each lane of a, which x86 multiplies and adds in one instruction.
 struct BytePair {

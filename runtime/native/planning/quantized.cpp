@@ -7,22 +7,26 @@ namespace shunter {
 namespace {
 
 constexpr Index kExpandedDepth = 256;  // as matmul's tiles take it
-constexpr Index kMostExpandedRows = 384, kMostColumnsOfAFewRows = 2048, kTasksOfAFewRows = 2;
+constexpr Index kMostExpandedRows = 384, kFewestColumns = 48;
+constexpr Index kMostStreamedBytes = 1 << 20;  // in a task of a few rows, whose streams are faster the longer they are
 constexpr double kExpandingCostInRows = 6;
 
 Index rows_of(const Problem& problem) { return problem.shape.without_last(1).product(); }
 Index padded_depth(const Problem& problem) { return problem.inputs[1].shape[1] * 32 / problem.bits; }
 
-Blocks quantized_blocks(const Target& target, Index threads, Index m, Index n, Index k, bool rounds) {
-  const Index depth = even_step(k, kExpandedDepth, kQuantizedBlock), tasks = threads * kTasksOfAFewRows;
+Blocks quantized_blocks(const Target& target, Index threads, Index m, Index n, Index k, Index bits, bool rounds) {
+  const Index depth = even_step(k, kExpandedDepth, kQuantizedBlock);
   if (m <= kFewQuantizedRows) {
-    return {m, even_step(n, std::min(kMostColumnsOfAFewRows, divide_up(n, tasks)), 4 * kQuantizedPanel), depth};
+    const Index tasks = round_up(divide_up(n * (k * bits / 8), kMostStreamedBytes), threads);
+    return {m, round_up(divide_up(n, tasks), kQuantizedPanel), depth};
   }
   // Rounded rows stay in L2 while panels pass over them. Expanded panels stay there while the rows pass over those.
   const Index width = std::lcm(kQuantizedPanel, target.panel_width(kFloat32));
   const Index most_rows = rounds ? std::max<Index>(24, target.l2_bytes / 2 / (2 * k)) : kMostExpandedRows;
-  const Index most_columns = columns_in_l2(target, depth * kItemSize[kFloat32], width);
-  const Index across = std::min(divide_up(n, width), round_up(divide_up(n, most_columns), threads));
+  const Index most_columns = columns_in_l2(target, 2 * depth * kItemSize[kFloat32], width);
+  // Several tasks for each thread even out their speeds.
+  const Index columns = std::min(most_columns, round_up(std::max(kFewestColumns, n / (8 * threads)), width));
+  const Index across = std::min(divide_up(n, width), round_up(divide_up(n, columns), threads));
   const Index down = std::max(divide_up(m, most_rows), divide_up(threads, across));
   return {round_up(divide_up(m, down), rounds ? 8 : target.tile_rows), round_up(divide_up(n, across), width), depth};
 }
@@ -63,7 +67,7 @@ void plan_quantized(PlanWriter& plan, const Problem& problem, const Variant& var
   const Strided values = densely(problem.inputs[1]), scales = factors == 3 ? densely(problem.inputs[2]) : values;
   const Strided c = out.densely({m, n});
   const bool rounds = variant.method == Method::kRounded;
-  const Blocks blocks = quantized_blocks(plan.target, plan.threads, m, n, k, rounds);
+  const Blocks blocks = quantized_blocks(plan.target, plan.threads, m, n, k, problem.bits, rounds);
   const auto epilogue = epilogue_fields(plan, problem, c, std::span(problem.inputs).subspan(factors), blocks);
   plan.add(StepKind::kQuantized, plan.threads, problem.bits, rounds, plan.target.byte_terms == 4, m, n, k,
            problem.group, blocks.rows, blocks.columns, blocks.depth, x, values, scales, c, epilogue);

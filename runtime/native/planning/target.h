@@ -25,7 +25,7 @@ struct Target {
   Index lanes(DType dtype) const { return std::max<Index>(1, vector_bytes / kItemSize[dtype]); }
   Index panel_width(DType dtype) const { return tile_vectors * lanes(dtype); }
   bool has_fused_multiply_add() const { return vector_bytes > 16 || name == "neon"; }
-  bool converts_halves() const { return has_fused_multiply_add(); }  // The same sets have both.
+  bool converts_halves() const { return name == "avx2" || name == "avx512" || name == "neon"; }
 
   // For a typical server core. Only the order of the guesses matters: measurements replace them.
   double seconds(double vector_ops, double moved_bytes, Index used_threads) const {

@@ -154,12 +154,18 @@ class AttentionStep final : public Step {
       count = seen.last - seen.first;
       shared_bias = bias_of(task, seen);
     }
-    const Matrix k =
-        contiguous_rows(corner_of(task.k, key, 0), k_.dtype, dtype_, count, width_, task.scratch + offsets_.staged_k);
-    const Matrix v = contiguous_rows(corner_of(task.v, key, 0), v_.dtype, dtype_, count, value_width_,
-                                     task.scratch + offsets_.staged_v);
     // Tiles read whole vectors, so rows that end inside one cannot be read in place.
     const bool packs = packs_values_ || careful || value_width_ != sum_stride_;
+    const bool reads_halves = by_rows_ && !packs && dtype_ == kFloat32 && k_.dtype == kFloat16 &&
+                              v_.dtype == kFloat16 && kernels.halves.attend_rows;
+    const DType read_as = reads_halves ? kFloat16 : dtype_;
+    const auto attend = reads_halves ? kernels.halves.attend_rows
+                        : by_rows_   ? attention_.attend_rows
+                                     : attention_.attend_panel;
+    const Matrix k =
+        contiguous_rows(corner_of(task.k, key, 0), k_.dtype, read_as, count, width_, task.scratch + offsets_.staged_k);
+    const Matrix v = contiguous_rows(corner_of(task.v, key, 0), v_.dtype, read_as, count, value_width_,
+                                     task.scratch + offsets_.staged_v);
     char* packed = task.scratch + offsets_.packed_values;
     if (packs)
       (by_rows_ ? kernels.numeric[dtype_].pack_panels : attention_.pack_values)(packed, v, count, value_width_);
@@ -175,9 +181,9 @@ class AttentionStep final : public Step {
       AttentionBlock block{
           .queries = task.scratch + offsets_.queries + row * width_ * item_,
           .keys = corner_of(k, seen.first, 0).data,
-          .key_stride = elements(k.row_stride),
+          .key_stride = k.row_stride / kItemSize[read_as],
           .values = corner_of(values, seen.first, 0).data,
-          .value_stride = elements(values.row_stride),
+          .value_stride = values.row_stride / kItemSize[read_as],
           .value_panel_stride = packs ? count * panel_ : panel_,
           .bias = masks_by_query ? bias_of(task, seen) : shared_bias,
           .bias_stride = masks_by_query ? bias_stride_ : 0,
@@ -190,7 +196,7 @@ class AttentionStep final : public Step {
           .state = {state.largest + row * item_, state.totals + row * item_, state.sums + row * sum_stride_ * item_,
                     sum_stride_},
       };
-      (by_rows_ ? attention_.attend_rows : attention_.attend_panel)(block);
+      attend(block);
       if (!zeroed) continue;
       block.values = corner_of(v, seen.first, 0).data;
       block.value_stride = elements(v.row_stride);

@@ -139,7 +139,7 @@ class TiledMatmul final : public BlockedMultiplier {
       const bool is_narrow = rewritten_bytes_ && held_.dtype == kInt8 && kernels.bytes.narrow_panels(rewritten, panels, held_.steps(depth), task.block.columns);
       const ByteTiles& bytes = is_narrow ? kernels.bytes.narrow_quads : byte_tiles(held_);
       const auto multiply_tiles = held_.dtype == kInt8                     ? bytes.multiply_tiles
-                                  : held_.dtype == kFloat16 && !is_widened ? kernels.multiply_half_tiles
+                                  : held_.dtype == kFloat16 && !is_widened ? kernels.halves.multiply_tiles
                                                                            : numeric.multiply_tiles;
       const Index steps = (is_narrow ? kQuads : held_).steps(depth);
       const std::span<const char> next = fetches_ahead_ ? block_after(task, first) : std::span<const char>{};
@@ -277,8 +277,9 @@ class StreamedMatmul final : public BlockedMultiplier {
 class DotMatmul final : public BlockedMultiplier {
  public:
   DotMatmul(const KernelTable& table, Words& words)
-      : BlockedMultiplier(table, words), a_bytes_(staging_bytes(a, dtype, block_rows, block_depth)) {
-    const Index b_bytes = staging_bytes(transposed(b), dtype, kStagedColumns, block_depth);
+      : BlockedMultiplier(table, words), a_bytes_(staging_bytes(a, dtype, block_rows, block_depth)),
+        read_as_(dtype == kFloat32 && b.dtype == kFloat16 && table.halves.multiply_dots ? kFloat16 : dtype) {
+    const Index b_bytes = staging_bytes(transposed(b), read_as_, kStagedColumns, block_depth);
     columns_at_once_ = b_bytes ? kStagedColumns : block_columns;
     work_bytes = a_bytes_ + b_bytes;
   }
@@ -287,15 +288,16 @@ class DotMatmul final : public BlockedMultiplier {
   static constexpr Index kStagedColumns = 8;
 
   void compute(const Task& task, char* scratch) const override {
+    const auto multiply_dots = read_as_ == kFloat16 ? kernels.halves.multiply_dots : numeric.multiply_dots;
     for (Index first = 0; first < k; first += block_depth) {
       if (first > 0 && task.run.cancelled) return;
       const Index depth = std::min(block_depth, k - first);
       const Matrix left = contiguous_rows(corner_of(task.a, 0, first), a.dtype, dtype, task.block.rows, depth, scratch);
       for (Index column = 0; column < task.block.columns; column += columns_at_once_) {
         const Index columns = std::min(columns_at_once_, task.block.columns - column);
-        const Matrix right = contiguous_rows(transposed(corner_of(task.b, first, column)), b.dtype, dtype, columns,
+        const Matrix right = contiguous_rows(transposed(corner_of(task.b, first, column)), b.dtype, read_as_, columns,
                                              depth, scratch + a_bytes_);
-        numeric.multiply_dots({left.data, elements(left.row_stride), right.data, elements(right.row_stride), 0,
+        multiply_dots({left.data, elements(left.row_stride), right.data, right.row_stride / kItemSize[read_as_], 0,
                                corner_of(task.c, 0, column).data, elements(task.c.row_stride),
                                elements(task.c.column_stride), task.block.rows, columns, depth, first > 0});
       }
@@ -303,7 +305,9 @@ class DotMatmul final : public BlockedMultiplier {
     finish(task, 0, task.block.rows);
   }
 
-  Index a_bytes_, columns_at_once_;
+  Index a_bytes_;
+  DType read_as_;  // of b
+  Index columns_at_once_;
 };
 
 }  // namespace

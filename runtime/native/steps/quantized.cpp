@@ -93,9 +93,12 @@ class QuantizedStep final : public Step {
     for (Index first = 0; first < k_ && !(first && run.cancelled); first += block_depth_) {
       const Index depth = std::min(block_depth_, k_ - first);
       own_.expand(panels, p, first, depth);
-      kernels.numeric[kFloat32].multiply_tiles({p.x + first * sizeof(float), p.x_stride / 4, panels, width_,
-                                                width_ * depth, p.c, p.c_stride, 1, p.rows, p.columns, depth,
-                                                first > 0});
+      Product tiles{p.x + first * sizeof(float), p.x_stride / 4, panels, width_, width_ * depth, p.c, p.c_stride, 1,
+                    p.rows, p.columns, depth, first > 0};
+      // A thread's next task is as a rule the one beside this.
+      tiles.upcoming = reinterpret_cast<const char*>(p.values) + (k_ + first) * block_columns_ * bits_ / 8;
+      tiles.upcoming_bytes = depth * block_columns_ * bits_ / 8;
+      kernels.numeric[kFloat32].multiply_tiles(tiles);
     }
   }
 

@@ -1,0 +1,1 @@
+"""SmolLM2-135M-Instruct as examples/generate.py runs it, beside llama.cpp."""
