@@ -75,7 +75,18 @@ def _write(sections: dict[str, str]) -> None:
 def main() -> None:
     case_groups = list(dict.fromkeys(case.group for case in CASES))
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    known = [*case_groups, "models", "generation", "shapes", "primitives", "kmeans", "budgets", "http", "opencl", "export"]
+    known = [
+        *case_groups,
+        "models",
+        "generation",
+        "shapes",
+        "primitives",
+        "kmeans",
+        "budgets",
+        "http",
+        "opencl",
+        "export",
+    ]
     parser.add_argument("groups", nargs="*", help=f"by default all of {', '.join(known)}")
     parser.add_argument("--rounds", type=int, default=16)
     parser.add_argument("--write", action="store_true", help=f"put the tables and plots into docs/{_PAGE.name}")

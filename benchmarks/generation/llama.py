@@ -7,8 +7,8 @@ from pathlib import Path
 
 import llama_cpp
 import numpy as np
-
 from numpy.typing import NDArray
+
 from benchmarks.models.files import FOLDER
 
 FORMATS = {16: "F16", 8: "Q8_0", 4: "Q4_0"}

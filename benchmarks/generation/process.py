@@ -67,7 +67,9 @@ def perplexity(model: Any, tokens: list[int]) -> float:
     losses = []
     for ids in np.reshape(tokens[: len(tokens) // WINDOW * WINDOW], (-1, WINDOW)).tolist():
         for logits, following in zip(model.logits(ids, 0, of_all=True), ids[1:], strict=False):
-            losses.append(np.log(np.exp(logits - logits.max()).sum(dtype=np.float64)) + logits.max() - logits[following])
+            losses.append(
+                np.log(np.exp(logits - logits.max()).sum(dtype=np.float64)) + logits.max() - logits[following]
+            )
     return float(np.exp(np.mean(losses)))
 
 

@@ -64,7 +64,9 @@ def speed_tables(threads: int, rounds: int, tokens: Path, all_bits: tuple[int, .
         for bits in all_bits:
             ours, theirs = both = _medians(bits, threads, rounds, tokens, probe)
             bandwidth = probe.best().bytes_per_second
-            cells = (f"{ours[x]:.0f} / {theirs[x]:.0f}, **{ours[x] / theirs[x]:.2f}**" for x in ("short", "long", "prompt"))
+            cells = (
+                f"{ours[x]:.0f} / {theirs[x]:.0f}, **{ours[x] / theirs[x]:.2f}**" for x in ("short", "long", "prompt")
+            )
             speeds.append([str(bits), *cells, " / ".join(duration_text(x["answered"]) for x in both)])
             shares = " / ".join(f"{x['weights'] * x['short'] / bandwidth:.0%}" for x in both)
             weights = " / ".join(f"{x['weights'] / 1e6:.1f}" for x in both)

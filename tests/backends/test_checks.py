@@ -49,6 +49,7 @@ CALLS = {
     "attention": eager(lambda x: shunter.attention(x[:3], x, x)),
     "attention_finish": eager(lambda x: shunter.attention(x[:3], x, x)),
     "product": eager(lambda x: x @ x.T),
+    "quantized_matvec": eager(lambda x: x[:2] @ shunter.quantize(whole((40, 20)), 16).T),
     "chain-fused": fused(lambda x: shunter.relu(x * 2 + 1)),
     "fold-fused": fused(lambda x: (x * x).sum(1)),
     "product-fused": fused(lambda x: shunter.relu(x[:2] @ x.T + 1)),

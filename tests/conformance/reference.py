@@ -236,8 +236,15 @@ def _normalized(x, centred, weight, bias, eps):
 def _attention(q, k, v, mask=None, causal=False, scale=None):
     if mask is not None and mask.dtype.kind in "iu":
         raise RefusedError(shunter.DTypeError)
+    if q.ndim > 2:  # Each head of k and v serves so many neighbours among q's.
+        k, v = (
+            np.repeat(x, q.shape[-3] // x.shape[-3], -3) if x.ndim > 2 and 1 < x.shape[-3] < q.shape[-3] else x
+            for x in (k, v)
+        )
     scores = wide(q) @ wide(k).mT * (1 / math.sqrt(q.shape[-1] or 1) if scale is None else scale)
-    shown = np.tri(*scores.shape[-2:], dtype=bool) if causal else np.ones(scores.shape[-2:], bool)
+    shown = np.ones(scores.shape[-2:], bool)
+    if causal:
+        shown = np.triu(shown)[::-1, ::-1] if causal == "lower_right" else np.tril(shown)
     if mask is not None:
         shown = shown & (mask if mask.dtype == bool else mask != -np.inf)
         scores = scores + (0 if mask.dtype == bool else mask)

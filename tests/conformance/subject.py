@@ -153,6 +153,10 @@ class Subject:
         with self.using(runtime):
             return (op if callable(op) else getattr(shunter, op))(*as_operand(runtime, list(args)), **options)
 
+    def answers(self, function, args):
+        """Of a function that is one op, in every way that it can run, each with a name for that way."""
+        return self._answers(function, args, {})
+
     def _answers(self, op, args, options):
         for setup in self._setups:
             if setup.threads and op not in VIEWS:

@@ -58,6 +58,7 @@ def attention_cases():
     yield from ((*qkv((2,), 9, 21, 5, 3, dtype), {"causal": dtype != "float32"}) for dtype in _DTYPES[:4])
     q, k, v = qkv((), 9, 21, 5)
     yield q, k[:0], v[:0]
+    yield unit((4, 9, 5)), *qkv((2,), 9, 21, 5)[1:], mask_of((4, 1, 21)), {"causal": "lower_right"}
     yield q[:, :0], k[:, :0], np.stack([v, -v]), mask_of((2, 1, 21))
     shown, bad_k, bad_v = mask_of((9, 21)), k.copy(), v.copy()
     shown[4], shown[:, :3], bad_k[:3, 0], bad_v[:3, 1], bad_v[5, 2] = False, False, NON_FINITE, NON_FINITE, np.inf

@@ -11,6 +11,7 @@ from tests.conformance.operands import DTYPES, FLOATS, LAYOUTS, NON_FINITE, arou
 NORMS = ("layer_norm", "rms_norm")
 _layouts = st.sampled_from(list(LAYOUTS.values()))
 _lengths = st.sampled_from([3, 1, 2, 5, 0, *around(8, 16), 33, 49, 70, 131])
+_causal = st.sampled_from([False, True, "lower_right"])
 _widths = st.sampled_from([4, 1, 3, 8, 16, 0, 17, 32, 41])
 
 
@@ -29,7 +30,7 @@ def mask_of(shape, dtype="bool", seed=3):
     return shown if dtype == "bool" else np.where(shown, unit(shape, dtype, seed), -np.inf).astype(dtype)
 
 
-@given(data=st.data(), dtype=st.sampled_from(FLOATS), causal=st.booleans(), scale=st.sampled_from([None, 0.2, -0.1, 0]))
+@given(data=st.data(), dtype=st.sampled_from(FLOATS), causal=_causal, scale=st.sampled_from([None, 0.2, -0.1, 0]))
 def test_attention_of_any_shapes_strides_and_mask(backend, data, dtype, causal, scale):
     batch = data.draw(st.sampled_from([(), (3,), (2, 3), (2, 1, 2), (0,)]))
     queries, keys, width, value_width = (data.draw(sizes) for sizes in (_lengths, _lengths, _widths, _widths))
@@ -44,7 +45,7 @@ def test_attention_of_any_shapes_strides_and_mask(backend, data, dtype, causal, 
     backend.check("attention", q, k, v, mask, causal, scale)
 
 
-@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("causal", [False, True, "lower_right"])
 def test_attention_around_tiles_and_blocks(backend, causal):
     sizes = [(1, 1), (1, 700), (2, 257), (7, 129), (17, 128), (48, 13), (65, 65), (97, 300), (290, 270), (300, 20)]
     for queries, keys, _ in backend.affordable_products((*size, 40) for size in sizes):
@@ -82,6 +83,31 @@ def test_attention_of_heads_that_share_their_keys(backend):
     for mask in (None, mask_of((5, 1, 300)), mask_of((2, 1, 1, 300))):
         backend.check("attention", q, k, v, mask)
     backend.check("attention", q, k, v, causal=True)
+
+
+@pytest.mark.parametrize("causal", [False, True, "lower_right"])
+@pytest.mark.parametrize("queries", [1, 11])
+def test_neighbouring_heads_share_their_keys(backend, queries, causal):
+    q, (_, k, v) = unit((2, queries, 6, 16)).swapaxes(1, 2), qkv((2, 3), 1, 40, 16)
+    for mask in (None, mask_of((6, queries, 40)), mask_of((2, 1, 1, 40))):
+        backend.check("attention", q, k, v, mask, causal)
+    backend.check("attention", q, k[0, :2], v[0, :1], causal=causal)
+    backend.check("attention", q[0], k, v[0, 0], causal=causal)
+
+
+@pytest.mark.parametrize("width", [64, 20])
+@pytest.mark.parametrize("length", [1, 7, 193, 700])
+def test_a_query_against_a_view_of_a_float16_cache(backend, length, width):
+    cache = unit((4, 701, width), "float16")
+    cache[:, length:] = np.nan
+    for shape in ((6, 1, width), (2, 1, width), (6, 2, width)):
+        backend.check("attention", unit(shape), cache[:2, :length], cache[2:, :length], causal="lower_right")
+
+
+def test_causal_attention_may_end_at_the_lower_right(backend):
+    zeros, v = np.zeros((3, 1), "float32"), np.array([[2], [4], [9]], "float32")
+    backend.check_value([[3], [5]], "attention", zeros[:2], zeros, v, causal="lower_right")
+    backend.check_value([[0], [2], [3]], "attention", zeros, zeros[:2], v[:2], causal="lower_right")
 
 
 def test_attention_with_masks_that_hide_whole_blocks(backend):

@@ -164,6 +164,12 @@ def product_cases(dtypes):
         if dtype in FLOATS:
             q, k, v = (unit(2, length, width, dtype=dtype) for length, width in ((140, 9), (150, 9), (150, 19)))
             yield "attention", (q, k, v), {"causal": True}
+            for queries, keys in ((1, 150), (20, 150), (20, 5)):
+                yield (
+                    "attention",
+                    (unit(6, queries, 9, dtype=dtype), k[:, :keys], v[:, :keys]),
+                    {"causal": "lower_right"},
+                )
             shown, k, v = values((13, 150), "bool"), k.copy(), v.copy()
             shown[4], shown[:, 140], k[:, 140], v[:, 140] = False, False, np.nan, np.inf
             yield "attention", (q[:, :13], k, v, shown), {}

@@ -6,6 +6,8 @@ import json
 import numpy as np
 import pytest
 
+import shunter
+from tests.conformance.quantized import bound_of, matrix_in
 from tests.service.connections import all_at_once
 
 COUNT, WIDTH, K = 16_000, 256, 5
@@ -54,6 +56,19 @@ def test_matmuls_share_a_batch_and_few_sizes_are_planned(library, npy):
     assert sum(row["calls"] for row in rows) < len(asked)
     assert {row["shapes"][0][0] for row in rows} <= {WIDTH, 1, 2, 3, 4, 8, 12, 16, 24}
     assert batch_sizes([library.post(path, content=npy(asked[0]), headers=NPZ)]) == [1]
+
+
+def test_a_saved_pipeline_with_a_quantized_matrix_is_batched(library, npy, tmp_path):
+    table = shunter.quantize(DOCS, 4)
+    inputs = {"ids": {"dtype": "int64", "shape": [-1]}}
+    shunter.default_runtime().compile(lambda ids: shunter.take(table, ids) @ table.T, inputs).save(tmp_path / "saved")
+    assert library.put("/pipelines/lookup", content=(tmp_path / "saved").read_bytes()).status_code == 200
+    asked = [np.arange(seed, 2 * seed) for seed in range(1, 9)]
+    answers = all_at_once(library, [("/pipelines/lookup/run", npy(ids=ids), NPZ) for ids in asked])
+    assert max(batch_sizes(answers)) > 1
+    w = matrix_in(table)
+    for answer, ids in zip(answers, asked, strict=True):
+        assert (abs(np.load(io.BytesIO(answer.content))["output"] - w[ids] @ w.T) <= bound_of(w[ids], table)).all()
 
 
 def test_the_resident_matrix_may_come_first(library, npy):

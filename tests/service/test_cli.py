@@ -46,6 +46,9 @@ def test_run_saves_files(shunter, tmp_path):
 def test_run_takes_optional_operands_and_numbers(shunter):
     done = shunter("run", "attention", "a.npy", "a.npy", "a.npy", "--causal", "--scale", "0")
     np.testing.assert_allclose(matrix(done.stdout), A.cumsum(0) / [[1], [2], [3]])
+    last = ",".join(map(str, A[-1]))
+    done = shunter("run", "attention", "--causal", "lower_right", "-", "a.npy", "a.npy", "--scale", "0", input=last)
+    np.testing.assert_allclose(matrix(done.stdout), [A.mean(0)])
     done = shunter("run", "layer_norm", "a.npy", "-", "--eps", "0", input="2,3\n")
     np.testing.assert_allclose(matrix(done.stdout), [[-2, 3], [2, -3], [-2, 3]])
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,11 +12,10 @@ from shunter._errors import ArgumentError, DTypeError, ShapeError
 from shunter._execution.python_data import to_array
 from shunter._execution.quantized import USES, Quantized, misused
 from shunter._execution.recording import recorder
-from shunter._execution.tensors import adopted, copy_in, new_tensor
-from shunter._functions.calling import Operand, apply, as_tensor, engine_for
+from shunter._execution.tensors import copy_in, new_tensor
+from shunter._functions.calling import Operand, apply, engine_for
 from shunter._layout import dense
 from shunter._native import Handle
-from shunter._ops import OPS
 from shunter._ops.matmul import MATMUL
 from shunter._ops.quantized import BLOCK, QUANTIZED_MATMUL, Format, quantized_take
 from shunter._ops.quantizing import write_quantized
@@ -76,7 +75,7 @@ class QuantizedMatrix(Quantized):
         return self._form.group
 
     @property
-    def T(self) -> QuantizedMatrix:  # noqa: N802
+    def T(self) -> QuantizedMatrix:
         return replace(self, _is_transposed=not self._is_transposed)
 
     def dequantize(self) -> Tensor:

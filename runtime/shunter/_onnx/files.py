@@ -10,11 +10,11 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from shunter._dtypes import MAX_RANK, Array
+from shunter._dtypes import MAX_RANK, Array, Shape
 from shunter._errors import ContentError, FormatError, LimitError
 from shunter._formats.arrays import Bytes
 from shunter._onnx import GIT_LFS_START
-from shunter._onnx.dtypes import dtype_of
+from shunter._onnx.dtypes import FOUR_BITS, dtype_of
 
 MOST_NODES = 50_000
 _MOST_FIELDS = 8 * MOST_NODES
@@ -50,12 +50,30 @@ class ModelFile:
 
     def initializer(self, position: int) -> Array:
         """Of the main graph."""
-        return self.array(self.model.graph.initializer[position], self._left_in_place.get(position))
+        tensor, data = self.model.graph.initializer[position], self._left_in_place.get(position)
+        if tensor.data_type not in FOUR_BITS:
+            return self.array(tensor, data)
+        shape, pairs = self._shape_of(tensor), TensorProto()
+        pairs.CopyFrom(tensor)
+        pairs.data_type, pairs.dims[:] = TensorProto.UINT8, [min((math.prod(shape) + 1) // 2, 2**62)]
+        packed = self.array(pairs, data)
+        self._claim(packed.size)
+        # Each goes to the top of a byte, from where a shift brings its sign down too.
+        terms = np.stack([packed << 4, packed], -1).view(FOUR_BITS[tensor.data_type]) >> 4
+        return terms.reshape(-1)[: math.prod(shape)].reshape(shape)
+
+    def _shape_of(self, tensor: TensorProto) -> Shape:
+        if len(shape := tuple(tensor.dims)) > MAX_RANK or min(shape, default=0) < 0:
+            raise ContentError(f"the tensor {tensor.name!r:.80} has the shape {list(shape)!s:.80}")
+        return shape
+
+    def _claim(self, size: int) -> None:
+        self.claimed_bytes += size
+        if self.claimed_bytes > self.max_bytes:
+            raise LimitError(f"the model's weights need more than the {self.max_bytes} bytes that memory_limit allows")
 
     def array(self, tensor: TensorProto, data: Bytes | None = None) -> Array:
-        dtype, shape = dtype_of(tensor.data_type), tuple(tensor.dims)
-        if len(shape) > MAX_RANK or min(shape, default=0) < 0:
-            raise ContentError(f"the tensor {tensor.name!r:.80} has the shape {list(shape)!s:.80}")
+        dtype, shape = dtype_of(tensor.data_type), self._shape_of(tensor)
         stored, count = helper.tensor_dtype_to_np_dtype(tensor.data_type), math.prod(shape)
         if tensor.data_location == TensorProto.EXTERNAL:
             data = self._external_data(tensor, count * stored.itemsize)
@@ -66,9 +84,7 @@ class ModelFile:
             raise ContentError(
                 f"the tensor {tensor.name!r:.80} claims {count:,} elements, but has the data of {held:,g}"
             )
-        self.claimed_bytes += count * dtype.itemsize
-        if self.claimed_bytes > self.max_bytes:
-            raise LimitError(f"the model's weights need more than the {self.max_bytes} bytes that memory_limit allows")
+        self._claim(count * dtype.itemsize)
         try:
             array = numpy_helper.to_array(tensor) if data is None else np.frombuffer(data, stored).reshape(shape)
         except (ValueError, OverflowError) as error:

@@ -7,21 +7,22 @@ from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from typing import Any, NoReturn
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto, defs, helper
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, ValueInfoProto, defs, helper
 
 from shunter._dtypes import FLOAT16, FLOAT32, DType
 from shunter._errors import ContentError, LimitError, ShunterError
 from shunter._graph import Graph
 from shunter._graph.builder import GraphBuilder, naming
 from shunter._graph.control import size_name
-from shunter._onnx.dtypes import NUMBERS, dtype_of
+from shunter._onnx.dtypes import FOUR_BITS, NUMBERS, dtype_of
 from shunter._onnx.files import MOST_NODES, ModelFile, too_many_nodes
 from shunter._onnx.forks import in_both_cases, is_in_scope
 from shunter._onnx.operators import OPERATORS
 from shunter._onnx.progress import Progress
-from shunter._onnx.steps import Steps, UndecidedError
+from shunter._onnx.steps import NarrowMatrix, Steps, UndecidedError, value_of
 from shunter._ops.composite import Placeholder
 from shunter._sizes import Case, Size
 
@@ -72,6 +73,9 @@ class _Importer:
     def read(self) -> Graph:
         graph, ops = self._graph, self._ops
         values = {x.name: ops.constant(array) for x, array in zip(graph.initializer, self._initializers, strict=True)}
+        for x, array in zip(graph.initializer, self._initializers, strict=True):
+            if x.data_type == TensorProto.BFLOAT16 and array.ndim == 2 and array.size:
+                value_of(values[x.name]).narrow = NarrowMatrix(array)
         for x in graph.input:
             if x.name not in values:
                 with naming(f"input {x.name!r:.80}"):
@@ -97,13 +101,20 @@ class _Importer:
         bodies = (self._graph, *self._functions.values())
         kinds = {(node.domain, node.op_type, node.overload) for body in bodies for node in _with_nested(body.node)}
         lacking = sorted(
-            name if domain in _DEFAULT_DOMAINS else f"{domain}.{name}"
+            _full_name(domain, name)
             for domain, name, _ in kinds - self._functions.keys()
-            if domain not in _DEFAULT_DOMAINS or not (name in OPERATORS or _has_a_body(name, self._opset))
+            if _full_name(domain, name) not in OPERATORS
+            and not (domain in _DEFAULT_DOMAINS and _has_a_body(name, self._opset))
         )
         if lacking:
             names = ", ".join(name if name.isprintable() and len(name) < 100 else f"{name!r:.100}" for name in lacking)
             raise ContentError(f"the model has operators that Shunter lacks: {names:.4000}")
+        # They are held as bytes, which only this operator cannot tell from 4 bits.
+        narrow = {x.name: x.data_type for x in self._graph.initializer if x.data_type in FOUR_BITS}
+        others = (node for node in _with_nested(self._graph.node) if node.op_type != "DequantizeLinear")
+        for name in chain(*(node.input for node in others), (x.name for x in self._graph.output)) if narrow else ():
+            if name in narrow:
+                raise ContentError(f"{name!r:.100} has 4 bits, and such a tensor can only go to DequantizeLinear")
         if self._graph.sparse_initializer:
             raise ContentError("the model has sparse initializers, which are not supported; save them as dense ones")
 
@@ -157,7 +168,7 @@ class _Importer:
         function = self._functions.get((node.domain, node.op_type, node.overload)) if self._functions else None
         if function:
             return self._call(function, inputs, attributes, scope, node)
-        takes_steps = node.op_type in _OF_SEVERAL_STEPS or node.op_type not in OPERATORS
+        takes_steps = node.op_type in _OF_SEVERAL_STEPS or _full_name(node.domain, node.op_type) not in OPERATORS
         if not takes_steps or {x.dtype for x in inputs if x and x.dtype.kind == "f"} != {FLOAT16}:
             return self._standard_results(node, inputs, attributes, scope)
         results = self._standard_results(node, _with_dtype(inputs, FLOAT16, FLOAT32), attributes, scope)
@@ -170,13 +181,11 @@ class _Importer:
         attributes: Mapping[str, AttributeProto],
         scope: _Scope,
     ) -> Sequence[Any]:
-        if node.op_type not in OPERATORS:
+        if (kind := _full_name(node.domain, node.op_type)) not in OPERATORS:
             return self._call(_body_of(node, inputs, attributes, scope.opset), inputs, attributes, scope, node)
         ops = self._ops
         ops.opset, ops.output_count, ops.stem = scope.opset, len(node.output), node.name or node.op_type
-        results = OPERATORS[node.op_type](
-            ops, *inputs, **{name: self._value(x, scope) for name, x in attributes.items()}
-        )
+        results = OPERATORS[kind](ops, *inputs, **{name: self._value(x, scope) for name, x in attributes.items()})
         return results if isinstance(results, tuple | list) else [results]
 
     def _call(
@@ -217,6 +226,10 @@ class _Importer:
             return self._run(graph.node, inner, [x.name for x in graph.output])
 
         return run
+
+
+def _full_name(domain: str, op_type: str) -> str:
+    return op_type if domain in _DEFAULT_DOMAINS else f"{domain}.{op_type}"
 
 
 def _with_dtype(values: Iterable[Placeholder | None], old: DType, new: DType) -> list[Placeholder | None]:

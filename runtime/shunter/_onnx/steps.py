@@ -6,7 +6,7 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -38,6 +38,21 @@ class Quantized(NamedTuple):
     zero: Placeholder | None
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class NarrowMatrix:
+    """A constant that is (values - zeros) * scales, with one of those two for each block; or without them, bfloat16."""
+
+    values: Array
+    scales: Array | None = None
+    zeros: Array | None = None
+    blocks: Shape = ()  # their size along each axis
+    converted: dict[bool, Any] = field(default_factory=dict)  # for a product, by whether that transposes it
+
+    def transposed(self) -> NarrowMatrix:
+        scales, zeros = (None if x is None else x.T for x in (self.scales, self.zeros))
+        return NarrowMatrix(self.values.T, scales, zeros, self.blocks[::-1])
+
+
 @dataclass(slots=True, eq=False)
 class Value:
     layout: Layout
@@ -46,6 +61,7 @@ class Value:
     later: Callable[[], Placeholder] | None = None  # It makes the tensor, which a quantized op may never ask for.
     parts: Sequence[Placeholder] = ()  # of a vector that was joined from them, some of which may be known
     quantized: Quantized | None = None
+    narrow: NarrowMatrix | None = None
     signed: Callable[[], Placeholder] | None = None  # For uint8, it makes the same less 128 as int8
 
 

@@ -61,7 +61,9 @@ def attention(
     scores = ops.matmul(q.astype(dtype), k.astype(dtype), transpose_b=True) * call.scale
     shown = ops.full((sizes.queries, sizes.keys), True, BOOL)
     if call.causal:
-        shown = ops.less_equal(ops.arange(sizes.keys), _with_new_axis(ops, ops.arange(sizes.queries) + call.diagonal, 1))
+        shown = ops.less_equal(
+            ops.arange(sizes.keys), _with_new_axis(ops, ops.arange(sizes.queries) + call.diagonal, 1)
+        )
     for mask in biases:
         if mask.dtype == BOOL:
             shown = ops.bitwise_and(shown, mask)

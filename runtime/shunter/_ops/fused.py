@@ -134,7 +134,8 @@ class QuantizedMap(ProductMap):
 class MatmulTopK(Fused):
     """As MatmulMap, whose program may be empty, and then topk along the last axis. A mask is the last operand.
 
-    Options: `program`, the matmul's, k, largest, whether there is a mask, and `transposed`, which swaps the results' last two axes.
+    Options: `program`, the matmul's, k, largest, whether there is a mask, and `transposed`, which swaps the results'
+    last two axes.
     """
 
     weights = MATMUL.weights

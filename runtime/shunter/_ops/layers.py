@@ -29,7 +29,6 @@ from shunter._ops.base import (
 from shunter._options import parse_real
 from shunter._sizes import assume, choose, equal, maximum, minimum
 
-
 LOWER_RIGHT = "lower_right"
 
 

@@ -27,6 +27,10 @@ PANEL, BLOCK = 16, 32  # as in native/kernels/table.h
 _LARGEST_SIZE = 2**40
 
 
+def is_a_group(terms: int) -> bool:
+    return terms in (8, 16) or (terms % BLOCK == 0 and 0 < terms < _LARGEST_SIZE)
+
+
 class Format(NamedTuple):
     rows: int
     width: int
@@ -36,7 +40,7 @@ class Format(NamedTuple):
     def checked(self, doing: str) -> "Format":
         if self.bits not in (16, 8, 4):
             raise ArgumentError(f"{doing}: bits must be 16, 8 or 4, not {self.bits}")
-        if self.group not in (8, 16) and (self.group % BLOCK or not 0 < self.group < _LARGEST_SIZE):
+        if not is_a_group(self.group):
             raise ArgumentError(f"{doing}: group must be 8, 16 or a multiple of 32, not {self.group}")
         if not (0 <= self.rows < _LARGEST_SIZE and 0 <= self.width < _LARGEST_SIZE):
             raise ShapeError(f"{doing}: no matrix is {shape_text(self[:2])}")
@@ -156,9 +160,13 @@ def quantized_take(
 
     def taken(x: Placeholder) -> Any:
         length = x.shape[1]
-        return ops.take(x.flattened(), (ops.floor_divide(row, PANEL) * length + ops.arange(length)) * PANEL + row % PANEL)
+        return ops.take(
+            x.flattened(), (ops.floor_divide(row, PANEL) * length + ops.arange(length)) * PANEL + row % PANEL
+        )
 
-    return ops.where(is_unfilled, ops.full((), 0 if fill is None else fill, FLOAT32), floats_of(ops, form, *map(taken, parts)))
+    return ops.where(
+        is_unfilled, ops.full((), 0 if fill is None else fill, FLOAT32), floats_of(ops, form, *map(taken, parts))
+    )
 
 
 QUANTIZED_MATMUL = QuantizedMatmul("quantized_matmul", "x @ w.T in float32, for a quantized matrix w.")

@@ -165,8 +165,7 @@ def _op_operation(op: Op, family: str) -> Schema:
         return dict.fromkeys(operand_names(op), {"type": "array", "items": schema} if op.variadic else schema)
 
     options = {
-        option.name: _schema_of(option)
-        | ({} if option.default in (REQUIRED, None) else {"default": option.default})
+        option.name: _schema_of(option) | ({} if option.default in (REQUIRED, None) else {"default": option.default})
         for option in op.options
     }
     required = [*op.operands, *(option.name for option in op.options if option.default is REQUIRED)]

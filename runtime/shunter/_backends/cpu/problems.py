@@ -88,7 +88,8 @@ def _product(call: Call, kind: str, program: Sequence[Instruction] = (), **optio
 
 
 def _quantized(call: Call) -> Words:
-    assert isinstance(core := call.core, QuantizedCall)
+    core = call.core
+    assert isinstance(core, QuantizedCall)
     options = {"bits": core.form.bits, "group": core.form.group, "rounds": core.rounds}
     return _words(call, "Quantized", call.outputs[0].shape, call.program, **options)
 
@@ -110,7 +111,9 @@ def _number(value: np.generic | None) -> dict[str, int]:
 
 def _attention(call: AttentionCall) -> Words:
     scale = _number(None if call.given_scale is None else np.float64(call.given_scale))
-    return _words(call, "Attention", call.outputs[0].shape, (), (), causal=bool(call.causal), diagonal=call.diagonal, **scale)
+    return _words(
+        call, "Attention", call.outputs[0].shape, (), (), causal=bool(call.causal), diagonal=call.diagonal, **scale
+    )
 
 
 def _on_an_axis(call: IndexedCall | ConcatCall, kind: str, **options: int) -> Words:

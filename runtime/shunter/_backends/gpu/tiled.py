@@ -15,6 +15,7 @@ from shunter._backends.gpu import (
     elementwise,
     matmul,
     norm,
+    quantized,
     scatter,
     search,
     selection,
@@ -34,11 +35,12 @@ from shunter._native import Reuse
 from shunter._ops.along_axis import ArgReduction, FoldCall, Reduction, Scan, Softmax, SoftmaxCall, TopK
 from shunter._ops.base import Call, Op
 from shunter._ops.elementwise import Elementwise
-from shunter._ops.fused import GroupCall, Map, MapFold, SearchCall, cost_of
+from shunter._ops.fused import GroupCall, Map, MapFold, QuantizedMap, SearchCall, cost_of
 from shunter._ops.gathering import Gather, Scatter, ScatterCall, Take
 from shunter._ops.layers import AttentionCall, Norm, NormCall
 from shunter._ops.matmul import MATMUL, MatmulCall
 from shunter._ops.movement import Arange, Concat, Full
+from shunter._ops.quantized import QuantizedCall, QuantizedMatmul
 from shunter._scheduling import Schedule
 from shunter._scheduling.lowering import expansion
 
@@ -50,6 +52,8 @@ _PLANNERS: dict[type[Op], Callable[[Plan, Any], None]] = {
     Softmax: along_axis.plan_softmax,
     TopK: selection.plan_topk,
     Norm: norm.plan_norm,
+    QuantizedMatmul: quantized.plan_quantized,
+    QuantizedMap: quantized.plan_quantized,
     Take: take.plan_take,
     Gather: take.plan_gather,
     Scatter: scatter.plan_scatter,
@@ -80,6 +84,8 @@ def _has_kernel(info: GpuInfo, call: Call) -> bool:
         return along_axis.has_short_lines(Plan(info, call.inputs + call.outputs), call)
     if isinstance(call, NormCall):
         return norm.has_short_rows(Plan(info, call.inputs + call.outputs), call)
+    if isinstance(core := call.core, QuantizedCall):
+        return quantized.has_few_rows(Plan(info, core.inputs + core.outputs), core)
     return call.core.op is MATMUL or isinstance(call, AttentionCall) or isinstance(call.op, tuple(_PLANNERS))
 
 

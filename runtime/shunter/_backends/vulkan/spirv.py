@@ -26,6 +26,7 @@ SOURCES = (
     Source("softmax", FLOAT32),
     Source("softmax", FLOAT64),
     *(Source(name, dtype) for name in ("norm", "attention", "attention_finish") for dtype in (FLOAT32, FLOAT64)),
+    Source("quantized_matvec", FLOAT32),
     Source("merge", INT64),
     Source("sgemm", FLOAT32),
     *(Source("chain", dtype, fused=True) for dtype in (FLOAT32, FLOAT64)),

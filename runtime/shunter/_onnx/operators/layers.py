@@ -8,6 +8,7 @@ from shunter._errors import ContentError
 from shunter._onnx.dtypes import dtype_of
 from shunter._onnx.operators.indexing import along
 from shunter._onnx.operators.quantized import matmul_of_dequantized
+from shunter._onnx.operators.quantized_weights import matmul_of_narrow
 from shunter._onnx.operators.table import X, operator
 from shunter._onnx.steps import Steps
 from shunter._ops.base import without_half
@@ -17,7 +18,8 @@ TRAINING = "it is in training mode, and only inference is supported; export the 
 
 @operator("MatMul")
 def matmul(ops: Steps, a: X, b: X) -> Any:
-    return matmul_of_dequantized(ops, a, b, False) or ops.matmul(a, b)
+    narrow = matmul_of_dequantized(ops, a, b, False) or matmul_of_narrow(ops, a, b, False)
+    return narrow.astype(a.dtype) if narrow else ops.matmul(a, b)
 
 
 @operator("Gemm")
@@ -32,7 +34,9 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Any:
-    result = None if transA else matmul_of_dequantized(ops, a, b, bool(transB))
+    result = (
+        None if transA else matmul_of_dequantized(ops, a, b, bool(transB)) or matmul_of_narrow(ops, a, b, bool(transB))
+    )
     wide = {"dtype": FLOAT32} if a.dtype == FLOAT16 else {}  # The product alone may not fit.
     result = result or ops.matmul(
         *(ops.matrix_transpose(x) if turned else x for x, turned in ((a, transA), (b, transB))), **wide

@@ -16,7 +16,7 @@ from shunter._onnx.dtypes import dtype_of
 from shunter._onnx.operators.indexing import along
 from shunter._onnx.operators.placing import placing
 from shunter._onnx.operators.table import Ints, X, operator
-from shunter._onnx.steps import Quantized, Steps, Value, value_of
+from shunter._onnx.steps import NarrowMatrix, Quantized, Steps, Value, value_of
 from shunter._ops.composites.convolution import windows_for
 from shunter._sizes import is_certain
 
@@ -82,15 +82,31 @@ def dequantize(
     ops: Steps, x: X, scale: X, zero: X | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Any:
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
-    parts = Quantized(x, _spread(ops, scale, x, axis, block_size), zero and _spread(ops, zero, x, axis, block_size))
+
+    def spread() -> Quantized:
+        return Quantized(x, _spread(ops, scale, x, axis, block_size), zero and _spread(ops, zero, x, axis, block_size))
 
     def floats() -> Any:
-        whole = x.astype(FLOAT32)
+        parts, whole = spread(), x.astype(FLOAT32)
         whole = whole if parts.zero is None or _is_zero(ops, parts.zero) else whole - parts.zero.astype(FLOAT32)
         return (whole * parts.scale.astype(FLOAT32)).astype(dtype)
 
     fits = x.dtype in (INT8, UINT8) and dtype == FLOAT32 and not block_size
-    return X(ops, Value(dense(dtype, x.shape), later=floats, quantized=parts if fits else None))
+    narrow = _as_narrow(ops, x, scale, zero, axis, block_size) if x.ndim == 2 and x.dtype in (INT8, UINT8) else None
+    return X(ops, Value(dense(dtype, x.shape), later=floats, quantized=spread() if fits else None, narrow=narrow))
+
+
+def _as_narrow(ops: Steps, x: X, scale: X, zero: X | None, axis: int, block_size: int) -> NarrowMatrix | None:
+    values, scales, zeros = value_of(x).known, value_of(scale).known, value_of(zero).known if zero else np.zeros(())
+    if values is None or scales is None or zeros is None or not values.size or block_size < 0:
+        return None
+    blocks = [1, 1] if block_size else list(values.shape)
+    if block_size or scales.size > 1:
+        blocks[x.axis(axis)] = block_size or 1
+    shape = tuple(-(-size // block) for size, block in zip(values.shape, blocks, strict=True))
+    if scales.size != math.prod(shape) or zeros.size not in (1, scales.size) or (block_size and scales.shape != shape):
+        return None
+    return NarrowMatrix(values, scales.reshape(shape), np.resize(zeros, shape), tuple(blocks))
 
 
 def _signed(ops: Steps, x: X, zero: X | None) -> tuple[Any, Any]:

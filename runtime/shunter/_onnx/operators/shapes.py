@@ -6,15 +6,17 @@ computed as a tensor, and read when the plan gets there.
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from shunter._dtypes import FLOAT32, INT64, Array, Shape, is_integer, shape_text
 from shunter._errors import ShapeError
+from shunter._layout import dense
 from shunter._onnx.dtypes import dtype_of
 from shunter._onnx.operators.table import Ints, X, chosen, operator
-from shunter._onnx.steps import Steps, is_from_data, value_of
+from shunter._onnx.steps import Steps, Value, is_from_data, value_of
 from shunter._ops.base import broadcast_shape
 from shunter._sizes import Size, equal, exact_quotient, maximum
 
@@ -123,7 +125,11 @@ def unsqueeze(ops: Steps, x: X, axes: X | Ints) -> Any:
 
 @operator("Transpose")
 def transpose(ops: Steps, x: X, *, perm: Ints | None = None) -> Any:
-    return ops.permute_dims(x, tuple(range(x.ndim))[::-1] if perm is None else perm)
+    axes = tuple(range(x.ndim))[::-1] if perm is None else perm
+    if (narrow := value_of(x).narrow) and axes == (1, 0):  # A product may follow, which needs no floats.
+        later = partial(ops.permute_dims, x, axes)
+        return X(ops, Value(dense(x.dtype, x.shape[::-1]), later=later, narrow=narrow.transposed()))
+    return ops.permute_dims(x, axes)
 
 
 @operator("Expand")

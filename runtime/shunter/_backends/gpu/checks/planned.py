@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from shunter._backends.gpu import along_axis, attention, elementwise, matmul, norm, scatter, selection, take
+from shunter._backends.gpu import along_axis, attention, elementwise, matmul, norm, quantized, scatter, selection, take
 from shunter._backends.gpu.chain import Chain, map_chain
 from shunter._backends.gpu.checks import samples
-from shunter._backends.gpu.checks.bounds import Bounds, converted, folded, scanned
+from shunter._backends.gpu.checks.bounds import Bounds, converted, folded, layout_of, scanned
 from shunter._backends.gpu.checks.samples import FIRST_COUNT, Sample
 from shunter._backends.gpu.checks.verdicts import Build
 from shunter._backends.gpu.device import GpuDevice, GpuInfo
@@ -25,7 +25,7 @@ from shunter._backends.gpu.plan import COUNTED, Plan, Task, Use
 from shunter._backends.interface import Kernel, KernelError
 from shunter._backends.planning import MatmulOperands, Operand
 from shunter._codegen import FOLDS, OPCODES, Rescaled
-from shunter._dtypes import BOOL, FLOAT64, INT64, Array, DType, Shape
+from shunter._dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array, DType, Shape
 from shunter._layout import Layout, dense
 from shunter._ops import OPS
 from shunter._ops.along_axis import TopKCall
@@ -34,6 +34,8 @@ from shunter._ops.elementwise import ELEMENTWISE, Comparison
 from shunter._ops.folds import Fold
 from shunter._ops.gathering import NO_INDEX, SCATTER
 from shunter._ops.layers import NormCall
+from shunter._ops.quantized import PANEL, QUANTIZED_MATMUL, Format
+from shunter._ops.quantizing import write_quantized
 
 # Kernels that hand each other data in a form of their own, and so give an answer only together.
 _TEAMS = _SELECTION, _ATTENTION = ("sort", "merge", "pick"), ("attention", "attention_finish")
@@ -147,6 +149,8 @@ class _PlannedBuild(Build):
             return _takes(task)
         if task.kernel == "scatter":
             return _scatters(task)
+        if task.kernel == "quantized_matvec":
+            return _quantized_products(task, origin.plan.group_size)
         if task.kernel in ("softmax", "norm"):
             return _lines(_call_of(task), origin.plan.group_size)
         assert task.constants or origin.multiplier, f"{task.kernel} has no samples"
@@ -311,6 +315,19 @@ def _lines(call: Call, group_size: int) -> Iterator[_Case]:
             if x.dtype.kind == "f":  # one line whose exp would overflow, but for subtracting its maximum
                 x[0, :, 0] += 800 if x.dtype == FLOAT64 else 100
             yield samples.of_call(small, [x]), partial(along_axis.plan_softmax, call=small)
+
+
+def _quantized_products(task: Task, group_size: int) -> Iterator[_Case]:
+    form = Format(PANEL + 5, 0, task.opcode, 16)
+    # Each thread with several words, and a last one that is not full; and fewer words than threads.
+    for rows, width in ((1, 2 * group_size + 3), (3, 19)):
+        form = form._replace(width=width)
+        values = np.empty(form.shapes[0], INT32)
+        scales = write_quantized(samples.made_up(FLOAT32, form[:2], 1), form, values, threads=1)
+        inputs = [samples.made_up(_dtype_of(task, 0), (rows, width), 0), values]
+        inputs += [] if scales is None else [scales.astype(_dtype_of(task, 2))]
+        small = QUANTIZED_MATMUL.describe(tuple(map(layout_of, inputs)), (*form, False))
+        yield samples.of_call(small, inputs), partial(quantized.plan_quantized, call=small)
 
 
 def _takes(task: Task) -> Iterator[_Case]:

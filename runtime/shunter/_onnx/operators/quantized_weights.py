@@ -1,0 +1,138 @@
+"""Products of floats with constant weights of few bits, which stay that narrow. _ops/quantized.py has their form.
+
+That has its zero in the middle of the terms' range. Another zero point adds the same to each weight of a group, and
+so is taken care of by a second, small product with the sums of x's groups.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from shunter._dtypes import FLOAT32, INT32, UINT8, Array, shape_text
+from shunter._errors import ContentError, ShapeError
+from shunter._onnx.operators.table import X, operator
+from shunter._onnx.steps import NarrowMatrix, Steps, value_of
+from shunter._ops.quantized import BLOCK, PANEL, Format, is_a_group
+from shunter._ops.quantizing import in_panels, narrowest, write_quantized, write_terms
+
+_ROUNDING_ALLOWED = 4  # MatMulNBits' accuracy_level
+
+
+class _Weights:
+    """`scales` and `zeros` have a row for each of the matrix's, and a column for each group."""
+
+    def __init__(self, ops: Steps, form: Format, terms: Callable[[slice], Array], scales: Array, zeros: Array) -> None:
+        self._form, values = form, np.empty(form.shapes[0], INT32)
+        write_terms(terms, form, values)
+        self._parts, self._shifts = [ops.constant(values)], None
+        scales = scales.astype(FLOAT32)
+        padded = np.pad(scales, ((0, 0), (0, form.shapes[1][1] - scales.shape[1])))
+        self._parts.append(ops.constant(narrowest(np.ascontiguousarray(in_panels(padded)))))
+        if (shifts := 2 ** (form.bits - 1) - zeros.astype(FLOAT32)).any():
+            self._shifts = ops.constant(np.ascontiguousarray((shifts * scales).T))
+
+    def times(self, ops: Steps, x: X, rounds: bool = False) -> Any:
+        form = self._form
+        result = _product(ops, x, form, self._parts, rounds)
+        if self._shifts is None:
+            return result
+        groups, x = self._shifts.shape[0], x.astype(FLOAT32)
+        if missing := groups * form.group - form.width:
+            x = ops.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, missing)])
+        return result + ops.matmul(ops.sum(ops.reshape(x, (*x.shape[:-1], groups, form.group)), -1), self._shifts)
+
+
+class _Bfloat16Weights:
+    def __init__(self, ops: Steps, matrix: Array) -> None:
+        self._form = Format(len(matrix), matrix.shape[1], 16, BLOCK)
+        write_quantized(matrix, self._form, values := np.empty(self._form.shapes[0], INT32), threads=1)
+        self._parts = [ops.constant(values)]
+
+    def times(self, ops: Steps, x: X) -> Any:
+        return _product(ops, x, self._form, self._parts, False)
+
+
+def _product(ops: Steps, x: X, form: Format, parts: list[X], rounds: bool) -> Any:
+    return ops.quantized_matmul(x, parts[0], *form, rounds, *parts[1:])
+
+
+def matmul_of_narrow(ops: Steps, a: X, b: X, transpose_b: bool) -> Any:
+    """In float32; or None, unless b is a constant that the quantized form holds exactly."""
+    if not (narrow := value_of(b).narrow) or a.dtype != b.dtype:
+        return None
+    if transpose_b not in narrow.converted:
+        narrow.converted[transpose_b] = _converted(ops, narrow if transpose_b else narrow.transposed())
+    weights = narrow.converted[transpose_b]
+    return weights and weights.times(ops, a)
+
+
+def _converted(ops: Steps, matrix: NarrowMatrix) -> _Weights | _Bfloat16Weights | None:
+    values, (rows, width) = matrix.values, matrix.values.shape
+    if rows < PANEL or width < BLOCK:  # It would be mostly padding.
+        return None
+    if matrix.scales is None or matrix.zeros is None:
+        return _Bfloat16Weights(ops, values)
+    group = matrix.blocks[1] if matrix.blocks[1] < width else width + -width % BLOCK
+    if not is_a_group(group) or 1 < matrix.blocks[0] < rows:
+        return None
+    is_signed, lowest, highest = values.dtype.kind == "i", int(values.min()), int(values.max())
+    bits = 4 if (lowest >= -8 and highest < 8 if is_signed else highest < 16) else 8
+    bias = is_signed * 2 ** (bits - 1)
+    scales, zeros = (np.broadcast_to(x, (rows, -(-width // group))) for x in (matrix.scales, matrix.zeros))
+    terms = lambda some: values[some].view(UINT8) + np.uint8(bias)  # noqa: E731
+    return _Weights(ops, Format(rows, width, bits, group), terms, scales, zeros.astype(INT32) + bias)
+
+
+def _unpacked(packed: Array, bits: int) -> Array:
+    """The first of each byte's terms is in its lowest bits."""
+    terms = np.stack([packed >> shift & 2**bits - 1 for shift in range(0, 8, bits)], -1)
+    return terms.reshape(len(packed), -1)
+
+
+@operator("com.microsoft.MatMulNBits")
+def matmul_nbits(
+    ops: Steps,
+    a: X,
+    b: X,
+    scale: X,
+    zero: X | None = None,
+    g_idx: X | None = None,
+    bias: X | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+    weight_prepacked: int = 0,
+) -> Any:
+    if bits not in (2, 4, 8) or weight_prepacked or not is_a_group(block_size) or min(K, N) < 1:
+        raise ContentError(
+            "it needs 2, 4 or 8 bits, blocks of 16 or a multiple of 32, and weights that are not prepacked"
+        )
+    if g_idx and not np.array_equal(_constant(ops, "g_idx", g_idx, (K,)), np.arange(K) // block_size):
+        raise ContentError("its g_idx reorders the groups, which is not supported; quantize without act-order")
+    if b.dtype != UINT8:
+        raise ContentError(f"B is {b.dtype}, and must be uint8")
+    groups, form = -(-K // block_size), Format(N, K, max(4, bits), block_size)
+    packed = _constant(ops, "B", b, (N, groups * block_size * bits // 8))
+    if not zero:
+        zeros = np.full((N, groups), 2 ** (bits - 1), UINT8)
+    elif zero.dtype == UINT8:
+        zeros = _unpacked(_constant(ops, "zero_points", zero, (N, -(-groups * bits // 8))), bits)[:, :groups]
+    else:
+        zeros = _constant(ops, "zero_points", zero, (N, groups))
+    moved = np.uint8(2 ** (form.bits - 1) - 2 ** (bits - 1))  # to the middle of four bits
+    terms = lambda some: _unpacked(packed[some], bits)[:, :K] + moved  # noqa: E731
+    weights = _Weights(ops, form, terms, _constant(ops, "scales", scale, (N, groups)), zeros.astype(FLOAT32) + moved)
+    result = weights.times(ops, a, rounds=accuracy_level == _ROUNDING_ALLOWED)
+    return (result + bias if bias else result).astype(a.dtype)
+
+
+def _constant(ops: Steps, name: str, x: X, shape: tuple[int, ...]) -> Array:
+    if (array := ops.known(x)) is None:
+        raise ContentError(f"{name} must be a constant")
+    if array.size != np.prod(shape, dtype=object):
+        raise ShapeError(f"{name} is {shape_text(array.shape)}, but K, N and block_size call for {shape_text(shape)}")
+    return array.reshape(shape)

@@ -1,0 +1,31 @@
+"""The format of a quantized matrix and the bound on its products, as the docs state them."""
+
+import numpy as np
+
+
+def weights(rows, width, seed=5):
+    """Rows of different sizes, so that a scale from the wrong one shows."""
+    generator = np.random.default_rng(seed)
+    return (generator.standard_normal((rows, width)) * generator.uniform(0.1, 2, (rows, 1))).astype("float32")
+
+
+def matrix_in(q):
+    """In float64."""
+    values, *scales = (x.numpy().transpose(0, 2, 1).reshape(16 * len(x), x.shape[1]).copy() for x in q._parts)
+    if q.bits == 16:
+        matrix = (values.view("uint16").astype("uint32") << 16).view("float32")
+    else:
+        terms = values.view("uint8")
+        if q.bits == 4:
+            terms = np.dstack([terms % 16, terms // 16]).reshape(len(terms), 2 * terms.shape[1])
+        matrix = (terms - 2.0 ** (q.bits - 1)) * np.repeat(scales[0], q.group, 1)
+    return matrix[: q.shape[0], : q.shape[1]].astype("float64")
+
+
+def bound_of(x, q, rounding=None):
+    """`rounding` is by how much of its block's largest a value of x may move."""
+    x, width = abs(x.astype("float64")), x.shape[-1]
+    moves = np.zeros_like(x)
+    for first in range(0, width if q.bits < 16 else 0, 32):
+        moves[..., first : first + 32] = x[..., first : first + 32].max(-1, keepdims=True) * (rounding or 1 / 254)
+    return (2e-5 * x + moves) @ abs(matrix_in(q)).T
