@@ -171,10 +171,13 @@ class Subject:
     def _forced_answers(self, setup, op, args, options):
         engine = setup.runtime._engine
         (backend,) = engine.dispatcher.select(self.name)
-        variants, done = [], 0
+        variants, asked, done = [], [], 0
         engine.most_packed_at_once = 2**40  # a forced variant has none to stand in for it meanwhile
 
         def only_the_next(call, reuse):
+            if variants and call.op is not asked[0]:  # a step of the op's definition
+                return type(backend).variants(backend, call, reuse)
+            asked.append(call.op)
             variants[:] = variants or self._affordable_variants(call, _every_variant(backend, call, setup.threads))
             return [variants[done]]
 

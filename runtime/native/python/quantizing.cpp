@@ -27,6 +27,11 @@ RowFloats as_a_scale(RowFloats scale) {
   return std::bit_cast<RowFloats>(((bits + dropped - 1) & -dropped) | (std::bit_cast<RowInts>(scale) & INT32_MIN));
 }
 
+// A weight w becomes round(w * factor) * scale.
+struct Rounding {
+  RowFloats factor, scale;
+};
+
 class GroupRounder {
  public:
   GroupRounder(std::span<const RowFloats> weights, int bits) : weights_(weights), zero_(1 << (bits - 1)) {}
@@ -36,32 +41,38 @@ class GroupRounder {
     return (at_least(units < highest ? units : highest, lowest) + 0x1.8p23f) - 0x1.8p23f;
   }
 
-  RowFloats scale() const {
+  Rounding best() const {
     RowFloats extreme{};
     for (RowFloats x : weights_) extreme = magnitude(x) > magnitude(extreme) ? x : extreme;
     const RowFloats safe = extreme == 0 ? RowFloats{} + 1 : as_a_scale(extreme / (1 - zero_));
-    if (zero_ > 8) return safe;
+    if (zero_ > 8) return {1 / safe, safe};
     // Sixteen values are few enough that it matters where they fall. There is one more below zero than above.
     const RowFloats unit = extreme == 0 ? RowFloats{} + 1 : as_a_scale(-extreme);
-    const RowFloats fitted = as_a_scale(best_fit(1 / unit) * unit), inverse = 1 / fitted;
+    const Rounding in_units = best_fit(1 / unit);
+    const RowFloats factor = in_units.factor / unit, scale = as_a_scale(in_units.scale * unit);
     RowFloats worst{};
-    for (RowFloats x : weights_) worst = at_least(worst, magnitude(whole(x * inverse) * fitted - x));
-    return (extreme != 0) & (worst <= magnitude(extreme) / 8) ? fitted : safe;
+    for (RowFloats x : weights_) worst = at_least(worst, magnitude(whole(x * factor) * scale - x));
+    const auto fits = (magnitude(extreme) > 0x1p-120f) & (worst <= magnitude(extreme) / 8);
+    return {fits ? factor : 1 / safe, fits ? scale : safe};
   }
 
  private:
-  // Of several ways to round the weights times `factor`, the scale of the one with the least squared error.
-  RowFloats best_fit(RowFloats factor) const {
-    RowFloats best = RowFloats{} + 0.125f, best_score{};
-    for (const float levels : {7.0f, 7.25f, 7.5f, 7.75f, 8.0f, 8.25f, 8.5f, 8.75f, 9.0f}) {
+  // Of several ways to round the weights times `inverse`, the one nearest to their direction. Its scale keeps their
+  // length along that. Least squares would shrink every product a little, which costs a model more than it saves.
+  Rounding best_fit(RowFloats inverse) const {
+    RowFloats length{}, best_score{};
+    for (RowFloats x : weights_) length += x * inverse * (x * inverse);
+    Rounding best{RowFloats{} + 8, RowFloats{} + 0.125f};
+    for (float levels = 7; levels <= 8.25f; levels += 0.125f) {
       RowFloats products{}, squares{};
       for (RowFloats x : weights_) {
-        const RowFloats units = x * (factor * levels), rounded = whole(units);
+        const RowFloats units = x * inverse, rounded = whole(units * levels);
         products += units * rounded;
         squares += rounded * rounded;
       }
-      const RowFloats scale = products / levels / squares, score = scale * products / levels;
-      best = score > best_score ? scale : best;
+      const RowFloats score = products * products / squares;
+      best.factor = score > best_score ? RowFloats{} + levels : best.factor;
+      best.scale = score > best_score ? length / products : best.scale;
       best_score = at_least(score, best_score);
     }
     return best;
@@ -86,12 +97,12 @@ void quantize(nanobind::ndarray<const float, nanobind::ndim<2>, nanobind::c_cont
         weights[k] = RowFloats{from[k], from[k + width], from[k + 2 * width], from[k + 3 * width]};
       }
       const GroupRounder rounder(weights, bits);
-      const RowFloats scale = rounder.scale(), inverse = 1 / scale;
+      const auto [factor, scale] = rounder.best();
       std::memcpy(&scales(panel, first / group, lane), &scale, sizeof scale);
       for (Index k = 0; k < group; k += terms) {
         RowInts word{};
         for (Index term = 0; term < terms; ++term) {
-          const RowInts whole = __builtin_convertvector(rounder.whole(weights[k + term] * inverse), RowInts);
+          const RowInts whole = __builtin_convertvector(rounder.whole(weights[k + term] * factor), RowInts);
           word |= (whole + (1 << (bits - 1))) << static_cast<int>(bits * term);
         }
         std::memcpy(&values(panel, (first + k) / terms, lane), &word, sizeof word);

@@ -109,7 +109,7 @@ def with_fewest_batch_axes(operands: Sequence[Operand], inner_rank: int, least: 
 def attention_operands(call: AttentionCall, operands: Sequence[Operand]) -> list[Operand]:
     """q, k, v, the mask if there is one, and the output, as matrices over the same few batch axes."""
     sizes: AttentionSizes = call.sizes
-    q, k, v, *masks, out = (x.reshaped(call.with_heads_grouped(x.shape)) or x for x in operands)
+    q, k, v, *masks, out = (_with_heads_grouped(call, x) for x in operands)
     batch = out.shape[:-2]
     matrices = [x.broadcast_to(batch + x.shape[-2:]) for x in (q, k, v)]
     matrices += [mask.broadcast_to((*batch, sizes.queries, sizes.keys)) for mask in masks]
@@ -121,6 +121,12 @@ def attention_operands(call: AttentionCall, operands: Sequence[Operand]) -> list
         q, *rest = (x.seen_as(x.shape[:-2] + x.shape[-1:], x.strides[:-2] + x.strides[-1:]) for x in (q, *rest))
         k, v = (x.seen_as(x.shape[:-3] + x.shape[-2:], x.strides[:-3] + x.strides[-2:]) for x in (k, v))
     return [q, k, v, *rest]
+
+
+def _with_heads_grouped(call: AttentionCall, x: Operand) -> Operand:
+    if (shape := call.with_heads_grouped(x.shape)) == x.shape:
+        return x
+    return x.seen_as(shape, (*x.strides[:-3], shape[-3] * x.strides[-3], *x.strides[-3:]))
 
 
 def merged_attention_sizes(call: AttentionCall) -> AttentionSizes:
