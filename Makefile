@@ -25,7 +25,7 @@ help: ## Lists the targets
 serve: $(VENV)/.shunter $(VENV)/.extras ## Starts the service, with the extras for ONNX and for the GPUs that are here
 	"$(BIN)/shunter" serve $(ARGS)
 
-dev: $(VENV)/.shunter $(VENV)/.dev ## Sets up what the tests need
+dev: $(VENV)/.shunter $(VENV)/.dev $(VENV)/.exporter ## Sets up what the tests need
 
 test: dev ## Runs the tests, with the conformance suite on the CPU's backends
 	$(PYTEST) --backends='cpu/*' --sample=$(SAMPLE) $(ARGS)

@@ -29,6 +29,8 @@ class Model:
     def __init__(self, rt: shunter.Runtime, bits: int, capacity: int) -> None:
         with open(hf_hub_download(MODEL, "config.json"), "rb") as file:
             self.config = config = json.load(file)
+        if capacity > (longest := config["max_position_embeddings"]):
+            sys.exit(f"the prompt and its answer may take {capacity} tokens, and the model takes {longest}")
         self.heads, self.kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
         self.width = width = config["hidden_size"] // self.heads
         stored = rt.load(hf_hub_download(MODEL, "model.safetensors"))
@@ -50,7 +52,7 @@ class Model:
                 "mlp_norm": stored[f"model.{layer}.post_attention_layernorm.weight"],
                 "gate_and_up": matrix(f"{layer}.mlp.gate_proj", f"{layer}.mlp.up_proj"),
                 "down": matrix(f"{layer}.mlp.down_proj"),
-                "cache": rt.zeros((2 * self.kv_heads, capacity, width), "float32" if bits == 32 else "float16"),
+                "cache": rt.zeros((2 * self.kv_heads, capacity, width), "float32" if bits >= 16 else "float16"),
             }
             for layer in (f"layers.{number}" for number in range(config["num_hidden_layers"]))
         ]
@@ -118,14 +120,14 @@ def generate(model: Model, prompt: Sequence[int], count: int, sample: Callable[[
 def main() -> None:
     parser = argparse.ArgumentParser(description="Answers a question with SmolLM2-135M-Instruct.")
     parser.add_argument("prompt", nargs="?", default="Explain how a shunting yard works.")
-    parser.add_argument("--bits", type=int, choices=[32, 16, 8, 4], default=32, help="for each weight")
+    parser.add_argument("--bits", type=int, choices=[32, 16, 8, 4], default=16, help="16 holds these weights exactly")
     parser.add_argument("--max-tokens", type=int, default=200)
     parser.add_argument("--top-p", type=float, help="sample, in place of always taking the likeliest token")
     parser.add_argument("--temperature", type=float, default=1.0, help="with --top-p")
     parser.add_argument("--seed", type=int, help="with --top-p")
     parser.add_argument("--backend", default="auto")
     arguments = parser.parse_args()
-    if arguments.max_tokens < 1 or not arguments.temperature > 0 or not 0 < (arguments.top_p or 1) <= 1:
+    if arguments.max_tokens < 1 or not arguments.temperature > 0 or not 0 <= (arguments.top_p or 0) <= 1:
         parser.error("--max-tokens and --temperature must be above 0, and --top-p from 0 to 1")
 
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()

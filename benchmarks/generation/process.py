@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-SHORT, PROMPT, LONG, DECODED, WINDOW = 16, 128, 1000, 64, 512
+SHORT, PROMPT, LONG, DECODED, WINDOW = 16, 128, 1000, 100, 512
 CAPACITY = LONG + DECODED + 1
 
 

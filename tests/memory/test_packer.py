@@ -39,3 +39,13 @@ def test_calls_go_on_meanwhile_and_get_its_memory(slow_packing, compiled):
 
         threading.Timer(0.2, may_end.set).start()
         assert (rt.compile(large) if compiled else large)(x).min().item() == 2
+
+
+def test_float16_weights_are_packed_in_two_bytes():
+    with shunter.Runtime(backend="cpu", tuning="off") as rt:
+        weights, pool = rt.ones((1024, 1536), "float16"), rt._engine.hardware.host.pool
+        for _ in range(3):
+            np.testing.assert_array_equal((rt.ones((32, 1024)) @ weights).numpy(), 1024)
+        rt.synchronize()
+        converts = not {"cpu/avx2", "cpu/neon"}.isdisjoint(rt.backends())
+        assert pool.evictable_bytes == weights.nbytes * (1 if converts else 2)

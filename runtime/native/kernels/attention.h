@@ -14,7 +14,7 @@ namespace {
 constexpr int kQueryVectors = kTileVectors == 3 ? 4 : kTileVectors;
 constexpr int kAttentionRows = kTileRows * kTileVectors / kQueryVectors;
 template <class T>
-constexpr int kQueryPanel = kQueryVectors* kLanes<T>;
+constexpr int kQueryPanel = kQueryVectors * kLanes<T>;
 
 template <class T>
 SHUNTER_INLINE T* as(char* data) {

@@ -259,7 +259,8 @@ constexpr int kDotColumns = 4;
 template <class T, class B, int kRows, int kColumns>
 SHUNTER_INLINE void dot_tile(const Product& p, const T* a, const B* b, T* c, Index spacing) {
   const Index a_stride = p.a_stride, b_stride = p.b_stride * spacing, depth = p.depth;
-  const Index ahead = p.upcoming ? reinterpret_cast<const B*>(p.upcoming) - static_cast<const B*>(p.b) : 1024 / sizeof(B);
+  const Index ahead =
+      p.upcoming ? reinterpret_cast<const B*>(p.upcoming) - static_cast<const B*>(p.b) : 1024 / sizeof(B);
   Vector<T> sums[kRows][kColumns] = {};
   const auto add_products = [&](Index k, auto read) __attribute__((always_inline)) {
     SHUNTER_UNROLL
@@ -294,8 +295,8 @@ template <class T, class B, int kColumns, int kRows = kDotRows>
 SHUNTER_INLINE void dot_columns(const Product& p, Index row, Index column, Index spacing) {
   for (; row + kRows <= p.rows; row += kRows) {
     dot_tile<T, B, kRows, kColumns>(p, static_cast<const T*>(p.a) + row * p.a_stride,
-                                 static_cast<const B*>(p.b) + column * p.b_stride,
-                                 static_cast<T*>(p.c) + row * p.c_stride + column * p.c_column_stride, spacing);
+                                    static_cast<const B*>(p.b) + column * p.b_stride,
+                                    static_cast<T*>(p.c) + row * p.c_stride + column * p.c_column_stride, spacing);
   }
   if constexpr (kRows > 1) dot_columns<T, B, kColumns, kRows - 1>(p, row, column, spacing);
 }

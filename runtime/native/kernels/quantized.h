@@ -153,9 +153,8 @@ template <int kBits, int kRows, int kVectors>
 template <int kBits>
 void multiply_few_rows(const QuantizedProduct& p) {
   with_constant<kFewQuantizedRows>(p.rows, [&]<int kRows>() {
-    for_panels<(kBits == 16 ? 8 : 4) / kRows>(0, p.columns, [&]<int kVectors>(Columns columns) {
-      float_tile<kBits, kRows, kVectors>(p, columns);
-    });
+    for_panels<(kBits == 16 ? 8 : 4) / kRows>(
+        0, p.columns, [&]<int kVectors>(Columns columns) { float_tile<kBits, kRows, kVectors>(p, columns); });
   });
 }
 
@@ -170,8 +169,9 @@ void expand(float* panels, const QuantizedProduct& p, Index first, Index depth) 
       starts[v] = panels + own / kWidth * kWidth * depth + own % kWidth;
     }
     for_weights<kBits, kPanelVectors>({p, {column}}, p.group, first, first + depth,
-                       [&](Index k, int term, int v, Floats weights)
-                           __attribute__((always_inline)) { store(starts[v] + (k - first + term) * kWidth, weights); });
+                                      [&](Index k, int term, int v, Floats weights) __attribute__((always_inline)) {
+                                        store(starts[v] + (k - first + term) * kWidth, weights);
+                                      });
   }
 }
 
@@ -216,11 +216,13 @@ using Shorts = Vector<std::uint16_t>;
   Ints products;                                              \
   asm volatile(multiply " %2, %3, %1\n\t" add " %1, %0, %0" : "+v"(sums), "=&v"(products) : "v"(x), "v"(weights))
 #else
-#define SHUNTER_MULTIPLY_ADD(multiply, add, sums, x, weights)                                           \
-  for (int half = 0; half < 2; ++half) {                                                                \
+#define SHUNTER_MULTIPLY_ADD(multiply, add, sums, x, weights)                                            \
+  for (int half = 0; half < 2; ++half) {                                                                 \
     const auto of = [&](auto& vector) -> __m256i& { return reinterpret_cast<__m256i*>(&vector)[half]; }; \
-    __m256i products;                                                                                   \
-    asm(multiply " %2, %3, %1\n\t" add " %1, %0, %0" : "+x"(of(sums)), "=&x"(products) : "x"(of(x)), "x"(of(weights))); \
+    __m256i products;                                                                                    \
+    asm(multiply " %2, %3, %1\n\t" add " %1, %0, %0"                                                     \
+        : "+x"(of(sums)), "=&x"(products)                                                                \
+        : "x"(of(x)), "x"(of(weights)));                                                                 \
   }
 #endif
 
@@ -291,7 +293,8 @@ bool round_row(void* out, const float* x, Index blocks) {
     }
     for (int i = 0; i < kQuantizedBlock; ++i) {
       constexpr bool kIsInOrder = Way::kParts == 1 || kLanes<float> >= kTerms;
-      block->terms[kIsInOrder ? i : i - i % kTerms + i % kTerms / 2 + i % 2 * kTerms / 2] = static_cast<Whole>(whole[i]);
+      block->terms[kIsInOrder ? i : i - i % kTerms + i % kTerms / 2 + i % 2 * kTerms / 2] =
+          static_cast<Whole>(whole[i]);
     }
     block->unit = largest * (1 / kMost);
     block->offset = -Way::kZeroLeft * fold_lanes<std::int32_t>(total, plus);
@@ -307,7 +310,8 @@ template <int kBits, class Way, int kRows, int kVectors>
   using Block = RoundedBlock<typename Way::Whole>;
   const Index x_stride = p.x_stride, blocks_in_group = p.group / kQuantizedBlock;
   const char* x = p.x + row * x_stride;
-  const auto block = [&](int r) __attribute__((always_inline)) { return reinterpret_cast<const Block*>(x + r * x_stride); };
+  const auto block = [&](int r)
+                         __attribute__((always_inline)) { return reinterpret_cast<const Block*>(x + r * x_stride); };
   PanelReader panels(p, columns);
   Floats totals[kRows][kVectors] = {};
   for (Index left = p.depth / kQuantizedBlock, in_group = 0; left > 0; --left, x += sizeof(Block)) {

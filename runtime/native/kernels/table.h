@@ -271,7 +271,7 @@ struct KernelTable {
   NumericKernels numeric[kDTypeCount];
   ByteKernels bytes;
   HalfKernels halves;
-  QuantizedKernels quantized[3];                // of 4, 8 and 16 bits
+  QuantizedKernels quantized[3];  // of 4, 8 and 16 bits
 };
 
 // The sets in this build, narrowest first, ending in null. The caller checks that the CPU can run one.

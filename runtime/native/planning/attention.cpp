@@ -129,9 +129,10 @@ void plan_attention(PlanWriter& plan, const Problem& problem, const Variant& var
 
   const double usual_scale = std::pow(static_cast<double>(std::max<Index>(1, a.width())), -0.5);
   const Index scale_bits = problem.has_number ? problem.number_bits : std::bit_cast<Index>(usual_scale);
-  plan.add(StepKind::kAttention, plan.threads, by_rows, block_queries >= kQueriesWorthPacking, a.is_causal, problem.diagonal,
-           scale_bits, dtype, a.batch(), a.queries(), keys, a.width(), a.value_width(), block_queries, block_keys,
-           part_keys, a.q(), a.k(), a.v(), a.all.back(), a.all.size() > 4 ? std::optional(a.all[3]) : std::nullopt);
+  plan.add(StepKind::kAttention, plan.threads, by_rows, block_queries >= kQueriesWorthPacking, a.is_causal,
+           problem.diagonal, scale_bits, dtype, a.batch(), a.queries(), keys, a.width(), a.value_width(), block_queries,
+           block_keys, part_keys, a.q(), a.k(), a.v(), a.all.back(),
+           a.all.size() > 4 ? std::optional(a.all[3]) : std::nullopt);
 }
 
 }  // namespace shunter

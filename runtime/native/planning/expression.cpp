@@ -29,13 +29,20 @@ void make_matrices(Operands& operands) {
   permute(Sizes::counting(out.rank()).sorted_by([&](Index axis) { return -std::abs(out.strides[axis]); }));
   merge_axes(operands, 0, out.rank());
   while (out.rank() < 2) insert_axis(operands, 0, true);
+  const auto take_as_rows = [&, columns = out.rank() - 1](Index rows) {
+    permute(Sizes::counting(out.rank()).sorted_by([&](Index axis) { return (axis == rows) + 2 * (axis == columns); }));
+  };
   for (const Strided& x : operands) {
     // An operand that runs across the columns gets its own contiguous axis as the rows.
     if (!runs_across(x) || !x.strides.contains(x.item())) continue;
-    const Index rows = x.strides.position_of(x.item()), columns = x.rank() - 1;
-    return permute(
-        Sizes::counting(x.rank()).sorted_by([&](Index axis) { return (axis == rows) + 2 * (axis == columns); }));
+    return take_as_rows(x.strides.position_of(x.item()));
   }
+  // Tiny matrices would each be a block. The nearest axis that makes them large, or else the longest, becomes the rows.
+  Index rows = out.rank() - 2;
+  for (Index axis = rows - 1; axis >= 0 && out.shape[rows] * out.shape[-1] < kLongRow; --axis) {
+    if (out.shape[axis] > 2 * out.shape[rows]) rows = axis;
+  }
+  if (rows != out.rank() - 2) take_as_rows(rows);
 }
 
 Operands with_generated(Operands operands, const Problem& problem) {

@@ -39,7 +39,8 @@ Sizes extents_of(const Problem& problem) {
     const Sizes& keys = problem.inputs[1].shape;
     return {shape.without_last(2).product(), shape[-2], keys[-2], keys[-1], shape[-1]};
   }
-  if (problem.kind == Kind::kQuantized) return {shape.without_last(1).product(), shape[-1], problem.inputs[0].shape[-1]};
+  if (problem.kind == Kind::kQuantized)
+    return {shape.without_last(1).product(), shape[-1], problem.inputs[0].shape[-1]};
   Index along = 1, across = 1;
   for (Index axis = 0; axis < shape.size(); ++axis) (problem.axes.contains(axis) ? along : across) *= shape[axis];
   return {along, across, problem.k};
@@ -60,7 +61,8 @@ std::vector<Estimated> variants(const Target& target, const Problem& problem, Re
   for (Variant variant : methods_of(target, problem, reuse)) {
     const Work work = work_of(target, problem, variant);
     const std::size_t first = found.size();
-    const Index fewest = std::clamp<Index>(fewest_threads(problem), 1, std::min(target.threads, kThreadsThatSaturateMemory));
+    const Index fewest =
+        std::clamp<Index>(fewest_threads(problem), 1, std::min(target.threads, kThreadsThatSaturateMemory));
     for (Index power = std::bit_floor<std::uint64_t>(fewest); variant.threads < target.threads; power *= 2) {
       variant.threads = std::min(power, target.threads);
       const Estimated next{variant, target.seconds(work.vector_ops, work.moved_bytes, variant.threads)};

@@ -22,8 +22,8 @@ namespace shunter {
 // expanded  turns quantized weights into floats as it goes
 // rounded   multiplies quantized weights as integers, and so rounds x
 enum class Method { kBlocks, kTiles, kPacked, kDirect, kStream, kDots, kScreened, kPanels, kRows, kExpanded, kRounded };
-inline constexpr std::array kMethodNames{"blocks", "tiles",    "packed", "direct", "stream",
-                                         "dots",   "screened", "panels", "rows", "expanded", "rounded"};
+inline constexpr std::array kMethodNames{"blocks",   "tiles",  "packed", "direct",   "stream", "dots",
+                                         "screened", "panels", "rows",   "expanded", "rounded"};
 
 struct Variant {
   Method method;

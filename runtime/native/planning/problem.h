@@ -13,28 +13,28 @@ namespace shunter {
 // clang-format on
 
 // What only some kinds need, each an integer that is 0 if it is not given.
-#define SHUNTER_PROBLEM_OPTIONS(X)                                                      \
-  X(fold)          /* Fold, Scan, Scatter and Pool: which */                            \
-  X(combines)      /* Scatter: whether it has a fold */                                 \
-  X(averages)      /* Fold: whether the total is divided by the count */                \
-  X(k)             /* Select and Search: how many places */                             \
-  X(largest)       /* Select, Search and Sort: whether the largest come first */        \
-  X(gives_indices) /* Sort */                                                           \
-  X(nan_first)     /* Select and Search */                                              \
-  X(has_mask)      /* Select and Search: it is the last input */                        \
-  X(swaps_results) /* Search: their last two axes */                                    \
-  X(transpose_a)   /* Matmul and Search */                                              \
-  X(transpose_b)   /* Matmul and Search */                                              \
-  X(logarithm)     /* Softmax */                                                        \
-  X(centred)       /* Norm */                                                           \
-  X(has_weight)    /* Norm: it is the second input, and a bias is the one after that */ \
-  X(bits)          /* Quantized */ \
-  X(rounds)        /* Quantized: whether x may be rounded */ \
-  X(group)         /* Quantized: how many terms share a scale */ \
-  X(groups)        /* Convolve */                                                       \
-  X(causal)        /* Attention */ \
-  X(diagonal)      /* Attention: if it is causal, query i sees no key after diagonal + i */                                                      \
-  X(has_number)    /* Take and Attention */                                             \
+#define SHUNTER_PROBLEM_OPTIONS(X)                                                          \
+  X(fold)          /* Fold, Scan, Scatter and Pool: which */                                \
+  X(combines)      /* Scatter: whether it has a fold */                                     \
+  X(averages)      /* Fold: whether the total is divided by the count */                    \
+  X(k)             /* Select and Search: how many places */                                 \
+  X(largest)       /* Select, Search and Sort: whether the largest come first */            \
+  X(gives_indices) /* Sort */                                                               \
+  X(nan_first)     /* Select and Search */                                                  \
+  X(has_mask)      /* Select and Search: it is the last input */                            \
+  X(swaps_results) /* Search: their last two axes */                                        \
+  X(transpose_a)   /* Matmul and Search */                                                  \
+  X(transpose_b)   /* Matmul and Search */                                                  \
+  X(logarithm)     /* Softmax */                                                            \
+  X(centred)       /* Norm */                                                               \
+  X(has_weight)    /* Norm: it is the second input, and a bias is the one after that */     \
+  X(bits)          /* Quantized */                                                          \
+  X(rounds)        /* Quantized: whether x may be rounded */                                \
+  X(group)         /* Quantized: how many terms share a scale */                            \
+  X(groups)        /* Convolve */                                                           \
+  X(causal)        /* Attention */                                                          \
+  X(diagonal)      /* Attention: if it is causal, query i sees no key after diagonal + i */ \
+  X(has_number)    /* Take and Attention */                                                 \
   X(number_bits)   /* Take's or Pad's fill, a selection's worst value, Norm's eps, or Attention's scale */
 
 // One of a straight-line program. Its result is a new register, after those of the operands.

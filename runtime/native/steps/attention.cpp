@@ -109,7 +109,8 @@ class AttentionStep final : public Step {
   Index elements(Index bytes) const { return item_ == 4 ? bytes / 4 : bytes / 8; }
 
   void attend_part(const Task& task, const AttentionState& state, Index first) const {
-    const Index last = std::min({keys_, first + part_keys_, causal_ ? diagonal_ + task.first_query + task.rows : keys_});
+    const Index last =
+        std::min({keys_, first + part_keys_, causal_ ? diagonal_ + task.first_query + task.rows : keys_});
     const Index span = kBlocksInSpan * block_keys_;
     prepare_queries(task);
     attend_span(task, state, first, std::min(last, first + span));

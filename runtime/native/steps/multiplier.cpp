@@ -134,9 +134,11 @@ class TiledMatmul final : public BlockedMultiplier {
           packing_ == Packing::kAhead ? packed_block(task.run, first, task.block.column).data() : scratch;
       const bool is_widened = rewritten_bytes_ && held_.dtype == kFloat16;
       if (const void* halves = panels; is_widened) {
-        kernels.elementwise[kFloat32].by_dtype[kFloat16](rewritten, &halves, round_up(task.block.columns, width_) * depth);
+        kernels.elementwise[kFloat32].by_dtype[kFloat16](rewritten, &halves,
+                                                         round_up(task.block.columns, width_) * depth);
       }
-      const bool is_narrow = rewritten_bytes_ && held_.dtype == kInt8 && kernels.bytes.narrow_panels(rewritten, panels, held_.steps(depth), task.block.columns);
+      const bool is_narrow = rewritten_bytes_ && held_.dtype == kInt8 &&
+                             kernels.bytes.narrow_panels(rewritten, panels, held_.steps(depth), task.block.columns);
       const ByteTiles& bytes = is_narrow ? kernels.bytes.narrow_quads : byte_tiles(held_);
       const auto multiply_tiles = held_.dtype == kInt8                     ? bytes.multiply_tiles
                                   : held_.dtype == kFloat16 && !is_widened ? kernels.halves.multiply_tiles
@@ -277,7 +279,8 @@ class StreamedMatmul final : public BlockedMultiplier {
 class DotMatmul final : public BlockedMultiplier {
  public:
   DotMatmul(const KernelTable& table, Words& words)
-      : BlockedMultiplier(table, words), a_bytes_(staging_bytes(a, dtype, block_rows, block_depth)),
+      : BlockedMultiplier(table, words),
+        a_bytes_(staging_bytes(a, dtype, block_rows, block_depth)),
         read_as_(dtype == kFloat32 && b.dtype == kFloat16 && table.halves.multiply_dots ? kFloat16 : dtype) {
     const Index b_bytes = staging_bytes(transposed(b), read_as_, kStagedColumns, block_depth);
     columns_at_once_ = b_bytes ? kStagedColumns : block_columns;
@@ -298,8 +301,8 @@ class DotMatmul final : public BlockedMultiplier {
         const Matrix right = contiguous_rows(transposed(corner_of(task.b, first, column)), b.dtype, read_as_, columns,
                                              depth, scratch + a_bytes_);
         multiply_dots({left.data, elements(left.row_stride), right.data, right.row_stride / kItemSize[read_as_], 0,
-                               corner_of(task.c, 0, column).data, elements(task.c.row_stride),
-                               elements(task.c.column_stride), task.block.rows, columns, depth, first > 0});
+                       corner_of(task.c, 0, column).data, elements(task.c.row_stride), elements(task.c.column_stride),
+                       task.block.rows, columns, depth, first > 0});
       }
     }
     finish(task, 0, task.block.rows);

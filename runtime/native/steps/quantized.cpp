@@ -35,7 +35,8 @@ class QuantizedStep final : public Step {
 
   void run(Run& run) const override {
     const bool is_rounded = rounded_stride_ && round_rows(run);
-    const Index across = divide_up(n_, block_columns_), longest = items_in_range(block_rows_ * block_columns_ * k_ / 64);
+    const Index across = divide_up(n_, block_columns_),
+                longest = items_in_range(block_rows_ * block_columns_ * k_ / 64);
     for_ranges(run, divide_up(m_, block_rows_) * across, longest, [&](Index first, Index last, char* scratch) {
       if (epilogue_) epilogue_->begin(scratch);
       for (Index number = first; number < last; ++number) {
@@ -68,7 +69,7 @@ class QuantizedStep final : public Step {
         if (!rounded_.round_row(shared_scratch(run) + row * rounded_stride_, x, k_ / kQuantizedBlock)) fits = false;
       }
     };
-    m_ * k_ < kTermsWorthSharing ? round(0, m_, nullptr) : for_ranges(run, m_, items_in_range(k_), round);
+    m_* k_ < kTermsWorthSharing ? round(0, m_, nullptr) : for_ranges(run, m_, items_in_range(k_), round);
     return fits;
   }
 
@@ -93,8 +94,18 @@ class QuantizedStep final : public Step {
     for (Index first = 0; first < k_ && !(first && run.cancelled); first += block_depth_) {
       const Index depth = std::min(block_depth_, k_ - first);
       own_.expand(panels, p, first, depth);
-      Product tiles{p.x + first * sizeof(float), p.x_stride / 4, panels, width_, width_ * depth, p.c, p.c_stride, 1,
-                    p.rows, p.columns, depth, first > 0};
+      Product tiles{p.x + first * sizeof(float),
+                    p.x_stride / 4,
+                    panels,
+                    width_,
+                    width_ * depth,
+                    p.c,
+                    p.c_stride,
+                    1,
+                    p.rows,
+                    p.columns,
+                    depth,
+                    first > 0};
       // A thread's next task is as a rule the one beside this.
       tiles.upcoming = reinterpret_cast<const char*>(p.values) + (k_ + first) * block_columns_ * bits_ / 8;
       tiles.upcoming_bytes = depth * block_columns_ * bits_ / 8;

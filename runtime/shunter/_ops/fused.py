@@ -169,5 +169,5 @@ MAP_FOLD = MapFold("map_fold", "Elementwise ops and a reduction.")
 MATMUL_MAP = MatmulMap("matmul_map", "A matmul and elementwise ops.")
 CONVOLVE_MAP = ConvolveMap("convolve_map", "A convolution and elementwise ops.")
 QUANTIZED_MAP = QuantizedMap("quantized_map", "A product with a quantized matrix, and elementwise ops.")
-PRODUCT_MAPS = {each.product: each for each in (MATMUL_MAP, CONVOLVE_MAP, QUANTIZED_MAP)}
+PRODUCT_MAPS: dict[Op, ProductMap] = {each.product: each for each in (MATMUL_MAP, CONVOLVE_MAP, QUANTIZED_MAP)}
 MATMUL_TOPK = MatmulTopK("matmul_topk", "A matmul, elementwise ops and topk.")

@@ -68,7 +68,7 @@ def _for_bands(form: Format, threads: int, write: Callable[[slice], None]) -> No
 
 def _padded(rows: Array, form: Format, zero: np.generic) -> Array:
     if len(rows) % PANEL == 0 and form.width == form.padded_width:
-        return np.require(rows, zero.dtype, "CA")
+        return np.require(rows, zero.dtype, ("C", "A"))
     padded = np.full((len(rows) + -len(rows) % PANEL, form.padded_width), zero)
     padded[: len(rows), : form.width] = rows
     return padded

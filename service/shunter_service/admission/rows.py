@@ -23,7 +23,7 @@ from shunter._ops.elementwise import Elementwise
 from shunter._ops.gathering import TakeCall
 from shunter._ops.matmul import MatmulCall
 from shunter._ops.numbers import NUMBERS, number_dtypes
-from shunter._ops.quantized import QuantizedCall, quantized_take
+from shunter._ops.quantized import QUANTIZED_MATMUL, quantized_take
 from shunter._ops.views import INDEX, Span, View
 from shunter._sizes import Values
 
@@ -170,21 +170,18 @@ class _Rewriter:
             return self._align(step, call, call.outputs[0].rank, keywords)
         if isinstance(call, MatmulCall):
             return self._rewrite_matmul(step, call, keywords)
-        if isinstance(call, QuantizedCall):
-            _require(placed[0] and not any(placed[1:]) and placed[0].axis != call.inputs[0].rank - 1)
-            self._meets_weights = True
-            return placed[0] and placed[0].axis
-        if op is quantized_take:
-            _require(not any(placed[1:]))
-            return placed[0] and placed[0].axis
         if isinstance(call, TakeCall) and placed[0] is None and placed[1]:
             _require(call.axis == 0)
             return placed[1].axis
         if placed[0] is None:
             raise _MixesRowsError
         rank = call.inputs[0].rank
-        if op.name in ("layer_norm", "rms_norm"):
+        if op is quantized_take:
+            _require(not any(placed[1:]))
+            return placed[0].axis
+        if op.name in ("layer_norm", "rms_norm") or op is QUANTIZED_MATMUL:
             _require(not any(placed[1:]) and placed[0].axis != rank - 1)
+            self._meets_weights |= op is QUANTIZED_MATMUL
             return placed[0].axis
         if not isinstance(call, AxesCall):
             raise _MixesRowsError
