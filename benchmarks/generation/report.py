@@ -88,7 +88,7 @@ def perplexity_table(threads: int, tokens: Path) -> str:
     return table(["Bits", "Our perplexity", "llama.cpp's"], rows)
 
 
-def measure_generation(threads: int, rounds: int = 7) -> str:
+def measure_generation(threads: int, rounds: int = 9) -> str:
     from benchmarks.generation.llama import model_file
 
     for bits in _BITS:

@@ -55,6 +55,13 @@ def test_sizes_around_blocks(backend, dtype):
         check_in_each_order(backend, values((m, k), dtype), values((k, n), dtype, seed=1))
 
 
+def test_float32_against_float16_weights(backend):
+    """Large enough to be packed, with rows on both sides of where a block is converted once."""
+    sizes = [(1, 257, 67), (2, 130, 259), (3, 49, 131), (7, 95, 70), (47, 65, 260), (48, 33, 300), (100, 81, 64)]
+    for m, n, k in backend.affordable_products(sizes):
+        check_in_each_order(backend, values((m, k)), values((k, n), "float16", seed=1))
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layouts_and_batches_across_several_blocks(backend, layout):
     arrange = LAYOUTS[layout]

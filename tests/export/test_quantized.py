@@ -14,19 +14,19 @@ from tests.export.programs import answers, build, declared
     ids=str,
 )
 def test_products_and_rows(rt, tmp_path, target, options):
-    matrices, x, ids = (
-        [shunter.quantize(weights(37, 70), bits) for bits in (16, 8, 4)],
-        weights(2, 70),
-        np.array([36, 0]),
-    )
+    matrices = [shunter.quantize(weights(37, 300), *form) for form in ((16,), (8, 96), (4, 16))]
+    x, ids = weights(17, 300), np.array([36, 0])
 
     def uses(x, ids):
-        return [each for q in matrices for each in (x @ q.T + 1, shunter.take(q, ids))]
+        few, many = x[:2], x.reshape(1, 17, 300)
+        return [each for q in matrices for each in (x[0] @ q.T, few @ q.T + 1, many @ q.T, shunter.take(q, ids))]
 
     program = build(rt.compile(uses, declared([x, ids])), tmp_path, target, **options)
-    results = answers(program, [x, ids], [("float32", (2, 37)), ("float32", (2, 70))] * 3)
-    for q, product, rows in zip(matrices, results[::2], results[1::2], strict=True):
-        assert (abs(product - (x @ matrix_in(q).T + 1)) <= bound_of(x, q)).all()
+    results = answers(program, [x, ids], [("float32", shape) for shape in (37, (2, 37), (17, 37), (2, 300))] * 3)
+    for number, q in enumerate(matrices):
+        one, few, many, rows = results[4 * number : 4 * number + 4]
+        for got, factor in ((one, x[0]), (few - 1, x[:2]), (many, x)):
+            assert (abs(got - factor @ matrix_in(q).T) <= bound_of(factor, q)).all()
         np.testing.assert_array_equal(rows, matrix_in(q)[ids])
 
 

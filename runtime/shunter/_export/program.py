@@ -9,7 +9,7 @@ from typing import Any
 from shunter._backends.planning import Operand
 from shunter._codegen.loops import Renderer, Syntax, VectorUnit
 from shunter._dtypes import Array
-from shunter._export import attention, elementwise, folds, gathering, matmul, selection
+from shunter._export import attention, elementwise, folds, gathering, matmul, quantized, selection
 from shunter._export.memory import Address, Weights
 from shunter._export.rewriting import rewritten
 from shunter._export.writer import Writer
@@ -18,11 +18,12 @@ from shunter._native import Arena
 from shunter._ops.along_axis import Reduction, Scan, Softmax, SoftmaxCall, TopK
 from shunter._ops.base import Call, Op
 from shunter._ops.elementwise import Elementwise
-from shunter._ops.fused import Map, MapFold, MatmulMap, MatmulTopK
+from shunter._ops.fused import Map, MapFold, MatmulMap, MatmulTopK, QuantizedMap
 from shunter._ops.gathering import Gather, IndexedCall, Scatter, Take
 from shunter._ops.layers import Attention, Norm
 from shunter._ops.matmul import Matmul
 from shunter._ops.movement import Concat
+from shunter._ops.quantized import QuantizedCall, QuantizedMatmul
 from shunter._scheduling import Node, Schedule, Value
 
 _Write = Callable[[Writer, Any, Sequence[Operand]], None]
@@ -42,6 +43,8 @@ _WRITERS: dict[type[Op], _Write] = {
     Matmul: matmul.write_matmul,
     MatmulMap: matmul.write_matmul,
     MatmulTopK: matmul.write_search,
+    QuantizedMatmul: quantized.write_quantized,
+    QuantizedMap: quantized.write_quantized,
     Attention: attention.write_attention,
 }
 _RUN = "def run(inputs: Pointer[Pointer[u8]], outputs: Pointer[Pointer[u8]], arena: Pointer[u8], weights: Pointer[u8])"
@@ -53,6 +56,8 @@ class Writers:
     def claims(self, call: Call) -> bool:
         if not _has_work(call):
             return True
+        if isinstance(call.core, QuantizedCall):
+            return quantized.has_few_rows(call.core)
         return folds.claims_softmax(call) if isinstance(call, SoftmaxCall) else isinstance(call.op, tuple(_WRITERS))
 
     def write(self, w: Writer, call: Call, operands: Sequence[Operand]) -> None:
