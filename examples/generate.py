@@ -7,6 +7,7 @@ Needs huggingface-hub and tokenizers 1.
 
 import argparse
 import json
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -127,8 +128,10 @@ def main() -> None:
     parser.add_argument("--seed", type=int, help="with --top-p")
     parser.add_argument("--backend", default="auto")
     arguments = parser.parse_args()
-    if arguments.max_tokens < 1 or not arguments.temperature > 0 or not 0 <= (arguments.top_p or 0) <= 1:
-        parser.error("--max-tokens and --temperature must be above 0, and --top-p from 0 to 1")
+    if not (arguments.temperature >= 0.001 and 0 <= (arguments.top_p or 0) <= 1 and (arguments.seed or 0) >= 0):
+        parser.error("--temperature must be at least 0.001, --top-p from 0 to 1, and --seed at least 0")
+    if arguments.max_tokens < 1 or arguments.prompt != arguments.prompt.encode(errors="replace").decode():
+        parser.error("--max-tokens must be at least 1, and the prompt UTF-8")
 
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
     turns = f"<|im_start|>system\n{SYSTEM}<|im_end|>\n<|im_start|>user\n{arguments.prompt}<|im_end|>\n"
@@ -151,6 +154,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that it ends quietly when its reader does
     try:
         main()
     except shunter.ShunterError as error:

@@ -100,6 +100,7 @@ def test_what_cannot_be_quantized_is_refused(arguments, message):
     [
         lambda x, q: x @ q,
         lambda x, q: q @ x,
+        lambda x, q: q[0],
         lambda x, q: shunter.matmul(q, x),
         lambda x, q: shunter.matmul(x, q.T, transpose_a=True),
         lambda x, q: shunter.matmul(x, q.T, dtype="float64"),
@@ -173,3 +174,10 @@ def test_a_step_whose_format_is_not_that_of_its_tensors_is_refused(rt, old, new)
     for changed in (text.replace(old, new, 1), new.join(text.rsplit(old, 1))):
         with pytest.raises(shunter.ShapeError, match="is held as"):
             rt.load_pipeline(changed)
+
+
+@pytest.mark.parametrize("bits", [16, 4])
+def test_dequantize_takes_little_more_than_its_result(bits):
+    with shunter.Runtime(backend="cpu", memory_limit="28MiB") as rt:
+        q = shunter.quantize(rt.tensor(weights(2000, 1600)), bits)
+        assert_array_equal(q.dequantize().numpy(), matrix_in(q))

@@ -129,3 +129,9 @@ def test_taken_rows_are_exact(backend, bits):
         assert taken.backend == backend.name
         np.testing.assert_array_equal(taken.numpy(), w[indices], strict=True)
         np.testing.assert_array_equal(filled.numpy(), [w[1], np.full(width, -2)])
+
+
+def test_a_bad_index_is_found_among_other_ops(backend):
+    q = shunter.quantize(weights(37, 45))
+    with backend.using(backend.runtime), pytest.raises(IndexError, match="index 40 is out of range"):
+        backend.runtime.compile(lambda ids: shunter.softmax(shunter.take(q, ids)).sum())(np.array([40])).numpy()

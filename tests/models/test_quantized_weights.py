@@ -117,3 +117,20 @@ def test_bfloat16_weights_take_two_bytes(rt):
     text = f"(float[n, {K}] x) => (float[n, {N}] y) {{ floats = Cast<to = 1>(w) y = MatMul(x, floats) }}"
     pipeline = checked(rt, model_of(text, w=w), {"x": X})
     check_it_is_narrow(pipeline, 16, K)
+
+
+def test_weights_at_their_zero_point_give_zero_whatever_the_accuracy_level(rt):
+    model = nbits_model(zeros="packed", more=", accuracy_level = 4")
+    for x in (x for x in model.graph.initializer if x.name in ("w", "zeros", "bias")):
+        x.raw_data = bytes(len(x.raw_data))
+    np.testing.assert_allclose(rt.load_pipeline(model.SerializeToString())(X)["y"].numpy(), 0, atol=1e-5)
+
+
+@pytest.mark.parametrize(("shape", "block"), [((6, N), 32), ((8, N), 32), ((N, 7), 32), ((K - 1,), 0)])
+def test_scales_of_the_wrong_shape_are_refused(rt, shape, block):
+    text = f"""(float[n, {K}] x) => (float[n, {N}] y) {{
+        floats = DequantizeLinear<axis = 0, block_size = {block}>(w, scale) y = MatMul(x, floats)
+    }}"""
+    model = model_of(text, opset=21, w=np.ones((K, N), "int8"), scale=normal(*shape))
+    with pytest.raises(shunter.ShapeError, match=r"DequantizeLinear\): its scale is .*, and must be"):
+        rt.load_pipeline(model.SerializeToString())

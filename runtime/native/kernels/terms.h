@@ -8,13 +8,13 @@ namespace {
 
 // These read float16 as float32, and any other type as it is.
 template <class T>
-SHUNTER_INLINE Vector<T> load_widened(const T* from) {
+SHUNTER_INLINE auto load_widened(const T* from) {
   return load(from);
 }
 SHUNTER_INLINE Vector<float> load_widened(const Half* from) { return load_halves(from); }
 
 template <class T>
-SHUNTER_INLINE Vector<T> load_first_widened(const T* from, Index count) {
+SHUNTER_INLINE auto load_first_widened(const T* from, Index count) {
   return load_first(from, count, T{});
 }
 SHUNTER_INLINE Vector<float> load_first_widened(const Half* from, Index count) {

@@ -37,7 +37,9 @@ def on_parts(engine: Engine, op: Op, arguments: tuple[Any, ...], options: tuple[
     parts = q._parts if recorder.get() else tuple(adopted(engine, x) for x in q._parts)
     if op is MATMUL and q is not arguments[0]:
         transpose_a, transpose_b, dtype = op.settle(options)
-        if not transpose_a and transpose_b != q._is_transposed and (dtype is None or dtype == FLOAT32):
+        if transpose_a or not (dtype is None or dtype == FLOAT32):
+            raise ArgumentError(f"matmul: a quantized matrix takes no transpose_a, and no dtype but float32; {USES}")
+        if transpose_b != q._is_transposed:
             return QUANTIZED_MATMUL, (arguments[0], *parts), (*q._form, True)
     if op.name == "take" and q is arguments[0] and not q._is_transposed:
         axis, fill = op.settle(options)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from shunter._options import parse_integer
 from shunter._tensor import Tensor
 
 __all__ = ["QuantizedMatrix", "quantize"]
+_BAND_TERMS = 1 << 18
 
 
 def quantize(w: Operand, bits: int = 8, group: int = 32) -> QuantizedMatrix:
@@ -80,8 +81,21 @@ class QuantizedMatrix(Quantized):
 
     def dequantize(self) -> Tensor:
         """The float32 matrix that it stands for."""
-        matrix = apply(quantized_take, (np.arange(self._form.rows), *self._parts), (*self._form, None))
+        rows, width = self._form[:2]
+        step = max(1, _BAND_TERMS // max(1, width))
+        if rows <= step or recorder.get():
+            matrix = self._rows(0, rows)
+        else:  # in bands, since unpacking takes several times the memory of its result
+            matrix = cast(Tensor, new_tensor(engine_for(self), dense(FLOAT32, (rows, width)))[0])
+            for first in range(0, rows, step):
+                matrix[first : first + step] = self._rows(first, min(rows, first + step))
         return matrix.T if self._is_transposed else matrix
+
+    def _rows(self, first: int, last: int) -> Tensor:
+        return apply(quantized_take, (np.arange(first, last), *self._parts), (*self._form, None))
+
+    def __getitem__(self, index: object) -> NoReturn:
+        raise misused("index")
 
     def __rmatmul__(self, x: Operand) -> Tensor:
         if self._is_transposed and type(x) is Tensor and x._engine is self._parts[0]._engine:  # the usual case, sooner

@@ -164,9 +164,8 @@ def quantized_take(
             x.flattened(), (ops.floor_divide(row, PANEL) * length + ops.arange(length)) * PANEL + row % PANEL
         )
 
-    return ops.where(
-        is_unfilled, ops.full((), 0 if fill is None else fill, FLOAT32), floats_of(ops, form, *map(taken, parts))
-    )
+    floats = floats_of(ops, form, *map(taken, parts))
+    return floats if fill is None else ops.where(is_unfilled, ops.full((), fill, FLOAT32), floats)
 
 
 QUANTIZED_MATMUL = QuantizedMatmul("quantized_matmul", "x @ w.T in float32, for a quantized matrix w.")

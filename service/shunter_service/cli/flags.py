@@ -112,8 +112,13 @@ def spell_switches(words: Sequence[str]) -> list[str]:
 
 def _spell_valued_switches(words: Sequence[str]) -> Iterator[str]:
     """`--index` takes a number of columns and `--causal` a word, but each may also be written as a switch."""
-    own_values = {option.name: "|".join(option.words) for op in OPS.values() for option in op.options if option.words}
-    values = {spelling(name): f"(?i:true|false)|{own}" for name, own in (own_values | {"index": r"-*\d+"}).items()}
+    own_values = {
+        option.name: "|".join(option.words).replace("_", ".?")
+        for op in OPS.values()
+        for option in op.options
+        if option.words
+    }
+    values = {spelling(name): f"(?i:true|false|{own})" for name, own in (own_values | {"index": r"-*\d+"}).items()}
     for word, following in zip_longest(words, words[1:], fillvalue=""):
         if word in values and not re.fullmatch(values[word], following):
             yield f"{word}=true"

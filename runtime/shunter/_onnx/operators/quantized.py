@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from shunter._dtypes import FLOAT32, INT8, INT32, UINT8, DType
+from shunter._dtypes import FLOAT32, INT8, INT32, UINT8, DType, shape_text
+from shunter._errors import ShapeError
 from shunter._layout import dense
 from shunter._onnx.dtypes import dtype_of
 from shunter._onnx.operators.indexing import along
@@ -18,9 +19,20 @@ from shunter._onnx.operators.placing import placing
 from shunter._onnx.operators.table import Ints, X, operator
 from shunter._onnx.steps import NarrowMatrix, Quantized, Steps, Value, value_of
 from shunter._ops.composites.convolution import windows_for
-from shunter._sizes import is_certain
+from shunter._sizes import equal, is_certain
 
 _MOST_TERMS = 2**31 // 255**2  # whose sum always fits int32
+
+
+def _check_parameters(ops: Steps, x: X, scale: X, zero: X | None, axis: int, block_size: int) -> None:
+    for name, given in (("scale", scale), ("zero point", zero)):
+        if not given or (given.size == 1 and not block_size):
+            continue
+        at, shape = x.axis(axis), given.shape if block_size else (given.size,)
+        blocks = (x.shape[at] + block_size - 1) // max(1, block_size)
+        wanted = (*x.shape[:at], blocks, *x.shape[at + 1 :]) if block_size else (x.shape[at],)
+        if len(shape) != len(wanted) or not all(map(ops.builder.require, map(equal, shape, wanted))):
+            raise ShapeError(f"its {name} is {shape_text(given.shape)}, and must be {shape_text(wanted)}")
 
 
 def _spread(ops: Steps, parameter: X, x: X, axis: int, block_size: int = 0) -> Any:
@@ -62,6 +74,7 @@ def quantize(
     precision: int = 0,
     saturate: int = 1,
 ) -> Any:
+    _check_parameters(ops, x, scale, zero, axis, block_size)
     dtype = zero.dtype if zero else dtype_of(output_dtype) if output_dtype else UINT8
     divided_in = dtype_of(precision) if precision else scale.dtype
     steps = x.astype(divided_in) / _spread(ops, scale, x, axis, block_size).astype(divided_in)
@@ -81,6 +94,7 @@ def quantize_dynamically(ops: Steps, x: X) -> Any:
 def dequantize(
     ops: Steps, x: X, scale: X, zero: X | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Any:
+    _check_parameters(ops, x, scale, zero, axis, block_size)
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
 
     def spread() -> Quantized:
@@ -104,7 +118,7 @@ def _as_narrow(ops: Steps, x: X, scale: X, zero: X | None, axis: int, block_size
     if block_size or scales.size > 1:
         blocks[x.axis(axis)] = block_size or 1
     shape = tuple(-(-size // block) for size, block in zip(values.shape, blocks, strict=True))
-    if scales.size != math.prod(shape) or zeros.size not in (1, scales.size) or (block_size and scales.shape != shape):
+    if zeros.size not in (1, scales.size):
         return None
     return NarrowMatrix(values, scales.reshape(shape), np.resize(zeros, shape), tuple(blocks))
 

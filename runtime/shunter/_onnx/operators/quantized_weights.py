@@ -4,6 +4,7 @@ That has its zero in the middle of the terms' range. Another zero point adds the
 so is taken care of by a second, small product with the sums of x's groups.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -34,9 +35,9 @@ class _Weights:
 
     def times(self, ops: Steps, x: X, rounds: bool = False) -> Any:
         form = self._form
-        result = _product(ops, x, form, self._parts, rounds)
         if self._shifts is None:
-            return result
+            return _product(ops, x, form, self._parts, rounds)
+        result = _product(ops, x, form, self._parts, False)  # The two products cancel only if they have the same x.
         groups, x = self._shifts.shape[0], x.astype(FLOAT32)
         if missing := groups * form.group - form.width:
             x = ops.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, missing)])
@@ -100,21 +101,23 @@ def matmul_nbits(
     g_idx: X | None = None,
     bias: X | None = None,
     *,
-    K: int,
-    N: int,
-    block_size: int,
+    K: int = 0,
+    N: int = 0,
+    block_size: int = 0,
     bits: int = 4,
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Any:
-    if bits not in (2, 4, 8) or weight_prepacked or not is_a_group(block_size) or min(K, N) < 1:
+    if bits not in (2, 4, 8) or weight_prepacked or not is_a_group(block_size):
         raise ContentError(
             "it needs 2, 4 or 8 bits, blocks of 16 or a multiple of 32, and weights that are not prepacked"
         )
+    if min(K, N) < 1:
+        raise ContentError(f"K and N must be at least 1, and are {K} and {N}")
     if g_idx and not np.array_equal(_constant(ops, "g_idx", g_idx, (K,)), np.arange(K) // block_size):
         raise ContentError("its g_idx reorders the groups, which is not supported; quantize without act-order")
-    if b.dtype != UINT8:
-        raise ContentError(f"B is {b.dtype}, and must be uint8")
+    if b.dtype != UINT8 or scale.dtype.kind != "f" or (zero and zero.dtype not in (UINT8, scale.dtype)):
+        raise ContentError("B must be uint8, the scales floats, and the zero points like either")
     groups, form = -(-K // block_size), Format(N, K, max(4, bits), block_size)
     packed = _constant(ops, "B", b, (N, groups * block_size * bits // 8))
     if not zero:
@@ -133,6 +136,6 @@ def matmul_nbits(
 def _constant(ops: Steps, name: str, x: X, shape: tuple[int, ...]) -> Array:
     if (array := ops.known(x)) is None:
         raise ContentError(f"{name} must be a constant")
-    if array.size != np.prod(shape, dtype=object):
+    if array.size != math.prod(shape) or (array.ndim > 1 and len(array) != shape[0]):
         raise ShapeError(f"{name} is {shape_text(array.shape)}, but K, N and block_size call for {shape_text(shape)}")
     return array.reshape(shape)
