@@ -8,7 +8,7 @@ namespace {
 
 constexpr Index kExpandedDepth = 256;  // as matmul's tiles take it
 constexpr Index kMostExpandedRows = 384, kFewestColumns = 48;
-constexpr Index kMostStreamedBytes = 1 << 20;  // in a task of a few rows, whose streams are faster the longer they are
+constexpr Index kMostStreamedBytes = 320 << 10;  // in a task of a few rows, whose streams are faster the longer they are
 constexpr double kExpandingCostInRows = 6;
 
 Index rows_of(const Problem& problem) { return problem.shape.without_last(1).product(); }
@@ -18,7 +18,7 @@ Blocks quantized_blocks(const Target& target, Index threads, Index m, Index n, I
   const Index depth = even_step(k, kExpandedDepth, kQuantizedBlock);
   if (m <= kFewQuantizedRows) {
     const Index tasks = round_up(divide_up(n * (k * bits / 8), kMostStreamedBytes), threads);
-    return {m, round_up(divide_up(n, tasks), kQuantizedPanel), depth};
+    return {m, round_up(divide_up(n, tasks), kQuantizedPanel * (tasks > threads ? 4 : 1)), depth};
   }
   // Rounded rows stay in L2 while panels pass over them. Expanded panels stay there while the rows pass over those.
   const Index width = std::lcm(kQuantizedPanel, target.panel_width(kFloat32));
