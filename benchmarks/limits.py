@@ -1,8 +1,9 @@
 """The machine's limits, from small programs in C++."""
 
+import statistics
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -39,8 +40,15 @@ class Probe:
 
     def best(self) -> Limits:
         """Of the samples since the last call."""
+        return self._summary(max)
+
+    def median(self) -> Limits:
+        """Likewise, to go with a median of times."""
+        return self._summary(statistics.median)
+
+    def _summary(self, of: Callable[[Sequence[float]], float]) -> Limits:
         samples, self._samples = self._samples, []
-        return Limits(*map(max, zip(*samples, strict=True)))
+        return Limits(*map(of, zip(*samples, strict=True)))
 
     def close(self) -> None:
         self._process.communicate()

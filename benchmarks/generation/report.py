@@ -63,7 +63,7 @@ def speed_tables(threads: int, rounds: int, tokens: Path, all_bits: tuple[int, .
     with closing(Probe(threads)) as probe:
         for bits in all_bits:
             ours, theirs = both = _medians(bits, threads, rounds, tokens, probe)
-            bandwidth = probe.best().bytes_per_second
+            bandwidth = probe.median().bytes_per_second
             cells = (
                 f"{ours[x]:.0f} / {theirs[x]:.0f}, **{ours[x] / theirs[x]:.2f}**" for x in ("short", "long", "prompt")
             )
