@@ -32,8 +32,8 @@ def same(tensor, array):
 
 def test_the_public_names():
     errors = {"Argument", "BackendUnavailable", "DType", "Format", "Limit", "Shape", "Shunter"}
-    classes = {"Client", "Pipeline", "Runtime", "Tensor", *(f"{name}Error" for name in errors)}
-    own = {"NO_INDEX", "cond", "default_runtime", "interop", "save", "while_loop"}
+    classes = {"Client", "Pipeline", "QuantizedMatrix", "Runtime", "Tensor", *(f"{name}Error" for name in errors)}
+    own = {"NO_INDEX", "cond", "default_runtime", "interop", "quantize", "save", "while_loop"}
     expected = {*OPS.keys() - ONLY_IN_LINALG, *classes, *own, *OTHERS}
     assert set(xp.__all__) == expected == {name for name in dir(xp) if not name.startswith("_")}
     assert all(hasattr(xp, name) for name in expected)

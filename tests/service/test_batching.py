@@ -60,10 +60,10 @@ def test_matmuls_share_a_batch_and_few_sizes_are_planned(library, npy):
 
 def test_a_saved_pipeline_with_a_quantized_matrix_is_batched(library, npy, tmp_path):
     table = shunter.quantize(DOCS, 4)
-    inputs = {"ids": {"dtype": "int64", "shape": [-1]}}
+    inputs = {"ids": {"dtype": "int64", "shape": [-1, 64]}}  # enough work to be worth batching
     shunter.default_runtime().compile(lambda ids: shunter.take(table, ids) @ table.T, inputs).save(tmp_path / "saved")
     assert library.put("/pipelines/lookup", content=(tmp_path / "saved").read_bytes()).status_code == 200
-    asked = [np.arange(seed, 2 * seed) for seed in range(1, 9)]
+    asked = [seed + np.arange(64 + seed % 2 * 64).reshape(-1, 64) for seed in range(8)]
     answers = all_at_once(library, [("/pipelines/lookup/run", npy(ids=ids), NPZ) for ids in asked])
     assert max(batch_sizes(answers)) > 1
     w = matrix_in(table)
