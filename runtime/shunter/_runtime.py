@@ -223,6 +223,7 @@ class Runtime:
         for note in loaded.notes:
             logging.getLogger("shunter").warning("%s: %s", path, note)
 
+        @_noted_in_a_trace
         def tensor(array: Array) -> Tensor:
             try:
                 # Loaded weights are often converted and dropped, and the pool would keep their memory for nothing.

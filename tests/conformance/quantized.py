@@ -2,11 +2,21 @@
 
 import numpy as np
 
+import shunter
+
 
 def weights(rows, width, seed=5):
     """Rows of different sizes, so that a scale from the wrong one shows."""
     generator = np.random.default_rng(seed)
     return (generator.standard_normal((rows, width)) * generator.uniform(0.1, 2, (rows, 1))).astype("float32")
+
+
+def with_zero_points(q):
+    """As an ONNX model may have them."""
+    values, scales = q._parts
+    both = np.repeat(scales.numpy(), 2, 1)
+    both[:, 1::2] = np.random.default_rng(0).integers(-(2 ** (q.bits - 1)), 2 ** (q.bits - 1), scales.shape)
+    return shunter.QuantizedMatrix(q._form._replace(has_zeros=True), (values, shunter.asarray(both)))
 
 
 def matrix_in(q):
@@ -18,7 +28,8 @@ def matrix_in(q):
         terms = values.view("uint8")
         if q.bits == 4:
             terms = np.dstack([terms % 16, terms // 16]).reshape(len(terms), 2 * terms.shape[1])
-        matrix = (terms - 2.0 ** (q.bits - 1)) * np.repeat(scales[0], q.group, 1)
+        scales, zeros = (scales[0][:, ::2], scales[0][:, 1::2]) if q._form.has_zeros else (scales[0], 0 * scales[0])
+        matrix = (terms - 2.0 ** (q.bits - 1) - np.repeat(zeros, q.group, 1)) * np.repeat(scales, q.group, 1)
     return matrix[: q.shape[0], : q.shape[1]].astype("float64")
 
 

@@ -6,7 +6,7 @@ import pytest
 import shunter
 from shunter._functions.calling import as_tensor
 from tests.conformance.operands import DTYPES, LAYOUTS, NON_FINITE, around
-from tests.conformance.quantized import bound_of, matrix_in, weights
+from tests.conformance.quantized import bound_of, matrix_in, weights, with_zero_points
 from tests.conformance.test_layers import unit
 
 BITS = 16, 8, 4
@@ -92,6 +92,15 @@ def test_x_that_cannot_be_rounded(backend, bits, rows):
         check_product(backend, x, q)
     for factor in (1e34, 1e-30, 0):
         check_product(backend, unit((rows, 70)) * np.float32(factor), q)
+
+
+@pytest.mark.parametrize(("bits", "group"), [(8, 32), (8, 96), (4, 16), (4, 32)])
+@pytest.mark.parametrize("rows", [1, 3, 18])
+def test_zero_points(backend, bits, group, rows):
+    q, x = with_zero_points(shunter.quantize(weights(70, 300), bits, group)), whole_numbers(rows, 300)
+    check_product(backend, x, q, True)
+    x[-1, 290] = np.inf
+    check_product(backend, x, q, True)
 
 
 @pytest.mark.parametrize("rows", [1, 18])

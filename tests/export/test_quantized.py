@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import shunter
-from tests.conformance.quantized import bound_of, matrix_in, weights
+from tests.conformance.quantized import bound_of, matrix_in, weights, with_zero_points
 from tests.export.programs import answers, build, declared
 
 
@@ -15,6 +15,7 @@ from tests.export.programs import answers, build, declared
 )
 def test_products_and_rows(rt, tmp_path, target, options):
     matrices = [shunter.quantize(weights(37, 300), *form) for form in ((16,), (8, 96), (4, 16))]
+    matrices.append(with_zero_points(matrices[-1]))
     x, ids = weights(17, 300), np.array([36, 0])
 
     def uses(x, ids):
@@ -22,7 +23,9 @@ def test_products_and_rows(rt, tmp_path, target, options):
         return [each for q in matrices for each in (x[0] @ q.T, few @ q.T + 1, many @ q.T, shunter.take(q, ids))]
 
     program = build(rt.compile(uses, declared([x, ids])), tmp_path, target, **options)
-    results = answers(program, [x, ids], [("float32", shape) for shape in (37, (2, 37), (17, 37), (2, 300))] * 3)
+    results = answers(
+        program, [x, ids], [("float32", shape) for shape in (37, (2, 37), (17, 37), (2, 300))] * len(matrices)
+    )
     for number, q in enumerate(matrices):
         one, few, many, rows = results[4 * number : 4 * number + 4]
         for got, factor in ((one, x[0]), (few - 1, x[:2]), (many, x)):

@@ -123,7 +123,15 @@ def test_weights_at_their_zero_point_give_zero_whatever_the_accuracy_level(rt):
     model = nbits_model(zeros="packed", more=", accuracy_level = 4")
     for x in (x for x in model.graph.initializer if x.name in ("w", "zeros", "bias")):
         x.raw_data = bytes(len(x.raw_data))
-    np.testing.assert_allclose(rt.load_pipeline(model.SerializeToString())(X)["y"].numpy(), 0, atol=1e-5)
+    np.testing.assert_array_equal(rt.load_pipeline(model.SerializeToString())(X)["y"].numpy(), 0)
+
+
+def test_an_infinite_input_beside_zero_points(rt):
+    text = (
+        f"(float[n, {K}] x) => (float[n, {N}] y) {{ floats = DequantizeLinear(w, scale, zero) y = MatMul(x, floats) }}"
+    )
+    model = model_of(text, w=integers(0, 256, "uint8", K, N), scale=np.float32(0.01), zero=np.uint8(30))
+    checked(rt, model, {"x": np.where(np.arange(K) == 7, np.float32(np.inf), X)})
 
 
 @pytest.mark.parametrize(("shape", "block"), [((6, N), 32), ((8, N), 32), ((N, 7), 32), ((K - 1,), 0)])

@@ -220,7 +220,7 @@ def test_a_write_that_the_caller_would_not_see_is_refused(rt, argument, message)
         rt.compile(lambda x: x.__setitem__(0, 1))(argument)
 
 
-def test_what_is_made_only_once_cannot_be_written(rt):
+def test_what_is_made_only_once_cannot_be_written(rt, tmp_path):
     def add_to(make):
         def function(x):
             h = make()
@@ -229,7 +229,8 @@ def test_what_is_made_only_once_cannot_be_written(rt):
 
         return rt.compile(function)
 
-    for make in (lambda: rt.tensor([1.0, 2.0]), lambda: rt.randn(2, seed=1)[::-1]):
+    np.save(path := tmp_path / "h.npy", np.ones(2, "float32"))
+    for make in (lambda: rt.tensor([1.0, 2.0]), lambda: rt.randn(2, seed=1)[::-1], lambda: rt.load(path)):
         with pytest.raises(ArgumentError, match="write to a copy"):
             add_to(make)(rt.ones(1))
     compiled = add_to(lambda: +rt.tensor([1.0, 2.0]))

@@ -52,7 +52,7 @@ struct PanelReader {
                       : load(reinterpret_cast<const float*>(own) + lane);
   }
   SHUNTER_INLINE void skip_words(Index count) { words += count * kQuantizedPanel; }
-  SHUNTER_INLINE void skip_groups(Index count) {
+  SHUNTER_INLINE void skip_scales(Index count) {
     scales += count * (are_halves ? sizeof(Half) : sizeof(float)) * kQuantizedPanel;
   }
 
@@ -78,33 +78,43 @@ SHUNTER_INLINE void for_panels(Index first, Index last, Tile tile) {
   }
 }
 
-template <int kBits>
-SHUNTER_INLINE Floats weight_in(Ints word, int term, Floats scale) {
+template <int kBits, bool kHasZeros>
+SHUNTER_INLINE Floats weight_in(Ints word, int term, Floats scale, Floats zero) {
   if constexpr (kBits == 16) {
     return bit_cast<Floats>(term ? word & ~0xffff : word << 16);
   } else {
-    return to_floats((word ^ kZeros<kBits>) << (32 - kBits * (term + 1)) >> (32 - kBits)) * scale;
+    const Floats whole = to_floats((word ^ kZeros<kBits>) << (32 - kBits * (term + 1)) >> (32 - kBits));
+    return (kHasZeros ? whole - zero : whole) * scale;
   }
 }
 
 // Calls use(k, term, vector, weights) for the terms from `first` to `last`, which begin words.
-template <int kBits, int kVectors, class Use>
-SHUNTER_INLINE void for_weights(PanelReader panels, Index group, Index first, Index last, Use use) {
+template <int kBits, int kVectors, bool kHasZeros = false, class Use>
+SHUNTER_INLINE void for_weights(const QuantizedProduct& p, Columns columns, Index first, Index last, Use use) {
+  if constexpr (kBits < 16 && !kHasZeros) {
+    if (p.has_zeros) return for_weights<kBits, kVectors, true>(p, columns, first, last, use);
+  }
+  const Index group = p.group;
+  PanelReader panels(p, columns);
   panels.skip_words(first / kWordTerms<kBits>);
-  if constexpr (kBits < 16) panels.skip_groups(first / group);
+  if constexpr (kBits < 16) panels.skip_scales(first / group * (1 + kHasZeros));
+  const auto read_scales = [&](Floats* to) __attribute__((always_inline)) {
+    SHUNTER_UNROLL
+    for (int v = 0; v < kVectors; ++v) to[v] = panels.scale(v);
+    panels.skip_scales(1);
+  };
   for (Index k = first, end = kBits < 16 ? first - first % group + group : last; k < last; end += group) {
-    Floats scales[kVectors] = {};
-    if constexpr (kBits < 16) {
-      SHUNTER_UNROLL
-      for (int v = 0; v < kVectors; ++v) scales[v] = panels.scale(v);
-      panels.skip_groups(1);
-    }
+    Floats scales[kVectors] = {}, zeros[kVectors] = {};
+    if (kBits < 16) read_scales(scales);
+    if (kHasZeros) read_scales(zeros);
     for (const Index stop = smaller(end, last); k < stop; k += kWordTerms<kBits>, panels.skip_words(1)) {
       SHUNTER_UNROLL
       for (int v = 0; v < kVectors; ++v) {
         const Ints word = panels.word(v);
         SHUNTER_UNROLL
-        for (int term = 0; term < kWordTerms<kBits>; ++term) use(k, term, v, weight_in<kBits>(word, term, scales[v]));
+        for (int term = 0; term < kWordTerms<kBits>; ++term) {
+          use(k, term, v, weight_in<kBits, kHasZeros>(word, term, scales[v], zeros[v]));
+        }
       }
     }
   }
@@ -140,7 +150,7 @@ template <int kBits, int kRows, int kVectors>
       SHUNTER_UNROLL
       for (int r = 0; r < kRows; ++r) sums[r][v] += splat(x[r * x_stride + k + term]) * weights;
     };
-    for_weights<kBits, kVectors>({p, columns}, p.group, first, smaller(p.depth, first + kLongestSum), add);
+    for_weights<kBits, kVectors>(p, columns, first, smaller(p.depth, first + kLongestSum), add);
     SHUNTER_UNROLL
     for (int r = 0; r < kRows; ++r) {
       SHUNTER_UNROLL
@@ -168,7 +178,7 @@ void expand(float* panels, const QuantizedProduct& p, Index first, Index depth) 
       const Index own = column + v * kLanes<float>;
       starts[v] = panels + own / kWidth * kWidth * depth + own % kWidth;
     }
-    for_weights<kBits, kPanelVectors>({p, {column}}, p.group, first, first + depth,
+    for_weights<kBits, kPanelVectors>(p, {column}, first, first + depth,
                                       [&](Index k, int term, int v, Floats weights) __attribute__((always_inline)) {
                                         store(starts[v] + (k - first + term) * kWidth, weights);
                                       });
@@ -341,7 +351,7 @@ template <int kBits, class Way, int kRows, int kVectors>
     }
     if (++in_group == blocks_in_group) {
       in_group = 0;
-      panels.skip_groups(1);
+      panels.skip_scales(1);
     }
   }
   store_tile(p, row, columns, totals);

@@ -239,12 +239,12 @@ struct QuantizedProduct {
   Index value_stride;  // from one panel to the next, in words
   const char* scales;
   Index scale_stride;  // likewise, in bytes
-  bool has_half_scales;
+  bool has_half_scales, has_zeros;
   float* c;
   Index c_stride, rows, columns, depth, group;
 };
 
-// For groups that are whole blocks.
+// For groups that are whole blocks, and have no zero points of their own.
 struct RoundedKernels {
   Index block_bytes;
   bool (*round_row)(void* out, const float* x, Index blocks);

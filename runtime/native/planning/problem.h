@@ -30,6 +30,7 @@ namespace shunter {
   X(has_weight)    /* Norm: it is the second input, and a bias is the one after that */     \
   X(bits)          /* Quantized */                                                          \
   X(rounds)        /* Quantized: whether x may be rounded */                                \
+  X(has_zeros)     /* Quantized: whether each group has its zero point */                   \
   X(group)         /* Quantized: how many terms share a scale */                            \
   X(groups)        /* Convolve */                                                           \
   X(causal)        /* Attention */                                                          \

@@ -8,7 +8,8 @@ namespace {
 
 constexpr Index kExpandedDepth = 256;  // as matmul's tiles take it
 constexpr Index kMostExpandedRows = 384, kFewestColumns = 48;
-constexpr Index kMostStreamedBytes = 320 << 10;  // in a task of a few rows, whose streams are faster the longer they are
+constexpr Index kMostStreamedBytes =
+    320 << 10;  // in a task of a few rows, whose streams are faster the longer they are
 constexpr double kExpandingCostInRows = 6;
 
 Index rows_of(const Problem& problem) { return problem.shape.without_last(1).product(); }
@@ -35,7 +36,8 @@ Blocks quantized_blocks(const Target& target, Index threads, Index m, Index n, I
 
 Methods quantized_methods(const Target& target, const Problem& problem) {
   const bool has_kernels = target.byte_terms == 4 || target.vector_bytes >= 32;
-  const bool rounds = has_kernels && problem.rounds && problem.bits < 16 && problem.group % kQuantizedBlock == 0;
+  const bool rounds =
+      has_kernels && problem.rounds && !problem.has_zeros && problem.bits < 16 && problem.group % kQuantizedBlock == 0;
   return {{rounds ? Method::kRounded : Method::kExpanded}};
 }
 
@@ -69,8 +71,8 @@ void plan_quantized(PlanWriter& plan, const Problem& problem, const Variant& var
   const bool rounds = variant.method == Method::kRounded;
   const Blocks blocks = quantized_blocks(plan.target, plan.threads, m, n, k, problem.bits, rounds);
   const auto epilogue = epilogue_fields(plan, problem, c, std::span(problem.inputs).subspan(factors), blocks);
-  plan.add(StepKind::kQuantized, plan.threads, problem.bits, rounds, plan.target.byte_terms == 4, m, n, k,
-           problem.group, blocks.rows, blocks.columns, blocks.depth, x, values, scales, c, epilogue);
+  plan.add(StepKind::kQuantized, plan.threads, problem.bits, problem.has_zeros, rounds, plan.target.byte_terms == 4, m,
+           n, k, problem.group, blocks.rows, blocks.columns, blocks.depth, x, values, scales, c, epilogue);
 }
 
 }  // namespace shunter

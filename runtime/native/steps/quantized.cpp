@@ -9,6 +9,7 @@ class QuantizedStep final : public Step {
   QuantizedStep(const KernelTable& table, Words& words)
       : Step(table, words),
         bits_(words.next()),
+        has_zeros_(words.next()),
         rounds_(words.next()),
         has_dots_(words.next()),
         m_(words.next()),
@@ -82,6 +83,7 @@ class QuantizedStep final : public Step {
             .scales = scales_.start(run) + panel * scales_.strides[0],
             .scale_stride = scales_.strides[0],
             .has_half_scales = scales_.dtype == kFloat16,
+            .has_zeros = has_zeros_,
             .c = reinterpret_cast<float*>(corner_of(c_.matrix(run, {}, 0), block.row, block.column).data),
             .c_stride = c_.strides[0] / 4,
             .rows = block.rows,
@@ -114,7 +116,7 @@ class QuantizedStep final : public Step {
   }
 
   Index bits_;
-  bool rounds_, has_dots_;
+  bool has_zeros_, rounds_, has_dots_;
   Index m_, n_, k_, group_, block_rows_, block_columns_, block_depth_;
   Operand x_, values_, scales_, c_;  // At 16 bits, nothing reads the scales.
   std::unique_ptr<BlockProgram> epilogue_;

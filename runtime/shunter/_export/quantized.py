@@ -7,7 +7,7 @@ from shunter._dtypes import FLOAT32
 from shunter._export.elementwise import Expression
 from shunter._export.writer import Writer, at, read
 from shunter._ops.base import Call
-from shunter._ops.quantized import PANEL, QuantizedCall
+from shunter._ops.quantized import PANEL, Format, QuantizedCall
 
 _MOST_ROWS = 8  # Each reads the matrix again. More take the op's definition.
 _LONGEST_SUM = 256  # as in matmul, for the same accuracy
@@ -23,7 +23,9 @@ def write_quantized(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
     (x, values, *scales), (*extras, out) = operands[: len(core.inputs)], operands[len(core.inputs) :]
     form, line = core.form, ("line", len(x.shape) - 1)
     terms, group = 32 // form.bits, form.group if scales else form.padded_width
-    products = " + ".join(f"x{term} * {_weight(form.bits, term)}" for term in range(terms))
+    products = " + ".join(f"x{term} * {_weight(form, term)}" for term in range(terms))
+    names = ["scale", "zero"][: len(scales) + form.has_zeros]
+    rows = f"start // {group} * {len(names)}"
     after = Expression.of(call.program, extras, out.shape, FLOAT32)
     with w.tasks("task", core.rows * divide_up(form.rows, PANEL), core.flops):
         w.write(f"""
@@ -37,11 +39,11 @@ def write_quantized(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
         with w.block(f"for first in range(0, {form.width}, {_LONGEST_SUM})"):
             w.write(f"for lane in range({PANEL}):\n    sums[lane] = 0")
             with w.block(f"for start in range(first, min(first + {_LONGEST_SUM}, {form.width}), {step})"):
-                for each in scales:
+                for row, name in enumerate(names):
                     w.write(f"""
-                        scale = array(f32, {PANEL})
+                        {name} = array(f32, {PANEL})
                         for lane in range({PANEL}):
-                            scale[lane] = {read(each, FLOAT32, "panel", f"start // {group}", "lane")}""")
+                            {name}[lane] = {read(scales[0], FLOAT32, "panel", f"{rows} + {row}", "lane")}""")
                 with w.block(f"for k in range(start, min(start + {step}, {form.width}), {terms})"):
                     for term in range(terms):
                         is_there = f" if k + {term} < {form.width} else 0" if form.width % terms else ""
@@ -56,7 +58,8 @@ def write_quantized(w: Writer, call: Call, operands: Sequence[Operand]) -> None:
             w.write(f"{at(out, line, 'column')} = {after.write(w, FLOAT32, line, 'column', given='totals[lane]')}")
 
 
-def _weight(bits: int, term: int) -> str:
-    if bits == 16:
+def _weight(form: Format, term: int) -> str:
+    if (bits := form.bits) == 16:
         return "from_bits(word & -65536)" if term else "from_bits(word << 16)"
-    return f"(f32((word >> {bits * term} & {2**bits - 1}) - {2 ** (bits - 1)}) * scale[lane])"
+    whole = f"f32((word >> {bits * term} & {2**bits - 1}) - {2 ** (bits - 1)})"
+    return f"(({whole} - zero[lane]) * scale[lane])" if form.has_zeros else f"({whole} * scale[lane])"

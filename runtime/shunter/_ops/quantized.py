@@ -7,6 +7,7 @@ Rows come in panels of 16, side by side, so that a vector's lanes or a GPU's thr
 
 At 16 bits a term is a bfloat16, and there are no scales. Otherwise it is unsigned, and stands for
 (term - 2 ** (bits - 1)) * scale. Zeros fill up the last panel, and each row to whole groups and blocks of 32.
+With `has_zeros`, each row of scales is followed by one of zero points, which are taken off before scaling too.
 """
 
 import math
@@ -36,12 +37,15 @@ class Format(NamedTuple):
     width: int
     bits: int
     group: int
+    has_zeros: bool = False
 
     def checked(self, doing: str) -> "Format":
         if self.bits not in (16, 8, 4):
             raise ArgumentError(f"{doing}: bits must be 16, 8 or 4, not {self.bits}")
         if not is_a_group(self.group):
             raise ArgumentError(f"{doing}: group must be 8, 16 or a multiple of 32, not {self.group}")
+        if self.has_zeros and self.bits == 16:
+            raise ArgumentError(f"{doing}: at 16 bits there are no zero points")
         if not (0 <= self.rows < _LARGEST_SIZE and 0 <= self.width < _LARGEST_SIZE):
             raise ShapeError(f"{doing}: no matrix is {shape_text(self[:2])}")
         return self
@@ -56,7 +60,7 @@ class Format(NamedTuple):
         """Of the values, and of the scales if there are any."""
         panels, width = -(-self.rows // PANEL), self.padded_width
         values = panels, width * self.bits // 32, PANEL
-        return (values, (panels, width // self.group, PANEL)) if self.bits < 16 else (values,)
+        return (values, (panels, width // self.group * (1 + self.has_zeros), PANEL)) if self.bits < 16 else (values,)
 
     def require(self, doing: str, parts: tuple[Layout, ...]) -> None:
         shapes = self.checked(doing).shapes
@@ -70,7 +74,7 @@ class Format(NamedTuple):
             raise DTypeError(f"{doing}: values must be int32, and scales float16 or float32")
 
 
-_FORMAT = tuple(map(Option.integer, Format._fields))
+_FORMAT = (*map(Option.integer, Format._fields[:-1]), Option.flag("has_zeros", False))
 
 
 def floats_of(ops: Ops, form: Format, words: Placeholder, scales: Placeholder | None = None) -> Any:
@@ -81,7 +85,9 @@ def floats_of(ops: Ops, form: Format, words: Placeholder, scales: Placeholder | 
         floats = ops.bitwise_left_shift(terms, 16).as_float_bits()
     else:
         whole = (terms - 2 ** (form.bits - 1)).astype(FLOAT32)
-        floats = ops.reshape(whole, (*scales.shape, form.group)) * scales[..., None].astype(FLOAT32)
+        whole = ops.reshape(whole, (*outer, form.padded_width // form.group, form.group))
+        scales = scales[..., None].astype(FLOAT32)
+        floats = (whole - scales[..., 1::2, :]) * scales[..., ::2, :] if form.has_zeros else whole * scales
     return ops.reshape(floats, (*outer, form.padded_width))[..., : form.width]
 
 
@@ -118,11 +124,11 @@ class QuantizedMatmul(Op):
 
     def workload(self, call: QuantizedCall) -> Workload:
         form = call.form
-        layout = f"{form.bits} bits in groups of {min(form.group, BLOCK)}"
+        layout = f"{form.bits} bits in groups of {min(form.group, BLOCK)}" + " with zero points" * form.has_zeros
         return Workload(layout + ", rounded" if call.rounds else layout, (call.rows, form.rows, form.width))
 
     def specimen(self, call: QuantizedCall, extents: Shape) -> Specimen:
-        form = Format(extents[1], extents[2], call.form.bits, min(call.form.group, BLOCK))
+        form = call.form._replace(rows=extents[1], width=extents[2], group=min(call.form.group, BLOCK))
         shapes = (extents[0], form.width), *form.shapes
         inputs = tuple(dense(x.dtype, shape) for x, shape in zip(call.inputs, shapes, strict=True))
         return Specimen(inputs, (*form, call.rounds), by_rows=1, patterns=_specimen_patterns(form.bits))
@@ -132,7 +138,7 @@ def _specimen_patterns(bits: int) -> tuple[Array, Array]:
     """An x that rounding leaves as it is, and positive weights."""
     generator = np.random.default_rng(0)
     words = generator.integers(0, 2**32, 1021, np.uint32)
-    words = words & 0x007F007F | 0x3F003F00 if bits == 16 else words | (0x80808080 if bits == 8 else 0x88888888)
+    words = words & 0x007F007F | 0x3F003F00 if bits == 16 else words | (0x81818181 if bits == 8 else 0x99999999)
     return generator.integers(0, 2, 1021), words.view(INT32)
 
 
@@ -145,11 +151,12 @@ def quantized_take(
     width: int,
     bits: int,
     group: int,
+    has_zeros: bool,
     fill: float | None,
     scales: Placeholder | None = None,
 ) -> Any:
     """The rows of a quantized matrix that the indices name, in float32."""
-    form, parts = Format(rows, width, bits, group), [values] if scales is None else [values, scales]
+    form, parts = Format(rows, width, bits, group, has_zeros), [values] if scales is None else [values, scales]
     form.require("take", tuple(x.value.layout for x in parts))
     # This checks the indices as any take would, and finds the places to fill.
     stand_in = ops.broadcast_to(ops.full((), False), (rows, width))

@@ -1,7 +1,6 @@
 """Writes the arrays that quantized.py describes."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -47,6 +46,11 @@ def in_panels(rows: Array) -> Array:
     return padded.reshape(len(padded) // PANEL, PANEL, rows.shape[1]).transpose(0, 2, 1)
 
 
+def with_zeros(scales: Array, zeros: Array) -> Array:
+    """Both are in panels, and the zero points count from the middle of the terms' range."""
+    return np.stack([scales, zeros], 2).reshape(len(scales), -1, PANEL)
+
+
 def narrowest(scales: Array) -> Array:
     with np.errstate(all="ignore"):
         halves = scales.astype(FLOAT16)
@@ -59,6 +63,8 @@ def _bands(form: Format) -> Iterator[slice]:
 
 
 def _for_bands(form: Format, threads: int, write: Callable[[slice], None]) -> None:
+    from concurrent.futures import ThreadPoolExecutor  # only now, since it is slow to import
+
     pool = ThreadPoolExecutor(threads)
     try:
         list(pool.map(write, _bands(form)))

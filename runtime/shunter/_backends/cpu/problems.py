@@ -90,8 +90,8 @@ def _product(call: Call, kind: str, program: Sequence[Instruction] = (), **optio
 def _quantized(call: Call) -> Words:
     core = call.core
     assert isinstance(core, QuantizedCall)
-    options = {"bits": core.form.bits, "group": core.form.group, "rounds": core.rounds}
-    return _words(call, "Quantized", call.outputs[0].shape, call.program, **options)
+    options = {"bits": core.form.bits, "group": core.form.group, "has_zeros": core.form.has_zeros}
+    return _words(call, "Quantized", call.outputs[0].shape, call.program, rounds=core.rounds, **options)
 
 
 def _search(call: SearchCall) -> Words:

@@ -57,7 +57,7 @@ def _multiply(plan: Plan, call: QuantizedCall, inputs: list[Operand], out: Opera
             [*inputs, *[None] * (3 - len(inputs)), out],
             groups=lambda shape: shape[0] * shape[1] * shape[2],
             arguments=lambda starts: (min(call.form.group, call.form.width), out.shape[-1]),
-            opcode=call.form.bits,
+            opcode=call.form.bits | call.form.has_zeros << 5,
             own_axes=3,
             uncut_axes=1,
             call=call,

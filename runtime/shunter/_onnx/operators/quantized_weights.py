@@ -1,12 +1,8 @@
-"""Products of floats with constant weights of few bits, which stay that narrow. _ops/quantized.py has their form.
-
-That has its zero in the middle of the terms' range. Another zero point adds the same to each weight of a group, and
-so is taken care of by a second, small product with the sums of x's groups.
-"""
+"""Products of floats with constant weights of few bits, which stay that narrow. _ops/quantized.py has their form."""
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,47 +11,35 @@ from shunter._errors import ContentError, ShapeError
 from shunter._onnx.operators.table import X, operator
 from shunter._onnx.steps import NarrowMatrix, Steps, value_of
 from shunter._ops.quantized import BLOCK, PANEL, Format, is_a_group
-from shunter._ops.quantizing import in_panels, narrowest, write_quantized, write_terms
+from shunter._ops.quantizing import in_panels, narrowest, with_zeros, write_quantized, write_terms
 
 _ROUNDING_ALLOWED = 4  # MatMulNBits' accuracy_level
 
 
-class _Weights:
-    """`scales` and `zeros` have a row for each of the matrix's, and a column for each group."""
-
-    def __init__(self, ops: Steps, form: Format, terms: Callable[[slice], Array], scales: Array, zeros: Array) -> None:
-        self._form, values = form, np.empty(form.shapes[0], INT32)
-        write_terms(terms, form, values)
-        self._parts, self._shifts = [ops.constant(values)], None
-        scales = scales.astype(FLOAT32)
-        padded = np.pad(scales, ((0, 0), (0, form.shapes[1][1] - scales.shape[1])))
-        self._parts.append(ops.constant(narrowest(np.ascontiguousarray(in_panels(padded)))))
-        if (shifts := 2 ** (form.bits - 1) - zeros.astype(FLOAT32)).any():
-            self._shifts = ops.constant(np.ascontiguousarray((shifts * scales).T))
+class _Weights(NamedTuple):
+    form: Format
+    parts: list[X]
 
     def times(self, ops: Steps, x: X, rounds: bool = False) -> Any:
-        form = self._form
-        if self._shifts is None:
-            return _product(ops, x, form, self._parts, rounds)
-        result = _product(ops, x, form, self._parts, False)  # The two products cancel only if they have the same x.
-        groups, x = self._shifts.shape[0], x.astype(FLOAT32)
-        if missing := groups * form.group - form.width:
-            x = ops.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, missing)])
-        return result + ops.matmul(ops.sum(ops.reshape(x, (*x.shape[:-1], groups, form.group)), -1), self._shifts)
+        return ops.quantized_matmul(x, self.parts[0], *self.form, rounds, *self.parts[1:])
 
 
-class _Bfloat16Weights:
-    def __init__(self, ops: Steps, matrix: Array) -> None:
-        self._form = Format(len(matrix), matrix.shape[1], 16, BLOCK)
-        write_quantized(matrix, self._form, values := np.empty(self._form.shapes[0], INT32), threads=1)
-        self._parts = [ops.constant(values)]
+def _from_terms(ops: Steps, form: Format, terms: Callable[[slice], Array], scales: Array, zeros: Array) -> _Weights:
+    """`scales` and `zeros` have a row for each of the matrix's, and a column for each group."""
+    write_terms(terms, form, values := np.empty(form.shapes[0], INT32))
+    padding = (0, 0), (0, form.shapes[1][1] - scales.shape[1])
+    scales, zeros = (
+        in_panels(np.pad(x, padding)) for x in (scales.astype(FLOAT32), zeros.astype(FLOAT32) - 2 ** (form.bits - 1))
+    )
+    if zeros.any():
+        form, scales = form._replace(has_zeros=True), with_zeros(scales, zeros)
+    return _Weights(form, [ops.constant(values), ops.constant(narrowest(np.ascontiguousarray(scales)))])
 
-    def times(self, ops: Steps, x: X) -> Any:
-        return _product(ops, x, self._form, self._parts, False)
 
-
-def _product(ops: Steps, x: X, form: Format, parts: list[X], rounds: bool) -> Any:
-    return ops.quantized_matmul(x, parts[0], *form, rounds, *parts[1:])
+def _from_bfloat16(ops: Steps, matrix: Array) -> _Weights:
+    form = Format(len(matrix), matrix.shape[1], 16, BLOCK)
+    write_quantized(matrix, form, values := np.empty(form.shapes[0], INT32), threads=1)
+    return _Weights(form, [ops.constant(values)])
 
 
 def matmul_of_narrow(ops: Steps, a: X, b: X, transpose_b: bool) -> Any:
@@ -68,12 +52,12 @@ def matmul_of_narrow(ops: Steps, a: X, b: X, transpose_b: bool) -> Any:
     return weights and weights.times(ops, a)
 
 
-def _converted(ops: Steps, matrix: NarrowMatrix) -> _Weights | _Bfloat16Weights | None:
+def _converted(ops: Steps, matrix: NarrowMatrix) -> _Weights | None:
     values, (rows, width) = matrix.values, matrix.values.shape
     if rows < PANEL or width < BLOCK:  # It would be mostly padding.
         return None
     if matrix.scales is None or matrix.zeros is None:
-        return _Bfloat16Weights(ops, values)
+        return _from_bfloat16(ops, values)
     group = matrix.blocks[1] if matrix.blocks[1] < width else width + -width % BLOCK
     if not is_a_group(group) or 1 < matrix.blocks[0] < rows:
         return None
@@ -82,7 +66,7 @@ def _converted(ops: Steps, matrix: NarrowMatrix) -> _Weights | _Bfloat16Weights 
     bias = is_signed * 2 ** (bits - 1)
     scales, zeros = (np.broadcast_to(x, (rows, -(-width // group))) for x in (matrix.scales, matrix.zeros))
     terms = lambda some: values[some].view(UINT8) + np.uint8(bias)  # noqa: E731
-    return _Weights(ops, Format(rows, width, bits, group), terms, scales, zeros.astype(INT32) + bias)
+    return _from_terms(ops, Format(rows, width, bits, group), terms, scales, zeros.astype(INT32) + bias)
 
 
 def _unpacked(packed: Array, bits: int) -> Array:
@@ -128,7 +112,7 @@ def matmul_nbits(
         zeros = _constant(ops, "zero_points", zero, (N, groups))
     moved = np.uint8(2 ** (form.bits - 1) - 2 ** (bits - 1))  # to the middle of four bits
     terms = lambda some: _unpacked(packed[some], bits)[:, :K] + moved  # noqa: E731
-    weights = _Weights(ops, form, terms, _constant(ops, "scales", scale, (N, groups)), zeros.astype(FLOAT32) + moved)
+    weights = _from_terms(ops, form, terms, _constant(ops, "scales", scale, (N, groups)), zeros.astype(FLOAT32) + moved)
     result = weights.times(ops, a, rounds=accuracy_level == _ROUNDING_ALLOWED)
     return (result + bias if bias else result).astype(a.dtype)
 

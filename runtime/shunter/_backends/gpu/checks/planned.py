@@ -34,8 +34,8 @@ from shunter._ops.elementwise import ELEMENTWISE, Comparison
 from shunter._ops.folds import Fold
 from shunter._ops.gathering import NO_INDEX, SCATTER
 from shunter._ops.layers import NormCall
-from shunter._ops.quantized import PANEL, QUANTIZED_MATMUL, Format
-from shunter._ops.quantizing import write_quantized
+from shunter._ops.quantized import PANEL, QUANTIZED_MATMUL, Format, QuantizedCall
+from shunter._ops.quantizing import with_zeros, write_quantized
 
 # Kernels that hand each other data in a form of their own, and so give an answer only together.
 _TEAMS = _SELECTION, _ATTENTION = ("sort", "merge", "pick"), ("attention", "attention_finish")
@@ -318,15 +318,20 @@ def _lines(call: Call, group_size: int) -> Iterator[_Case]:
 
 
 def _quantized_products(task: Task, group_size: int) -> Iterator[_Case]:
-    form = Format(PANEL + 5, 0, task.opcode, 16)
+    call = _call_of(task)
+    assert isinstance(call, QuantizedCall)
+    form = Format(PANEL + 5, 0, call.form.bits, 16)
     # Each thread with several words, and a last one that is not full; and fewer words than threads.
     for rows, width in ((1, 2 * group_size + 3), (3, 19)):
         form = form._replace(width=width)
         values = np.empty(form.shapes[0], INT32)
         scales = write_quantized(samples.made_up(FLOAT32, form[:2], 1), form, values, threads=1)
         inputs = [samples.made_up(_dtype_of(task, 0), (rows, width), 0), values]
-        inputs += [] if scales is None else [scales.astype(_dtype_of(task, 2))]
-        small = QUANTIZED_MATMUL.describe(tuple(map(layout_of, inputs)), (*form, False))
+        if scales is not None:
+            if call.form.has_zeros:
+                scales = with_zeros(scales, samples.made_up(FLOAT32, scales.shape, 2))
+            inputs.append(scales.astype(_dtype_of(task, 2)))
+        small = QUANTIZED_MATMUL.describe(tuple(map(layout_of, inputs)), (*form[:-1], call.form.has_zeros, False))
         yield samples.of_call(small, inputs), partial(quantized.plan_quantized, call=small)
 
 
