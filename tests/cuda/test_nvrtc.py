@@ -11,9 +11,9 @@ from shunter._backends.gpu import attention
 from shunter._backends.gpu.chain import Chain
 from shunter._backends.gpu.device import MORE_BUFFERS, MORE_WORDS, WORDS
 from shunter._backends.gpu.matmul import portable_tilings
+from shunter._backends.gpu.sources import SOURCES
 from shunter._backends.interface import DeviceError
 from shunter._backends.planning import Operand
-from shunter._backends.vulkan.spirv import SOURCES
 from shunter._codegen import OPCODES, SHADERS, KernelSpec, Source
 from shunter._dtypes import DTYPES, FLOAT32, FLOAT64, INT8, INT32, INT64, bits_of
 from shunter._ops.base import CONSTANT, CONVERT, Instruction

@@ -5,6 +5,7 @@ from typing import Any
 import vulkan as vk
 
 from shunter._backends.gpu.device import BUFFERS, MORE_BUFFERS, GpuInfo
+from shunter._backends.vulkan import float_controls, spirv
 from shunter._backends.vulkan.api import (
     NULL,
     chain,
@@ -19,6 +20,7 @@ from shunter._backends.vulkan.api import (
     version,
 )
 from shunter._backends.vulkan.instance import Instance
+from shunter._codegen import Source
 
 _VENDORS = {
     0x1002: "AMD",
@@ -143,6 +145,10 @@ class PhysicalDevice:
             or amd.shaderEngineCount * amd.shaderArraysPerEngineCount * amd.computeUnitsPerShaderArray
             or self._more["ShaderCoreBuiltinsPropertiesARM"].shaderCoreCount
         )
+
+    def module_words(self, source: Source) -> list[int]:
+        """The kernel's SPIR-V, as it suits this device."""
+        return float_controls.with_modes(spirv.load(source), float_controls.supported_modes(self.float_controls))
 
     def open(self) -> Any:
         """A VkDevice with one queue."""

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from shunter._backends.gpu.device import Dispatch
 from shunter._backends.gpu.kernel_cache import KernelCache
-from shunter._backends.vulkan import float_controls, spirv
 from shunter._backends.vulkan.api import NULL, VulkanError, check, create, ffi, lib, structure
 from shunter._backends.vulkan.layouts import BIND_POINT, MORE, STAGE, Layout
 from shunter._backends.vulkan.memory import Memory
@@ -24,7 +23,7 @@ class _Module(NamedTuple):
 class Pipelines:
     def __init__(self, physical: PhysicalDevice, device: Any, memory: Memory) -> None:
         self._device, self._cache_id = device, physical.pipeline_cache_id
-        self._modes = float_controls.supported_modes(physical.float_controls)
+        self._physical = physical
         self._modules: dict[Source, _Module] = {}
         self._plain, self._fused = Layout(device), Layout(device, memory.allocate_uniform(MORE.size))
 
@@ -74,7 +73,7 @@ class Pipelines:
 
     def _module(self, source: Source) -> _Module:
         if source not in self._modules:
-            code = ffi.new("uint32_t[]", float_controls.with_modes(spirv.load(source), self._modes))
+            code = ffi.new("uint32_t[]", self._physical.module_words(source))
             handle = create("ShaderModule", self._device, codeSize=ffi.sizeof(code), pCode=code)
             self._modules[source] = _Module(handle, hashlib.sha256(ffi.buffer(code)).hexdigest())
         return self._modules[source]
