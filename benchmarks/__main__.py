@@ -14,6 +14,7 @@ from benchmarks.cases import CASES, Case
 from benchmarks.contenders import PEERS
 from benchmarks.export import measure_export
 from benchmarks.generation.report import measure_generation
+from benchmarks.host_time import measure_host_time
 from benchmarks.http_service import measure_http
 from benchmarks.interop import interop_table
 from benchmarks.kmeans import measure_kmeans
@@ -85,6 +86,7 @@ def main() -> None:
         "budgets",
         "http",
         "opencl",
+        "gpu-host",
         "export",
     ]
     parser.add_argument("groups", nargs="*", help=f"by default all of {', '.join(known)}")
@@ -125,6 +127,8 @@ def main() -> None:
             sections["http"] = measure_http()
         if "opencl" in groups:
             sections["opencl"] = interop_table()
+        if "gpu-host" in groups:
+            sections["gpu-host"] = measure_host_time()
         if "export" in groups:
             sections["export"] = measure_export()
     print(*sections.values(), sep="\n\n")

@@ -92,6 +92,12 @@ class _Driver(Driver):
         if self.lost:
             raise DeviceError("the device fell off the bus")
 
+    def start(self):
+        self.check()
+
+    def bindable(self, buffer):
+        return None
+
     def allocate(self, size):
         self.check()
         return self.pool.allocate(size, True)
@@ -114,10 +120,10 @@ class _Driver(Driver):
         if self.queue:
             self.queue[-1].wait()
 
+    finish = synchronize
+
     def build(self, spec):
         raise AssertionError("simulated backends have kernels of their own")
-
-    submit = build
 
 
 class _Completion:

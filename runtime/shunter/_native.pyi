@@ -98,6 +98,7 @@ class HostPool:
     spare_bytes: int
     evictable_bytes: int
     def __init__(self, limit: int, /) -> None: ...
+    def reserve(self, size: int, /) -> HostBuffer: ...
     def allocate(self, size: int, recycle: bool, /) -> HostBuffer: ...
     def close(self) -> None: ...
 
@@ -252,6 +253,19 @@ class Launcher:
         constants: Sequence[int] = (),
         review_at: int = ...,
     ) -> None: ...
+    def learn_on_device(
+        self,
+        op: object,
+        operands: tuple[Any, ...],
+        options: tuple[Any, ...],
+        size_options: int,
+        choice: object,
+        review_at: int,
+        sequence: DeviceSequence | None = None,
+        depends_on_residence: bool = False,
+        dtypes: list[Any] = ...,
+        constants: Sequence[int] = (),
+    ) -> bool: ...
     def forget_rules(self) -> None: ...
     def record(self, launch: Launch, start: int, ticks: int, /) -> None: ...
     def wrap(self, storage: Storage, layout: Layout, offset: int, /) -> Handle: ...
@@ -276,6 +290,86 @@ class KernelSequence:
     def forecast(
         self, launcher: Launcher, tensors: list[Any], sizes: Sequence[int], /
     ) -> tuple[list[Layout], int, dict[str, float]]: ...
+    def run(self, launcher: Launcher, tensors: list[Handle], sizes: Sequence[int], /) -> Any: ...
+
+MOST_WRITTEN_BYTES: int
+MOST_LAPS: int
+LONGEST_SUBMISSION_MICROSECONDS: int
+
+class DeviceBuffer:
+    handle: int
+    used: int
+    written: int
+    def __init__(self, handle: int, start: int = 0) -> None: ...
+
+class DeviceKernel:
+    def __init__(self, handle: int, threads: int, is_fused: bool, /) -> None: ...
+    @staticmethod
+    def of_cublas(handle: int, /) -> DeviceKernel: ...
+
+class FixedSteps:
+    def __init__(self, registers: Sequence[int], kernels: Sequence[DeviceKernel], steps: Sequence[Any], /) -> None: ...
+
+class QueuedWork:
+    def done(self) -> bool: ...
+    def wait(self) -> int: ...
+
+class DeviceQueue:
+    def link(self, address_of: Callable[[str], int | None], /) -> None: ...
+    def submit(self, steps: FixedSteps, slots: list[tuple[DeviceBuffer | None, int]], /) -> QueuedWork: ...
+    def write(self, target: DeviceBuffer, data: bytes, /) -> QueuedWork: ...
+    def finish(self) -> None: ...
+    def close_to_others(self) -> None: ...
+
+class CudaQueue(DeviceQueue):
+    def __init__(
+        self, raise_error: Callable[[str | None, int], None], hz: float, context: int, stream: int, /
+    ) -> None: ...
+    def order(self, stream: int, submission: int, /) -> None: ...
+    def has_finished(self, submission: int, /) -> bool: ...
+
+class OpenclQueue(DeviceQueue):
+    def __init__(
+        self, raise_error: Callable[[str | None, int], None], hz: float, context: int, queue: int, /
+    ) -> None: ...
+
+class VulkanQueue(DeviceQueue):
+    def __init__(
+        self,
+        raise_error: Callable[[str | None, int], None],
+        hz: float,
+        handles: Sequence[int],
+        layouts: Sequence[tuple[int, int]],
+        timestamps: tuple[int, float],
+        new_batch: Callable[[bool], list[int] | None],
+        new_sets: Callable[[bool, int], list[int]],
+        /,
+    ) -> None: ...
+    def copy(
+        self, source: DeviceBuffer, start: int, target: DeviceBuffer, to: int, size: int, is_for_host: bool, /
+    ) -> QueuedWork: ...
+
+class DeviceSequence:
+    def __init__(
+        self,
+        device: object,
+        word_fault: Callable[..., None],
+        demand: object,
+        ranges: Sequence[tuple[int, int, int]],
+        instructions: Sequence[tuple[int, int, int]],
+        guards: Sequence[int],
+        varying: Sequence[int],
+        weights: Sequence[int],
+        takes_number: Sequence[bool],
+        buffer_bytes: Sequence[int],
+        calls: Sequence[Any],
+        stages: Sequence[Any],
+        results: Sequence[Any],
+        /,
+    ) -> None: ...
+    def load(self, queue: DeviceQueue, kernels: Sequence[DeviceKernel], /) -> None: ...
+    def covers(self, tensors: list[Handle], sizes: Sequence[int], /) -> bool: ...
+    def forecast(self, tensors: Sequence[Handle | None], sizes: Sequence[int], /) -> tuple[list[Layout], int]: ...
     def run(self, launcher: Launcher, tensors: list[Handle], sizes: Sequence[int], /) -> Any: ...
 
 def quantize(matrix: Any, values: Any, scales: Any, bits: int, group: int, /) -> None: ...

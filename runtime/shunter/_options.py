@@ -127,6 +127,10 @@ class Options:
         default=None,
         metadata=_about(parse_bytes, "Host memory to use at most, such as 2GiB; by default 75%."),
     )
+    device_memory_limit: int | None = field(
+        default=None,
+        metadata=_about(parse_bytes, "Memory to use at most on each GPU, such as 8GiB; by default 90%."),
+    )
 
     @classmethod
     def resolve(cls, **keywords: object) -> Options:

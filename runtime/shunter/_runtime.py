@@ -81,6 +81,7 @@ class Runtime:
         profiling: bool | None = None,
         cache_dir: FilePath | None = None,
         memory_limit: int | str | None = None,
+        device_memory_limit: int | str | None = None,
     ) -> None:
         options = Options.resolve(
             backend=backend,
@@ -93,6 +94,7 @@ class Runtime:
             profiling=profiling,
             cache_dir=cache_dir,
             memory_limit=memory_limit,
+            device_memory_limit=device_memory_limit,
         )
         # The backends, the tuner and the profiler load with the first runtime, which keeps `import shunter` quick.
         from shunter._execution.engine import Engine
@@ -297,6 +299,7 @@ class Runtime:
             "devices": [
                 {"id": device.id, "kind": device.kind}
                 | device.describe()
+                | {"memory_limit_bytes": hardware.memory_limit_on(device)}
                 | {"backends": [backend.name for backend in device.backends]}
                 for device in hardware.devices
             ],

@@ -1,5 +1,6 @@
 """Errors that are injected into the drivers cost a kernel or some room, and never the device or a tensor."""
 
+import ctypes
 import math
 import os
 from contextlib import ExitStack, contextmanager
@@ -11,12 +12,13 @@ import pytest
 import shunter
 from shunter._backends.gpu.device import GpuDevice
 from shunter._backends.interface import Card
-from tests.backends.faulty import real_device, runtime_over, set_aside
+from tests.backends.faulty import real_device, relinked, runtime_over, set_aside, vulkan_replaced
 from tests.cuda import shim
 from tests.cuda.shim.machine import Machine
 
-OUT_OF_HOST_MEMORY, OUT_OF_DEVICE_MEMORY, UNKNOWN = -1, -2, -13  # Vulkan's
+OUT_OF_HOST_MEMORY, OUT_OF_DEVICE_MEMORY, UNKNOWN, TIMEOUT = -1, -2, -13, 2  # Vulkan's
 CL_OUT_OF_RESOURCES, CL_OUT_OF_HOST_MEMORY, CL_BUILD_PROGRAM_FAILURE, CL_INVALID_WORK_GROUP_SIZE = -5, -6, -11, -54
+OPENCL_ARGUMENTS = {"clEnqueueNDRangeKernel": 9, "clWaitForEvents": 2}
 
 
 class Failing:
@@ -33,7 +35,7 @@ class Failing:
 
 
 @contextmanager
-def vulkan_failing(name, result, times):
+def vulkan_failing(rt, name, result, times):
     from shunter._backends.vulkan import api, layouts, memory, pipelines, queue
 
     real, failing = api.lib, Failing(getattr(api.lib, name), lambda: result, times)
@@ -45,6 +47,7 @@ def vulkan_failing(name, result, times):
     with ExitStack() as stack:
         for module in (api, layouts, memory, pipelines, queue):
             stack.enter_context(patch.object(module, "lib", Library()))
+        stack.enter_context(vulkan_replaced(rt._engine.hardware.others[0].driver, name, failing))
         yield
     assert failing.failures
 
@@ -56,8 +59,17 @@ def opencl_failing(name, code, times):
     def fail():
         raise cl.RuntimeError(cl._cl._ErrorRecord(msg="injected", code=code, routine=name))
 
-    with patch.object(cl, name, Failing(getattr(cl, name), fail, times)) as failing:
-        yield
+    if name in OPENCL_ARGUMENTS:  # which native code calls
+        from shunter._backends.opencl import address_of
+
+        kind = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_size_t] * OPENCL_ARGUMENTS[name])
+        failing = Failing(kind(address_of(name)), lambda: code, times)
+        callback = kind(failing)
+        with relinked(real_device("opencl").driver, name, ctypes.cast(callback, ctypes.c_void_p).value, address_of):
+            yield
+    else:
+        with patch.object(cl, name, Failing(getattr(cl, name), fail, times)) as failing:
+            yield
     assert failing.failures
 
 
@@ -120,7 +132,7 @@ def test_a_kernel_that_cuda_cannot_compile_is_set_aside(tmp_path):
 )
 def test_vulkan_failing_for_a_new_kernel(name, result, times):
     rt, precious = with_a_tensor_only_there(fresh_vulkan())
-    with vulkan_failing(name, result, times):
+    with vulkan_failing(rt, name, result, times):
         answer = new_kernel(rt)
     recovers = result != UNKNOWN and times < math.inf
     assert (answer.tolist(), answer.backend[:3]) == ([3] * 5, "vul" if recovers else "cpu")
@@ -129,12 +141,16 @@ def test_vulkan_failing_for_a_new_kernel(name, result, times):
 
 
 def test_vulkan_without_memory_for_a_command_buffer_waits_for_an_old_one():
-    from shunter._backends.vulkan.queue import Submission
+    from shunter._backends.vulkan.api import lib
 
-    rt, precious = with_a_tensor_only_there(fresh_vulkan())
+    def is_never_done_when_asked(device, count, fences, waits_for_all, nanoseconds):
+        return lib.vkWaitForFences(device, count, fences, waits_for_all, nanoseconds) if nanoseconds else TIMEOUT
+
+    real = fresh_vulkan()
+    rt, precious = with_a_tensor_only_there(real)
     with (
-        vulkan_failing("vkAllocateCommandBuffers", OUT_OF_DEVICE_MEMORY, math.inf),
-        patch.object(Submission, "done", return_value=False),
+        vulkan_failing(rt, "vkAllocateCommandBuffers", OUT_OF_DEVICE_MEMORY, math.inf),
+        vulkan_replaced(real.driver, "vkWaitForFences", is_never_done_when_asked),
     ):
         check_nothing_is_lost(rt, precious)
 
@@ -143,7 +159,7 @@ def test_a_pinned_kernel_that_lacked_memory_is_tried_again():
     rt, precious = with_a_tensor_only_there(fresh_vulkan())
     with rt.use("vulkan"):
         with (
-            vulkan_failing("vkCreateComputePipelines", OUT_OF_DEVICE_MEMORY, math.inf),
+            vulkan_failing(rt, "vkCreateComputePipelines", OUT_OF_DEVICE_MEMORY, math.inf),
             pytest.raises(shunter.BackendUnavailableError, match="VK_ERROR_OUT_OF_DEVICE_MEMORY"),
         ):
             precious.sum()
@@ -153,7 +169,7 @@ def test_a_pinned_kernel_that_lacked_memory_is_tried_again():
 
 @pytest.mark.parametrize("times", [1, math.inf])
 @pytest.mark.parametrize("code", [CL_OUT_OF_RESOURCES, CL_OUT_OF_HOST_MEMORY])
-@pytest.mark.parametrize("name", ["Buffer", "enqueue_copy", "enqueue_nd_range_kernel"])
+@pytest.mark.parametrize("name", ["Buffer", "enqueue_copy", "clEnqueueNDRangeKernel"])
 @pytest.mark.parametrize("is_checked", [False, True])
 def test_opencl_running_out(name, code, times, is_checked):
     rt, precious = with_a_tensor_only_there(real_device("opencl"))
@@ -176,7 +192,7 @@ def test_opencl_failing_to_build(code):
 
 def test_a_checked_kernel_that_opencl_refuses_to_launch():
     rt, precious = with_a_tensor_only_there(real_device("opencl"))
-    with opencl_failing("enqueue_nd_range_kernel", CL_INVALID_WORK_GROUP_SIZE, math.inf):
+    with opencl_failing("clEnqueueNDRangeKernel", CL_INVALID_WORK_GROUP_SIZE, math.inf):
         answer = rt.ones(7) + 2
     assert (answer.tolist(), answer.backend[:3]) == ([3] * 7, "cpu")
     assert ["could not be launched" in reason for reason in set_aside(rt).values()] == [True]
@@ -189,7 +205,12 @@ def test_opencl_without_memory_to_wait_is_polled():
 
     error = cl.RuntimeError(cl._cl._ErrorRecord(msg="injected", code=CL_OUT_OF_HOST_MEMORY, routine="wait"))
     rt, precious = with_a_tensor_only_there(real)
-    with patch.object(cl.Event, "wait", side_effect=error) as wait:
+    with (
+        patch.object(cl.Event, "wait", side_effect=error) as wait,
+        opencl_failing("clWaitForEvents", CL_OUT_OF_HOST_MEMORY, math.inf),
+    ):
+        rt.ones(7) + 2
+        rt.synchronize()
         check_nothing_is_lost(rt, precious)
     assert wait.called
 
@@ -197,7 +218,7 @@ def test_opencl_without_memory_to_wait_is_polled():
 def test_a_launch_that_lacks_memory_evicts_until_it_has_some():
     real = real_device("opencl")
     rt, precious = with_a_tensor_only_there(real)
-    with opencl_failing("enqueue_nd_range_kernel", CL_OUT_OF_RESOURCES, 4):
+    with opencl_failing("clEnqueueNDRangeKernel", CL_OUT_OF_RESOURCES, 4):
         answer = rt.ones(7) + 2
     assert (answer.tolist(), answer.backend[:3], precious.location) == ([3] * 7, "ope", {"cpu"})
     check_nothing_is_lost(rt, precious)

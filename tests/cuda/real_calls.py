@@ -14,7 +14,8 @@ import tempfile
 from contextlib import suppress
 
 _CUBLAS_STAND_IN = "".join(
-    f"int {name}() {{ return 1; }}\n" for name in ("cublasCreate_v2", "cublasGetVersion_v2", "cublasSetMathMode")
+    f"int {name}() {{ return 1; }}\n"
+    for name in ("cublasCreate_v2", "cublasGetVersion_v2", "cublasSetMathMode", "cublasSetStream_v2")
 )
 
 

@@ -5,11 +5,13 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 import shunter
+from shunter._backends import drivers
 from tests.cuda import shim
 from tests.cuda.shim.machine import Machine, card
 
@@ -49,7 +51,6 @@ def test_a_card_is_described():
         ({"driver_version": 11080}, None, "too old: it has CUDA 11.8", "update the driver"),
         ({"cards": []}, None, "no CUDA device", "CUDA_VISIBLE_DEVICES"),
         ({"cards": [card(major=6, minor=1)]}, None, "Shim (sm_61) is too old for CUDA 13", "shunter[cuda12]"),
-        ({"free_bytes": 0}, None, "CUDA device 0 could not be opened", "nvidia-smi"),
         ({"has_nvrtc": False}, None, "NVRTC could not be loaded", "shunter[cuda13]"),
         ({"has_cublas": False}, ["tiled", "wmma"], "no cublas backend", "shunter[cuda13]"),
         ({"headers": None}, ["tiled", "cublas"], "no wmma backend", "shunter[cuda13]"),
@@ -88,6 +89,46 @@ def test_several_cards_all_count_and_each_runs_in_its_own_context():
         with ThreadPoolExecutor(3) as pool:
             for start, result in enumerate(pool.map(hop, range(6))):
                 np.testing.assert_array_equal(result, start * 9**4)
+
+
+def eight_cards(**host):
+    return Machine(cards=[card(uuid=bytes([number + 1]) * 16) for number in range(8)], **host)
+
+
+def test_only_the_card_in_use_is_opened():
+    machine = eight_cards()
+    with shim.runtime_on(shim.open_shim(machine), backend="cuda:5") as rt:
+        assert (len(cuda_part(rt.devices())[0]), machine.contexts) == (8, set())
+        assert (rt.ones(3) + 1).tolist() == [2, 2, 2]
+        assert not any(hasattr(x, "mode") for x in machine.objects.values())  # cuBLAS's handles
+        with rt.use("cuda:5/cublas"):
+            assert (rt.ones((9, 9)) @ rt.ones((9, 9))).numpy()[0, 0] == 9
+        assert (machine.contexts, [x.card for x in machine.objects.values() if hasattr(x, "mode")]) == ({5}, [5])
+
+
+def test_the_probe_takes_no_card_and_loads_no_cublas(capsys):
+    machine = eight_cards(is_held_by_another=True, calls={})
+    with shim.imports_of(machine), patch.object(sys, "argv", ["", "", "cuda"]), patch.object(os, "_exit"):
+        drivers.answer_probe()
+    assert capsys.readouterr().out.endswith(": []\n")
+    assert (machine.contexts, [name for name in machine.calls if "cublas" in name]) == (set(), [])
+
+
+def test_a_card_that_another_process_holds_is_set_aside_when_it_is_first_used(caplog):
+    with shim.runtime_on(shim.open_shim(Machine(is_held_by_another=True)), tuning="off", gpu_threshold=1) as rt:
+        assert (rt.ones(3) + 1).backend.startswith("cpu/")
+        with pytest.raises(shunter.BackendUnavailableError, match="could not be opened"), rt.use("cuda:0"):
+            rt.ones(3) + 1
+    assert [record.message[:48] for record in caplog.records] == ["cuda:0 is set aside: it could not be opened: sta"]
+
+
+def test_work_goes_on_while_another_library_captures_a_graph():
+    machine = Machine()
+    machine.is_capturing = True
+    with shim.runtime_on(shim.open_shim(machine), backend="cuda:0") as rt:
+        assert [(rt.ones(3) + number).tolist() for number in range(4)] == [[n + 1] * 3 for n in range(4)]
+        rt.synchronize()
+    assert (machine.thread.capture_mode, machine.misuse) == (0, None)
 
 
 def test_the_real_cupy_without_a_card_gives_a_reason_and_a_fix(real_cupy):

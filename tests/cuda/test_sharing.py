@@ -2,7 +2,10 @@
 
 import ctypes
 import gc
+import sys
 import weakref
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -10,20 +13,20 @@ from numpy.testing import assert_array_equal
 
 import shunter
 from shunter import _native
+from tests.backends import faulty  # noqa: F401 - for see_steps
 from tests.cuda import shim
 from tests.cuda.shim.machine import Machine, Queue, card
 from tests.pipelines.plans import whole
 
 
 class CudaArray:
-    """Another library's. Its writes wait on a stream of its own, for as long as nobody synchronizes."""
+    """Another library's. Its work waits on its stream, by default the legacy one, for as long as nothing needs it."""
 
     def __init__(self, machine, values, ordinal=0, view=lambda x: x):
         address = machine.allocate(values.nbytes + 256, ordinal)
         whole_array = machine.allocations[address].bytes[12:][: values.nbytes].view(values.dtype).reshape(values.shape)
         whole_array[...] = values
-        self.values, self.ordinal, self.stream = view(whole_array), ordinal, Queue(ordinal)
-        machine.keep(self.stream)
+        self.values, self.ordinal, self.stream = view(whole_array), ordinal, machine.default_streams[ordinal]
 
     def fill_later(self, value):
         self.stream.waiting.append(lambda: self.values.fill(value))
@@ -33,6 +36,13 @@ class ByInterface(CudaArray):
     @property
     def __cuda_array_interface__(self):
         return self.values.__array_interface__ | {"stream": 1}
+
+
+class OnItsOwnStream(CudaArray):
+    def __init__(self, machine, values, ordinal=0, **options):
+        super().__init__(machine, values, ordinal, **options)
+        self.stream = Queue(ordinal)
+        self.__cuda_array_interface__ = self.values.__array_interface__ | {"stream": machine.keep(self.stream)}
 
 
 class ByDlpack(CudaArray):
@@ -70,7 +80,7 @@ def floats_at(address, count):
     return np.ctypeslib.as_array((ctypes.c_float * count).from_address(address))
 
 
-@pytest.mark.parametrize("kind", [ByInterface, ByDlpack, OffTheCurrentCard])
+@pytest.mark.parametrize("kind", [ByInterface, OnItsOwnStream, ByDlpack, OffTheCurrentCard])
 @pytest.mark.parametrize("selector", ["cuda:1/tiled", "cuda:0/tiled", "cpu"])
 def test_a_write_on_another_stream_is_seen_by_the_next_op(machine, rt, kind, selector):
     theirs = kind(machine, whole(6, 5), ordinal=1, view=lambda x: x[::-1, 1:4])
@@ -80,12 +90,39 @@ def test_a_write_on_another_stream_is_seen_by_the_next_op(machine, rt, kind, sel
         assert_array_equal((-tensor).numpy(), -theirs.values)
         theirs.fill_later(7)
         result = rt.ones(3) + theirs
-        theirs.values[...] = 0  # the op is over by now
+        theirs.fill_later(0)
+        theirs.stream.run_until(theirs.stream.end)  # which comes after the op
     assert_array_equal(result.numpy(), np.full((6, 3), 8))
     from_the_card = [row for row in rt.profile()["transfers"] if "route" in row]
     assert [(row["route"], row["bytes"] > 0) for row in from_the_card] == [
         ("in place", False) if selector == "cuda:1/tiled" else ("staged", True)
     ]
+
+
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_an_op_is_in_order_with_the_current_stream_and_waits_for_nothing(machine, rt, library, is_compiled):
+    theirs, handle = ByDlpack(machine, whole(4)), machine.keep(stream := Queue(0))
+    theirs.stream, current = stream, SimpleNamespace(ptr=handle, cuda_stream=handle)
+    torch = SimpleNamespace(cuda=SimpleNamespace(is_initialized=lambda: True, current_stream=lambda ordinal: current))
+    tensor, alive = rt.from_dlpack(theirs), weakref.ref(theirs)
+    negative = rt.compile(shunter.negative) if is_compiled else shunter.negative
+    with (
+        rt.use("cuda:0/tiled"),
+        patch.object(machine.thread, "stream", current) if library == "cupy" else patch.dict(sys.modules, torch=torch),
+    ):
+        for _ in range(3):
+            negative(tensor).numpy()
+        machine.kernels_run = []
+        theirs.fill_later(7)
+        result = negative(tensor)
+        theirs.fill_later(0)
+    assert (machine.kernels_run, stream.finished < stream.end - 2) == ([], True)
+    del theirs, tensor
+    assert alive()  # or its library might give the memory to another stream
+    stream.run_until(stream.end)
+    assert_array_equal(result.numpy(), np.full(4, -7))
+    assert not alive()
 
 
 def test_the_producer_is_told_our_stream_and_kept_alive(machine, rt):
@@ -105,6 +142,7 @@ def test_writes_reach_the_owner_and_nothing_beside(machine, rt):
     with rt.use("cuda:0/tiled"):
         shunter.negative(rt.ones((2, 3)), out=tensor[2:])
     expected[2:] = -1
+    theirs.stream.run_until(theirs.stream.end)
     assert_array_equal(theirs.values, expected)
     assert "device copy" in [row.get("route") for row in rt.profile()["transfers"]]
 
@@ -112,8 +150,7 @@ def test_writes_reach_the_owner_and_nothing_beside(machine, rt):
 def test_a_result_reaches_the_owner_through_the_host_if_the_kernel_that_copies_is_wrong(machine, tmp_path):
     opened = shim.open_shim(machine)
     driver = opened.found["cuda"].devices[0].driver
-    build = driver.build
-    driver.build = lambda spec, cache: (lambda *_: None) if spec.source.name == "map-int32" else build(spec, cache)
+    driver.see_steps = lambda steps: [step for step in steps if step.spec.source.name != "map-int32"]
     with shim.runtime_on(opened, backend="cuda:0/tiled", cache_dir=tmp_path) as rt:
         theirs = ByInterface(machine, whole(4, 3))
         shunter.negative(rt.ones((2, 3)), out=rt.from_dlpack(theirs)[2:])

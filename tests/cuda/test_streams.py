@@ -15,7 +15,7 @@ def read_of_a_result(rt):
 
 
 def kernel_after_an_upload(rt):
-    return (rt.full(SIZE, 3.0) * 2).numpy() == 6
+    return (rt.full(SIZE, 3.0).to("cuda:0") * 2).numpy() == 6
 
 
 def upload_into_a_block_that_a_kernel_still_reads(rt):
@@ -33,10 +33,12 @@ def upload_into_a_block_that_a_kernel_still_reads(rt):
 )
 @pytest.mark.parametrize("waits", [True, False])
 def test_each_wait_is_there_and_is_needed(scenario, lane, copies_hurry, waits):
-    opened = shim.open_shim(Machine(copies_hurry=copies_hurry))
+    machine = Machine(copies_hurry=copies_hurry)
+    opened = shim.open_shim(machine)
     (device,) = opened.found["cuda"].devices
+    device.start()
     if not waits:
-        lane(device.driver).wait_for = lambda span: None
+        machine.streams_that_never_wait.add(lane(device.driver).handle)
     with shim.runtime_on(opened, backend="cuda:0/tiled") as rt:
         assert scenario(rt).all() == waits
 

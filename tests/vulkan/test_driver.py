@@ -10,7 +10,10 @@ import pytest
 
 import shunter
 from shunter._backends.interface import DeviceError, DeviceFullError
+from tests.backends.faulty import vulkan_replaced
 from tests.vulkan.validation import take_messages
+
+TIMEOUT = 2
 
 
 @pytest.fixture
@@ -32,30 +35,31 @@ def read(driver, buffer, size):
 def test_the_layer_reports_a_wrong_call(driver):
     from shunter._backends.vulkan.api import lib
 
-    buffer, batch = driver.allocate(256), driver._queue.begin()
-    lib.vkCmdFillBuffer(batch.commands, buffer.handle, 0, 6, 0)  # not a multiple of 4; it is never submitted
-    lib.vkResetCommandBuffer(batch.commands, 0)
+    def with_a_bad_size(commands, buffer, offset, size, data):
+        lib.vkCmdFillBuffer(commands, buffer, 0, 6, 0)  # not a multiple of 4
+
+    buffer = driver.allocate(256)
+    with vulkan_replaced(driver, "vkCmdUpdateBuffer", with_a_bad_size):
+        driver.write(buffer, random_bytes(256)).wait()
     driver.free(buffer)
     assert any("VUID-vkCmdFillBuffer-size" in message for message in take_messages())
 
 
-def test_the_layer_reports_a_missing_barrier_between_dispatches(rt):
-    with patch("shunter._backends.vulkan.pipelines.barrier"):
-        shunter.sum(rt.ones(10_000)).item()
+def test_the_layer_reports_a_missing_barrier_between_dispatches(rt, driver):
+    with vulkan_replaced(driver, "vkCmdPipelineBarrier", lambda *_: None):
+        shunter.sort(rt.ones(2000)).numpy()
     assert any("SYNC-HAZARD" in message for message in take_messages())
 
 
 def test_the_layer_reports_a_missing_barrier_between_submissions(driver):
     buffer = driver.allocate(256)
     with (
-        patch("shunter._backends.vulkan.queue.barrier"),
-        patch.object(driver._queue, "_pending", type(driver._queue._pending)()),
+        vulkan_replaced(driver, "vkCmdPipelineBarrier", lambda *_: None),
+        vulkan_replaced(driver, "vkWaitForFences", lambda *_: TIMEOUT),  # The layer is not told that the first ended.
     ):
-        first, second = (driver._queue.begin() for _ in range(2))
-        with patch.object(driver._queue, "begin", side_effect=[first, second]):
-            driver.write(buffer, random_bytes(256))
-            driver.write(buffer, random_bytes(256))
-        driver.synchronize()
+        driver.write(buffer, random_bytes(256))
+        driver.write(buffer, random_bytes(256))
+    driver.synchronize()
     driver.free(buffer)
     assert any("SYNC-HAZARD" in message for message in take_messages())
 
@@ -137,36 +141,67 @@ def test_errors_are_translated(driver, result, error, words):
 
 
 def test_batches_are_reused_while_other_threads_wait_for_them(driver):
-    buffer, data = driver.allocate(256), random_bytes(256)
-    with ThreadPoolExecutor(4) as pool:
+    from shunter._backends.vulkan.api import lib, number_of
+
+    buffer, data, fences = driver.allocate(256), random_bytes(256), set()
+
+    def submit(queue, count, info, fence):
+        fences.add(number_of(fence))
+        return lib.vkQueueSubmit(queue, count, info, fence)
+
+    with ThreadPoolExecutor(4) as pool, vulkan_replaced(driver, "vkQueueSubmit", submit):
         completions, waits = [], []
         for _ in range(1000):
             completions.append(driver.write(buffer, data))
             waits += [pool.submit(completions[-1].wait) for _ in range(2)]
     assert [wait.result() for wait in waits[::2]] == [completion.wait() for completion in completions]
     assert all(completion.done() for completion in completions)
-    assert len({id(completion.batch) for completion in completions}) <= 256
+    assert 1 <= len(fences) <= 256
     driver.free(buffer)
 
 
 def test_the_profile_has_the_seconds_of_the_timestamps(rt, device):
-    x, queue = rt.ones(50_000).to(device.id), device.driver._queue
-    rt.synchronize()
-    device.driver.synchronize()
-    timed_seconds, readings = queue.timed_seconds, []
-    with patch.object(queue, "timed_seconds", lambda batch: readings.append(timed_seconds(batch)) or readings[-1]):
-        for _ in range(3):
+    from shunter._backends.vulkan.api import ffi
+
+    def five_thousand_ticks_apart(device, pool, first, count, size, data, stride, flags):
+        ffi.cast("uint64_t *", data)[0:count] = [5000 * n for n in range(count)]
+        return 0
+
+    x = rt.ones(50_000).to(device.id)
+    with vulkan_replaced(device.driver, "vkGetQueryPoolResults", five_thousand_ticks_apart):
+        for _ in range(4):
             shunter.exp(x)
         rt.synchronize()
     (row,) = (row for row in rt.profile()["ops"] if row["op"] == "exp")
-    assert (row["calls"], len(readings), min(readings) > 0) == (3, 3, True)
-    assert row["seconds"] == pytest.approx(sum(readings), rel=1e-3)
+    period = device.driver.physical.limits.timestampPeriod / 1e9
+    assert (row["calls"], row["seconds"]) == (4, pytest.approx(4 * 5000 * period, rel=1e-3))
 
 
 def test_a_queue_without_a_timer_uses_the_wall_clock(device):
     from shunter._backends.vulkan.driver import VulkanDriver
 
-    with patch.object(device.driver.physical, "timestamp_bits", 0):
-        driver = VulkanDriver(device.driver.physical)
-    completion = driver.write(driver.allocate(256), random_bytes(256))
-    assert (completion.batch.timestamps, completion.done(), completion.wait() > 0) == (None, True, True)
+    driver = VulkanDriver(device.driver.physical)
+    with patch.object(driver.physical, "timestamp_bits", 0):
+        driver.start()
+    with vulkan_replaced(driver, "vkCmdWriteTimestamp", lambda *_: timestamps.append(1)):
+        timestamps = []
+        completion = driver.write(driver.allocate(256), random_bytes(256))
+    assert (timestamps, completion.done(), completion.wait() > 100) == ([], True, True)
+
+
+def test_the_drivers_budget_is_heeded(device, driver):
+    from shunter._backends.vulkan import memory
+    from shunter._backends.vulkan.api import ffi, lib
+
+    class Library:
+        def __getattr__(self, name):
+            return getattr(lib, name)
+
+        def vkGetPhysicalDeviceMemoryProperties2(self, physical, properties):
+            budget = ffi.cast("VkPhysicalDeviceMemoryBudgetPropertiesEXT *", properties.pNext)
+            budget.heapBudget[0], budget.heapUsage[0] = 1 << 30, 900 << 20
+
+    with patch.object(memory, "lib", Library()), patch.object(driver.physical, "_extensions", {"VK_EXT_memory_budget"}):
+        device.allocate(20 << 20)
+        with pytest.raises(DeviceFullError, match="has only"):
+            device.allocate(300 << 20)

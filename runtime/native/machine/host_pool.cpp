@@ -85,6 +85,15 @@ std::shared_ptr<Buffer> HostPool::allocate(Index bytes, bool recycle) {
   return std::make_shared<Buffer>(data, bytes, shared_from_this(), recycle);
 }
 
+std::shared_ptr<Buffer> HostPool::reserve(Index bytes) {
+  make_room(std::min(bytes, limit_ + 1), bytes);
+  used_ += bytes;
+  return {new Buffer(nullptr, 0), [pool = shared_from_this(), bytes](Buffer* buffer) {
+            pool->used_ -= bytes;
+            delete buffer;
+          }};
+}
+
 void HostPool::make_room(Index capacity, Index bytes) {
   if (used_ + capacity > limit_ && used_ - evictable_bytes() + capacity <= limit_) {
     for (Evictable* evictable : evictables_) {

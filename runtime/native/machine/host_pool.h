@@ -57,6 +57,9 @@ class HostPool : public std::enable_shared_from_this<HostPool> {
   // Gives up spare blocks and then evictable ones to make room, or throws OverLimit.
   // Without `recycle`, the block goes back to the system when it is freed.
   std::shared_ptr<Buffer> allocate(Index bytes, bool recycle = true);
+  // Counts memory that is taken elsewhere, such as an integrated GPU's, for as long as the result lives. It has no
+  // bytes.
+  std::shared_ptr<Buffer> reserve(Index bytes);
   // Frees all that can be freed, and keeps no spare blocks from now on.
   void close();
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <vector>
 
 #include "steps/sizes.h"
@@ -13,9 +14,24 @@ using Registers = Integers<128>;
 
 class Formulas {
  public:
-  enum Function : Index { kConstant, kAdd, kMultiply, kDivide, kModulo, kMin, kMax, kBroadcast, kIsZero, kNotNegative };
-  static constexpr std::array kNames{"constant", "+",   "*",         "//",      "%",
-                                     "min",      "max", "broadcast", "is_zero", "not_negative"};
+  enum Function : Index {
+    kConstant,
+    kAdd,
+    kMultiply,
+    kDivide,
+    kModulo,
+    kMin,
+    kMax,
+    kBroadcast,
+    kIsZero,
+    kNotNegative,
+    kSubtract,
+    kBitLength,
+    kTwoTo
+  };
+  static constexpr std::array kNames{"constant", "+",          "*",         "//",      "%",
+                                     "min",      "max",        "broadcast", "is_zero", "not_negative",
+                                     "-",        "bit_length", "two_to"};
 
   // A function and two registers; or for a constant, its value.
   using Instruction = std::array<Index, 3>;
@@ -42,6 +58,12 @@ class Formulas {
  private:
   static bool apply(Index function, Index a, Index b, Index& result) {
     if (function == kAdd) return !__builtin_add_overflow(a, b, &result);
+    if (function == kSubtract) return !__builtin_sub_overflow(a, b, &result);
+    if (function == kBitLength || function == kTwoTo) {
+      if (a < 0 || (function == kTwoTo && a > 62)) return false;
+      result = function == kTwoTo ? Index{1} << a : static_cast<Index>(std::bit_width(static_cast<std::uint64_t>(a)));
+      return true;
+    }
     if (function == kMultiply) return !__builtin_mul_overflow(a, b, &result);
     if (function == kDivide || function == kModulo) {
       if (b == 0 || a == INT64_MIN) return false;

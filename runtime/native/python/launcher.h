@@ -36,4 +36,18 @@ class Launcher {
   const Ticks busy_ticks_between_reviews_;
 };
 
+// Holds the lock under which storages' sets of copies change.
+class Locked {
+ public:
+  explicit Locked(const Launcher& launcher) : lock_(launcher.lock) { call_python(lock_.attr("acquire")); }
+  Locked(const Locked&) = delete;
+  ~Locked() {
+    const nb::error_scope pending;  // an interrupt's
+    lock_.attr("release")();
+  }
+
+ private:
+  const nb::handle lock_;
+};
+
 }  // namespace shunter

@@ -89,6 +89,7 @@ void Launches::doubt() {
   for (auto& [key, entry] : pythons_) entry.launch->is_doubted = true;
   ours_.clear();
   ++epoch;
+  ++doubts;
 }
 
 void Launches::clear() {

@@ -70,7 +70,8 @@ class Launches {
   void doubt();
   void clear();
 
-  std::uint64_t epoch = 0;  // changes whenever a launch that was handed out may have been replaced
+  std::uint64_t epoch = 0;   // changes whenever a launch that was handed out may have been replaced
+  std::uint64_t doubts = 0;  // how often Python has been asked to look again
   ProfileRows rows;
   Timeline timeline;
 

@@ -60,6 +60,7 @@ void bind_memory(nb::module_& m) {
       .def(nb::new_([](Index limit) { return std::make_shared<HostPool>(limit); }))
       .def("allocate",
            [](HostPool& self, Index bytes, bool recycle) { return HostBuffer{self.allocate(bytes, recycle), true}; })
+      .def("reserve", [](HostPool& self, Index bytes) { return HostBuffer{self.reserve(bytes), false}; })
       .def("close", &HostPool::close)
       .def_prop_ro("limit", &HostPool::limit)
       .def_prop_ro("used_bytes", &HostPool::used_bytes)
@@ -231,6 +232,7 @@ NB_MODULE(_native, m) {
   shunter::bind_running(m);
   shunter::bind_execution(m);
   shunter::bind_planning(m);
+  shunter::bind_submitters(m);
   shunter::bind_sequence(m);
   shunter::bind_dlpack(m);
   shunter::bind_quantizing(m);

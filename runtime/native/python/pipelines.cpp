@@ -6,8 +6,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "planning/arena.h"
+#include "python/device_sequence.h"
 #include "python/planning.h"
-#include "python/sequence.h"
 
 namespace shunter {
 namespace {
@@ -15,11 +15,21 @@ namespace {
 using Numbers = std::vector<Index>;
 using PlacePair = std::pair<Index, Index>;
 
+using GivenResult = std::tuple<PlacePair, nb::object, Numbers, Numbers>;
+
+std::vector<Sequence::Result> results_of(const std::vector<GivenResult>& given) {
+  std::vector<Sequence::Result> results;
+  for (const auto& [place, dtype, shape, strides] : given) {
+    results.push_back({{place.first, place.second}, dtype_of(dtype), shape, strides});
+  }
+  return results;
+}
+
 void make_sequence(Sequence* self, std::vector<Formulas::Instruction> instructions, Numbers guards, Index source_count,
                    const Numbers& varying, Numbers buffer_bytes,
                    const std::vector<std::tuple<std::shared_ptr<Family>, Numbers, Index, Index>>& given_kernels,
                    const std::vector<std::pair<Index, std::vector<PlacePair>>>& given_stages,
-                   const std::vector<std::tuple<PlacePair, nb::object, Numbers, Numbers>>& given_results) {
+                   const std::vector<GivenResult>& results) {
   std::vector<Sequence::Kernel> kernels;
   for (const auto& [family, words, inputs, weights] : given_kernels)
     kernels.push_back({family, words, inputs, weights});
@@ -28,16 +38,12 @@ void make_sequence(Sequence* self, std::vector<Formulas::Instruction> instructio
     stages.push_back({kernel, {}});
     for (const auto& [slot, offset] : places) stages.back().operands.push_back({slot, offset});
   }
-  std::vector<Sequence::Result> results;
-  for (const auto& [place, dtype, shape, strides] : given_results) {
-    results.push_back({{place.first, place.second}, dtype_of(dtype), shape, strides});
-  }
   new (self) Sequence(Formulas(std::move(instructions), std::move(guards)), source_count, Sizes(varying),
-                      std::move(buffer_bytes), std::move(kernels), std::move(stages), std::move(results));
+                      std::move(buffer_bytes), std::move(kernels), std::move(stages), results_of(results));
 }
 
-std::vector<Argument> arguments_of(const Sequence& sequence, const nb::list& tensors) {
-  if (std::ssize(tensors) != sequence.source_count) throw std::invalid_argument("wrong number of tensors");
+std::vector<Argument> arguments_of(Index count, const nb::list& tensors) {
+  if (std::ssize(tensors) != count) throw std::invalid_argument("wrong number of tensors");
   std::vector<Argument> arguments;
   arguments.reserve(tensors.size());
   for (nb::handle tensor : tensors) arguments.push_back({nb::cast<const Handle*>(tensor), 0});
@@ -46,7 +52,7 @@ std::vector<Argument> arguments_of(const Sequence& sequence, const nb::list& ten
 
 // The results, in a list. Or else a tuple that begins with what is in the way.
 nb::object run_sequence(Sequence& self, Launcher& launcher, const nb::list& tensors, const Numbers& sizes) {
-  const std::vector<Argument> arguments = arguments_of(self, tensors);
+  const std::vector<Argument> arguments = arguments_of(self.source_count, tensors);
   const auto bound = self.bind(launcher, arguments, Sizes(sizes), false);
   if (!bound) return nb::make_tuple("sizes");
   std::vector<nb::object> results(bound->outputs.size());
@@ -65,7 +71,7 @@ nb::object run_sequence(Sequence& self, Launcher& launcher, const nb::list& tens
 // The results' layouts, the most memory that it takes, and the expected seconds on each backend.
 // A tensor that is still to be made is None.
 nb::object forecast(Sequence& self, Launcher& launcher, const nb::list& tensors, const Numbers& sizes) {
-  const auto bound = self.bind(launcher, arguments_of(self, tensors), Sizes(sizes), false);
+  const auto bound = self.bind(launcher, arguments_of(self.source_count, tensors), Sizes(sizes), false);
   if (!bound) return nb::none();
   nb::list layouts;
   for (const auto& output : bound->outputs) layouts.append(output.layout);
@@ -76,6 +82,47 @@ nb::object forecast(Sequence& self, Launcher& launcher, const nb::list& tensors,
   nb::dict seconds;
   for (const auto& [backend, total] : totals) seconds[nb::handle(backend)] = total;
   return nb::make_tuple(layouts, bytes, seconds);
+}
+
+using GivenCall = std::tuple<std::vector<GivenStep>, std::array<Index, 3>, bool, Numbers, std::shared_ptr<Launch>,
+                             nb::object, nb::object>;
+
+std::shared_ptr<DeviceSequence> make_device_sequence(
+    nb::object device, nb::object word_fault, nb::object demand, const std::vector<std::array<Index, 3>>& given_ranges,
+    const std::vector<Formulas::Instruction>& instructions, Numbers guards, const Numbers& varying,
+    const Numbers& weights, std::vector<bool> takes_number, Numbers buffer_bytes,
+    const std::vector<GivenCall>& given_calls,
+    const std::vector<std::tuple<Index, std::vector<PlacePair>, Index, Index>>& given_stages,
+    const std::vector<GivenResult>& results) {
+  std::vector<DeviceSequence::Range> ranges;
+  for (const auto& [variable, low, high] : given_ranges) ranges.push_back({variable, low, high});
+  std::vector<DeviceSequence::Call> calls;
+  for (const auto& [steps, sizes, reports, shapes, launch, kind, reason] : given_calls) {
+    calls.push_back({steps_of(steps), sizes[0], sizes[1], sizes[2], reports, shapes, launch, kind, reason});
+  }
+  std::vector<DeviceSequence::Stage> stages;
+  for (const auto& [call, places, indices, length] : given_stages) {
+    stages.push_back({call, {}, indices, length});
+    for (const auto& [slot, offset] : places) stages.back().operands.push_back({slot, offset});
+  }
+  const Index source_count = std::ssize(takes_number);
+  return std::make_shared<DeviceSequence>(DeviceSequence::Description{
+      device, word_fault, demand, std::move(ranges), Formulas(instructions, std::move(guards)), source_count,
+      Sizes(varying), Sizes(weights), std::move(takes_number), std::move(buffer_bytes), std::move(calls),
+      std::move(stages), results_of(results)});
+}
+
+// As run_sequence.
+nb::object run_on_device(DeviceSequence& self, Launcher& launcher, const nb::list& tensors, const Numbers& sizes) {
+  using Failure = DeviceSequence::Failure;
+  const std::vector<Argument> arguments = arguments_of(self.source_count(), tensors);
+  const auto bound = self.bind(arguments, Sizes(sizes));
+  if (!bound) return nb::make_tuple("sizes");
+  std::vector<nb::object> results(self.result_count());
+  const auto [kind, source] = self.run(launcher, bound, arguments, results.data());
+  if (kind == Failure::kNone) return nb::cast(results);
+  if (kind == Failure::kElsewhere) return nb::make_tuple("elsewhere", source);
+  return nb::make_tuple(kind == Failure::kChanged ? "changed" : "driver");
 }
 
 // What a plan depends on: where each tensor is, and its layout. Of one that varies, only the dtype, the rank and
@@ -108,10 +155,32 @@ void bind_sequence(nb::module_& m) {
       .def("__init__", make_sequence)
       .def("covers",
            [](Sequence& self, Launcher& launcher, const nb::list& tensors, const Numbers& sizes) {
-             return self.bind(launcher, arguments_of(self, tensors), Sizes(sizes), false) != nullptr;
+             return self.bind(launcher, arguments_of(self.source_count, tensors), Sizes(sizes), false) != nullptr;
            })
       .def("forecast", forecast)
       .def("run", run_sequence);
+  nb::class_<DeviceSequence>(m, "DeviceSequence")
+      .def(nb::new_(&make_device_sequence), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg())
+      .def("load", &DeviceSequence::load)
+      .def("covers",
+           [](DeviceSequence& self, const nb::list& tensors, const Numbers& sizes) {
+             // A plan may have many cases to try, and a model many weights, which are not needed for this.
+             std::vector<Argument> inputs;
+             for (Index at = 0; at < self.varying_end(); ++at)
+               inputs.push_back({nb::cast<const Handle*>(tensors[at]), 0});
+             return self.bind(inputs, Sizes(sizes)) != nullptr;
+           })
+      .def("forecast",
+           [](DeviceSequence& self, const nb::list& tensors, const Numbers& sizes) -> nb::object {
+             const auto bound = self.bind(arguments_of(self.source_count(), tensors), Sizes(sizes));
+             return bound ? nb::object(nb::make_tuple(bound->layouts, bound->arena_bytes)) : nb::none();
+           })
+      .def("run", run_on_device);
+  nb::class_<DeviceSequence::Sample>(m, "TimedRun")
+      .def("__call__", [](const DeviceSequence::Sample& self, Launcher& launcher, Ticks start, Ticks) {
+        self.sequence->record(launcher, *self.bound, nb::cast<const QueuedWork&>(self.work), start);
+      });
   nb::class_<Arena>(m, "Arena")
       .def(nb::init<>())
       .def_prop_ro("size", &Arena::size)

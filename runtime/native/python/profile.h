@@ -47,7 +47,10 @@ class ProfileRows {
   void clear() {
     rows_.clear();
     known_.reset();
+    ++resets;
   }
+
+  std::uint64_t resets = 0;
 
  private:
   std::size_t most_;

@@ -77,32 +77,52 @@ class EagerCall {
   EagerCall(Launcher* engine, nb::handle op, const nb::tuple& operands, nb::handle options, std::uint64_t size_options)
       : launcher(engine), key{op.ptr(), nullptr, options.ptr(), size_options}, operands_(operands) {
     is_readable = operands.size() <= kMostOperands && read_operands() && read_options();
+    rule = is_readable ? launcher->rules->find(key) : nullptr;
   }
 
   // Its sequence for these sizes, or null.
   std::shared_ptr<const Sequence::Bound> bind() {
-    const Rules::Rule* rule = is_readable ? launcher->rules->find(key) : nullptr;
-    if (!rule || !(sequence = rule->sequence)) return nullptr;
-    for (std::size_t i = 0; i < operands_.size(); ++i) {
-      auto& [tensor, bits] = arguments_[i];
-      const DType dtype = static_cast<DType>(rule->number_dtypes[i]);
-      if (!tensor && !read_number(PyTuple_GET_ITEM(operands_.ptr(), i), dtype, bits)) return nullptr;
+    if (!rule || !(sequence = rule->sequence) || !read_numbers(rule->number_dtypes, rule->constants)) return nullptr;
+    for (const auto& [tensor, bits] : arguments()) {
       if (tensor && sequence->has_kernels() && !tensor->storage->copies.is_none()) return nullptr;
     }
     is_composite = rule->review_at != kNever;
     if (is_composite && launcher->clock.now() >= rule->review_at) return nullptr;
-    for (Index bits : rule->constants) arguments_[count_++] = {nullptr, bits};
     return sequence->bind(*launcher, arguments(), sizes_, !is_composite);
+  }
+
+  // Null if it is not for these sizes, or for operands that are where these are.
+  std::shared_ptr<const DeviceSequence::Bound> bind(const Rules::OnDevice& on_device) {
+    if (!on_device.residences.empty() && on_device.residences != residences_for(*on_device.sequence)) return nullptr;
+    if (!read_numbers(on_device.number_dtypes, on_device.constants)) return nullptr;
+    return on_device.sequence->bind(arguments(), sizes_);
+  }
+
+  Sizes residences_for(const DeviceSequence& on_device) const {
+    Sizes residences;
+    for (const Argument& x : std::span(arguments_, operands_.size())) residences.push_back(on_device.residence_of(x));
+    return residences;
   }
 
   std::span<const Argument> arguments() const { return {arguments_, count_}; }
 
   Launcher* launcher;
   Rules::Key key;
+  Rules::Rule* rule;  // only until Python runs
   std::shared_ptr<Sequence> sequence;
   bool is_readable, is_composite = false;
 
  private:
+  bool read_numbers(const Sizes& dtypes, const Sizes& constants) {
+    for (count_ = 0; count_ < operands_.size(); ++count_) {
+      auto& [tensor, bits] = arguments_[count_];
+      PyObject* x = PyTuple_GET_ITEM(operands_.ptr(), count_);
+      if (!tensor && !read_number(x, static_cast<DType>(dtypes[count_]), bits)) return false;
+    }
+    for (Index bits : constants) arguments_[count_++] = {nullptr, bits};
+    return true;
+  }
+
   bool read_operands() {
     bool has_arrays = false;
     for (std::size_t i = 0; i < operands_.size(); ++i) {
@@ -203,10 +223,62 @@ nb::object view_of(const Launcher& launcher, const Handle& x, const Sequence::Bo
   return launcher.wrap(x.storage, view.layout, x.offset + view.place.offset, x.backend);
 }
 
+nb::object eager_result(const nb::object* results, std::size_t count) {
+  return count == 0 ? nb::tuple() : count == 1 ? results[0] : nb::make_tuple(results[0], results[1]);
+}
+
+// Null if no GPU's sequence is for this call.
+nb::object replay_on_device(EagerCall& call) {
+  Launcher& launcher = *call.launcher;
+  for (const Rules::OnDevice& each : call.rule->on_devices) {
+    const auto bound = call.bind(each);
+    if (!bound) continue;
+    if (launcher.clock.now() >= each.review_at || launcher.launches->doubts != each.doubts) return nb::none();
+    const std::shared_ptr<DeviceSequence> sequence = each.sequence;
+    nb::object results[kMostResults];
+    const bool has_run =
+        sequence->run(launcher, bound, call.arguments(), results).kind == DeviceSequence::Failure::kNone;
+    return has_run ? eager_result(results, sequence->result_count()) : nb::none();
+  }
+  return {};
+}
+
+// With a sequence, it is for such calls from now on. Without, the one that they have is kept longer, if it is of the
+// same choice; and the result says whether it is.
+bool learn_on_device(Launcher& self, nb::handle op, const nb::tuple& operands, const nb::tuple& options,
+                     std::uint64_t sizes, nb::object choice, Ticks review_at, DeviceSequence* sequence,
+                     bool depends_on_residence, const nb::list& dtypes, const std::vector<Index>& constants) {
+  constexpr std::size_t kMostOfOneRule = 64;
+  EagerCall call(&self, op, operands, options, sizes);
+  if (!call.is_readable || constants.size() > kMostOperands) return true;
+  if (!call.rule) self.rules->add(call.key, {nullptr, {}, {}, kNever, {}});
+  std::vector<Rules::OnDevice>& all = self.rules->find(call.key)->on_devices;
+  const auto old = std::ranges::find_if(all, [&](const Rules::OnDevice& each) { return call.bind(each) != nullptr; });
+  if (!sequence) {
+    if (old == all.end() || !old->choice.is(choice)) return false;
+    std::tie(old->review_at, old->doubts) = std::pair(review_at, self.launches->doubts);
+    return true;
+  }
+  Rules::OnDevice added{sequence->shared_from_this(), choice, {}, {}, Sizes(constants), review_at,
+                        self.launches->doubts};
+  if (depends_on_residence) added.residences = call.residences_for(*sequence);
+  for (nb::handle dtype : dtypes) added.number_dtypes.push_back(dtype_of(dtype));
+  std::optional<Rules::OnDevice> dropped;  // Freeing it may run Python, so that waits until the end.
+  if (const auto gone = old != all.end() || all.size() < kMostOfOneRule ? old : all.end() - 1; gone != all.end()) {
+    dropped = *gone;
+    all.erase(gone);
+  }
+  all.insert(all.begin(), std::move(added));
+  return true;
+}
+
 // None if Python has to look at the call. Without a launcher, the operands' is taken, or else the default.
 nb::object replay(Launcher* engine, nb::handle op, const nb::tuple& operands, const nb::tuple& options,
                   std::uint64_t size_options) try {
   EagerCall call(engine, op, operands, options, size_options);
+  if (call.rule && !call.rule->on_devices.empty()) {
+    if (nb::object result = replay_on_device(call)) return result;
+  }
   const auto bound = call.bind();
   if (!bound) return nb::none();
   Launcher& launcher = *call.launcher;
@@ -216,8 +288,7 @@ nb::object replay(Launcher* engine, nb::handle op, const nb::tuple& operands, co
   // After a fault, Python meets it again and words the error.
   if (call.sequence->run(launcher, *bound, call.arguments(), results).kind != Sequence::Failure::kNone)
     return nb::none();
-  if (bound->outputs.empty()) return nb::tuple();
-  return bound->outputs.size() == 1 ? results[0] : nb::make_tuple(results[0], results[1]);
+  return eager_result(results, bound->outputs.size());
 } catch (const OverLimit&) {
   return nb::none();
 }
@@ -321,7 +392,7 @@ bool Rules::Key::operator==(const Key& other) const {
   return true;
 }
 
-const Rules::Rule* Rules::find(const Key& key) const {
+Rules::Rule* Rules::find(const Key& key) {
   const auto found = table_.find(key);
   return found == table_.end() ? nullptr : &found->second;
 }
@@ -329,6 +400,7 @@ const Rules::Rule* Rules::find(const Key& key) const {
 void Rules::add(const Key& key, Rule rule) {
   if (table_.size() >= kMostRules) clear();
   rule.keeps_key_alive = {nb::borrow(key.op), nb::borrow(key.selector), nb::borrow(key.options)};
+  if (Rule* old = find(key)) rule.on_devices = std::move(old->on_devices);
   table_.erase(key);
   table_.emplace(key, std::move(rule));
 }
@@ -351,10 +423,13 @@ void bind_rules(nb::module_& m, nb::class_<Launcher>& launcher) {
   m.def("get_item", get_item, "op"_a, "x"_a, "index"_a.none());
   m.def("set_item", set_item, "op"_a, "x"_a, "index"_a.none(), "value"_a.none());
   launcher.def("replay", replay)
+      .def("learn_on_device", learn_on_device, "op"_a, "operands"_a, "options"_a, "size_options"_a, "choice"_a,
+           "review_at"_a, "sequence"_a.none() = nb::none(), "depends_on_residence"_a = false, "dtypes"_a = nb::list(),
+           "constants"_a = nb::tuple())
       .def("lacks_rule",
            [](Launcher& self, nb::handle op, const nb::tuple& operands, const nb::tuple& options, std::uint64_t sizes) {
              const EagerCall call(&self, op, operands, options, sizes);
-             return call.is_readable && !self.rules->find(call.key);
+             return call.is_readable && !call.rule;
            })
       .def(
           "add_rule",

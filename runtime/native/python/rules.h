@@ -2,7 +2,7 @@
 // sizes. Python makes it once; from then on a call is one lookup and one launch. Anything unusual is left to Python.
 #pragma once
 
-#include "python/sequence.h"
+#include "python/device_sequence.h"
 
 namespace shunter {
 
@@ -15,6 +15,15 @@ class Rules {
     std::size_t hash = 0;
     bool operator==(const Key& other) const;
   };
+  // On a GPU, a sequence serves the sizes of one bucket, until Python is due to look at its choice again.
+  struct OnDevice {
+    std::shared_ptr<DeviceSequence> sequence;
+    nb::object choice;  // of backend and variant
+    Sizes residences;   // where the operands have to be; empty if the choice does not depend on that
+    Sizes number_dtypes, constants;
+    Ticks review_at;
+    std::uint64_t doubts;
+  };
   struct Rule {
     std::shared_ptr<Sequence> sequence;  // null if there can be none
     Sizes number_dtypes;                 // by the operand's position
@@ -22,9 +31,10 @@ class Rules {
     Sizes constants;
     Ticks review_at;
     std::array<nb::object, 3> keeps_key_alive;
+    std::vector<OnDevice> on_devices = {};  // the latest first
   };
 
-  const Rule* find(const Key& key) const;
+  Rule* find(const Key& key);
   void add(const Key& key, Rule rule);
   void clear() { table_.clear(); }
 

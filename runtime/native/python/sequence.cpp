@@ -35,7 +35,7 @@ class Room {
 // The rules of Memory.writing, for several storages. While it lives, other threads wait to read or write them.
 class Writing {
  public:
-  explicit Writing(const Launcher& launcher) : launcher_(launcher) { call_python(launcher.lock.attr("acquire")); }
+  explicit Writing(const Launcher& launcher) : launcher_(launcher), locked_(launcher) {}
   Writing(const Writing&) = delete;
   ~Writing() {
     const nb::error_scope pending;  // an interrupt's
@@ -43,7 +43,6 @@ class Writing {
       storage->host = std::move(buffer);
       storage->uses = 0;
     }
-    launcher_.lock.attr("release")();
   }
 
   // A snapshot or a running op keeps the buffer that it holds.
@@ -68,22 +67,13 @@ class Writing {
   const Launcher& launcher_;
   std::vector<std::pair<Storage*, std::shared_ptr<Buffer>>> taken_;
   std::vector<nb::object> stale_;
+  const Locked locked_;
 };
 
 Sizes values_of(const std::vector<Index>& numbers, const Registers& registers) {
   Sizes values;
   for (Index number : numbers) values.push_back(registers[number]);
   return values;
-}
-
-// Most results are laid out as an operand is, and then share its object.
-nb::object layout_object(DType dtype, const Sizes& shape, const Sizes& strides, std::span<const Argument> sources) {
-  for (const auto& [tensor, bits] : sources.first(std::min<std::size_t>(sources.size(), 2))) {
-    const Layout* known = tensor ? &layout_in(tensor->layout) : nullptr;
-    if (known && known->dtype == dtype && known->shape == shape && known->strides == strides) return tensor->layout;
-  }
-  std::optional<Layout> layout = Layout::of(dtype, shape, strides);
-  return layout ? to_python(std::move(*layout)) : nb::object();
 }
 
 }  // namespace
@@ -122,10 +112,10 @@ Sequence::Sequence(Formulas formulas, Index sources, Sizes varying, std::vector<
   }
 }
 
-std::shared_ptr<const Sequence::Bound> Sequence::bind(Launcher& launcher, std::span<const Argument> sources,
-                                                      const Sizes& more_sizes, bool is_eager) {
+Sequence::CallSizes Sequence::sizes_of(std::span<const Argument> sources, const Sizes& varying,
+                                       const Sizes& more_sizes) {
   CallSizes sizes;
-  for (Index position : varying_) {
+  for (Index position : varying) {
     const Layout& layout = layout_in(sources[position].tensor->layout);
     const Index rank = layout.rank();
     Index* next = sizes.extend(2 * rank);
@@ -135,6 +125,24 @@ std::shared_ptr<const Sequence::Bound> Sequence::bind(Launcher& launcher, std::s
     }
   }
   if (!more_sizes.empty()) sizes.append(more_sizes);
+  return sizes;
+}
+
+// Most results are laid out as an operand is, and then share its object.
+nb::object Sequence::layout_of(const Result& result, const Registers& registers, std::span<const Argument> sources) {
+  const Sizes shape = values_of(result.shape, registers), strides = values_of(result.strides, registers);
+  for (const auto& [tensor, bits] : sources.first(std::min<std::size_t>(sources.size(), 2))) {
+    const Layout* known = tensor ? &layout_in(tensor->layout) : nullptr;
+    if (known && known->dtype == result.dtype && known->shape == shape && known->strides == strides)
+      return tensor->layout;
+  }
+  std::optional<Layout> layout = Layout::of(result.dtype, shape, strides);
+  return layout ? to_python(std::move(*layout)) : nb::object();
+}
+
+std::shared_ptr<const Sequence::Bound> Sequence::bind(Launcher& launcher, std::span<const Argument> sources,
+                                                      const Sizes& more_sizes, bool is_eager) {
+  CallSizes sizes = sizes_of(sources, varying_, more_sizes);
   // A packed form of what is written would be stale before it was read.
   for (Index position : written_) sources[position].tensor->storage->uses = 0;
   for (Index position : weights_)
@@ -160,8 +168,9 @@ std::shared_ptr<const Sequence::Bound> Sequence::make(Launcher& launcher, std::s
     if (registers[bytes] > launcher.pool->limit()) return nullptr;
   }
   if (!place_stages(launcher, registers, occasion, *bound)) return nullptr;
-  for (const auto& [place, dtype, shape, strides] : results_) {
-    nb::object layout = layout_object(dtype, values_of(shape, registers), values_of(strides, registers), sources);
+  for (const Result& result : results_) {
+    const Place& place = result.place;
+    nb::object layout = layout_of(result, registers, sources);
     if (!layout) return nullptr;
     const Index buffer = place.slot - source_count;
     bound->outputs.push_back({{buffer < 0 ? place.slot : source_count + leaves_as_[buffer], registers[place.offset]},

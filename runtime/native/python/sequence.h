@@ -65,6 +65,10 @@ class Sequence {
   Sequence(Formulas formulas, Index source_count, Sizes varying, std::vector<Index> buffer_bytes,
            std::vector<Kernel> kernels, std::vector<Stage> stages, std::vector<Result> results);
 
+  static CallSizes sizes_of(std::span<const Argument> sources, const Sizes& varying, const Sizes& more_sizes);
+  // Null if it is too large.
+  static nb::object layout_of(const Result& result, const Registers& registers, std::span<const Argument> sources);
+
   // Null if a guard fails; or if Python should decide this eager call.
   std::shared_ptr<const Bound> bind(Launcher& launcher, std::span<const Argument> sources, const Sizes& more_sizes,
                                     bool is_eager);

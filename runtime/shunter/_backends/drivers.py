@@ -12,11 +12,13 @@ import os
 import subprocess
 import sys
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from shunter._backends.in_flight import setting_aside
 from shunter._backends.interface import Card, DeviceError, DeviceFullError, SeparateDevice, Unavailable
 
 if TYPE_CHECKING:
@@ -33,6 +35,7 @@ sys.path[:] = json.loads(sys.argv[1])
 from shunter._backends.drivers import answer_probe
 answer_probe()
 """
+_BACKGROUND = "shunter-drivers"  # the name of the thread that opens them for `auto`
 _ANSWER = "shunter probe: "
 
 
@@ -74,7 +77,7 @@ class Drivers:
         if not self._opening:
             self._opening = True
             with suppress(RuntimeError):  # at shutdown, or past the limit on threads
-                threading.Thread(target=self.open_all, name="shunter-drivers", daemon=True).start()
+                threading.Thread(target=self.open_all, name=_BACKGROUND, daemon=True).start()
 
     def _open(self, api: str) -> Found:
         package, extra = APIS[api]
@@ -94,8 +97,8 @@ class Drivers:
     def _load(self, api: str) -> Found:
         from shunter._backends.gpu.device import GpuDevice
 
-        devices: list[SeparateDevice] = []
-        opened = open_here(api)
+        devices: list[GpuDevice] = []
+        opened = list(dict.fromkeys(open_here(api)))  # Several cards may lack the same thing.
         drivers = [entry for entry in opened if not isinstance(entry, Unavailable)]
         unavailable = [entry for entry in opened if isinstance(entry, Unavailable)]
         # Real cards first, so that `vulkan` does not mean a software device where there is one.
@@ -107,11 +110,11 @@ class Drivers:
             device = GpuDevice(name, driver, card)
             device.backends = importlib.import_module(f"shunter._backends.{api}").backends_for(device)
             devices.append(device)
-            if device.kind != "software":
-                try:
-                    device.links  # noqa: B018 - measured now, while no call waits for them
-                except (DeviceError, DeviceFullError) as error:
-                    device.failure = str(error)
+        # `auto` is about to use the first card, and no call waits for it yet. Any other starts when it is used.
+        for device in devices[:1] if threading.current_thread().name == _BACKGROUND else ():
+            if device.kind != "software" and device.card.devices[0] is device:
+                with suppress(DeviceError, DeviceFullError), setting_aside(device):
+                    device.start()
         return Found(tuple(devices), tuple(unavailable))
 
     def before_exit(self) -> None:
@@ -138,13 +141,13 @@ def _card_name(device_id: str, driver: "Driver") -> str:
     return driver.info.uuid if driver.info.uuid.strip("0") and driver.info.kind != "software" else device_id
 
 
-def open_here(api: str) -> "list[Driver | Unavailable]":
+def open_here(api: str) -> "Iterator[Driver | Unavailable]":
     try:
-        return list(importlib.import_module(f"shunter._backends.{api}").open_drivers())
+        yield from importlib.import_module(f"shunter._backends.{api}").open_drivers()
     except Exception as error:  # whatever a broken installation raises
         lines = str(error).strip().splitlines() or [type(error).__name__]
         fix = f"install the system's {api} loader and the GPU's driver, and reinstall shunter[{APIS[api][1]}]"
-        return [Unavailable(api, f"{APIS[api][0]} could not be loaded: {lines[0]:.300}", fix)]
+        yield Unavailable(api, f"{APIS[api][0]} could not be loaded: {lines[0]:.300}", fix)
 
 
 def probe(api: str) -> tuple[Unavailable, ...]:
@@ -161,15 +164,22 @@ def probe(api: str) -> tuple[Unavailable, ...]:
         return (Unavailable(api, f"its driver could not be probed: {error}", "allow Python to start a subprocess"),)
     for line in done.stdout.decode(errors="replace").splitlines():
         if line.startswith(_ANSWER):
-            return tuple(Unavailable(**entry) for entry in json.loads(line.removeprefix(_ANSWER)))
+            return tuple(dict.fromkeys(Unavailable(**entry) for entry in json.loads(line.removeprefix(_ANSWER))))
     return (Unavailable(api, f"its driver crashed when it was probed (exit status {done.returncode})", fix),)
 
 
 def answer_probe() -> None:
     """The subprocess's side. Drivers print too, so the answer is marked."""
-    opened = open_here(sys.argv[2])
-    faults = [asdict(entry) for entry in opened if isinstance(entry, Unavailable)]
-    print(f"\n{_ANSWER}{json.dumps(faults if len(faults) == len(opened) else [])}", flush=True)
+    faults: list[dict[str, str]] = []
+    for entry in open_here(sys.argv[2]):
+        if not isinstance(entry, Unavailable):
+            with suppress(DeviceError, DeviceFullError):  # which does no harm, and is told to whoever uses it
+                if entry.is_started_by_the_probe:
+                    entry.start()
+            faults = []
+            break
+        faults.append(asdict(entry))
+    print(f"\n{_ANSWER}{json.dumps(faults)}", flush=True)
     os._exit(0)  # a driver's teardown is not what is being tried
 
 

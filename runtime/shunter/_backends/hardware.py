@@ -1,10 +1,20 @@
 """One runtime's devices, and what a selector means among them."""
 
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 
 from shunter._backends.cpu.device import CpuDevice
 from shunter._backends.drivers import APIS, DRIVERS, Drivers
-from shunter._backends.interface import Backend, Device, SeparateDevice, Unavailable, failed
+from shunter._backends.interface import (
+    Backend,
+    Device,
+    DeviceError,
+    DeviceFullError,
+    SeparateDevice,
+    Unavailable,
+    failed,
+)
 from shunter._errors import BackendUnavailableError, suggest
 from shunter._options import Options
 
@@ -13,6 +23,7 @@ class Hardware:
     def __init__(self, host: CpuDevice, drivers: Drivers = DRIVERS) -> None:
         self.host = host
         self.drivers = drivers
+        host.trim_gpus = partial(_trim_those_in_host_memory, drivers)
         self.guests: dict[int, SeparateDevice] = {}  # by their foreign context, the most recently used last
 
     @property
@@ -29,6 +40,9 @@ class Hardware:
     def unavailable(self) -> list[Unavailable]:
         found = self.drivers.found
         return [entry for api in APIS if api in found for entry in found[api].unavailable]
+
+    def memory_limit_on(self, device: Device) -> int:
+        return self.host.budget.limit_on(device) if isinstance(device, SeparateDevice) else self.host.pool.limit
 
     def gpus(self) -> list[SeparateDevice]:
         """The real, working cards that are open by now, each through one API."""
@@ -73,6 +87,12 @@ class Hardware:
         raise BackendUnavailableError(
             f"there is no backend or device {selector!r:.80}; {suggest(selector, set(known))}"
         )
+
+
+def _trim_those_in_host_memory(drivers: Drivers) -> None:
+    for device in (device for found in drivers.found.values() for device in found.devices if device.kind != "discrete"):
+        with suppress(DeviceError, DeviceFullError):
+            device.trim()
 
 
 def find_hardware(options: Options) -> Hardware:

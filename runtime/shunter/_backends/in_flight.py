@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from shunter._backends.interface import Completion, Device, DeviceError, SeparateDevice, failed
@@ -23,8 +23,11 @@ def setting_aside(device: Device) -> Iterator[None]:
     try:
         yield
     except DeviceError as error:
-        if isinstance(device, SeparateDevice):
-            device.failure = device.failure or str(error) or "its driver failed"
+        if isinstance(device, SeparateDevice) and not device.failure:
+            import logging  # which a process that uses only the CPU does without
+
+            device.failure = str(error) or "its driver failed"
+            logging.getLogger("shunter").warning("%s is set aside: %s", device.id, device.failure)
         raise
 
 
@@ -57,9 +60,14 @@ class InFlight:
     def collect(self, wait: bool = False) -> None:
         for device in list(self._queues):
             self._collect(device, wait)
+            with suppress(DeviceError), setting_aside(device):  # Whoever needs its results is told.
+                if wait:
+                    device.finish()  # for the work that is not timed
 
     def forget(self, device: SeparateDevice) -> None:
         self._collect(device, wait=True)
+        with suppress(DeviceError):
+            device.finish()
         for table in (self._queues, self._ended_at, self._locks):
             table.pop(device, None)
 

@@ -7,19 +7,19 @@ A queue keeps the buffers that it was given alive until it is done with them.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from shunter._errors import BackendUnavailableError, LimitError
-from shunter._native import HostBuffer, Program, Reuse
+from shunter._native import HostBuffer, HostPool, Program, Reuse
 from shunter._ops.base import Call
 
 if TYPE_CHECKING:
     from pathlib import Path
 
 HOST = "cpu"
-# A device's own kind of buffer, and an offset into it in bytes.
+# A device's own kind of buffer, and an offset into it in bytes. Or None and a number's bits; see Kernel.takes_numbers.
 Region = tuple[Any, int]
 # How bytes got to or from memory that others own.
 Route = Literal["in place", "device copy", "mapped", "svm", "direct", "staged"]
@@ -98,6 +98,21 @@ class Card:
     used_bytes: int = 0
     busy_until: float = 0.0  # on the monotonic clock
     devices: list[SeparateDevice] = field(default_factory=list)
+    copies: set[Any] = field(default_factory=set)  # weak references to the tensors' copies on it, of all runtimes
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """What one runtime may take of devices' memory."""
+
+    device_bytes: int | None = None  # on each card
+    host: HostPool | None = None  # which counts the memory of a device that has none of its own
+
+    def limit_on(self, device: SeparateDevice) -> int:
+        return min(device.card.limit_bytes, self.device_bytes or device.card.limit_bytes)
+
+
+NO_BUDGET = Budget()
 
 
 class SeparateDevice(Device):
@@ -106,6 +121,17 @@ class SeparateDevice(Device):
     card: Card
     failure: str | None = None
     stands_for: SeparateDevice | None = None  # if it is a guest: that device's hardware, in somebody else's context
+
+    @abstractmethod
+    def start(self) -> None:
+        """Opens it, as its first use would."""
+
+    @abstractmethod
+    def allocate(self, size: int, recycle: bool = True, budget: Budget = NO_BUDGET) -> Any: ...
+
+    @abstractmethod
+    def finish(self) -> None:
+        """Waits for the kernels that are queued."""
 
     @property
     @abstractmethod
@@ -117,7 +143,7 @@ class SeparateDevice(Device):
         """`source` has been read when this returns."""
 
     @abstractmethod
-    def download(self, source: Any, target: HostBuffer) -> Completion:
+    def download(self, source: Any, target: HostBuffer | bytearray) -> Completion:
         """`target` is filled once the completion has been waited for."""
 
     @abstractmethod
@@ -177,6 +203,8 @@ class Kernel(ABC):
     scratch_bytes = 0
     packing: Packing | None = None
     program: Program | None = None  # if it is a native plan, repeated calls need not come through Python
+    plan: Any = None  # on a GPU, its Plan, with which native code can repeat the call
+    takes_numbers: Container[int] = ()  # the inputs that it can be given by value, if they have no axes
     is_ready = True  # if not, `prepare` has work to do, which the first launch would otherwise do
 
     def prepare(self, evict: Callable[[], bool] | None = None) -> None:  # noqa: B027 - most have nothing to do

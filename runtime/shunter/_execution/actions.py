@@ -13,7 +13,7 @@ from shunter._backends.in_flight import setting_aside
 from shunter._backends.interface import Device, DeviceError, DeviceFullError
 from shunter._backends.planning import raise_fault
 from shunter._errors import DTypeError, LimitError, ShapeError
-from shunter._execution.binding import ChooseAgainError
+from shunter._execution.binding import CannotReplayError, ChooseAgainError
 from shunter._execution.packer import have_packed
 from shunter._execution.planner import Task, steps_text
 from shunter._execution.tensors import view_of
@@ -25,9 +25,10 @@ from shunter._native import Handle
 from shunter._scheduling import Node, Value
 
 if TYPE_CHECKING:
+    from shunter._execution.device_sequences import DeviceSequence
     from shunter._execution.engine import Engine
 
-Slots = list[Any]
+Slots = list[Any] | dict[int, Any]
 
 
 @dataclass(eq=False)
@@ -76,7 +77,7 @@ class Transfer(Action):
 
 @dataclass(eq=False, kw_only=True)
 class Launch(Action):
-    """One kernel that is launched from Python, as a card's are."""
+    """One kernel that is launched from Python."""
 
     task: Task
 
@@ -115,6 +116,57 @@ class Stretch(Action):
             slots[slot] = result
 
 
+@dataclass(eq=False, kw_only=True)
+class DeviceStretch(Action):
+    """Kernels back to back on one GPU, in one submission. `sources` and `results` are the buffers in its slots."""
+
+    tasks: Sequence[Task]
+    sequence: DeviceSequence
+    sources: Sequence[int]
+    results: Sequence[int]
+
+    def run(self, engine: Engine, slots: Slots) -> None:
+        try:
+            results = self.sequence.run(engine, [slots[slot] for slot in self.reads], ())
+        except CannotReplayError:
+            results = None
+        if results is None:  # Not in the handler, whose traceback would keep the failed try's buffers.
+            self._run_one_by_one(engine, slots, as_planned=True)
+            return
+        for slot, result in zip(self.fills, results, strict=True):
+            slots[slot] = result
+
+    def run_anywhere(self, engine: Engine, slots: Slots) -> None:
+        self._run_one_by_one(engine, slots, as_planned=False)
+
+    def _run_one_by_one(self, engine: Engine, slots: Slots, as_planned: bool) -> None:
+        tensors = {buffer: slots[slot] for buffer, slot in zip(self.sources, self.reads, strict=True)}
+        launches = [
+            Launch(self.device, [x.buffer for x in t.node.operands], t.node.outputs, task=t) for t in self.tasks
+        ]
+        last_readers = {buffer: launch for launch in launches for buffer in launch.reads}
+        for buffer in last_readers.keys() - self.results:
+            last_readers[buffer].frees.append(buffer)
+        writes = any(task.node.target and task.node.target.buffer in tensors for task in self.tasks)
+        run_actions(engine, launches, tensors, can_begin_again=not writes, as_planned=as_planned)
+        for slot, buffer in zip(self.fills, self.results, strict=True):
+            slots[slot] = tensors[buffer]
+
+
+def run_actions(
+    engine: Engine, actions: Sequence[Action], slots: Slots, can_begin_again: bool, as_planned: bool = True
+) -> None:
+    for action in actions:
+        try:
+            (action.run if as_planned else action.run_anywhere)(engine, slots)
+        except ChooseAgainError:
+            if can_begin_again:
+                raise
+            action.run_anywhere(engine, slots)
+        for slot in action.frees:
+            slots[slot] = None
+
+
 def run_sequence(
     engine: Engine,
     sequence: _native.KernelSequence,
@@ -130,7 +182,7 @@ def run_sequence(
         except _native.OverLimit as error:
             if has_waited:
                 raise LimitError(f"the pipeline {error}") from None
-            engine.hardware.host.wait_for_packing()
+            engine.hardware.host.make_room()
             has_waited = True
             continue
         match outcome:

@@ -66,11 +66,9 @@ def apply_on(engine: Engine, op: Op, arguments: tuple[Any, ...], options: tuple[
         from shunter._execution.composites import run_composite  # with the planner, which other ops do without
 
         return run_composite(engine, op, operands, as_next_time, options)
-    result = (
-        _view(engine, op, operands[0], op.settle(options))
-        if isinstance(op, View)
-        else engine.run(op, operands, options)
-    )
+    if not isinstance(op, View):
+        return engine.run(op, operands, options, as_next_time=as_next_time)
+    result = _view(engine, op, operands[0], op.settle(options))
     engine.learn(op, as_next_time, options)
     return result
 

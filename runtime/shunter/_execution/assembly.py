@@ -7,11 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from shunter._backends.interface import Device
-from shunter._execution.actions import Action, Launch, Slots, Stretch, Transfer, seen_as
-from shunter._execution.binding import ChooseAgainError
+from shunter._execution.actions import Action, DeviceStretch, Launch, Stretch, Transfer, run_actions, seen_as
 from shunter._execution.planner import Task
 from shunter._execution.sequences import Variables, write_sequence
 from shunter._execution.versions import from_one_version
@@ -34,7 +33,7 @@ class Assembly:
     peak_bytes: dict[str, int]  # on each device, beyond the given tensors that are there already
     writes: bool  # whether it changes one of the given tensors
 
-    def run(self, engine: Engine, tensors: Sequence[Handle], rest: Slots) -> list[Handle]:
+    def run(self, engine: Engine, tensors: Sequence[Handle], rest: list[Any]) -> list[Handle]:
         """`tensors` are the caller's, and `rest` the other slots: constants, and None for those yet to be filled."""
         if self.writes:  # It cannot be run a second time, so other writes wait for it.
             with changes:
@@ -43,24 +42,20 @@ class Assembly:
             return self._run(engine, rest, tensors)
         return from_one_version(engine.memory, tensors, partial(self._run, engine, rest))
 
-    def _run(self, engine: Engine, rest: Slots, tensors: Sequence[Handle]) -> list[Handle]:
+    def _run(self, engine: Engine, rest: list[Any], tensors: Sequence[Handle]) -> list[Handle]:
         slots = [*tensors, *rest]
-        for action in self.actions:
-            try:
-                action.run(engine, slots)
-            except ChooseAgainError:
-                if not self.writes:
-                    raise
-                action.run_anywhere(engine, slots)
-            for slot in action.frees:
-                slots[slot] = None
+        run_actions(engine, self.actions, slots, can_begin_again=not self.writes)
         return [seen_as(slots[slot], x) for slot, x in self.outputs]
 
 
 def assemble(engine: Engine, tasks: Sequence[Task], tensors: dict[int, Handle], outputs: Sequence[Value]) -> Assembly:
     assembler = _Assembler(engine, tasks, tensors, outputs)
-    for is_native, run in itertools.groupby(tasks, lambda task: task.is_native and not task.node.target):
-        (assembler.add_native if is_native else assembler.add_launches)(list(run))
+    host = engine.hardware.host
+    for device, run in itertools.groupby(tasks, lambda x: host if x.is_native and not x.node.target else x.gpu):
+        if device:
+            assembler.add_stretches(list(run), device)
+        else:
+            assembler.add_launches(list(run))
     return assembler.finish(outputs)
 
 
@@ -121,24 +116,48 @@ class _Assembler:
                 reads.insert(0, self._written(target.buffer, task.device))
             self._actions.append(Launch(task.device, reads, fills, task.binding.kernel.scratch_bytes, task=task))
 
-    def add_native(self, tasks: list[Task]) -> None:
-        """In stretches that end where a task has to wait for a card, so that those before it do not."""
+    def add_stretches(self, tasks: list[Task], device: Device) -> None:
+        """A stretch ends where a task has to wait for another device, so that those before it do not."""
+        add = self._add_stretch if device is self._host else self._add_device_stretch
         start, made = 0, set[int]()
         for position, task in enumerate(tasks):
-            awaited = {
-                x.buffer for x in task.node.inputs if x.buffer not in made and self._host not in self._homes[x.buffer]
+            missing = {
+                x.buffer for x in task.node.inputs if x.buffer not in made and device not in self._homes[x.buffer]
             }
+            # What the caller gives on the host is there from the start.
+            awaited = {x for x in missing if x not in self._tensors or self._host not in self._homes[x]}
             if awaited and position > start:
-                self._add_stretch(tasks[start:position])
+                add(tasks[start:position])
                 start = position
             made |= {*task.node.outputs, *awaited}
-        self._add_stretch(tasks[start:])
+        add(tasks[start:])
+
+    def _boundary_of(self, tasks: list[Task]) -> tuple[list[int], list[Value]]:
+        """The buffers that a stretch is given, and the results that are needed after it."""
+        self._reads_left.subtract(x.buffer for task in tasks for x in task.node.operands)
+        made = {x.buffer: x for task in tasks for x in task.node.results}
+        sources = dict.fromkeys(x.buffer for task in tasks for x in task.node.operands if x.buffer not in made)
+        return list(sources), [x for buffer, x in made.items() if self._reads_left[buffer]]
+
+    def _add_device_stretch(self, tasks: list[Task]) -> None:
+        from shunter._execution.device_sequences import DeviceSequence, Example
+
+        device, (sources, leaving) = tasks[0].device, self._boundary_of(tasks)
+        nodes = [(task.node, task.binding) for task in tasks]
+        sequence = DeviceSequence(self._engine, nodes, sources, (), leaving, Example())
+        _, arena_bytes = sequence.native.forecast([None] * len(sources), ())
+        targets = {task.node.target.buffer for task in tasks if task.node.target}
+        reads = [self._slots[buffer] if buffer in targets else self._slot_on(buffer, device) for buffer in sources]
+        for buffer in targets.intersection(sources):
+            self._written(buffer, device)
+        fills, results = [self._filled(x, device) for x in leaving], [x.buffer for x in leaving]
+        stretch = DeviceStretch(
+            device, reads, fills, arena_bytes, tasks=tasks, sequence=sequence, sources=sources, results=results
+        )
+        self._actions.append(stretch)
 
     def _add_stretch(self, tasks: list[Task]) -> None:
-        self._reads_left.subtract(x.buffer for task in tasks for x in task.node.inputs)
-        made = {x.buffer: x for task in tasks for x in task.node.results}
-        leaving = [x for buffer, x in made.items() if self._reads_left[buffer]]
-        sources = list(dict.fromkeys(x.buffer for task in tasks for x in task.node.inputs if x.buffer not in made))
+        sources, leaving = self._boundary_of(tasks)
         families = [self._engine.families.find(task.node.call, task.selector, planned=True) for task in tasks]
         nodes = [(task.node, family) for task, family in zip(tasks, families, strict=True) if family]
         sequence = write_sequence(nodes, sources, leaving, Variables())

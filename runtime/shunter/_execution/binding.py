@@ -25,6 +25,10 @@ class ChooseAgainError(Exception):
     """What a choice rested on has changed."""
 
 
+class CannotReplayError(Exception):
+    """A GPU's sequence did not run. Launched one by one, its kernels can be split, moved or set aside."""
+
+
 class Binding:
     def __init__(self, field: Field, choice: Choice) -> None:
         call = field.call

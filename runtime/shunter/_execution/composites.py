@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from shunter._dispatch.decision import Candidate, Decision
 from shunter._dtypes import bits_of
 from shunter._errors import ShunterError
-from shunter._execution.plan import NativePlan
+from shunter._execution.plan import DevicePlan, NativePlan
 from shunter._execution.plan_report import describe_plan
 from shunter._execution.plans import Plans
 from shunter._execution.recent import Recent
@@ -110,11 +110,19 @@ def _learn(engine: Engine, op: Composite, run: Run, arguments: tuple[Any, ...], 
     # Native code finds the same sizes in the options only if settling has made no text or array into numbers.
     given = dict[str, int]()
     with_names([x for at, x in enumerate(options) if op.size_options >> at & 1], given)
-    if isinstance(plan, NativePlan) and not plan.is_exact and tuple(given.values()) == run.sizes:
-        constants = [engine.memory.read(x) for x in plan.constants]
-        if all(array.size == 1 for array in constants):
-            dtypes, bits = [x._layout.dtype for x in run.tensors], [bits_of(array.flat[0]) for array in constants]
-            engine.add_rule(op, arguments, options, op.size_options, plan.sequence, dtypes, bits, plan.review_at)
+    is_general = isinstance(plan, DevicePlan) or (isinstance(plan, NativePlan) and not plan.is_exact)
+    if not is_general or tuple(given.values()) != run.sizes or any(x._layout.size != 1 for x in plan.constants):
+        return
+    dtypes, bits = (
+        [x._layout.dtype for x in run.tensors],
+        [bits_of(engine.memory.read(x).flat[0]) for x in plan.constants],
+    )
+    call = op, arguments, options, op.size_options
+    if isinstance(plan, NativePlan):
+        engine.add_rule(*call, plan.sequence, dtypes, bits, plan.review_at)
+    elif isinstance(plan, DevicePlan):
+        sequence = plan.sequence.native
+        engine.learn_on_device(*call, sequence, plan.review_at, sequence, plan.has_rivals, dtypes, bits)
 
 
 def explain_composite(engine: Engine, op: Composite, operands: Operands, options: tuple[Any, ...]) -> Decision:

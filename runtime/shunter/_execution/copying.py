@@ -23,9 +23,7 @@ def dense_copy(engine: Engine, x: Handle) -> Any:
     if (copy := engine.replay(ASTYPE, operands, options, 0)) is not None:
         return copy
     try:
-        copy = engine.run(ASTYPE, operands, options)
+        return engine.run(ASTYPE, operands, options, as_next_time=operands)
     except BackendUnavailableError:
         device = engine.dispatcher.select(engine.selector.get())[0].device
         return engine.run(ASTYPE, operands, options, device.id)
-    engine.learn(ASTYPE, operands, options)
-    return copy

@@ -1,12 +1,10 @@
 """The working part of a runtime. Python decides the first call of a kind; native code plans and runs the rest."""
 
 import sys
-import time
-import weakref
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 from shunter import _native
 from shunter._backends.hardware import find_hardware
@@ -21,18 +19,22 @@ from shunter._execution.binding import Binding, ChooseAgainError, Site
 from shunter._execution.evictor import Evictor
 from shunter._execution.families import Families
 from shunter._execution.packer import Packer, put_off_packing
+from shunter._execution.replays import Replays
 from shunter._execution.rules import add_rule
 from shunter._execution.sites import Operands, Sites, too_large
 from shunter._execution.splitting import best_cut, run_in_halves
 from shunter._execution.versions import input_regions
 from shunter._memory import Memory, changes, storage_on
 from shunter._memory.copies import copies_of
-from shunter._memory.foreign import foreign_copy
+from shunter._memory.foreign import hand_back
 from shunter._native import Handle, HostBuffer, activity
 from shunter._ops.base import Op
 from shunter._options import Options
 from shunter._profiling import profiler
 from shunter._profiling.clock import system_clock
+
+if TYPE_CHECKING:
+    from shunter._execution.device_rules import DeviceRules
 
 _BUSY_SECONDS_BETWEEN_REVIEWS = 0.025  # of eager calls that native code planned itself
 
@@ -53,6 +55,7 @@ class Engine(_native.Launcher):
         self.profiler = profiler.Profiler(self.clock, self.launches.timeline, self.launches.rows)
         self.in_flight = InFlight(self.clock)
         self.memory = Memory(hardware.host, self.profiler, self.in_flight)
+        self.replays = Replays(self.memory, self.profiler, self.in_flight)
         self.sites = Sites(options, hardware, self.profiler, self.launches)
         self.packer = Packer(self.memory)
         self.dispatcher: AutoDispatcher = self.sites.dispatcher
@@ -65,8 +68,18 @@ class Engine(_native.Launcher):
         self.profile_epoch = 0
         self._closed = False
 
-    def run(self, op: Op, operands: Operands, options: tuple[Any, ...], selector: str | None = None) -> Any:
-        """A tensor, or a tuple of them. `selector` overrides the one in use."""
+    def run(
+        self,
+        op: Op,
+        operands: Operands,
+        options: tuple[Any, ...],
+        selector: str | None = None,
+        as_next_time: tuple[Any, ...] | None = None,
+    ) -> Any:
+        """A tensor, or a tuple of them. `selector` overrides the one in use.
+
+        `as_next_time` are the operands as calls like this one will give them, which native code then learns to repeat.
+        """
         self.check_open()
         self.reviewed_at_busy_ticks = self.busy_ticks
         if op.writes and operands[0]._storage.shared and not self.is_on_host(selector or self.selector.get()):
@@ -83,7 +96,7 @@ class Engine(_native.Launcher):
         # Not in the handler, whose traceback would keep the failed try's buffers.
         if results is None:
             if not cut:
-                return self.run(op, operands, options, selector)
+                return self.run(op, operands, options, selector, as_next_time)
 
             def run(parts: Operands, size: int) -> Any:
                 return self.run(op, parts, op.options_for_part(options, cut, size), selector)
@@ -91,7 +104,21 @@ class Engine(_native.Launcher):
             results = run_in_halves(self, self.memory, site.call, cut, operands, run)
         if not selector and not any(x._storage.copies for x in operands):
             self.families.adopt(site, repeatable)
+        if as_next_time is not None:
+            self.learn(op, as_next_time, options)
+            if not selector and repeatable and repeatable.kernel.plan:
+                self._device_rules.learn(self, op, as_next_time, options, site, repeatable)
         return results[0] if len(results) == 1 else results
+
+    @cached_property
+    def _device_rules(self) -> "DeviceRules":
+        from shunter._execution.device_rules import DeviceRules  # which a process that uses only the CPU never loads
+
+        return DeviceRules()
+
+    def plans_exactly(self, has_rivals: bool) -> bool:
+        """Whether a GPU's plan is only for the sizes that it was made for, since no earlier call may sway a choice."""
+        return self.options.deterministic or (has_rivals and self.dispatcher.follows_rule)
 
     def is_on_host(self, selector: str) -> bool:
         is_alone = all(backend.device is self.hardware.host for backend in self.dispatcher.select(selector))
@@ -136,7 +163,7 @@ class Engine(_native.Launcher):
                     kernel.prepare(Evictor(memory, device, moment))
                 outputs = [memory.allocate(device, layout.nbytes, moment) for layout in made]
                 scratch = memory.allocate(device, kernel.scratch_bytes, moment)
-                regions = input_regions(memory, self.packed, inputs, device, moment, kernel.packing, weights)
+                regions = input_regions(memory, self.packed, inputs, device, moment, kernel, weights)
                 regions += [(buffer, 0) for buffer in outputs]
                 if call.op.writes:
                     regions.append(writing.enter_context(memory.writing_on(device, operands[0], moment)))
@@ -144,8 +171,8 @@ class Engine(_native.Launcher):
                     completion = kernel.launch(regions, scratch)
                 except DeviceFullError as error:
                     completion = Evictor(memory, device, moment).retry(partial(kernel.launch, regions, scratch), error)
-                if device is not self.hardware.host and any(foreign_copy(x._storage) for x in operands):
-                    completion.wait()  # its owner may write it as soon as the call has returned
+                if device is not self.hardware.host:
+                    hand_back((x._storage for x in operands), device)
         except DeviceError:
             raise ChooseAgainError from None
         except KernelError as error:
@@ -160,8 +187,7 @@ class Engine(_native.Launcher):
             self.tuner.hold_off(backend.linger_seconds)
         if isinstance(device, SeparateDevice):
             queued_seconds = max(0.0, binding.predicted_seconds - backend.overhead_seconds)
-            device.card.busy_until = max(device.card.busy_until, time.monotonic()) + queued_seconds
-            site.demand.results += 1
+            self.replays.queued(device, queued_seconds, site.demand)
         self.enter_in_profile(binding, quotes)
         results = tuple(
             self.wrap(storage_on(device, buffer, layout.nbytes, site.demand), layout, 0)
@@ -169,9 +195,7 @@ class Engine(_native.Launcher):
         )
         for result in results:
             result._backend = backend.name
-        # Weak, so that queued work keeps neither the engine nor a dropped result's memory.
-        then = partial(_record, weakref.ref(self), binding.launch, [weakref.ref(result) for result in results])
-        self.in_flight.add(device, completion, then)
+        self.replays.timed(self, device, completion, partial(_record, binding.launch), results)
         return results
 
     def packed(self, weights: Handle, packing: Packing) -> HostBuffer:
@@ -251,11 +275,5 @@ class Engine(_native.Launcher):
             device.close()
 
 
-def _record(
-    engine: "weakref.ref[Engine]", launch: _native.Launch, results: "list[weakref.ref[Handle]]", start: int, ticks: int
-) -> None:
-    if alive := engine():
-        alive.record(launch, start, ticks)
-    for reference in results:
-        if (result := reference()) is not None:
-            result._ticks = ticks
+def _record(launch: _native.Launch, engine: _native.Launcher, start: int, ticks: int) -> None:
+    engine.record(launch, start, ticks)

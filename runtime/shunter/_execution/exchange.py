@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
 from shunter import _native
 from shunter._backends.gpu.device import ALIGNMENT, GpuDevice
+from shunter._backends.gpu.reports import settle
 from shunter._backends.in_flight import refusing_if_it_fails
 from shunter._backends.interface import HOST, KernelError, Route
 from shunter._dtypes import DTYPES, DType
@@ -41,42 +42,50 @@ class _Lent(NamedTuple):
     layout: Layout
     writable: bool
     owner: object
+    stream: int | None = None  # on which its owner says that it works
 
 
 class _CudaCopy(ForeignCopy):
-    __slots__ = ("_cache_dir", "_owner")
+    __slots__ = ("_cache_dir", "_owner", "_streams")
     device: Any
 
-    def __init__(self, storage: Storage, device: GpuDevice, block: Any, owner: object, cache_dir: Path | None) -> None:
+    def __init__(
+        self, storage: Storage, device: GpuDevice, block: Any, lent: _Lent | None, cache_dir: Path | None
+    ) -> None:
         super().__init__(storage, device, block)
-        self._owner, self._cache_dir = owner, cache_dir
+        self._owner, self._streams, self._cache_dir = lent and lent.owner, [lent.stream if lent else None], cache_dir
 
     def settle(self) -> Route:
-        self.device.driver.synchronize_card()
+        self.device.driver.lenders.wait_for_theirs(self._streams)
         return super().settle()
 
+    def hand_back(self) -> None:
+        self.device.driver.lenders.hand_back(self.buffer.bindable, (self._owner, self.buffer), self._streams)
+
     def read(self, start: int, target: Array) -> Route:
-        self.settle()
+        self.device.driver.wait_for_others(self._streams)
         self.device.download(self._from(start), target).wait()
         return "staged"
 
     def write(self, start: int, source: Array) -> Route:
-        self.settle()
+        self.device.driver.wait_for_others(self._streams)
         self.device.upload(source, self._from(start)).wait()
         return "staged"
 
     def _from(self, start: int) -> Any:
-        return self.device.driver.borrow(self.buffer.buffer.address + start) if start else self.buffer
+        return self.device.driver.borrow(self.buffer.buffer.handle + start) if start else self.buffer
 
     def copy_to_block(self, block: Any) -> Route:
         self.settle()
-        copy_on_device(self.device, (self.buffer, 0), (block, 0), self.size, self._cache_dir).wait()
+        copy_on_device(self.device, (self.buffer, 0), (block, 0), self.size, self._cache_dir)
+        self.hand_back()
         return "device copy"
 
     def copy_from_block(self, block: Any, offset: int, start: int, size: int) -> Route:
         self.settle()
         try:
-            copy_on_device(self.device, (block, offset), (self.buffer, start), size, self._cache_dir).wait()
+            copy_on_device(self.device, (block, offset), (self.buffer, start), size, self._cache_dir)
+            self.hand_back()
         except KernelError:  # the kernel that copies is set aside
             staged = np.empty(offset + size, np.int8)
             self.device.download(block, staged).wait()
@@ -141,12 +150,11 @@ def _from_cuda_interface(engine: Engine, x: object, interface: dict[str, Any]) -
     given = np.dtype(interface["typestr"])
     dtype, (address, read_only) = _shareable(given.name if given.isnative else given.str), interface["data"]
     strides = interface.get("strides") or dense_strides(interface["shape"], dtype.itemsize)
-    lent = _lent(address, dtype, interface["shape"], strides, not read_only, x)
-    card: Any = _card(engine, None)
+    lent = _lent(address, dtype, interface["shape"], strides, not read_only, x)._replace(stream=interface.get("stream"))
+    card = _card(engine, None, starts=False)
     if lent.layout.size:
         try:
-            with refusing_if_it_fails(card):
-                card = _card(engine, card.driver.ordinal_at(address))
+            card = _card(engine, cast(Any, card.driver).ordinal_at(address))
         except LookupError:
             raise ArgumentError(f"from_dlpack: the address {address:#x} is not in a CUDA card's memory") from None
     return _on_card(engine, card, lent)
@@ -170,11 +178,14 @@ def _lent(
     return _Lent(address, layout, writable, owner)
 
 
-def _card(engine: Engine, ordinal: int | None) -> GpuDevice:
+def _card(engine: Engine, ordinal: int | None, starts: bool = True) -> GpuDevice:
     """With None, any."""
     engine.hardware.pinned("cuda")  # which says why, if there is none
     for device in _cards(engine):
         if ordinal in (None, _place_of(device)[1]):
+            if starts:
+                with refusing_if_it_fails(device):
+                    device.start()
             return device
     raise BackendUnavailableError(f"CUDA device {ordinal} is not available; `shunter devices` says why")
 
@@ -195,7 +206,7 @@ def _on_card(engine: Engine, card: Any, lent: _Lent) -> Handle:
     start = (lent.address + low) // ALIGNMENT * ALIGNMENT
     storage = Storage(lent.address + high - start)
     storage.writable = lent.writable
-    _CudaCopy(storage, card, card.driver.borrow(start), lent.owner, engine.options.cache_dir)
+    _CudaCopy(storage, card, card.driver.borrow(start), lent, engine.options.cache_dir)
     return engine.wrap(storage, lent.layout, lent.address - start)
 
 
@@ -229,7 +240,7 @@ def to_dlpack(
         x = copy_in(engine, engine.memory.read(x))
     if not x._storage.writable and (max_version is None or max_version[0] < 1):
         raise BufferError("the tensor is read-only, which a capsule without a version cannot say")
-    address, layout, writable, owner = _lend(engine, x, card)
+    address, layout, writable, owner, _ = _lend(engine, x, card)
     strides = [stride // layout.dtype.itemsize for stride in layout.strides]
     dtype = _CODES[layout.dtype.kind], 8 * layout.dtype.itemsize
     exporter = _native.exporter(address, layout.shape, strides, dtype, place, writable, owner)
@@ -255,6 +266,7 @@ def _lend(engine: Engine, x: Handle, card: GpuDevice | None) -> _Lent:
     with refusing_if_it_fails(card):
         if not storage.shared:
             block = memory.current(storage, card)
+            settle(block)
             block.keep_out_of_the_pool()  # freeing it waits for the others' queued work, and reusing it would not
             with memory.replacing(storage):
                 _CudaCopy(storage, card, block, None, engine.options.cache_dir)
@@ -262,7 +274,7 @@ def _lend(engine: Engine, x: Handle, card: GpuDevice | None) -> _Lent:
             driver.synchronize()
     foreign = foreign_copy(storage)
     assert foreign
-    address = foreign.buffer.buffer.address + x._offset if x._layout.size else 0
+    address = foreign.buffer.buffer.handle + x._offset if x._layout.size else 0
     return _Lent(address, x._layout, storage.writable, foreign)
 
 

@@ -19,6 +19,7 @@ from shunter._scheduling import Node, Schedule
 from shunter._scheduling.filling import Filler
 
 if TYPE_CHECKING:
+    from shunter._execution.device_sequences import DeviceSequence
     from shunter._execution.engine import Engine
 
 _MOST_REVIEW_SHARE = 0.01  # of the time between reviews
@@ -45,6 +46,7 @@ class Plan(ABC):
         self.runs = 0
         self._engine, self.constants = engine, constants
         self._tasks = list({task.binding: task for task in arrangement.tasks}.values())
+        self.has_rivals = any(len(task.site.bindings) > 1 for task in self._tasks)
         self._drivers_seen = engine.hardware.drivers.found
         self.review_at = 0  # on the clock, once it is in use
         self._adopt()
@@ -65,12 +67,35 @@ class Plan(ABC):
         self.runs += 1
         return outputs
 
+    def _seconds_by_backend(self) -> dict[str, float]:
+        seconds = defaultdict[str, float](float)
+        for task in self.arrangement.tasks:
+            seconds[task.binding.choice.winner.backend.name] += task.seconds
+        return seconds
+
     def _adopt(self) -> None:
         self._profile_epoch = self._engine.profile_epoch
         for task in self._tasks:
             self._engine.enter_in_profile(task.binding, [])
             if task.is_native:
                 self._engine.families.adopt(task.site, task.binding)
+
+    def _check_kernels(self) -> None:
+        """All before any runs, or the work so far would be done again for each one that is set aside."""
+        is_sound = True
+        for task in self._tasks:
+            try:
+                with setting_aside(task.device):
+                    task.binding.kernel.prepare()
+            except DeviceFullError:
+                continue  # its launch evicts for it
+            except DeviceError:
+                is_sound = False
+            except KernelError as error:
+                self._engine.sites.set_aside(task.site, task.binding, error)
+                is_sound = False
+        if not is_sound:
+            raise ChooseAgainError
 
     def has_lost_a_device(self) -> bool:
         return not all(self._engine.sites.is_current(task.site) for task in self._tasks)
@@ -118,33 +143,37 @@ class PlacedPlan(Plan):
         self._rest: list[Any] = [*self.constants, *[None] * (self.assembly.slot_count - len(given))]
 
     def forecast(self, tensors: list[Handle], sizes: Sizes) -> Forecast:
-        seconds = defaultdict[str, float](float)
-        for task in self.arrangement.tasks:
-            seconds[task.binding.choice.winner.backend.name] += task.seconds
         outputs = [x.layout for _, x in self.assembly.outputs]
-        return Forecast(outputs, self.assembly.peak_bytes.get(HOST, 0), self.arrangement.seconds, seconds)
+        return Forecast(
+            outputs, self.assembly.peak_bytes.get(HOST, 0), self.arrangement.seconds, self._seconds_by_backend()
+        )
 
     def _run(self, tensors: list[Handle], sizes: Sizes) -> list[Handle]:
         if not self.runs:
             self._check_kernels()
         return self.assembly.run(self._engine, tensors, self._rest)
 
-    def _check_kernels(self) -> None:
-        """All before any runs, or the work so far would be done again for each one that is set aside."""
-        is_sound = True
-        for task in self._tasks:
-            try:
-                with setting_aside(task.device):
-                    task.binding.kernel.prepare()
-            except DeviceFullError:
-                continue  # its launch evicts for it
-            except DeviceError:
-                is_sound = False
-            except KernelError as error:
-                self._engine.sites.set_aside(task.site, task.binding, error)
-                is_sound = False
-        if not is_sound:
-            raise ChooseAgainError
+
+class DevicePlan(Plan):
+    """All on one GPU, as one submission, for the sizes in its buckets that meet its guards."""
+
+    def __init__(
+        self, engine: Engine, arrangement: Arrangement, constants: list[Handle], sequence: DeviceSequence
+    ) -> None:
+        super().__init__(engine, arrangement, constants)
+        self.sequence = sequence
+
+    def covers(self, tensors: list[Handle], sizes: Sizes) -> bool:
+        return self.sequence.native.covers(tensors, sizes)
+
+    def forecast(self, tensors: list[Handle], sizes: Sizes) -> Forecast:
+        outputs, _ = self.sequence.native.forecast(tensors + self.constants, sizes)
+        return Forecast(outputs, 0, self.arrangement.seconds, self._seconds_by_backend())
+
+    def _run(self, tensors: list[Handle], sizes: Sizes) -> list[Handle]:
+        if not self.runs:
+            self._check_kernels()
+        return self.sequence.run(self._engine, tensors + self.constants, sizes)
 
 
 class NativePlan(Plan):
@@ -166,7 +195,6 @@ class NativePlan(Plan):
         self._schedule, self.sequence, self._names_in = schedule, sequence, names_in
         self._selector = engine.selector.get()
         self._unlike_nodes = list({(node.signature, node.backend): node for node in schedule.nodes}.values())
-        self._has_rivals = any(len(task.site.bindings) > 1 for task in self._tasks)
 
     def covers(self, tensors: list[Handle], sizes: Sizes) -> bool:
         return self.sequence.covers(self._engine, tensors + self.constants, sizes)
@@ -184,7 +212,7 @@ class NativePlan(Plan):
     def _review(self, tensors: list[Handle], sizes: Sizes) -> bool:
         """The kernels are reviewed at this call's sizes, so the tuner meets the buckets in which time is spent."""
         engine, filler = self._engine, Filler(self._names_in(tensors, sizes))
-        is_tuning = self._has_rivals and super()._review(tensors, sizes)
+        is_tuning = self.has_rivals and super()._review(tensors, sizes)
         given = dict(enumerate(tensors)) | dict(zip(self._schedule.constants, self.constants, strict=True))
         planner = Planner(engine, self._schedule, given, set(), self._selector)
         for site in (planner.site(filler.node(node)) for node in self._unlike_nodes):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from shunter._backends.interface import SeparateDevice
-from shunter._execution.actions import Launch, Stretch, Transfer
+from shunter._execution.actions import DeviceStretch, Launch, Stretch, Transfer
 from shunter._execution.engine import Engine
 from shunter._execution.plan import Sizes
 from shunter._execution.planner import Task
@@ -32,14 +32,14 @@ def describe_plan(plans: Plans, tensors: list[Handle], sizes: Sizes = ()) -> dic
             transfer = {"source": action.source.id, "target": action.device.id, "bytes": action.size}
             actions.append(transfer | {"predicted_seconds": link.seconds_for(action.size)})
         else:
-            assert isinstance(action, Launch | Stretch)
+            assert isinstance(action, Launch | Stretch | DeviceStretch)
             own = [action.task] if isinstance(action, Launch) else action.tasks
             actions += [_kernel(task, measured[task.binding]) for task in own]
     return {
         "steps": plans.graph.step_count,
         "reason": plan.arrangement.reason,
         "predicted_seconds": plan.arrangement.seconds,
-        "native_calls": sum(isinstance(action, Stretch) for action in plan.assembly.actions),
+        "native_calls": sum(isinstance(action, Stretch | DeviceStretch) for action in plan.assembly.actions),
         "peak_bytes": plan.assembly.peak_bytes,
         "actions": actions,
     }

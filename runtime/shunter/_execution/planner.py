@@ -51,6 +51,11 @@ class Task:
         except LimitError as error:
             raise LimitError(f"{steps_text(self.node)}: {too_large(self.node.call, error)}") from None
 
+    @property
+    def gpu(self) -> Device | None:
+        """Its device, if native code can launch it there."""
+        return self.device if not self.is_native and self.binding.kernel.plan else None
+
 
 @dataclass(frozen=True, slots=True)
 class Arrangement:
@@ -82,7 +87,7 @@ class Planner:
         jobs = [self._job(node, patient) for node in nodes]
         devices = [next(iter(job.costs)) for job in jobs]
         if {device for job in jobs for device in job.costs} == {self._engine.hardware.host}:
-            return self.on_host(f"all on {HOST}")
+            return self.all_on(self._engine.hardware.host, f"all on {HOST}")
         if all(len(job.costs) == 1 for job in jobs) or self._engine.dispatcher.follows_rule:
             placement = rehearse(jobs, devices, self._buffers(nodes, False))
             return self._arranged(nodes, placement, "as pinned, or by rule")
@@ -97,9 +102,9 @@ class Planner:
         price = rehearse(moved_jobs, chosen, self._buffers([task.node for task in moved.tasks], False)).seconds
         return replace(as_they_are, runs_until_moving=max(1.0, (price - moved.seconds) / lost))
 
-    def on_host(self, reason: str) -> Arrangement:
-        nodes, host = self._schedule.nodes, self._engine.hardware.host
-        arrangement = self._arranged(nodes, Placement([host] * len(nodes), range(len(nodes)), 0.0), reason)
+    def all_on(self, device: Device, reason: str) -> Arrangement:
+        nodes = self._schedule.nodes
+        arrangement = self._arranged(nodes, Placement([device] * len(nodes), range(len(nodes)), 0.0), reason)
         return replace(arrangement, seconds=sum(task.seconds for task in arrangement.tasks))
 
     def _best(self, jobs: list[Job], moves_weights: bool) -> Arrangement:
@@ -156,7 +161,11 @@ class Planner:
         for device, binding in self.site(node, patient).bindings.items():
             seconds = binding.expected_seconds(self._engine.clock)
             on_host = binding.choice.winner.backend.overhead_seconds if isinstance(device, SeparateDevice) else seconds
-            if not (isinstance(device, SeparateDevice) and costs and node.call.bytes > device.card.limit_bytes):
+            if not (
+                isinstance(device, SeparateDevice)
+                and costs
+                and node.call.bytes > self._engine.hardware.memory_limit_on(device)
+            ):
                 costs[device] = Cost(seconds, min(seconds, on_host))
         outputs = (node.target.buffer,) if node.target else node.outputs
         return Job(tuple(x.buffer for x in node.operands), outputs, costs, bool(node.target))

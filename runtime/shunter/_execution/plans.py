@@ -1,4 +1,7 @@
-"""A graph's plans. It is scheduled once over its named sizes, and on the CPU one plan serves all of their values."""
+"""A graph's plans. It is scheduled once over its named sizes.
+
+On the CPU one plan serves all of their values, and on a GPU those of one bucket.
+"""
 
 from __future__ import annotations
 
@@ -12,9 +15,9 @@ import numpy as np
 from shunter._backends.interface import HOST
 from shunter._dtypes import Array
 from shunter._errors import ArgumentError, BackendUnavailableError, DTypeError, ShunterError
-from shunter._execution.binding import ChooseAgainError
+from shunter._execution.binding import CannotReplayError, ChooseAgainError
 from shunter._execution.cuts import CutGraph, Segment
-from shunter._execution.plan import NativePlan, PlacedPlan, Plan, Sizes
+from shunter._execution.plan import DevicePlan, NativePlan, PlacedPlan, Plan, Sizes
 from shunter._execution.planner import Arrangement, Planner
 from shunter._execution.recent import Recent
 from shunter._execution.sequences import Variables, any_layout, guards_for_dense, write_sequence
@@ -34,6 +37,7 @@ if TYPE_CHECKING:
     from shunter._execution.engine import Engine
 
 _MOST_CASES = 16  # of one graph, for one kind of layouts
+_MOST_PLANS = 64  # likewise
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,10 +74,13 @@ class Plans:
         if self.cut:
             self._check_dtypes(tensors)
             return self.cut.run(tensors, sizes)
+        can_replay = True
         while True:
             plan = self.find(tensors, sizes)
             try:
-                return plan.run(tensors, sizes)
+                return (plan if can_replay else self._placed(plan, tensors, sizes)).run(tensors, sizes)
+            except CannotReplayError:
+                can_replay = False
             except ChooseAgainError:
                 plan.is_stale = True
             except BackendUnavailableError:
@@ -102,7 +109,7 @@ class Plans:
             self._plans.put(exact_key, [plan])
         else:
             others = [each for each in self._plans.get(key) or () if not each.is_stale]
-            self._plans.put(key, [plan, *others][:_MOST_CASES])
+            self._plans.put(key, [plan, *others][:_MOST_PLANS])
         return plan
 
     def first_part(self, tensors: list[Handle], sizes: Sizes) -> tuple[Plans, list[Handle], Sizes] | None:
@@ -116,11 +123,18 @@ class Plans:
     def find_placed(self, tensors: list[Handle], sizes: Sizes) -> PlacedPlan:
         """What a run would do, with each kernel chosen for these very sizes."""
         self.engine.packer.finish()
-        if isinstance(plan := self.find(tensors, sizes, patient=True), PlacedPlan):
+        return self._placed(self.find(tensors, sizes, patient=True), tensors, sizes)
+
+    def _placed(self, plan: Plan, tensors: list[Handle], sizes: Sizes) -> PlacedPlan:
+        if isinstance(plan, PlacedPlan):
             return plan
         _, filled, given = self._scheduled_for(tensors, sizes)
         planner = self._planner(filled, given)
-        return PlacedPlan(self.engine, planner.on_host(plan.arrangement.reason), filled, given)
+        if isinstance(plan, DevicePlan):
+            return PlacedPlan(self.engine, planner.arrange(False, False), filled, given)
+        return PlacedPlan(
+            self.engine, planner.all_on(self.engine.hardware.host, plan.arrangement.reason), filled, given
+        )
 
     def _holds(self, plan: Plan, tensors: list[Handle], sizes: Sizes) -> bool:
         if plan.runs >= plan.arrangement.runs_until_moving and not plan.is_stale:
@@ -137,7 +151,42 @@ class Plans:
             plan = self._native_plan(scheduled, arrangement, tensors, sizes)
             if plan.covers(tensors, sizes):  # Its formulas may overflow, where Python's integers do not.
                 return plan
+        gpus = {task.gpu for task in arrangement.tasks}
+        if len(gpus) == 1 and None not in gpus and len(arrangement.tasks) == len(filled.nodes):
+            plan = self._device_plan(scheduled, filled, arrangement, tensors, sizes)
+            if plan.covers(tensors, sizes):
+                return plan
         return PlacedPlan(engine, arrangement, filled, given)
+
+    def _guards_of(self, scheduled: _Scheduled, tensors: list[Handle]) -> list[int]:
+        guards: list[int] = [*self._input_guards, *self.graph.requires, *scheduled.guards]
+        for at in (at for at in self._varying if self._gives_rules and tensors[at]._layout.is_dense):
+            declared = list(self.graph.inputs.values())[at]
+            strides = any_layout(at, declared.dtype, len(declared.shape)).strides
+            guards += guards_for_dense(strided(declared.dtype, declared.shape, strides))
+        return guards
+
+    def _device_plan(
+        self, scheduled: _Scheduled, filled: Schedule, arrangement: Arrangement, tensors: list[Handle], sizes: Sizes
+    ) -> Plan:
+        from shunter._execution.device_sequences import DeviceSequence, Example
+
+        engine, made, bindings = (
+            self.engine,
+            scheduled.schedule,
+            {task.node: task.binding for task in arrangement.tasks},
+        )
+        nodes = [(node, bindings[own]) for node, own in zip(made.nodes, filled.nodes, strict=True)]
+        sources = [*range(len(tensors)), *made.constants]
+        scalars = {at for at, x in zip(sources, tensors + scheduled.constants, strict=True) if not x._layout.rank}
+        is_exact = engine.plans_exactly(any(len(task.site.bindings) > 1 for task in arrangement.tasks))
+        example = Example(
+            self._variables, self._names_in(tensors, sizes), self._guards_of(scheduled, tensors), is_exact
+        )
+        sequence = DeviceSequence(engine, nodes, sources, scalars, made.outputs, example)
+        plan = DevicePlan(engine, arrangement, scheduled.constants, sequence)
+        plan.is_exact = is_exact
+        return plan
 
     def _native_plan(
         self, scheduled: _Scheduled, arrangement: Arrangement, tensors: list[Handle], sizes: Sizes
@@ -145,11 +194,7 @@ class Plans:
         engine, made, selector = self.engine, scheduled.schedule, self.engine.selector.get()
         families = [engine.families.find(node.call, node.backend or selector, planned=True) for node in made.nodes]
         nodes = [(node, family) for node, family in zip(made.nodes, families, strict=True) if family]
-        guards: list[int] = [*self._input_guards, *self.graph.requires, *scheduled.guards]
-        for at in (at for at in self._varying if self._gives_rules and tensors[at]._layout.is_dense):
-            declared = list(self.graph.inputs.values())[at]
-            strides = any_layout(at, declared.dtype, len(declared.shape)).strides
-            guards += guards_for_dense(strided(declared.dtype, declared.shape, strides))
+        guards = self._guards_of(scheduled, tensors)
         may_leave = any(family.may_leave for _, family in nodes)
         if may_leave:  # A larger call is placed afresh, since a card may be quicker there.
             own = {str(size) for x in self.graph.inputs.values() for size in x.shape} | {*self.graph.sizes}

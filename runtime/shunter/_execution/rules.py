@@ -3,7 +3,7 @@
 It is made after the first such call, by running the op's own shape rule on names. See native/python/rules.h.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,27 +18,46 @@ from shunter._scheduling import Node, Value
 from shunter._sizes import Case, assume, named
 
 
+class GeneralCall(NamedTuple):
+    """An eager call with a name for each size. `values` are the names' in the call itself."""
+
+    inputs: tuple[Layout, ...]
+    options: tuple[Any, ...]
+    dtypes: list[Any]
+    variables: Variables
+    values: dict[str, int]
+
+    @classmethod
+    def of(cls, op: Op, operands: tuple[Any, ...], options: tuple[Any, ...]) -> "GeneralCall":
+        """Its operands are tensors and Python numbers."""
+        tensors = {position: x._layout for position, x in enumerate(operands) if isinstance(x, Handle)}
+        types: list[Any] = [tensors[at].dtype if at in tensors else type(x) for at, x in enumerate(operands)]
+        dtypes = types if len(tensors) == len(operands) else list(number_dtypes(op, *types))
+        inputs = tuple(
+            any_layout(at, tensors[at].dtype, tensors[at].rank) if at in tensors else dense(dtypes[at], ())
+            for at in range(len(operands))
+        )
+        names, in_options = [str(size) for x in inputs for size in (*x.shape, *x.strides)], dict[str, int]()
+        general = tuple(with_names(x, in_options) if op.size_options >> at & 1 else x for at, x in enumerate(options))
+        sizes = (size for x in tensors.values() for size in (*x.shape, *x.strides))
+        values = dict(zip(names, sizes, strict=True)) | in_options
+        return cls(inputs, general, dtypes, Variables(list(tensors), list(values)), values)
+
+
 def add_rule(
     launcher: Launcher, families: Families, selector: str, op: Op, operands: tuple[Any, ...], options: tuple[Any, ...]
 ) -> None:
-    """For a call that has just succeeded. Its operands are tensors and Python numbers."""
-    tensors = {position: x._layout for position, x in enumerate(operands) if isinstance(x, Handle)}
-    types: list[Any] = [tensors[at].dtype if at in tensors else type(x) for at, x in enumerate(operands)]
-    dtypes = types if len(tensors) == len(operands) else list(number_dtypes(op, *types))
-    inputs = tuple(
-        any_layout(at, tensors[at].dtype, tensors[at].rank) if at in tensors else dense(dtypes[at], ())
-        for at in range(len(operands))
-    )
-    names, in_options = [str(size) for x in inputs for size in (*x.shape, *x.strides)], dict[str, int]()
-    general = tuple(with_names(x, in_options) if op.size_options >> at & 1 else x for at, x in enumerate(options))
-    variables = Variables(list(tensors), [*names, *in_options])
+    """For a call that has just succeeded."""
+    inputs, general, dtypes, variables, _ = GeneralCall.of(op, operands, options)
     with Case().entered() as case:
         if op.name == "squeeze" and options[0] is None:  # whose result's rank depends on the sizes
             sequence = None
         elif isinstance(op, View):
             sequence = _view(op, inputs[0], op.settle(general), variables, case)
         else:
-            sequence = _call(families, selector, op, inputs, op.settle(general), variables, case)
+            node, sequence = node_of(op, inputs, op.settle(general)), None
+            if family := families.find(node.call, selector, planned=False):
+                sequence = write_sequence([(node, family)], range(len(inputs)), node.results, variables, case.guards)
     launcher.add_rule(op, operands, options, op.size_options, sequence, dtypes)
 
 
@@ -57,24 +76,13 @@ def with_names(option: Any, values: dict[str, int]) -> Any:
     return named(name) if option >= 0 else -2 - named(name)
 
 
-def _call(
-    families: Families,
-    selector: str,
-    op: Op,
-    inputs: tuple[Layout, ...],
-    options: tuple[Any, ...],
-    variables: Variables,
-    case: Case,
-) -> KernelSequence | None:
+def node_of(op: Op, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> Node:
+    """Its operands are the first buffers."""
     call = op.describe(inputs, options)
-    if not (family := families.find(call, selector, planned=False)):
-        return None
     values = tuple(Value(buffer, layout) for buffer, layout in enumerate(inputs))
     if op.writes:
-        node = Node(call, options, values[1:], (), None, (), values[0])
-    else:
-        node = Node(call, options, values, tuple(range(len(inputs), len(inputs) + len(call.outputs))), None, ())
-    return write_sequence([(node, family)], range(len(inputs)), node.results, variables, case.guards)
+        return Node(call, options, values[1:], (), None, (), values[0])
+    return Node(call, options, values, tuple(range(len(inputs), len(inputs) + len(call.outputs))), None, ())
 
 
 def _view(op: View, x: Layout, options: tuple[Any, ...], variables: Variables, case: Case) -> KernelSequence | None:

@@ -12,6 +12,8 @@ from shunter._scheduling import Node, Value
 from shunter._sizes import equal, maximum, named
 from shunter._sizes.formulas import Formulas
 
+STRIDE = "stride "  # how the names of strides begin
+
 
 class Variables(NamedTuple):
     """What a call gives: the shape and strides of the sources at `positions`, and then further sizes."""
@@ -23,7 +25,7 @@ class Variables(NamedTuple):
 def any_layout(position: int, dtype: DType, rank: int) -> Layout:
     """Its sizes and strides are names that no user's can be."""
     shape: Shape = tuple(named(f"size {axis} of operand {position}") for axis in range(rank))
-    strides: Shape = tuple(named(f"stride {axis} of operand {position}", may_be_negative=True) for axis in range(rank))
+    strides: Shape = tuple(named(f"{STRIDE}{axis} of operand {position}", may_be_negative=True) for axis in range(rank))
     return strided(dtype, shape, strides)
 
 

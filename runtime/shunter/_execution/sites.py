@@ -23,6 +23,7 @@ from shunter._layout import Layout
 from shunter._memory.foreign import guest_of
 from shunter._native import CALL_SECONDS, Handle, Launches, Reuse
 from shunter._ops.base import Call, Op
+from shunter._ops.elementwise import ElementwiseCall
 from shunter._options import Options
 from shunter._profiling.profiler import Profiler
 
@@ -168,14 +169,16 @@ class Sites:
 
     def quotes(self, site: Site, operands: Operands) -> list[Quote]:
         """The site's devices in the order in which to try them."""
-        storages, result_bytes = [x._storage for x in operands], site.call.result_bytes
+        are_arguments = isinstance(site.call, ElementwiseCall)  # its single values, which need no transfer
+        storages = [x._storage for x in operands if x._layout.rank or not (are_arguments and x._storage.host)]
+        result_bytes, limit_on = site.call.result_bytes, self._hardware.memory_limit_on
         seconds = {device: binding.expected_seconds(self._clock) for device, binding in site.bindings.items()}
         quotes = rank_devices(seconds, storages, result_bytes, site.demand)
         if self.dispatcher.follows_rule:
             quotes.sort(key=lambda quote: list(site.bindings).index(quote.device))
         # Trying a device that cannot hold the call would evict all that it has, for nothing.
         needed = result_bytes + sum({id(storage): storage.size for storage in storages}.values())
-        return sorted(quotes, key=lambda q: isinstance(q.device, SeparateDevice) and needed > q.device.card.limit_bytes)
+        return sorted(quotes, key=lambda q: isinstance(q.device, SeparateDevice) and needed > limit_on(q.device))
 
     def reason(self, binding: Binding, quotes: list[Quote]) -> str:
         if len(quotes) < 2 or self.dispatcher.follows_rule:

@@ -59,7 +59,7 @@ class Trials:
         device = self._field.device
         most_bytes = LARGEST_SPECIMEN_BYTES
         if isinstance(device, SeparateDevice) and device.kind != "software":
-            most_bytes = max(4096, min(_LARGEST_GPU_SPECIMEN_BYTES, device.card.limit_bytes // 8))
+            most_bytes = max(4096, min(_LARGEST_GPU_SPECIMEN_BYTES, self._host.budget.limit_on(device) // 8))
         while True:
             specimen = real.op.specimen(real, tuple(extents))
             call = real.op.describe(specimen.inputs, specimen.options)
@@ -111,6 +111,8 @@ class Trials:
         # Twice the room, so that a trial neither evicts packed weights nor takes what a user's call will need.
         if device is self._host and not self._host.has_room(2 * size + 2 * self._field.call.outputs[0].nbytes):
             raise LimitError("there is no room for a trial")
+        if isinstance(device, SeparateDevice):
+            return device.allocate(size, False, self._host.budget)
         return device.allocate(size, recycle=False)
 
     def _prepare(self) -> _Bench:

@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
+from shunter._dtypes import bits_of
 from shunter._errors import ShunterError
 from shunter._native import Handle, HostBuffer
 
 if TYPE_CHECKING:
-    from shunter._backends.interface import Device, Packing, Region
+    from shunter._backends.interface import Device, Kernel, Packing, Region
     from shunter._memory import Memory
 
 _Result = TypeVar("_Result")
@@ -44,14 +45,19 @@ def input_regions(
     operands: Sequence[Handle],
     device: Device,
     held_since: int,
-    packing: Packing | None,
+    kernel: Kernel,
     weights: int,
 ) -> list[Region]:
     """A kernel's inputs on its device. With a packing, that form of the operand at `weights` is among them."""
 
+    def region_of(position: int, x: Handle) -> Region:
+        if position in kernel.takes_numbers and not x._layout.rank and x._storage.host:
+            return None, bits_of(memory.read(x).flat[0])
+        return memory.current(x._storage, device, held_since), x._offset
+
     def gather(tensors: Sequence[Handle]) -> list[Region]:
-        regions: list[Region] = [(memory.current(x._storage, device, held_since), x._offset) for x in tensors]
-        if packing:
+        regions = [region_of(position, x) for position, x in enumerate(tensors)]
+        if packing := kernel.packing:
             place = packing.place(weights, len(regions))
             regions[place : place + 1] = [(packed(tensors[weights], packing), 0)]
         return regions

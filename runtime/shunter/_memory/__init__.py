@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -29,7 +29,7 @@ from shunter._backends.interface import (
     SeparateDevice,
 )
 from shunter._dtypes import INT8, Array
-from shunter._errors import ArgumentError, BackendUnavailableError
+from shunter._errors import ArgumentError, BackendUnavailableError, DTypeError, ShapeError
 from shunter._layout import Layout, extent
 from shunter._memory.copies import Demand, DeviceCopy, copies_of, copy_on, drop, is_only_copy, moments, victims
 from shunter._memory.foreign import ForeignCopy, foreign_copy
@@ -86,26 +86,34 @@ class Memory:
         return moment
 
     def allocate(self, device: Device, size: int, held_since: int) -> Any:
-        try:
+        if device is self.host:
             return device.allocate(size)
+        return self.allocate_on_gpu(cast(SeparateDevice, device), size, held_since)
+
+    def allocate_on_gpu(self, device: SeparateDevice, size: int, held_since: int) -> Any:
+        budget = self.host.budget
+        try:
+            return device.allocate(size, True, budget)
         except DeviceFullError:
-            assert isinstance(device, SeparateDevice)
-            if size > device.card.limit_bytes:
+            if size > budget.limit_on(device):
                 raise
         for sibling in device.card.devices:
             sibling.trim()
         for storage, holder in victims(device.card, held_since):
             with suppress(DeviceFullError):
-                return device.allocate(size)
+                return device.allocate(size, True, budget)
             self.evict(storage, holder)
             holder.trim()
-        return device.allocate(size)
+        return device.allocate(size, True, budget)
 
     def evict(self, storage: Storage, device: SeparateDevice) -> None:
         """Drops that device's copy, after writing it back if it is the only one."""
         with changes:
             if is_only_copy(storage) and not device.failure:
-                self._bring_home(storage, wanted=False)
+                try:
+                    self._bring_home(storage, wanted=False)
+                except (ShapeError, DTypeError):  # Its kernels met bad data, which is for its reader to be told.
+                    return
             drop(storage, device)
             storage.credit = None  # or it would be moved back at once, and another evicted for it
 

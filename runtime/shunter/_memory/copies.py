@@ -9,8 +9,6 @@ from shunter._backends.interface import Card, Device, SeparateDevice
 from shunter._native import Storage
 
 moments = itertools.count()
-# Cards belong to the process, so one runtime may evict another's copies.
-_by_card: "weakref.WeakKeyDictionary[Card, weakref.WeakValueDictionary[int, DeviceCopy]]" = weakref.WeakKeyDictionary()
 
 
 @dataclass(slots=True)
@@ -34,11 +32,8 @@ class DeviceCopy:
         self.storage, self.device, self.buffer, self.demand = storage.weak(), device, buffer, demand
         self.used_at, self.is_asked_for = next(moments), False
         storage.copies = {**(storage.copies or {}), device: self}
-        _on_card(device.card)[self.used_at] = self
-
-
-def _on_card(card: Card) -> "weakref.WeakValueDictionary[int, DeviceCopy]":
-    return _by_card[card] if card in _by_card else _by_card.setdefault(card, weakref.WeakValueDictionary())
+        on_card = device.card.copies
+        on_card.add(weakref.ref(self, on_card.discard))
 
 
 def copies_of(storage: Storage) -> list[DeviceCopy]:
@@ -56,7 +51,7 @@ def drop(storage: Storage, device: SeparateDevice) -> None:
 
 def victims(card: Card, unused_since: int) -> list[tuple[Storage, SeparateDevice]]:
     """The card's copies in the order in which to evict them: the clean ones first, and the longest unused."""
-    copies = (reference() for reference in _on_card(card).valuerefs())
+    copies = (reference() for reference in card.copies.copy())
     stored = [
         (copy, storage) for copy in copies if copy and copy.used_at < unused_since and (storage := copy.storage.get())
     ]

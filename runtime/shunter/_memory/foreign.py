@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
-from shunter._backends.interface import Route, SeparateDevice
+from shunter._backends.interface import Device, Route, SeparateDevice
 from shunter._dtypes import Array
 from shunter._memory.copies import DeviceCopy
 from shunter._native import Storage
 
 
 class ForeignCopy(DeviceCopy, ABC):
-    """`buffer` is what the device's kernels can read in place, or None. Each method has done its work on return."""
+    """`buffer` is what the device's kernels can read in place, or None. Its owner may use it once a method returns."""
 
     __slots__ = ("size",)
 
@@ -21,8 +21,12 @@ class ForeignCopy(DeviceCopy, ABC):
         storage.shared, storage.copies = True, {device: self}
 
     def settle(self) -> Route:
-        """Before kernels read `buffer`, waits for what its other users have queued."""
+        """Before kernels read `buffer`, puts them after what its other users have queued."""
         return "in place"
+
+    @abstractmethod
+    def hand_back(self) -> None:
+        """Puts what its other users do next after the kernels that have been given `buffer`."""
 
     def mapped(self) -> tuple[Array, Route] | None:
         """Its bytes without a copy, for as long as the array lives; and the route."""
@@ -45,6 +49,13 @@ class ForeignCopy(DeviceCopy, ABC):
 def foreign_copy(storage: Storage) -> ForeignCopy | None:
     copy: ForeignCopy | None = next(iter(storage.copies.values())) if storage.shared and storage.copies else None
     return copy
+
+
+def hand_back(storages: Iterable[Storage], device: Device) -> None:
+    """After kernels on that device have been given them."""
+    for copy in filter(None, map(foreign_copy, storages)):
+        if copy.device is device and copy.buffer:
+            copy.hand_back()
 
 
 def guest_of(storages: Iterable[Storage]) -> SeparateDevice | None:

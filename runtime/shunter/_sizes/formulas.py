@@ -35,13 +35,13 @@ class Formulas:
             self._registers[size] = self._of_terms(size)
         return self._registers[size]
 
-    def _emit(self, function: str, a: int, b: int) -> int:
+    def emit(self, function: str, a: int, b: int) -> int:
         return self._instructions.setdefault((_OPCODES[function], a, b), self._first + len(self._instructions))
 
     def _folded(self, function: str, registers: Sequence[int]) -> int:
         result = registers[0]
         for register in registers[1:]:
-            result = self._emit(function, result, register)
+            result = self.emit(function, result, register)
         return result
 
     def _of_atom(self, atom: Atom) -> int:
@@ -49,14 +49,14 @@ class Formulas:
             return self._names[atom.text]
         arguments = [self._of_terms(x) for x in atom.arguments]
         if atom.function in ("is_zero", "not_negative"):
-            return self._emit(atom.function, arguments[0], arguments[0])
+            return self.emit(atom.function, arguments[0], arguments[0])
         return self._folded(atom.function, arguments)
 
     def _of_terms(self, size: int) -> int:
         if not isinstance(size, Size):
             if -2 * _PIECE <= size < 2 * _PIECE:
-                return self._emit("constant", int(size), 0)
-            return self._emit("*", self._of_terms(_PIECE), self._of_terms(_PIECE))  # which overflows, as it should
+                return self.emit("constant", int(size), 0)
+            return self.emit("*", self._of_terms(_PIECE), self._of_terms(_PIECE))  # which overflows, as it should
         products = []
         for term, coefficient in size.terms.items():
             factors = [self._registers[atom] for atom in term]

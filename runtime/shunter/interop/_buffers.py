@@ -15,7 +15,10 @@ import pyopencl as cl
 
 from shunter._backends import opencl
 from shunter._backends.drivers import FORK_FAILURE
-from shunter._backends.gpu.device import Block, GpuDevice
+from shunter._backends.gpu.device import GpuDevice
+from shunter._backends.gpu.pool import Block
+from shunter._backends.gpu.reports import settle
+from shunter._backends.in_flight import refusing_if_it_fails
 from shunter._backends.interface import Card, Route, SeparateDevice, failed
 from shunter._backends.opencl import routes
 from shunter._backends.opencl.routes import Extent, flags_of
@@ -23,7 +26,7 @@ from shunter._dtypes import Array, parse_dtype, shape_text
 from shunter._errors import ArgumentError, DTypeError, OutOfRangeError, ShunterError
 from shunter._layout import Layout
 from shunter._memory.foreign import ForeignCopy
-from shunter._native import Handle, Storage
+from shunter._native import DeviceBuffer, Handle, Storage
 from shunter._ops.movement import FULL
 from shunter._runtime import Runtime
 
@@ -132,10 +135,12 @@ def _new_guest(engine: Engine, context: Any) -> GpuDevice:
     with suppress(cl.Error):
         while root.parent_device is not None:
             root = root.parent_device
-    own = next((each for each in others if each.driver.queue.device == root), None)
+    own = next((each for each in others if each.driver.device == root), None)
     driver = opencl.OpenclDriver(device, context)
     guest = GpuDevice(own.id if own else "opencl:foreign", driver, Card(driver.info.memory_bytes))
     guest.stands_for, guest.backends = own, opencl.backends_for(guest) if own else []
+    with refusing_if_it_fails(guest):
+        guest.start()
     _living_guests.add(guest)
     return guest
 
@@ -150,7 +155,7 @@ class OpenclCopy(ForeignCopy):
 
     def __init__(self, storage: Storage, guest: GpuDevice, extent: Extent, itemsize: int, backing: object) -> None:
         in_place = not (flags_of(extent.buffer) & cl.mem_flags.WRITE_ONLY or extent.start % itemsize)
-        block = Block.borrowed(opencl.Within(extent.buffer, extent.start), extent.size) if in_place else None
+        block = Block.borrowed(extent.buffer, DeviceBuffer(extent.buffer.int_ptr, extent.start)) if in_place else None
         super().__init__(storage, guest, block)
         self.extent, self._backing = extent, backing
 
@@ -159,6 +164,9 @@ class OpenclCopy(ForeignCopy):
         _refuse_if_forked(self.device)
         with opencl.translated():
             yield
+
+    def hand_back(self) -> None:
+        self.device.finish()  # Its owner's queues are not known, and may use it as soon as the call has returned.
 
     def mapped(self) -> tuple[Array, Route] | None:
         with self._reaching():
@@ -178,6 +186,7 @@ class OpenclCopy(ForeignCopy):
             return routes.copy(self.extent, extent_on(self.device, block.buffer, 0, self.size))
 
     def copy_from_block(self, block: Any, offset: int, start: int, size: int) -> Route:
+        settle(block)
         with self._reaching():
             return routes.copy(extent_on(self.device, block.buffer, offset, size), self.extent.part(start, size))
 

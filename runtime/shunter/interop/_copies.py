@@ -9,6 +9,7 @@ import numpy as np
 import pyopencl as cl
 
 from shunter._backends import opencl
+from shunter._backends.gpu.reports import settle
 from shunter._backends.in_flight import refusing_if_it_fails
 from shunter._backends.interface import HOST, Route
 from shunter._backends.opencl import routes
@@ -106,6 +107,7 @@ def _opencl_copy(tensor: Tensor, guest: GpuDevice) -> DeviceCopy | None:
 def _extent_in(copy: DeviceCopy, tensor: Tensor) -> Extent:
     if isinstance(copy, OpenclCopy):
         return copy.extent.part(tensor._offset, tensor._layout.nbytes)
+    settle(copy.buffer)
     return extent_on(copy.device, copy.buffer.buffer, tensor._offset, tensor._layout.nbytes)
 
 

@@ -17,6 +17,7 @@ from shunter._backends.hardware import Hardware
 from shunter._execution import engine
 from tests.cuda.shim.fake_cublas import Cublas
 from tests.cuda.shim.fake_cuda import Driver, Nvrtc, Runtime, stream_class
+from tests.cuda.shim.fake_libraries import library_of
 from tests.cuda.shim.machine import require
 
 BACKENDS = ["cuda:0/tiled", "cuda:0/wmma", "cuda:0/cublas"]
@@ -30,6 +31,8 @@ def _as_module(module, fake, machine):
             require(not any(isinstance(x, float) or x is None for x in args), f"{method.__name__} takes no float")
             if machine.calls is not None:
                 machine.calls[f"{module}.{method.__name__}"] = inspect.signature(method).bind(*args).arguments
+            if machine.misuse:
+                raise machine.misuse
             with machine.lock:
                 return method(*args)
 
@@ -46,12 +49,12 @@ def fake_cupy_cuda(machine):
         setattr(module, name, _as_module(name, kind(machine), machine))
     module.Stream = stream_class(machine)
     default = module.Stream(null=True)
-    module.get_current_stream = lambda: machine.thread.stream or default
+    module.get_current_stream = lambda device_id=-1: machine.thread.stream or default
     return module
 
 
 @contextmanager
-def _imports_of(machine):
+def imports_of(machine):
     """Meanwhile the backend is imported afresh, over the fake. The real CuPy may be in use beside it."""
 
     def take_out():
@@ -77,9 +80,11 @@ def open_shim(machine):
     opened = drivers.Drivers()
     opened.found = {api: drivers.Found() for api in drivers.APIS if api != "cuda"}
     opened.might_have_gpu = True
-    with _imports_of(machine) as machine.cupy_cuda, patch.object(drivers, "probe", lambda api: ()):
+    with imports_of(machine) as machine.cupy_cuda, patch.object(drivers, "probe", lambda api: ()):
         opened.open("cuda")
         machine.modules = {name.rpartition(".")[2]: x for name, x in sys.modules.items() if name.startswith(PACKAGE)}
+    machine.library = library_of(machine)
+    machine.modules["libraries"].CDLL = lambda name: machine.library
     return opened
 
 

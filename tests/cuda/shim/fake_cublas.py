@@ -14,10 +14,7 @@ _INVALID_VALUE, _NOT_SUPPORTED = 7, 15
 
 
 class Cublas:
-    CUBLAS_OP_N, CUBLAS_OP_T = 0, 1
     CUBLAS_DEFAULT_MATH = 0
-    CUBLAS_GEMM_DEFAULT = -1
-    CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_64F = 68, 70
 
     class CUBLASError(StatusError):
         pass
@@ -26,7 +23,7 @@ class Cublas:
         self._machine = machine
 
     def create(self):
-        return self._machine.keep(SimpleNamespace(card=self._machine.current_card, mode=0))
+        return self._machine.keep(SimpleNamespace(card=self._machine.current_card, mode=0, stream=None))
 
     def getVersion(self, handle):
         return 130000
@@ -34,22 +31,32 @@ class Cublas:
     def setMathMode(self, handle, mode):
         self._machine.own(handle).mode = mode
 
-    def gemmEx(
+    def setStream(self, handle, stream):
+        self._machine.own(handle).stream = stream
+
+
+class Gemms:
+    """The library's own functions. Native code has these constants as numbers."""
+
+    CUBLAS_GEMM_DEFAULT = -1
+    CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_64F = 68, 70
+    CUBLASError = Cublas.CUBLASError
+
+    def cublasGemmEx(
         self, handle, transa, transb, m, n, k, alpha, A, Atype, lda, B, Btype, ldb, beta, C, Ctype, ldc, computeType,
         algo,
     ):  # fmt: skip
         a, b, c = (A, Atype, lda, 0), (B, Btype, ldb, 0), (C, Ctype, ldc, 0)
-        self.gemmStridedBatchedEx(handle, transa, transb, m, n, k, alpha, *a, *b, beta, *c, 1, computeType, algo)
+        self.cublasGemmStridedBatchedEx(handle, transa, transb, m, n, k, alpha, *a, *b, beta, *c, 1, computeType, algo)
 
-    def gemmStridedBatchedEx(
+    def cublasGemmStridedBatchedEx(
         self, handle, transa, transb, m, n, k, alpha, A, Atype, lda, strideA, B, Btype, ldb, strideB, beta, C, Ctype,
         ldc, strideC, batchCount, computeType, algo,
     ):  # fmt: skip
         machine = self._machine
         require(machine.own(handle).mode == _NO_REDUCED_PRECISION, "the math mode allows lower precision")
         require(algo == self.CUBLAS_GEMM_DEFAULT, "the other algorithms are deprecated")
-        # CuPy sets the thread's current stream before each call.
-        queue = machine.own(machine.thread.stream and machine.thread.stream.ptr)
+        queue = machine.own(machine.own(handle).stream)
         supported = {self.CUBLAS_COMPUTE_32F: ("eee", "eef", "fff"), self.CUBLAS_COMPUTE_64F: ("ddd",)}
         if "".join(_DTYPES[each].char for each in (Atype, Btype, Ctype)) not in supported.get(computeType, ()):
             raise self.CUBLASError(_NOT_SUPPORTED)

@@ -7,7 +7,7 @@ import ctypes
 from dataclasses import dataclass
 from types import SimpleNamespace
 
-from tests.cuda.shim.host_compiler import CompileError, compile_for_host, launcher
+from tests.cuda.shim.host_compiler import CompileError, compile_for_host
 from tests.cuda.shim.machine import Queue, require
 
 _ILLEGAL_ADDRESS = 700
@@ -65,13 +65,14 @@ class Runtime:
 
     def setDevice(self, device):
         self._machine.thread.context = device + 1
+        self._machine.contexts.add(device)
 
     def memGetInfo(self):
-        if not self._machine.free_bytes:
-            raise self.CUDARuntimeError(2)
+        self.check_status(46 if self._machine.is_held_by_another else 0)
         return self._machine.free_bytes, self._machine.cards[self._machine.current_card]["totalGlobalMem"]
 
     def malloc(self, size):
+        self._machine.unsafe_call()
         self._report_fault()
         if size > self._machine.free_bytes:
             raise self.CUDARuntimeError(2)
@@ -79,6 +80,7 @@ class Runtime:
         return self._machine.allocate(size, self._machine.current_card)
 
     def free(self, ptr):
+        self._machine.unsafe_call()
         self._machine.free_bytes += self._machine.release(ptr).bytes.size
 
     def hostAlloc(self, size, flags):
@@ -100,12 +102,6 @@ class Runtime:
         queue.run_until(queue.end)
         self._report_fault()
 
-    def deviceSynchronize(self):
-        for queue in list(self._machine.objects.values()):
-            if isinstance(queue, Queue) and queue.card == self._machine.current_card:
-                queue.run_until(queue.end)
-        self._report_fault()
-
     def pointerGetAttributes(self, ptr):
         for found in self._machine.allocations.values():
             if found.card is not None and 0 <= ptr - found.address < found.bytes.size:
@@ -114,8 +110,8 @@ class Runtime:
 
     def streamWaitEvent(self, stream, event, flags=0):
         other, count = self._machine.own(event).queue, self._machine.own(event).count
-        if other:
-            self._machine.own(stream).waiting.append(lambda: other.run_until(count))
+        if other and stream not in self._machine.streams_that_never_wait:
+            self._machine.stream(stream).waiting.append(lambda: other.run_until(count))
 
     def eventCreate(self):
         return self.eventCreateWithFlags(0)
@@ -124,7 +120,7 @@ class Runtime:
         return self._machine.keep(_Event(self._machine.current_card, timed=not flags & self.eventDisableTiming))
 
     def eventRecord(self, event, stream):
-        machine, record, queue, stamp = self._machine, self._machine.own(event), self._machine.own(stream), []
+        machine, record, queue, stamp = self._machine, self._machine.own(event), self._machine.stream(stream), []
 
         def reach():
             machine.nanoseconds += 1000
@@ -137,6 +133,7 @@ class Runtime:
         return _ILLEGAL_ADDRESS if self._machine.fault else 0 if self._machine.own(event).done else 600
 
     def eventSynchronize(self, event):
+        self._machine.unsafe_call()
         if (record := self._machine.own(event)).queue:
             record.queue.run_until(record.count)
         self._report_fault()
@@ -172,33 +169,6 @@ class Driver:
         entry = ctypes.cast(found.code[funcname], ctypes.c_void_p)
         shared = ctypes.addressof(ctypes.c_void_p.in_dll(found.code, "shim_shared_memory"))
         return self._machine.keep(SimpleNamespace(card=found.card, name=found.name, entry=entry, shared=shared))
-
-    def launchKernel(
-        self, f, grid_dim_x, grid_dim_y, grid_dim_z, block_dim_x, block_dim_y, block_dim_z, shared_mem_bytes, stream,
-        kernel_params, extra,
-    ):  # fmt: skip
-        machine, function, queue = self._machine, self._machine.own(f), self._machine.own(stream)
-        require(0 < grid_dim_x < 2**31 and 0 < block_dim_x <= 1024, "a launch beyond the limits")
-        require(
-            (grid_dim_y, grid_dim_z, block_dim_y, block_dim_z, shared_mem_bytes, extra) == (1, 1, 1, 1, 0, 0), "1-D"
-        )
-        # As on a card, the arguments are copied now.
-        given = (ctypes.c_void_p * 6).from_address(kernel_params)
-        pointers = [ctypes.c_uint64(ctypes.c_uint64.from_address(given[n]).value) for n in range(4)]
-        words = ctypes.create_string_buffer(ctypes.string_at(given[4], 128))
-        is_fused = function.name.endswith("-fused")
-        more = ctypes.create_string_buffer(ctypes.string_at(given[5], 416) if is_fused else bytes(416))
-        addresses = [pointer.value for pointer in pointers] + list((ctypes.c_uint64 * 8).from_buffer(more)) * is_fused
-
-        def run():
-            parameters = (ctypes.c_void_p * 6)(*map(ctypes.addressof, [*pointers, words, more]))
-            buffers = [machine.allocation_at(address, queue.card) for address in addresses]
-            ranges = (ctypes.c_uint64 * 24)(*(number for x in buffers for number in (x.address, x.bytes.size)))
-            machine.kernels_run.append(function.name)
-            if fault := launcher()(function.entry, function.shared, grid_dim_x, block_dim_x, parameters, ranges):
-                machine.fault = machine.fault or f"{function.name}: {fault.decode()}"
-
-        queue.waiting.append(run)
 
 
 class Nvrtc:

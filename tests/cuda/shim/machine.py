@@ -64,6 +64,7 @@ class Queue:
 class _PerThread(threading.local):
     context = 0  # one more than its card's ordinal
     stream = None
+    capture_mode = 0
 
 
 @dataclass
@@ -76,13 +77,19 @@ class Machine:
     # Otherwise copies wait like all work, until something needs them. Each way shows other missing waits.
     copies_hurry: bool = False
     free_bytes: int = 1 << 40
+    is_held_by_another: bool = False  # as in exclusive-process mode
     calls: dict | None = None  # if given, it gets each function's latest arguments
 
     def __post_init__(self):
         self.lock = threading.RLock()
         self.thread = _PerThread()
         self.objects = {}
-        self.fault = None
+        self.fault = self.misuse = None
+        self.contexts = set()  # the cards that have one
+        self.default_streams = [Queue(ordinal) for ordinal in range(len(self.cards))]
+        self.submissions = 0
+        self.streams_that_never_wait = set()
+        self.is_capturing = False  # whether another library is capturing a graph
         self.kernels_run = []
         self.nanoseconds = 0
         self._handles = itertools.count(1000)
@@ -103,6 +110,13 @@ class Machine:
         require(handle in self.objects, f"{handle} is not a handle of ours; the default stream is the user's")
         require(self.objects[handle].card == self.current_card, "another card is current")
         return self.objects[handle]
+
+    def stream(self, handle):
+        """One of ours, or of another library's."""
+        return self.default_streams[self.current_card] if handle == 1 else self.own(handle)
+
+    def unsafe_call(self):
+        require(not self.is_capturing or self.thread.capture_mode == 2, "this would end another library's capture")
 
     def allocate(self, size, card):
         room = np.full(size + 256, 0xFF, np.uint8)

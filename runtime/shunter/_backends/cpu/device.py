@@ -1,6 +1,7 @@
 """The host: its pool of memory, and the backends that its processor can run."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -8,7 +9,7 @@ from shunter import _native
 from shunter._backends.cpu.blas import BlasBackend
 from shunter._backends.cpu.simd import SimdBackend
 from shunter._backends.cpu.target import InstructionSet, Target
-from shunter._backends.interface import HOST, Backend, Device
+from shunter._backends.interface import HOST, Backend, Budget, Device
 from shunter._detect.cpu import count_cores, detect_cpu
 from shunter._detect.limits import usable_memory_bytes, usable_threads
 from shunter._errors import LimitError
@@ -27,6 +28,8 @@ class CpuDevice(Device):
         self.threads = options.threads or min(usable_threads(), MAX_THREADS)
         self._memory_bytes = usable_memory_bytes()
         self.pool = _native.HostPool(options.memory_limit or self._memory_bytes * 3 // 4)
+        self.budget = Budget(options.device_memory_limit, self.pool)
+        self.trim_gpus: Callable[[], None] = lambda: None  # those whose memory is the host's
         self.packing_thread: threading.Thread | None = None
 
         self._missing = {f"{HOST}/{name}": "its kernels are for another architecture" for name in _ALL_SETS}
@@ -56,7 +59,6 @@ class CpuDevice(Device):
             "driver": f"kernels {_native.KERNEL_VERSION[:12]}",
             "state": "ready",
             "memory_bytes": self._memory_bytes,
-            "memory_limit_bytes": self.pool.limit,
             "memory_used_bytes": self.pool.used_bytes,
             "features": list(self.cpu.features),
             "simd_width": self._widest.isa.bits,
@@ -69,14 +71,15 @@ class CpuDevice(Device):
         try:
             return self.pool.allocate(size, recycle)
         except _native.OverLimit:
-            self.wait_for_packing()
+            self.make_room()
         try:
             return self.pool.allocate(size, recycle)
         except _native.OverLimit as error:
             raise LimitError(str(error)) from None
 
-    def wait_for_packing(self) -> None:
-        """Until it ends, its form cannot be evicted, and it keeps deleted weights alive."""
+    def make_room(self) -> None:
+        """Packing is waited for: until it ends, its form cannot be evicted, and it keeps deleted weights alive."""
+        self.trim_gpus()
         thread = self.packing_thread
         if thread and thread.is_alive() and thread is not threading.current_thread():
             thread.join(_LONGEST_WAIT_SECONDS)

@@ -5,17 +5,19 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from shunter._backends.cuda.cublas import Cublas, Gemm, Matrices
+from shunter._backends.cuda.cublas import TYPES, Cublas
+from shunter._backends.cuda.driver import CudaDriver
 from shunter._backends.gpu.chain import Chain, map_chain
-from shunter._backends.gpu.device import GpuDevice, Window
+from shunter._backends.gpu.device import GpuDevice
 from shunter._backends.gpu.elementwise import copy, dense_copy
 from shunter._backends.gpu.matmul import Multiplier
-from shunter._backends.gpu.plan import Place, Plan, Step, Task, Use
+from shunter._backends.gpu.plan import Place, Plan, Step, Task, Use, two_words
 from shunter._backends.gpu.tiled import TiledBackend, device_seconds
 from shunter._backends.interface import Variant
 from shunter._backends.planning import MatmulOperands, Operand, divide_up
 from shunter._dtypes import FLOAT16, FLOAT32, FLOAT64, DType
-from shunter._native import Reuse
+from shunter._errors import LimitError
+from shunter._native import DeviceKernel, Reuse
 from shunter._ops.base import Call, without_half
 from shunter._ops.matmul import MATMUL
 
@@ -31,8 +33,9 @@ _CALL_SECONDS = 5e-6
 class CublasBackend(TiledBackend):
     def __init__(self, device: GpuDevice, cublas: Cublas) -> None:
         super().__init__(device, "cublas")
+        assert isinstance(device.driver, CudaDriver)
+        self._cuda, self._cublas = device.driver, cublas
         self.driver += f" cuBLAS {cublas.version}"
-        self._cublas = cublas
 
     def describe(self) -> dict[str, int]:
         return {"cublas_version": self._cublas.version}
@@ -65,10 +68,11 @@ class CublasBackend(TiledBackend):
     def _multiply(
         self, read_as: DType, written_as: DType, plan: Plan, problem: MatmulOperands, chain: Chain | None
     ) -> None:
+        if max(problem.sizes) > _LARGEST_INT:  # Asked here too, since a plan also serves larger calls.
+            raise LimitError("has sizes that are too large for cuBLAS")
         a, b = (_readable(plan, x, read_as) for x in (problem.a, problem.b))
         c = problem.c if problem.c.dtype == written_as else plan.temporary(written_as, problem.c.shape)
-        slot_starts = tuple(Place(x.slot, 0, 0, 0, 1) for x in (a, b, c, c))
-        plan.steps.append(Step(partial(self._launch, list(_gemms(a, b, c))), 1, slot_starts, ()))
+        plan.steps += (Step(self._gemm, 1, places, words) for places, words in _gemms(a, b, c))
         task = Task("cublas", without_half(written_as), [a, b, None, c], groups=lambda shape: 1)
         plan.uses.setdefault(Use.of_library(task), task)
         if c is not problem.c:
@@ -76,8 +80,9 @@ class CublasBackend(TiledBackend):
         if chain and chain.program:
             map_chain(plan, chain, chain.operands[0])
 
-    def _launch(self, gemms: list[Gemm], groups: int, windows: Sequence[Window], starts: Sequence[int]) -> None:
-        self._cublas.queue(gemms, *[windows[n].buffer.address + windows[n].offset + starts[n] for n in range(3)])
+    def _gemm(self) -> DeviceKernel:
+        with self.device.turn():
+            return self._cuda.gemm
 
 
 def _dtypes(call: Call) -> tuple[DType, DType]:
@@ -108,20 +113,28 @@ def _readable(plan: Plan, x: Operand, dtype: DType) -> Operand:
     return dense_copy(plan, x.seen_as((*distinct, *x.shape[-2:]), x.strides), dtype).broadcast_to(x.shape)
 
 
-def _gemms(a: Operand, b: Operand, c: Operand) -> Iterator[Gemm]:
-    """cuBLAS takes the longest axis of the batch. The others, and the blocks of k, are walked here."""
+def _gemms(a: Operand, b: Operand, c: Operand) -> Iterator[tuple[tuple[Place, ...], tuple[int, ...]]]:
+    """Each call's places and words. cuBLAS takes the longest axis of the batch; the others, and k, are walked here.
+
+    To cuBLAS a matrix by rows is its transpose, so it is asked for c.T = b.T @ a.T.
+    """
     *batch, m, n = c.shape
     k, depth = a.shape[-1], _LONGEST_SUM[c.dtype]
     *walked, longest = sorted(range(len(batch)), key=batch.__getitem__) or [-1]
     count = batch[longest] if batch else 1
 
-    def matrices(x: Operand, position: Sequence[int], skipped_bytes: int) -> Matrices:
+    def place(x: Operand, position: Sequence[int], skipped_bytes: int) -> Place:
+        steps = sum(start * x.strides[axis] for axis, start in zip(walked, position, strict=True))
+        first = x.offset + steps + skipped_bytes
+        return Place(x.slot, first, first, first, 1)
+
+    def described(x: Operand) -> tuple[int, ...]:
         order = _order(x)
         assert order
-        offset = x.offset + sum(start * x.strides[axis] for axis, start in zip(walked, position, strict=True))
-        return Matrices(offset + skipped_bytes, x.dtype, *order, x.strides[longest] // x.dtype.itemsize)
+        return TYPES[x.dtype], int(order[0]), order[1], *two_words(x.strides[longest] // x.dtype.itemsize)
 
+    matrices = (*described(b), *described(a), *described(c))
     for position in itertools.product(*(range(batch[axis]) for axis in walked)):
-        for first in range(0, k, depth):
-            operands = matrices(a, position, first * a.strides[-1]), matrices(b, position, first * b.strides[-2])
-            yield Gemm(*operands, matrices(c, position, 0), count, m, n, min(depth, k - first), first > 0)
+        for first in (block * depth for block in range(divide_up(k, depth))):
+            inputs = place(b, position, first * b.strides[-2]), place(a, position, first * a.strides[-1])
+            yield (*inputs, *[place(c, position, 0)] * 2), (count, n, m, min(depth, k - first), first > 0, *matrices)

@@ -7,8 +7,9 @@ from typing import Any
 from cupy.cuda import driver, nvrtc, runtime
 
 from shunter._backends.cuda.compiler import check_compiler, check_mma_headers, target_for
-from shunter._backends.cuda.context import primary_context
+from shunter._backends.cuda.cublas import Cublas
 from shunter._backends.cuda.driver import CudaDriver
+from shunter._backends.cuda.libraries import function
 from shunter._backends.gpu.device import Driver, GpuInfo
 from shunter._backends.interface import DeviceError, DeviceFullError, Unavailable
 
@@ -19,19 +20,23 @@ _SHOW_THE_CARD = "install the NVIDIA driver; start a container with --gpus all"
 _FAILURES = (RuntimeError, ImportError, OSError, DeviceError, DeviceFullError)  # CuPy's own are RuntimeErrors
 
 
-def open_drivers() -> list[Driver | Unavailable]:
+def open_drivers() -> Iterator[Driver | Unavailable]:
+    """No card is started. The probe stops at the first, and so does not wait for the libraries to load."""
     try:
         count = runtime.getDeviceCount()
     except runtime.CUDARuntimeError as error:
-        return [_without_devices(error.status, str(error))]
+        yield _without_devices(error.status, str(error))
+        return
     if not count:
-        return [_without_devices(NO_DEVICE, "")]
+        yield _without_devices(NO_DEVICE, "")
+        return
     try:
         nvrtc.getVersion()
     except _FAILURES as error:
-        return [_lacking("NVRTC could not be loaded", error)]
-    # Several cards may lack the same thing.
-    return list(dict.fromkeys(entry for ordinal in range(count) for entry in _open(ordinal)))
+        yield _lacking("NVRTC could not be loaded", error)
+        return
+    for ordinal in range(count):
+        yield from _open(ordinal)
 
 
 def _without_devices(status: int, message: str) -> Unavailable:
@@ -63,10 +68,10 @@ def _open(ordinal: int) -> Iterator[Driver | Unavailable]:
         except DeviceError as error:
             yield _lacking("NVRTC does not work", error)
             return
-        card = CudaDriver(info, ordinal, primary_context(ordinal), target)
+        card = CudaDriver(info, ordinal, target)
     except _FAILURES as error:
-        fix = "see in nvidia-smi whether it is full, or held by another process"
-        yield Unavailable("cuda", f"CUDA device {ordinal} could not be opened: {_first_line(error)}", fix)
+        fix = "see in nvidia-smi whether it works"
+        yield Unavailable("cuda", f"CUDA device {ordinal} could not be described: {_first_line(error)}", fix)
         return
     yield card
     yield from _open_libraries(card, target)
@@ -83,7 +88,7 @@ def _open_libraries(card: CudaDriver, target: str) -> Iterator[Unavailable]:
     else:
         yield Unavailable("cuda", f"there is no wmma backend on {card.info.name}", "use a card of sm_70 or later")
     try:
-        card.open_cublas()
+        card.cublas = Cublas()
     except _FAILURES as error:
         yield _lacking("there is no cublas backend, since cuBLAS could not be started", error)
 
@@ -120,8 +125,7 @@ def _uuid(ordinal: int, reported: bytes) -> str:
         return reported[:_UUID_BYTES].hex()
     device, uuid = ctypes.c_int(), ctypes.create_string_buffer(_UUID_BYTES)
     try:
-        library = ctypes.CDLL("libcuda.so.1")
-        failed = library.cuDeviceGet(ctypes.byref(device), ordinal) or library.cuDeviceGetUuid_v2(uuid, device)
+        failed = function("cuDeviceGet")(ctypes.byref(device), ordinal) or function("cuDeviceGetUuid_v2")(uuid, device)
     except (OSError, AttributeError):
         return ""
     return "" if failed else uuid.raw.hex()

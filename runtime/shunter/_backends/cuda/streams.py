@@ -19,9 +19,8 @@ class Lane:
         self.handle: int = self.stream.ptr
         self.spare_events: deque[tuple[int, int]] = deque()
 
-    def wait_for(self, span: "Span | None") -> None:
-        if span:
-            runtime.streamWaitEvent(self.handle, span.end)
+    def wait_for(self, span: "Span") -> None:
+        runtime.streamWaitEvent(self.handle, span.end)
 
     def span(self) -> "Span":
         events = self.spare_events.pop() if self.spare_events else (runtime.eventCreate(), runtime.eventCreate())

@@ -5,16 +5,19 @@ import threading
 import timeit
 from _thread import LockType
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from shunter._backends.gpu.kernel_cache import KernelCache
+from shunter._backends.gpu.pool import ALIGNMENT as ALIGNMENT
+from shunter._backends.gpu.pool import SWEEPER, Allocation, Block, Kind, Pool, capacity_for
+from shunter._backends.gpu.reports import settle
 from shunter._backends.interface import (
+    NO_BUDGET,
+    Budget,
     Card,
     Completion,
     DeviceError,
@@ -25,17 +28,18 @@ from shunter._backends.interface import (
 )
 from shunter._backends.planning import round_up
 from shunter._codegen import KernelSpec
+from shunter._native import DeviceBuffer, DeviceKernel, DeviceQueue, FixedSteps, HostBuffer, HostPool, OverLimit
 
 _log = logging.getLogger("shunter")
 _Result = TypeVar("_Result")
 
-# Every buffer's size, and every window's start, is a multiple of this: the strictest that Vulkan may ask for.
-ALIGNMENT = 256
 BUFFERS, WORDS = 4, 32
 # What a fused kernel has besides; see shaders/common/program.h.
 MORE_BUFFERS, MORE_WORDS = 8, 88
 _LINK_TEST_BYTES = 8 << 20
+_USUAL_LINK = Link(15e-6, 8e9)  # until a card is used, since measuring would start it
 _MOST_LISTED = 256  # of the kernels that are set aside
+_DRIVERS_SHARE = 64  # One part in so many of the memory is left free for its own needs, such as kernels' code.
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,35 +61,31 @@ class GpuInfo:
     longest_loop: int = 2**31  # iterations, of all of one thread's loops together
 
 
-class Window(NamedTuple):
-    """The part of a buffer that a kernel may touch."""
-
-    buffer: Any
-    offset: int
-    size: int
-
-
-class Dispatch(NamedTuple):
-    """One launch of `groups` workgroups, in a row."""
-
-    kernel: Any
-    groups: int
-    windows: Sequence[Window]  # BUFFERS, and for a fused kernel MORE_BUFFERS
-    words: list[int]  # WORDS int32s, and for a fused kernel MORE_WORDS
-
-
 class Driver(ABC):
     """One device through one API. Its work runs in the order given, each piece seeing what the last one wrote.
 
-    Its methods are called under one lock, but completions are asked from any thread without it.
+    Its methods are called under one lock; but `recipe_of` and `build` under another, and `finish` under none.
     Any of them may raise DeviceError; or DeviceFullError, after which it can be called again. A completion raises
     only DeviceError. No error of the API's own may escape.
     """
 
     info: GpuInfo
+    submitter: DeviceQueue  # which launches kernels, from any thread
+    is_started_by_the_probe = True
+
+    @abstractmethod
+    def start(self) -> None:
+        """Takes a context and a queue. It comes before all else but `info`, and only if the device is used."""
+
+    def free_bytes(self) -> int | None:
+        """What the driver says is left for this process, if it says."""
+        return None
 
     @abstractmethod
     def allocate(self, size: int) -> Any: ...
+
+    @abstractmethod
+    def bindable(self, buffer: Any) -> DeviceBuffer | None: ...
 
     @abstractmethod
     def free(self, buffer: Any) -> None:
@@ -103,40 +103,19 @@ class Driver(ABC):
         raise NotImplementedError
 
     @abstractmethod
-    def build(self, spec: KernelSpec, cache: KernelCache) -> Any:
+    def build(self, spec: KernelSpec, cache: KernelCache) -> DeviceKernel:
         """Called once for each spec. The cache is this device's and this driver's."""
 
     @abstractmethod
-    def submit(self, dispatches: Sequence[Dispatch]) -> Completion:
-        """Queues one or more, and does not wait."""
+    def synchronize(self) -> None:
+        """Waits for kernels and copies."""
 
-    @abstractmethod
-    def synchronize(self) -> None: ...
+    def finish(self) -> None:
+        """Waits for kernels."""
+        self.submitter.finish()
 
-
-class Block:
-    """A buffer on loan from a device's pool. Queued work may still use it when it returns, but is ahead in line."""
-
-    __slots__ = ("_recycle", "_returned", "buffer", "capacity", "size")
-
-    def __init__(self, buffer: Any, size: int, capacity: int, recycle: bool, returned: "deque[_Returned]") -> None:
-        self.buffer, self.size, self.capacity = buffer, size, capacity
-        self._recycle, self._returned = recycle, returned
-
-    @classmethod
-    def borrowed(cls, buffer: Any, size: int) -> "Block":
-        """Over memory that is no pool's."""
-        return cls(buffer, size, 0, False, deque(maxlen=0))
-
-    def keep_out_of_the_pool(self) -> None:
-        self._recycle = False
-
-    def __del__(self) -> None:
-        # The collector can run this anywhere, so it takes no lock and calls no driver.
-        self._returned.append((self.buffer, self.capacity, self._recycle))
-
-
-_Returned = tuple[Any, int, bool]
+    def sweep(self) -> None:  # noqa: B027 - most keep nothing
+        """Now and then, it lets go of what it no longer needs."""
 
 
 @dataclass(slots=True)
@@ -156,18 +135,17 @@ class GpuDevice(SeparateDevice):
         self.driver, self.info = driver, driver.info
         card.devices.append(self)
         self.owner = device_id.partition(":")[0], self.info.vendor, self.info.name, self.info.driver  # in the cache
-        self._lock = threading.RLock()
+        self._lock, self._building = threading.RLock(), threading.Lock()
+        self._is_started = False
+        self._measured_links: tuple[Link, Link] | None = None
         self._set_aside: dict[str, str] = {}  # the reason for each kernel
-        self._kernels: dict[KernelSpec, Any] = {}
-        self._returned: deque[_Returned] = deque()
-        self._spares: dict[int, list[Any]] = {}
+        self._kernels: dict[KernelSpec, DeviceKernel] = {}
+        self.pool = Pool(card)
         self.verdicts = Verdicts()
-        self._held_bytes = 0  # on loan or spare
 
     def describe(self) -> dict[str, Any]:
-        spare = sum(capacity * len(buffers) for capacity, buffers in list(self._spares.items()))
-        used = self._held_bytes - spare - sum(capacity for _, capacity, _ in list(self._returned))
-        facts = asdict(self.info) | {"features": list(self.info.features), "memory_used_bytes": used}
+        facts = asdict(self.info) | {"features": list(self.info.features)}
+        facts |= {"memory_used_bytes": self.pool.held_bytes, "memory_spare_bytes": self.pool.spare_bytes}
         del facts["longest_loop"]
         facts["set_aside"] = [{"kernel": name, "reason": reason} for name, reason in list(self._set_aside.items())]
         for backend in self.backends:
@@ -206,113 +184,150 @@ class GpuDevice(SeparateDevice):
             return True
         return back == sent
 
+    def start(self) -> None:
+        self.check_alive()
+        if self._is_started:
+            return
+        with self._lock:
+            if not self._is_started:
+                try:
+                    self.driver.start()
+                except DeviceError as error:
+                    raise DeviceError(f"it could not be opened: {error}") from None
+                self._is_started = True
+                if self.kind != "software" and not self.stands_for:
+                    with suppress(DeviceFullError):
+                        self._measured_links = self._measured_links or self._measure_links()
+
     @contextmanager
     def turn(self) -> Iterator[Driver]:
         """The driver, for one thread at a time."""
-        self.check_alive()
+        self.start()
         with self._lock:
             yield self.driver
 
-    def _ask_driver(self, method: Callable[..., _Result], *arguments: Any) -> _Result:
+    def _with_room(self, method: Callable[..., _Result], *arguments: Any) -> _Result:
         """A driver needs memory of its own for any call. Spare buffers are given up for that, as is queued work's."""
-        with self.turn() as driver:
-            try:
-                return method(*arguments)
-            except DeviceFullError:
+        try:
+            return method(*arguments)
+        except DeviceFullError:
+            with self.turn() as driver:
                 driver.synchronize()
-                self.trim()
-                return method(*arguments)
+            self.trim()
+            return method(*arguments)
 
-    def allocate(self, size: int, recycle: bool = True) -> Block:
-        capacity = round_up(max(1, size), max(ALIGNMENT, 1 << size.bit_length() >> 5))
+    def allocate(self, size: int, recycle: bool = True, budget: Budget = NO_BUDGET) -> Block:
+        self.check_alive()
+        kind = capacity_for(size), None if self.kind == "discrete" else budget.host
+        block = self.pool.reuse(kind) or self.pool.reuse_larger(kind) or self._new_block(size, kind, budget)
+        if not recycle:
+            block.keep_out_of_the_pool()
+        return block
+
+    def _new_block(self, size: int, kind: Kind, budget: Budget) -> Block:
+        (capacity, host), limit = kind, budget.limit_on(self)
         with self.turn() as driver:
-            self._take_back()
-            if spares := self._spares.get(capacity):
-                return Block(spares.pop(), size, capacity, recycle, self._returned)
             if capacity > self.info.max_buffer_bytes:
                 raise DeviceFullError(f"needs {size} bytes at once, and {self.id} allows {self.info.max_buffer_bytes}")
-            if self.card.used_bytes + capacity > self.card.limit_bytes:
+            self._free(self.pool.take_excess())
+            try:
+                reservation = self._claim(size, capacity, host, limit)
+            except DeviceFullError:
                 self.trim()
-            if self.card.used_bytes + capacity > self.card.limit_bytes:
-                in_use = f"{self.card.used_bytes} of the {self.card.limit_bytes} of {self.id} are in use"
-                raise DeviceFullError(f"needs {size} bytes, but {in_use}")
-            buffer = self._ask_driver(driver.allocate, capacity)  # other processes use the card too
-            self._account(capacity)
-            return Block(buffer, size, capacity, recycle, self._returned)
+                reservation = self._claim(size, capacity, host, limit)
+            buffer = self._with_room(driver.allocate, capacity)
+            block = self.pool.add(Allocation(buffer, driver.bindable(buffer), capacity, kind, reservation))
+        SWEEPER.watch(self)
+        return block
+
+    def _claim(self, size: int, capacity: int, host: HostPool | None, limit: int) -> HostBuffer | None:
+        """Raises if the memory may not be taken. Gives its reservation, if it is the host's."""
+        if self.card.used_bytes + capacity > limit:
+            raise DeviceFullError(
+                f"needs {size} bytes, but {self.card.used_bytes} of the {limit} of {self.id} are in use"
+            )
+        # Past its budget, a driver may not fail, but move this or other programs' memory to the host.
+        free = self.driver.free_bytes()
+        if free is not None and capacity > free - self.info.memory_bytes // _DRIVERS_SHARE:
+            raise DeviceFullError(f"needs {size} bytes, but the driver of {self.id} has only {free} left")
+        try:
+            return host.reserve(capacity) if host else None
+        except OverLimit as error:
+            raise DeviceFullError(f"{error} ({self.id} uses the host's memory)") from None
 
     @contextmanager
     def block_for_a_check(self, size: int) -> Iterator[Block]:
         """From the share of the card that the pool leaves free, so that no tensor has to make way."""
-        buffer = self._ask_driver(self.driver.allocate, round_up(max(1, size), ALIGNMENT))
+        with self.turn() as driver:
+            buffer = self._with_room(driver.allocate, round_up(max(1, size), ALIGNMENT))
         try:
-            yield Block.borrowed(buffer, size)
+            yield Block.borrowed(buffer, driver.bindable(buffer))
         finally:
             with self.turn() as driver:
                 driver.synchronize()
                 driver.free(buffer)
 
     def trim(self) -> None:
-        if not self.failure:
+        if self._is_started and not self.failure:
             with self.turn():
-                self._take_back()
-                spares, self._spares = self._spares, {}
-                self._free([(buffer, capacity) for capacity, buffers in spares.items() for buffer in buffers])
+                self._free(self.pool.take_all())
+
+    def sweep(self) -> None:
+        with suppress(DeviceError, DeviceFullError), self.turn() as driver:  # Its next user is told of a failure.
+            driver.sweep()
+            self._free(self.pool.take_stale())
 
     def close(self) -> None:
         """Devices belong to the process, so they stay open for its other runtimes."""
         with suppress(DeviceError, DeviceFullError):
             self.trim()
 
-    def _take_back(self) -> None:
-        unwanted = []
-        while self._returned:
-            buffer, capacity, recycle = self._returned.popleft()
-            if recycle:
-                self._spares.setdefault(capacity, []).append(buffer)
-            else:
-                unwanted.append((buffer, capacity))
-        self._free(unwanted)
-
-    def _free(self, buffers: list[tuple[Any, int]]) -> None:
-        if buffers:
+    def _free(self, allocations: list[Allocation]) -> None:
+        if allocations:
             self.driver.synchronize()
-        for buffer, capacity in buffers:
-            self.driver.free(buffer)
-            self._account(-capacity)
-
-    def _account(self, size: int) -> None:
-        self._held_bytes += size
-        self.card.used_bytes += size
+        for allocation in allocations:
+            self.driver.free(allocation.buffer)
 
     def upload(self, source: Any, target: Block) -> Completion:
         view = memoryview(source)
-        return self._ask_driver(self.driver.write, target.buffer, view) if view else Finished(0)
+        with self.turn() as driver:
+            return self._with_room(driver.write, target.buffer, view) if view else Finished(0)
 
     def download(self, source: Block, target: Any) -> Completion:
+        settle(source)
         view = memoryview(target)
-        return self._ask_driver(self.driver.read, source.buffer, view) if view else Finished(0)
+        with self.turn() as driver:
+            return self._with_room(driver.read, source.buffer, view) if view else Finished(0)
 
-    def submit(self, dispatches: Sequence[Dispatch]) -> Completion:
-        return self._ask_driver(self.driver.submit, dispatches)
+    def submit(self, steps: FixedSteps, slots: list[tuple[DeviceBuffer | None, int]]) -> Completion:
+        self.start()
+        return self._with_room(self.driver.submitter.submit, steps, slots)
+
+    def finish(self) -> None:
+        if self._is_started and not self.failure:
+            self.driver.finish()
 
     def recipe_of(self, spec: KernelSpec) -> Sequence[str]:
-        return self._ask_driver(self.driver.recipe_of, spec)
+        self.start()
+        return self._with_room(self.driver.recipe_of, spec)
 
-    def kernel(self, spec: KernelSpec, cache_dir: Path | None = None) -> Any:
-        with self.turn() as driver:
-            if spec not in self._kernels:
-                self._kernels[spec] = self._ask_driver(driver.build, spec, KernelCache(cache_dir, self.owner))
-            return self._kernels[spec]
+    def kernel(self, spec: KernelSpec, cache_dir: Path | None = None) -> DeviceKernel:
+        """Compiling takes long, so other threads may use the device meanwhile."""
+        self.start()
+        if spec not in self._kernels:
+            with self._building:
+                if spec not in self._kernels:
+                    self._kernels[spec] = self._with_room(self.driver.build, spec, KernelCache(cache_dir, self.owner))
+        return self._kernels[spec]
 
     @property
     def links(self) -> tuple[Link, Link]:
-        return self._measured_links
+        return self._measured_links or (_USUAL_LINK, _USUAL_LINK)
 
-    @cached_property
-    def _measured_links(self) -> tuple[Link, Link]:
+    def _measure_links(self) -> tuple[Link, Link]:
         """By the wall clock, since a caller waits for staging and for the driver as well as for the bus."""
         size = min(_LINK_TEST_BYTES, self.card.limit_bytes // 4)
-        block, data = self.allocate(size, recycle=False), memoryview(bytearray(b"\1") * size)
+        data = memoryview(bytearray(b"\1") * size)
 
         def seconds(move: Callable[[memoryview], Completion], part: memoryview) -> float:
             return min(timeit.repeat(lambda: move(part).wait(), number=1, repeat=4))
@@ -321,4 +336,5 @@ class GpuDevice(SeparateDevice):
             latency, whole = seconds(move, data[:64]), seconds(move, data)
             return Link(latency, size / max(whole - latency, whole / 10))
 
-        return link(lambda part: self.upload(part, block)), link(lambda part: self.download(block, part))
+        with self.block_for_a_check(size) as block:
+            return link(lambda part: self.upload(part, block)), link(lambda part: self.download(block, part))

@@ -1,19 +1,45 @@
-"""A plan as a kernel: its steps become one submission to the device."""
+"""A plan as a kernel. Native code gives its steps to the device; see native/gpu/steps.h."""
 
-import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from shunter._backends.gpu.device import ALIGNMENT, BUFFERS, MORE_BUFFERS, Block, Dispatch, GpuDevice, Window
-from shunter._backends.gpu.plan import Place, Plan, Step
+from shunter._backends.gpu.device import GpuDevice
+from shunter._backends.gpu.plan import Plan, Step
+from shunter._backends.gpu.pool import Block
+from shunter._backends.gpu.reports import STATUS, Report, settle
 from shunter._backends.interface import Completion, Finished, Kernel, Region
 from shunter._backends.planning import raise_fault
 from shunter._codegen import KernelSpec
+from shunter._native import DeviceKernel, FixedSteps
 from shunter._ops.base import Call
 
-_STATUS = struct.Struct("=qq")
+
+class StepWriter:
+    """Steps as native code takes them. `register` gives the place of each number."""
+
+    def __init__(self, device: GpuDevice, register: Callable[[int], int]) -> None:
+        self._device, self._register = device, register
+        self._specs: dict[Any, int] = {}
+
+    def write(self, steps: Iterable[Step]) -> list[Any]:
+        register = self._register
+        return [
+            (
+                self._specs.setdefault(step.spec, len(self._specs)),
+                register(step.groups),
+                register(step.microseconds),
+                [(x.slot, register(x.low), register(x.first), register(x.high), x.itemsize) for x in step.places],
+                list(map(register, step.words)),
+                list(map(register, step.more_words)),
+            )
+            for step in steps
+        ]
+
+    def kernels(self, cache_dir: Path | None) -> list[DeviceKernel]:
+        """Those that the steps name, built."""
+        return [self._device.kernel(x, cache_dir) if isinstance(x, KernelSpec) else x() for x in self._specs]
 
 
 class PlannedKernel(Kernel):
@@ -21,43 +47,28 @@ class PlannedKernel(Kernel):
 
     def __init__(self, device: GpuDevice, plan: Plan, cache_dir: Path | None, call: Call | None = None) -> None:
         self._device, self.plan, self.cache_dir, self._call = device, plan, cache_dir, call
-        self.scratch_bytes = plan.scratch_bytes
+        self.scratch_bytes, self.takes_numbers = plan.scratch_bytes, plan.takes_numbers
 
     @cached_property
-    def _steps(self) -> list[tuple[Any, Step]]:
-        return [
-            (self._device.kernel(step.spec, self.cache_dir) if isinstance(step.spec, KernelSpec) else step.spec, step)
-            for step in self.plan.steps
-        ]
+    def _steps(self) -> FixedSteps:
+        numbers: dict[int, int] = {}
+        writer = StepWriter(self._device, lambda number: numbers.setdefault(int(number), len(numbers)))
+        steps = writer.write(self.plan.steps)
+        return FixedSteps(list(numbers), writer.kernels(self.cache_dir), steps)
 
     def launch(self, regions: Sequence[Region], scratch: Block, is_trial: bool = False) -> Completion:
-        if not self._steps:
+        for block in filter(None, (block for block, _ in regions)):
+            settle(block)
+        if not self.plan.steps:
             return Finished(0)
         device, slots = self._device, [*regions, (scratch, 0)]
         if self.plan.reports:
-            status = bytearray(_STATUS.size)
-            slots.append((device.allocate(len(status)), 0))
-            device.upload(status, slots[-1][0])
-        completion = device.submit([_dispatch_of(kernel, step, slots) for kernel, step in self._steps])
-        if self.plan.reports and self._call:
-            # An error belongs to the call that caused it, so these kernels are waited for.
-            device.download(slots[-1][0], status).wait()
-            raise_fault(self._call, *_STATUS.unpack(status))
+            slots.append((device.allocate(STATUS.size), 0))
+            device.upload(bytes(STATUS.size), slots[-1][0])
+        completion = device.submit(
+            self._steps, [(block.bindable if block else None, offset) for block, offset in slots]
+        )
+        if self.plan.reports and (call := self._call):
+            # A call that comes this way has waited for Python already, so its error is not put off.
+            Report(device, slots[-1][0], 1, lambda _, fault, value: raise_fault(call, fault, value)).settle()
         return completion
-
-
-def _dispatch_of(kernel: Any, step: Step, slots: Sequence[Region]) -> Dispatch:
-    windows, starts = zip(*[_window(place, *slots[place.slot]) for place in step.places], strict=True)
-    words = [*starts[:BUFFERS], *step.words]
-    if step.more_words:
-        unused = BUFFERS + MORE_BUFFERS - len(windows)
-        windows += (windows[BUFFERS - 1],) * unused
-        words += (*starts[BUFFERS:], *[0] * unused, *step.more_words)
-    return Dispatch(kernel, step.groups, windows, words)
-
-
-def _window(place: Place, block: Block, offset: int) -> tuple[Window, int]:
-    """An aligned window, and where the first element is in it. It ends on 16 bytes, for vector loads."""
-    start = (offset + place.low) // ALIGNMENT * ALIGNMENT
-    size = (offset + place.high - start + 15) // 16 * 16
-    return Window(block.buffer, start, size), (offset + place.first - start) // place.itemsize

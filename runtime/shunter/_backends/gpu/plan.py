@@ -1,17 +1,19 @@
 """A GPU plan: launches of the kernels in shaders/, cut into pieces that stay within the device's limits."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from shunter._backends.gpu.device import ALIGNMENT, BUFFERS, MORE_BUFFERS, MORE_WORDS, WORDS, GpuInfo
+from shunter._backends.gpu.device import ALIGNMENT, BUFFERS, MORE_BUFFERS, MORE_WORDS, GpuInfo
 from shunter._backends.planning import Operand, Slots, round_up
 from shunter._codegen import KernelSpec, Source, as_word
-from shunter._dtypes import DTYPES, FLOAT64, INT64, UINT8, DType, Shape
+from shunter._dtypes import DTYPES, FLOAT32, FLOAT64, INT64, UINT8, DType, Shape
 from shunter._errors import LimitError
 from shunter._layout import Layout, coalesce
+from shunter._native import LONGEST_SUBMISSION_MICROSECONDS, DeviceKernel
 from shunter._ops.base import Call, Program
 
 _AXES = 4
@@ -22,6 +24,12 @@ _SPECIALIZED_FROM = 2**20
 # The slot of a program's operand that is stored nowhere: each int64 is its own place.
 COUNTED = -1
 MOST_CONSTANTS = (MORE_WORDS - (3 + _AXES) * MORE_BUFFERS) // 2
+# To keep launches short: float32 flops in a microsecond on a slow compute unit, and how many of those are usual.
+# Software has no watchdog, and is cut as a card is.
+_SLOW_RATES = {"discrete": (100_000, 32), "integrated": (10_000, 16), "software": (100_000, 32)}
+_SLOWER_IN = {FLOAT32: 1, FLOAT64: 16}
+# What one place of the four axes is worth. Most kernels wait for memory.
+_FLOPS_OF_A_PLACE, _FLOPS_BY_KERNEL = 32, {"matmul": 2, "sgemm": 2, "wmma": 1, "sort": 500}
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,13 +47,13 @@ class Place:
         return Place(x.slot, x.offset + self.low, x.offset + self.first, x.offset + self.high, self.itemsize)
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
-    spec: KernelSpec | Callable[..., Any]  # or a library's call, in the form that the driver's kernels have
+class Step(NamedTuple):
+    spec: KernelSpec | Callable[[], DeviceKernel]  # or what gives a library's kernel
     groups: int
     places: tuple[Place, ...]
     words: tuple[int, ...]  # those after the operands' starts, which depend on the tensors' offsets
     more_words: tuple[int, ...] = ()  # likewise, of a fused kernel, whose program's operands end `places`
+    microseconds: int = 0  # a guess, on the slow side
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +121,15 @@ class Plan(Slots):
     def scratch_bytes(self) -> int:
         return max(self._peak_bytes, self.temporary_bytes)
 
+    @property
+    def takes_numbers(self) -> set[int]:
+        """The operands that only the map kernel reads. It can be given a single value as an argument."""
+        slots = set(range(len(self.operands)))
+        for step in self.steps:
+            is_a_map = isinstance(step.spec, KernelSpec) and step.spec.source.kernel == "map"
+            slots -= {x.slot for x in (step.places[BUFFERS - 1 :] if is_a_map else step.places)}
+        return slots & {x.slot for step in self.steps for x in step.places}
+
     @contextmanager
     def passing_temporaries(self) -> Iterator[None]:
         """The room of those made meanwhile is used again afterwards."""
@@ -138,26 +155,29 @@ class Plan(Slots):
         assert out
         # Every binding has to be valid, so an unused one is the output's first element.
         unused = out.seen_as(out.shape, (0,) * len(out.shape))
-        dtypes, constants = _dtypes_word(task), {"GROUP": self.group_size, **(task.constants or {})}
+        dtypes, opcode = _dtypes_word(task), int(task.opcode)
+        constants = {"GROUP": self.group_size} | {name: int(x) for name, x in (task.constants or {}).items()}
         is_specialized = self.specializes(task.kernel, max((task.operands[0] or out).size, out.size))
         if fusion or is_specialized:
-            constants |= {"KNOWN_DTYPES": dtypes, "KNOWN_OPCODE": task.opcode}
+            constants |= {"KNOWN_DTYPES": dtypes, "KNOWN_OPCODE": opcode}
         stores_float64 = out.dtype == FLOAT64 and task.computed_in != FLOAT64
         source = Source(task.kernel, task.computed_in, stores_float64, fused=bool(fusion))
         spec = KernelSpec(source, (*constants.items(), *(fusion.constants.items() if fusion else ())))
         # A fused kernel has one build for all sizes, unless its constants differ.
         is_specialized = constants.get("ITEMS", 1) > 1 if fusion else is_specialized
-        self.uses.setdefault(Use(task.kernel, spec, dtypes, int(task.opcode), is_specialized), task)
+        self.uses.setdefault(Use(task.kernel, spec, dtypes, opcode, is_specialized), task)
         everything = [*(x or unused for x in task.operands), *(fusion.operands if fusion else ())]
         for whole in _with_four_axes(everything, task):
             for starts, operands in self._pieces(task, (0,) * _AXES, whole):
                 shape = operands[0].shape
-                words = (*shape, *_strides(operands[:BUFFERS]), dtypes, task.opcode, *task.arguments(starts))
+                words = (*shape, *_strides(operands[:BUFFERS]), dtypes, opcode, *task.arguments(starts))
                 # An operand that counts is bound to the output, like any that is unused.
                 bound = [operands[BUFFERS - 1] if x.slot == COUNTED else x for x in operands]
                 places = tuple(map(_place, _with_rows(bound, task)))
                 more_words = _more_words(operands[BUFFERS:], fusion.numbers) if fusion else ()
-                self.steps.append(Step(spec, task.groups(shape), places, _padded(words, WORDS - BUFFERS), more_words))
+                self.steps.append(
+                    Step(spec, task.groups(shape), places, words, more_words, self._microseconds(task, shape))
+                )
 
     def include(self, other: "Plan", operands: Sequence[Operand]) -> None:
         """Adds the steps of another plan, whose own operands are these."""
@@ -165,9 +185,20 @@ class Plan(Slots):
             slots = [*operands, self.temporary(UINT8, (other.scratch_bytes,))]
         slots += [self.status(())] if other.reports else []
         for step in other.steps:
-            self.steps.append(replace(step, places=tuple(x.within(slots[x.slot]) for x in step.places)))
+            self.steps.append(step._replace(places=tuple(x.within(slots[x.slot]) for x in step.places)))
         for use, task in other.uses.items():
             self.uses.setdefault(use, task)
+
+    def _microseconds(self, task: Task, shape: Shape) -> int:
+        if task.kernel in ("take", "scatter"):  # whose axes are those of places that they might touch
+            flops = task.groups(shape) * self.group_size * _FLOPS_OF_A_PLACE
+        elif task.kernel == "attention":
+            flops = math.prod(shape) * 4 * (task.row_lengths[0] + task.row_lengths[1])
+        else:
+            flops = math.prod(shape) * _FLOPS_BY_KERNEL.get(task.kernel, _FLOPS_OF_A_PLACE)
+        rate, usual_units = _SLOW_RATES[self.info.kind]
+        units = self.info.compute_units if self.info.kind != "software" else 0
+        return flops * _SLOWER_IN.get(task.computed_in, 4) // (rate * (units or usual_units))
 
     def _pieces(self, task: Task, starts: Shape, operands: list[Operand]) -> Iterator[tuple[Shape, list[Operand]]]:
         axis = self._axis_to_cut(task, operands)
@@ -191,7 +222,10 @@ class Plan(Slots):
             if axis is not None and too_wide.strides[axis]:
                 return axis
         elif groups <= min(self.info.max_workgroup_count, _MOST_ELEMENTS // 1024) and max(shape) <= _MOST_ELEMENTS:
-            return None
+            if self._microseconds(task, shape) <= LONGEST_SUBMISSION_MICROSECONDS:
+                return None
+            shared = (axis for axis in axes if task.groups((*shape[:axis], 1, *shape[axis + 1 :])) < groups)
+            return max(shared, key=shape.__getitem__, default=None)
         elif axes:
 
             def helps(axis: int) -> bool:

@@ -5,21 +5,26 @@ import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any, NoReturn
 
 import numpy as np
 import pyopencl as cl
 
-from shunter._backends.gpu.device import WORDS, Dispatch, Driver, GpuDevice, GpuInfo
+from shunter._backends.gpu.device import Driver, GpuDevice, GpuInfo
 from shunter._backends.gpu.kernel_cache import KernelCache
 from shunter._backends.gpu.tiled import TiledBackend
 from shunter._backends.interface import Backend, Completion, DeviceError, DeviceFullError, Unavailable
 from shunter._codegen import OPENCL, KernelSpec, render
+from shunter._native import DeviceBuffer, DeviceKernel, OpenclQueue
 from shunter._profiling.clock import system_clock
 
 _INSTALL_A_DRIVER = "install the GPU's OpenCL driver; in a container, mount /etc/OpenCL/vendors and the device"
 _DEVICE_UUID_KHR, _UUID_BYTES = 0x106A, 16
-_FULL = (cl.status_code.OUT_OF_HOST_MEMORY, cl.status_code.OUT_OF_RESOURCES)
+_FULL = (
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+    cl.status_code.OUT_OF_RESOURCES,
+)
 _POLL_SECONDS, _LONGEST_SHORTAGE_SECONDS = 0.001, 5.0
 
 
@@ -146,20 +151,35 @@ class _Events:
             time.sleep(_POLL_SECONDS)
 
 
-class Within(NamedTuple):
-    """What kernels take for a buffer of ours, but is part of somebody else's."""
+def address_of(name: str) -> int | None:
+    """In the loader that pyopencl is linked to."""
+    return ctypes.cast(getattr(ctypes.CDLL(cl._cl.__file__), name), ctypes.c_void_p).value
 
-    buffer: Any
-    start: int
+
+def _raise_error(function: str | None, code: int) -> NoReturn:
+    text = f"{function} failed with OpenCL's error {code}"
+    if code in _FULL and function != "queued work":
+        raise DeviceFullError(f"needs more memory than the OpenCL driver has left: {text}")
+    raise DeviceError(text)
 
 
 class OpenclDriver(Driver):
     def __init__(self, device: Any, context: Any = None) -> None:
-        self.info = _describe(device)
-        self._context, self._devices = context or cl.Context([device]), [device]
-        self.queue = cl.CommandQueue(self._context, device, cl.command_queue_properties.PROFILING_ENABLE)
+        self.info, self.device = _describe(device), device
+        self._context, self._devices = context, [device]
+        self._kernels: list[Any] = []  # Native code has only their handles.
         exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self._options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
+
+    def start(self) -> None:
+        with translated():
+            self._context = self._context or cl.Context(self._devices)
+            self.queue = cl.CommandQueue(self._context, self.device, cl.command_queue_properties.PROFILING_ENABLE)
+        self.submitter = OpenclQueue(_raise_error, system_clock().hz, self._context.int_ptr, self.queue.int_ptr)
+        self.submitter.link(address_of)
+
+    def bindable(self, buffer: Any) -> DeviceBuffer:
+        return DeviceBuffer(buffer.int_ptr)
 
     def allocate(self, size: int) -> Any:
         with translated():
@@ -186,38 +206,25 @@ class OpenclDriver(Driver):
     def recipe_of(self, spec: KernelSpec) -> Sequence[str]:
         return render(OPENCL, spec.source, spec.constants), *self._options
 
-    def build(self, spec: KernelSpec, cache: KernelCache) -> Any:
+    def build(self, spec: KernelSpec, cache: KernelCache) -> DeviceKernel:
         recipe = self.recipe_of(spec)
         with translated(), warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
             if binary := cache.load(recipe):
                 with suppress(cl.Error):
                     program = cl.Program(self._context, self._devices, [binary]).build(self._options)
-                    return cl.Kernel(program, "run"), spec.group_size
+                    return self._kernel_of(program, spec)
             program = self._compile(recipe[0])
             with suppress(cl.Error):
                 cache.store(recipe, lambda: _binary(program))
-            return cl.Kernel(program, "run"), spec.group_size
+            return self._kernel_of(program, spec)
+
+    def _kernel_of(self, program: Any, spec: KernelSpec) -> DeviceKernel:
+        self._kernels.append(kernel := cl.Kernel(program, "run"))
+        return DeviceKernel(kernel.int_ptr, spec.group_size, spec.source.fused)
 
     def _compile(self, text: str) -> Any:
         # False keeps pyopencl from caching it a second time, outside our folder.
         return cl.Program(self._context, text).build(self._options, self._devices, cache_dir=False)  # type: ignore[arg-type]
 
-    def submit(self, dispatches: Sequence[Dispatch]) -> Completion:
-        events = []
-        with translated():
-            for (kernel, group_size), groups, windows, words in dispatches:
-                for position, (buffer, offset, _) in enumerate(windows):
-                    buffer, start = buffer if isinstance(buffer, Within) else (buffer, 0)
-                    kernel.set_arg(2 * position, buffer)
-                    kernel.set_arg(2 * position + 1, np.uint64(start + offset))
-                kernel.set_arg(2 * len(windows), np.array(words[:WORDS], np.int32))
-                if len(words) > WORDS:
-                    kernel.set_arg(2 * len(windows) + 1, np.array(words[WORDS:], np.int32))
-                events.append(cl.enqueue_nd_range_kernel(self.queue, kernel, (groups * group_size,), (group_size,)))
-            self.queue.flush()
-        return _Events(events[0], events[-1])
-
     def synchronize(self) -> None:
-        # Not waiting does no harm: OpenCL keeps a released buffer until the work on it is done.
-        with suppress(DeviceFullError), translated():
-            self.queue.finish()
+        self.submitter.finish()

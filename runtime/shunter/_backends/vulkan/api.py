@@ -1,11 +1,13 @@
 """Calling Vulkan. The package's own wrappers take microseconds a call, so its C declarations are used directly."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import vulkan as vk
 
-from shunter._backends.interface import DeviceError
+from shunter._backends.interface import DeviceError, DeviceFullError
 
 ffi, lib, NULL = vk.ffi, vk.lib, vk.ffi.NULL
 
@@ -29,6 +31,21 @@ def check(result: int) -> int:
     if result < 0:
         raise VulkanError(result)
     return result
+
+
+@contextmanager
+def telling_full_from_failed() -> Iterator[None]:
+    try:
+        yield
+    except VulkanError as error:
+        if error.is_full:
+            raise DeviceFullError(f"needs more memory than the driver has left: {error}") from None
+        raise
+
+
+def number_of(handle: Any) -> int:
+    """As native code takes a handle or a function."""
+    return int(ffi.cast("uintptr_t", handle))
 
 
 def new(declaration: str, contents: Any) -> Any:

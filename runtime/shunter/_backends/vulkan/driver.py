@@ -3,21 +3,23 @@
 import atexit
 import os
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from shunter._backends.gpu.device import Dispatch, Driver
+from shunter._backends.gpu.device import Driver
 from shunter._backends.gpu.kernel_cache import KernelCache
 from shunter._backends.interface import Completion, DeviceError, DeviceFullError, Unavailable
-from shunter._backends.vulkan.api import VulkanError
+from shunter._backends.vulkan.api import number_of, telling_full_from_failed
 from shunter._backends.vulkan.instance import Instance
+from shunter._backends.vulkan.layouts import Layouts
 from shunter._backends.vulkan.memory import Buffer, Memory
 from shunter._backends.vulkan.physical import PhysicalDevice
 from shunter._backends.vulkan.pipelines import Pipelines
-from shunter._backends.vulkan.queue import Queue
+from shunter._backends.vulkan.queue import open_queue
 from shunter._backends.vulkan.staging import Staging
 from shunter._codegen import KernelSpec
+from shunter._native import DeviceBuffer, DeviceKernel, VulkanQueue
 
 _INSTALL_A_DRIVER = (
     "install the GPU's Vulkan driver (AMD and Intel on Debian: mesa-vulkan-drivers; macOS: MoltenVK); give a container"
@@ -48,80 +50,78 @@ def _open(instance: Instance, handle: Any) -> Driver | Unavailable:
 
 
 class _Gate:
-    """Keeps daemon threads out of the driver once the process is exiting, when its libraries are torn down.
-
-    On the way out, it tells a lack of memory from a failure.
-    """
+    """Keeps daemon threads out of the driver once the process is exiting, when its libraries are torn down."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._only_thread: int | None = None
 
-    def __enter__(self) -> None:
-        self._lock.acquire()
-        if self._only_thread not in (None, threading.get_ident()):
-            self._lock.release()
-            raise DeviceError("the process is exiting")
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._lock.release()
-        if isinstance(error, VulkanError) and error.is_full:
-            raise DeviceFullError(f"needs more memory than the driver has left: {error}") from None
+    @contextmanager
+    def passing(self) -> Iterator[None]:
+        with self._lock, telling_full_from_failed():
+            if self._only_thread not in (None, threading.get_ident()):
+                raise DeviceError("the process is exiting")
+            yield
 
     def close_to_others(self) -> None:
         self._only_thread = threading.get_ident()
+        with self._lock:  # for one that is inside
+            pass
 
 
 class VulkanDriver(Driver):
+    submitter: VulkanQueue
+
     def __init__(self, physical: PhysicalDevice) -> None:
         self.physical, self.info = physical, physical.describe()
-        device = physical.open()
-        self.memory, self._queue = Memory(physical, device), Queue(physical, device)
-        self._staging, self._pipelines = Staging(self.memory, self._queue), Pipelines(physical, device, self.memory)
-        self._gate = _Gate()
+        self._gate, self._building = _Gate(), _Gate()
+
+    def start(self) -> None:
+        physical = self.physical
+        with self._gate.passing():
+            device = physical.open()
+            self.memory = Memory(physical, device)
+            layouts = Layouts(device, self.memory)
+            self.submitter = open_queue(physical, device, layouts)
+            self._staging, self._pipelines = Staging(self.memory, self.submitter), Pipelines(physical, device, layouts)
         atexit.register(self._settle, os.getpid())
 
+    def free_bytes(self) -> int | None:
+        with self._gate.passing():
+            return self.memory.free_bytes()
+
     def allocate(self, size: int) -> Buffer:
-        with self._gate:
+        with self._gate.passing():
             return self.memory.allocate(size)
 
+    def bindable(self, buffer: Buffer) -> DeviceBuffer:
+        return buffer.bindable
+
     def free(self, buffer: Buffer) -> None:
-        with self._gate:
+        with self._gate.passing():
             self.memory.free(buffer)
 
     def write(self, buffer: Buffer, source: memoryview) -> Completion:
-        with self._gate:
-            return self._staging.write(buffer, source.cast("B"))
+        return self._staging.write(buffer, source.cast("B"))
 
     def read(self, buffer: Buffer, target: memoryview) -> Completion:
-        with self._gate:
-            return self._staging.read(buffer, target.cast("B"))
+        return self._staging.read(buffer, target.cast("B"))
 
     def recipe_of(self, spec: KernelSpec) -> Sequence[str]:
-        with self._gate:
+        with self._building.passing():
             return self._pipelines.recipe_of(spec)
 
-    def build(self, spec: KernelSpec, cache: KernelCache) -> Any:
-        with self._gate:
-            return self._pipelines.build(spec, cache)
-
-    def submit(self, dispatches: Sequence[Dispatch]) -> Completion:
-        with self._gate:
-            batch = self._queue.begin()
-            try:
-                self._pipelines.record(batch, dispatches)
-            except VulkanError:
-                self._queue.abandon(batch)
-                raise
-            return self._queue.submit(batch)
+    def build(self, spec: KernelSpec, cache: KernelCache) -> DeviceKernel:
+        with self._building.passing():
+            return DeviceKernel(number_of(self._pipelines.build(spec, cache)), spec.group_size, spec.source.fused)
 
     def synchronize(self) -> None:
-        with self._gate:
-            self._queue.synchronize()
+        self.submitter.finish()
 
     def _settle(self, owner: int) -> None:
         """A driver's own threads crash if they are still at work when the process ends."""
         if os.getpid() == owner:  # a forked child has none of them, and would wait for ever
-            self._gate.close_to_others()
+            for each in (self._gate, self._building, self.submitter):
+                each.close_to_others()
             with suppress(DeviceError, DeviceFullError):
                 self.synchronize()

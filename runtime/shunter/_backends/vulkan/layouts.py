@@ -1,31 +1,30 @@
 """How kernels are given their arguments: storage buffers, and words as push constants."""
 
-import struct
-from collections.abc import Sequence
 from typing import Any
 
 import vulkan as vk
 
-from shunter._backends.gpu.device import BUFFERS, MORE_BUFFERS, MORE_WORDS, WORDS, Window
-from shunter._backends.vulkan.api import NULL, VulkanError, check, create, ffi, lib, structure
-from shunter._backends.vulkan.memory import Buffer
-from shunter._backends.vulkan.queue import Batch, barrier
+from shunter._backends.gpu.device import BUFFERS, MORE_BUFFERS, MORE_WORDS, WORDS
+from shunter._backends.vulkan.api import NULL, VulkanError, check, create, ffi, lib, number_of, structure
+from shunter._backends.vulkan.memory import Memory
 
-STAGE, BIND_POINT = vk.VK_SHADER_STAGE_COMPUTE_BIT, vk.VK_PIPELINE_BIND_POINT_COMPUTE
-MORE = struct.Struct(f"={MORE_WORDS}i")
-_WORDS = struct.Struct(f"={WORDS}i")
+STAGE = vk.VK_SHADER_STAGE_COMPUTE_BIT
 _STORAGE, _UNIFORM = vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER
-_SETS_IN_A_POOL = 8
+_WORD_BYTES = 4
+
+
+class Layouts:
+    """A fused kernel has more buffers, and its further words in a uniform one."""
+
+    def __init__(self, device: Any, memory: Memory) -> None:
+        self.plain = Layout(device, [_STORAGE] * BUFFERS)
+        self.fused = Layout(device, [*[_STORAGE] * (BUFFERS + MORE_BUFFERS), _UNIFORM])
+        self.more_words = memory.allocate_uniform(_WORD_BYTES * MORE_WORDS)
 
 
 class Layout:
-    """Given a uniform buffer for their further words, it is the fused kernels'."""
-
-    def __init__(self, device: Any, more: Buffer | None = None) -> None:
-        self._device, self._more = device, more
-        self._types = [_STORAGE] * BUFFERS + ([_STORAGE] * MORE_BUFFERS + [_UNIFORM] if more else [])
-        count = len(self._types)
-        self._windows = struct.Struct(f"={3 * count}Q")  # a VkDescriptorBufferInfo for each binding
+    def __init__(self, device: Any, types: list[int]) -> None:
+        self._device, self._types, count = device, types, len(types)
         bindings = [(n, kind, 1, STAGE) for n, kind in enumerate(self._types)]
         self._set_layout = create(
             "DescriptorSetLayout",
@@ -39,11 +38,11 @@ class Layout:
             setLayoutCount=1,
             pSetLayouts=ffi.new("VkDescriptorSetLayout *", self._set_layout),
             pushConstantRangeCount=1,
-            pPushConstantRanges=ffi.new("VkPushConstantRange *", (STAGE, 0, _WORDS.size)),
+            pPushConstantRanges=ffi.new("VkPushConstantRange *", (STAGE, 0, _WORD_BYTES * WORDS)),
         )
-        size = self._windows.size // count
+        size = ffi.sizeof("VkDescriptorBufferInfo")
         entries = [(n, 0, 1, kind, n * size, size) for n, kind in enumerate(self._types)]
-        self._template = create(
+        self.template = create(
             "DescriptorUpdateTemplate",
             device,
             descriptorUpdateEntryCount=count,
@@ -52,23 +51,7 @@ class Layout:
             descriptorSetLayout=self._set_layout,
         )
 
-    def bind(self, batch: Batch, number: int, windows: Sequence[Window], words: Sequence[int]) -> None:
-        """Records the arguments of the batch's launch of that number, among those with this layout."""
-        commands, sets = batch.commands, batch.descriptor_sets.setdefault(self, [])
-        if number == len(sets):
-            sets += self._new_sets(max(_SETS_IN_A_POOL, len(sets)))
-        fields = [field for buffer, offset, size in windows for field in (buffer.number, offset, size)]
-        if self._more:
-            fields += self._more.number, 0, MORE.size
-            lib.vkCmdUpdateBuffer(commands, self._more.handle, 0, MORE.size, MORE.pack(*words[WORDS:]))
-            barrier(commands)
-        lib.vkUpdateDescriptorSetWithTemplate(
-            self._device, sets[number][0], self._template, self._windows.pack(*fields)
-        )
-        lib.vkCmdBindDescriptorSets(commands, BIND_POINT, self.handle, 0, 1, sets[number], 0, NULL)
-        lib.vkCmdPushConstants(commands, self.handle, STAGE, 0, _WORDS.size, _WORDS.pack(*words[:WORDS]))
-
-    def _new_sets(self, count: int) -> list[Any]:
+    def new_sets(self, count: int) -> list[int]:
         sizes = ffi.new(
             "VkDescriptorPoolSize[]", [(kind, self._types.count(kind) * count) for kind in set(self._types)]
         )
@@ -85,4 +68,4 @@ class Layout:
         except VulkanError:
             lib.vkDestroyDescriptorPool(self._device, pool, NULL)
             raise
-        return [ffi.new("VkDescriptorSet *", each) for each in sets]
+        return list(map(number_of, sets))

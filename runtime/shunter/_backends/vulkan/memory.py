@@ -8,8 +8,9 @@ import vulkan as vk
 
 from shunter._backends.interface import DeviceError, DeviceFullError
 from shunter._backends.planning import round_up
-from shunter._backends.vulkan.api import NULL, VulkanError, check, create, ffi, lib, structure
+from shunter._backends.vulkan.api import NULL, VulkanError, chain, check, create, ffi, lib, number_of, structure
 from shunter._backends.vulkan.physical import PhysicalDevice
+from shunter._native import DeviceBuffer
 
 _SHARED_BYTES = 64 << 20
 _LARGEST_SHARING = _SHARED_BYTES // 4
@@ -44,7 +45,7 @@ class _Allocation:
 @dataclass(frozen=True, slots=True)
 class Buffer:
     handle: Any
-    number: int  # the handle, for packing into descriptors
+    bindable: DeviceBuffer
     allocation: _Allocation
     start: int
     end: int
@@ -56,6 +57,19 @@ class Memory:
         self._shared: list[_Allocation] = []
         self.allocations = 0
         self.most_allocations: int = physical.limits.maxMemoryAllocationCount
+
+    def free_bytes(self) -> int | None:
+        """What the driver says that this process may still take, and what is unused of our shared allocations."""
+        if "VK_EXT_memory_budget" not in self._physical._extensions:
+            return None
+        budget, head = (
+            structure("VkPhysicalDeviceMemoryBudgetPropertiesEXT"),
+            structure("VkPhysicalDeviceMemoryProperties2"),
+        )
+        lib.vkGetPhysicalDeviceMemoryProperties2(self._physical._handle, chain(head, budget))
+        heap = self._physical.memory.memoryTypes[self._memory_type(-1, _LOCAL)].heapIndex
+        gaps = sum(end - start for allocation in self._shared for start, end in allocation.gaps)
+        return max(0, int(budget.heapBudget[heap] - budget.heapUsage[heap])) + gaps
 
     def allocate(self, size: int) -> Buffer:
         """In the device's own memory."""
@@ -91,7 +105,7 @@ class Memory:
             if isinstance(error, VulkanError) and error.is_full:
                 raise DeviceFullError(f"needs {size} bytes more than {self._physical.name} has left") from None
             raise
-        buffer = Buffer(handle, int(ffi.cast("uint64_t", handle)), allocation, start, start + needs.size)
+        buffer = Buffer(handle, DeviceBuffer(number_of(handle)), allocation, start, start + needs.size)
         try:
             check(lib.vkBindBufferMemory(self._device, handle, allocation.handle, start))
         except VulkanError:

@@ -1,17 +1,14 @@
-"""Kernels as pipelines, and their launches."""
+"""Kernels as pipelines."""
 
 import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from shunter._backends.gpu.device import Dispatch
 from shunter._backends.gpu.kernel_cache import KernelCache
 from shunter._backends.vulkan.api import NULL, VulkanError, check, create, ffi, lib, structure
-from shunter._backends.vulkan.layouts import BIND_POINT, MORE, STAGE, Layout
-from shunter._backends.vulkan.memory import Memory
+from shunter._backends.vulkan.layouts import STAGE, Layout, Layouts
 from shunter._backends.vulkan.physical import PhysicalDevice
-from shunter._backends.vulkan.queue import Batch, barrier
 from shunter._codegen import GLSL, KernelSpec, Source, constant_ids
 
 
@@ -21,24 +18,24 @@ class _Module(NamedTuple):
 
 
 class Pipelines:
-    def __init__(self, physical: PhysicalDevice, device: Any, memory: Memory) -> None:
+    def __init__(self, physical: PhysicalDevice, device: Any, layouts: Layouts) -> None:
         self._device, self._cache_id = device, physical.pipeline_cache_id
         self._physical = physical
         self._modules: dict[Source, _Module] = {}
-        self._plain, self._fused = Layout(device), Layout(device, memory.allocate_uniform(MORE.size))
+        self._layouts = layouts
 
     def recipe_of(self, spec: KernelSpec) -> Sequence[str]:
         return self._cache_id, self._module(spec.source).digest, repr(spec.constants)
 
-    def build(self, spec: KernelSpec, cache: KernelCache) -> tuple[Any, Layout]:
+    def build(self, spec: KernelSpec, cache: KernelCache) -> Any:
         """Each pipeline has a VkPipelineCache to itself, so that each is one file."""
-        layout, recipe = self._fused if spec.source.fused else self._plain, self.recipe_of(spec)
+        layout, recipe = self._layouts.fused if spec.source.fused else self._layouts.plain, self.recipe_of(spec)
         if kept := cache.load(recipe):
             with suppress(VulkanError):
-                return self._pipeline(spec, layout, kept)[0], layout
+                return self._pipeline(spec, layout, kept)[0]
         pipeline, code = self._pipeline(spec, layout, b"")
         cache.store(recipe, lambda: code)
-        return pipeline, layout
+        return pipeline
 
     def _pipeline(self, spec: KernelSpec, layout: Layout, kept: bytes) -> tuple[Any, bytes]:
         """Also what the driver would like to be given next time."""
@@ -77,14 +74,3 @@ class Pipelines:
             handle = create("ShaderModule", self._device, codeSize=ffi.sizeof(code), pCode=code)
             self._modules[source] = _Module(handle, hashlib.sha256(ffi.buffer(code)).hexdigest())
         return self._modules[source]
-
-    def record(self, batch: Batch, dispatches: Sequence[Dispatch]) -> None:
-        commands, launches, bound = batch.commands, {self._plain: 0, self._fused: 0}, None
-        for (pipeline, layout), groups, windows, words in dispatches:
-            if bound is not None:
-                barrier(commands)
-            if pipeline is not bound:
-                lib.vkCmdBindPipeline(commands, BIND_POINT, bound := pipeline)
-            layout.bind(batch, launches[layout], windows, words)
-            launches[layout] += 1
-            lib.vkCmdDispatch(commands, groups, 1, 1)

@@ -2,73 +2,63 @@
 
 from collections import deque
 from dataclasses import dataclass
-from typing import Any
 
 from shunter._backends.interface import Completion
-from shunter._backends.vulkan.api import ffi, lib
 from shunter._backends.vulkan.memory import Buffer, Memory
-from shunter._backends.vulkan.queue import Queue, Submission, barrier_for_host
+from shunter._native import MOST_WRITTEN_BYTES, VulkanQueue
 
 PIECE_BYTES = 4 << 20
 _STAGES = 4
-_MOST_INLINE_BYTES = 65536  # that a command buffer can carry itself
 
 
 @dataclass(slots=True)
 class _Stage:
     buffer: Buffer
     view: memoryview
-    last_use: Submission | None = None
+    last_use: Completion | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class _Pieces:
-    submissions: list[Submission]
+    copies: list[Completion]
 
     def done(self) -> bool:
-        return all(submission.done() for submission in self.submissions)
+        return all(copy.done() for copy in self.copies)
 
     def wait(self) -> int:
-        return sum(submission.wait() for submission in self.submissions)
+        return sum(copy.wait() for copy in self.copies)
 
 
 class Staging:
-    def __init__(self, memory: Memory, queue: Queue) -> None:
+    def __init__(self, memory: Memory, queue: VulkanQueue) -> None:
         self._queue = queue
         # Made now, since a full device is emptied through them.
         self._stages = deque(_Stage(*memory.allocate_mapped(PIECE_BYTES)) for _ in range(_STAGES))
 
     def write(self, buffer: Buffer, source: memoryview) -> Completion:
-        if len(source) <= _MOST_INLINE_BYTES and len(source) % 4 == 0:  # so it never waits for a stage
-            batch = self._queue.begin()
-            lib.vkCmdUpdateBuffer(batch.commands, buffer.handle, 0, len(source), bytes(source))
-            return self._queue.submit(batch)
-        submissions = []
+        if len(source) <= MOST_WRITTEN_BYTES and len(source) % 4 == 0:  # so it never waits for a stage
+            return self._queue.write(buffer.bindable, bytes(source))
+        copies: list[Completion] = []
         for start in range(0, len(source), PIECE_BYTES):
             piece, stage = source[start : start + PIECE_BYTES], self._free_stage()
             stage.view[: len(piece)] = piece
-            batch = self._queue.begin()
-            _copy(batch.commands, stage.buffer, 0, buffer, start, len(piece))
-            stage.last_use = self._queue.submit(batch)
-            submissions.append(stage.last_use)
-        return _Pieces(submissions)
+            stage.last_use = self._queue.copy(stage.buffer.bindable, 0, buffer.bindable, start, len(piece), False)
+            copies.append(stage.last_use)
+        return _Pieces(copies)
 
     def read(self, buffer: Buffer, target: memoryview) -> Completion:
-        submissions = []
-        arriving: deque[tuple[Submission, _Stage, memoryview]] = deque()
+        copies: list[Completion] = []
+        arriving: deque[tuple[Completion, _Stage, memoryview]] = deque()
         for start in range(0, len(target), PIECE_BYTES):
             if len(arriving) == _STAGES:
                 _unload(*arriving.popleft())
             piece, stage = target[start : start + PIECE_BYTES], self._free_stage()
-            batch = self._queue.begin()
-            _copy(batch.commands, buffer, start, stage.buffer, 0, len(piece))
-            barrier_for_host(batch.commands)
-            stage.last_use = self._queue.submit(batch)
-            submissions.append(stage.last_use)
+            stage.last_use = self._queue.copy(buffer.bindable, start, stage.buffer.bindable, 0, len(piece), True)
+            copies.append(stage.last_use)
             arriving.append((stage.last_use, stage, piece))
         for entry in arriving:
             _unload(*entry)
-        return _Pieces(submissions)
+        return _Pieces(copies)
 
     def _free_stage(self) -> _Stage:
         self._stages.rotate()
@@ -78,11 +68,6 @@ class Staging:
         return stage
 
 
-def _copy(commands: Any, source: Buffer, source_start: int, target: Buffer, target_start: int, size: int) -> None:
-    region = ffi.new("VkBufferCopy *", (source_start, target_start, size))
-    lib.vkCmdCopyBuffer(commands, source.handle, target.handle, 1, region)
-
-
-def _unload(submission: Submission, stage: _Stage, piece: memoryview) -> None:
-    submission.wait()
+def _unload(copy: Completion, stage: _Stage, piece: memoryview) -> None:
+    copy.wait()
     piece[:] = stage.view[: len(piece)]

@@ -154,6 +154,7 @@ class CheckedKernel(Kernel):
     ) -> None:
         self._device, self._kernel, self._name, self._builds, self._cache_dir = device, kernel, name, builds, cache_dir
         self.scratch_bytes, self.packing = kernel.scratch_bytes, kernel.packing
+        self.plan, self.takes_numbers = kernel.plan, kernel.takes_numbers
         self.is_ready = False
 
     def prepare(self, evict: Callable[[], bool] | None = None) -> None:
