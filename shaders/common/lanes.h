@@ -6,17 +6,15 @@
 #define LANE (THREAD_ID / LANE_STEP % LANES)
 #define LINE (GROUP_ID * (GROUP / LANES) + (ARGUMENT(1) != 0 ? THREAD_ID / LANES : THREAD_ID % LANE_STEP))
 
-shared T partial[GROUP];
+include join.h;
 
 // Leaves in each lane's `value` the combination of all of the line's. Every thread of the group has to come here.
-#define ACROSS_LANES(value, combine) { \
-    partial[THREAD_ID] = value; \
-    BARRIER(); \
-    for (int reach = LANES / 2; reach > 0; reach /= 2) { \
-      if (LANE < reach) partial[THREAD_ID] = combine(partial[THREAD_ID], partial[THREAD_ID + reach * LANE_STEP]); \
-      BARRIER(); \
-    } \
-    value = partial[THREAD_ID - LANE * LANE_STEP]; \
-    BARRIER(); }
+#define JOIN_LANES(value, combine) JOIN(value, combine, LANES, LANE_STEP)
 
-FN T plus(T a, T b) { return a + b; }
+// Likewise, and any thread may then read it in `partial`, at the line's first lane. That costs a barrier.
+#define ACROSS_LANES(value, combine) { \
+    JOIN_LANES(value, combine) \
+    if (SUBGROUP > 1) { \
+      partial[THREAD_ID] = value; \
+      BARRIER(); \
+    } }

@@ -19,6 +19,9 @@ include operands.h;
 
 #define MOST_OPERANDS 8
 #define OPERAND_DTYPE(n) (OPERAND_DTYPES >> 4 * (n) & 15)  // or COUNTS
+#ifndef OPERAND_START
+#define OPERAND_START(n) MORE(n)
+#endif
 #define OPERAND_STRIDE(n, axis) MORE(MOST_OPERANDS + 4 * (n) + (axis))
 #define NUMBER(n) i64_of_words(MORE(5 * MOST_OPERANDS + 2 * (n)), MORE(5 * MOST_OPERANDS + 2 * (n) + 1))
 
@@ -127,7 +130,7 @@ FN bool is_outside_domain(int code, Value b) {
   registers[n] = of_real(ZERO); \
   if (n < OPERANDS) { \
     int offset = at0 * OPERAND_STRIDE(n, 0) + at1 * OPERAND_STRIDE(n, 1) + at2 * OPERAND_STRIDE(n, 2) + \
-        at3 * OPERAND_STRIDE(n, 3), place = MORE(n) + offset; \
+        at3 * OPERAND_STRIDE(n, 3), place = OPERAND_START(n) + offset; \
     if (OPERAND_DTYPE(n) == COUNTS) registers[n] = of_wide(INT64, NUMBER(n) + CAST(i64, offset)); \
     else if (OPERAND_DTYPE(n) == FLOAT16) registers[n].real = from_narrow(FLOAT16, LOAD_NARROW(buffer, FLOAT16, place)); \
     else if (OPERAND_DTYPE(n) == FLOAT32) registers[n].real = CAST(T, AT(buffer, f32, place)); \

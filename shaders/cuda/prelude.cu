@@ -8,6 +8,8 @@ typedef long long i64;
 typedef unsigned long long u64;
 typedef float f32;
 typedef double f64;
+typedef int2 i32x2;
+typedef int4 i32x4;
 struct Words {
   int word[32];
 };
@@ -19,6 +21,8 @@ struct Words {
 #endif
 
 #define CAST(type, x) ((type)(x))
+#define VECTOR2 make_int2
+#define VECTOR4 make_int4
 #define FN __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
 #define AT(buffer, type, index) ((type*)buffer)[index]

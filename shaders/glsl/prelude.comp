@@ -5,6 +5,7 @@
 #extension GL_EXT_shader_8bit_storage : require
 #extension GL_EXT_shader_16bit_storage : require
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+#extension GL_KHR_shader_subgroup_shuffle : require
 
 // i8 and u16 are only loaded, stored and converted, which asks less of a device than arithmetic does.
 #define i8 int8_t
@@ -15,10 +16,14 @@
 #define u64 uint64_t
 #define f32 float
 #define f64 double
+#define i32x2 ivec2
+#define i32x4 ivec4
 
 // The renderer adds the suffix of a double, since the preprocessor cannot paste one to a number.
 #define K(literal) (literal)
 #define CAST(type, x) type(x)
+#define VECTOR2 ivec2
+#define VECTOR4 ivec4
 #define FN
 #define UNROLL [[unroll]]
 #define AT(name, type, index) name##_##type.items[index]
@@ -46,6 +51,8 @@ VIEWS(u16, _u16)
 VIEWS(i32, _i32)
 VIEWS(i64, _i64)
 VIEWS(f32, _f32)
+VIEWS(i32x2, _i32x2)
+VIEWS(i32x4, _i32x4)
 #if HAS_F64
 VIEWS(f64, _f64)
 #endif

@@ -5,7 +5,10 @@ typedef struct {
   int word[88];
 } More;
 
+#define OPERAND_SKEW(n) ((n) == 0 ? SKEW(x0) : (n) == 1 ? SKEW(x1) : (n) == 2 ? SKEW(x2) : (n) == 3 ? SKEW(x3) : \
+    (n) == 4 ? SKEW(x4) : (n) == 5 ? SKEW(x5) : (n) == 6 ? SKEW(x6) : SKEW(x7))
 #define MORE(n) more.word[n]
+#define OPERAND_START(n) (MORE(n) + OPERAND_SKEW(n) / BYTES_OF(OPERAND_DTYPE(n)))
 #undef KERNEL
 #define KERNEL \
   __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void run( \

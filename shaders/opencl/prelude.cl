@@ -14,6 +14,8 @@ typedef uint u32;
 typedef long i64;
 typedef ulong u64;
 typedef float f32;
+typedef int2 i32x2;
+typedef int4 i32x4;
 typedef struct {
   int word[32];
 } Words;
@@ -25,9 +27,14 @@ typedef struct {
 #endif
 
 #define CAST(type, x) ((type)(x))
+#define VECTOR2(x, y) ((int2)(x, y))
+#define VECTOR4(x, y, z, w) ((int4)(x, y, z, w))
 #define FN static inline
 #define UNROLL _Pragma("unroll")
-#define AT(buffer, type, index) ((__global type*)(buffer##_start + buffer##_offset))[index]
+// A window into somebody else's buffer may begin off 16 bytes. It is moved back to them, and its START forward.
+#define SKEW(buffer) ((int)((size_t)(buffer##_start + buffer##_offset) & 15))
+#define START_SKEW(n) (((n) == 0 ? SKEW(b0) : (n) == 1 ? SKEW(b1) : (n) == 2 ? SKEW(b2) : SKEW(b3)) / BYTES_OF(DTYPE(n)))
+#define AT(buffer, type, index) ((__global type*)(buffer##_start + buffer##_offset - SKEW(buffer)))[index]
 #define WORD(n) words.word[n]
 #define GROUP_ID ((int)get_group_id(0))
 #define THREAD_ID ((int)get_local_id(0))

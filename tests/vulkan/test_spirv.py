@@ -9,9 +9,11 @@ from types import SimpleNamespace
 import pytest
 
 from shunter._backends.vulkan import float_controls, spirv
+from shunter._backends.vulkan.abilities import Abilities, with_abilities
 from tests.drivers import missing
 
 _SHADER, _FLOAT64, _INT64, _STORAGE_16_BIT, _STORAGE_8_BIT = 1, 10, 11, 4433, 4448
+_UNABLE = Abilities(subgroup=1, converts_halves=False)
 _CONTROLS = ("SignedZeroInfNanPreserve", "DenormPreserve", "RoundingModeRTE")
 
 
@@ -47,17 +49,17 @@ def test_a_module_is_what_its_source_compiles_to(same_compiler, source):
 
 
 @pytest.mark.parametrize("source", spirv.SOURCES, ids=lambda source: source.name)
-def test_a_module_is_valid_with_and_without_float_controls(source):
+def test_a_module_is_valid_with_and_without_what_a_device_adds(source):
     if not shutil.which("spirv-val"):
         missing("vulkan", "spirv-val")
-    words = spirv.load(source)
-    for module in (words, float_controls.with_modes(words, float_controls.supported_modes(controls(0)))):
+    plain, able = (with_abilities(spirv.load(source), source, x) for x in (_UNABLE, Abilities(32, True)))
+    for module in (plain, float_controls.with_modes(able, float_controls.supported_modes(controls(0)))):
         subprocess.run(["spirv-val", "--target-env", "vulkan1.1", "-"], input=packed(module), check=True)
 
 
 @pytest.mark.parametrize("source", spirv.SOURCES, ids=lambda source: source.name)
 def test_a_module_asks_only_for_the_baseline(source):
-    words, at, capabilities = spirv.load(source), 5, set()
+    words, at, capabilities = with_abilities(spirv.load(source), source, _UNABLE), 5, set()
     while words[at] == 2 << 16 | 17:
         capabilities.add(words[at + 1])
         at += 2
@@ -70,3 +72,10 @@ def test_a_module_asks_only_for_the_baseline(source):
 def test_widths_that_a_device_ties_together_are_set_together(independence, widths):
     modes = float_controls.supported_modes(controls(independence, lacking=["DenormPreserveFloat16"]))
     assert [mode.width for mode in modes if mode.execution_mode == 4459] == widths
+
+
+@pytest.mark.parametrize("independence", [0, 1, 2])
+@pytest.mark.parametrize("lacking", [None, *_CONTROLS])
+def test_the_hardware_converts_halves_only_with_every_control(independence, lacking):
+    modes = float_controls.supported_modes(controls(independence, lacking=[f"{lacking}Float16"]))
+    assert float_controls.are_exact_for_halves(modes) == (lacking is None)

@@ -30,7 +30,7 @@ struct Range {
 using Kernel = void (*)(char*, char*, char*, char*, Words, More);
 using Place = void* [5];
 
-enum class State { kNew, kAtWarpBarrier, kAtBlockBarrier, kDone };
+enum class State { kNew, kAtShuffle, kAtWarpBarrier, kAtBlockBarrier, kDone };
 struct Fiber {
   Place start, paused;
   State state;
@@ -48,6 +48,7 @@ struct History {
 alignas(64) char stacks[kMostThreads][kStackBytes];
 Fiber fibers[kMostThreads];
 History histories[kSharedBytes / 4];
+int offered[2][kWarp], turn;  // words to shuffle; a thread offers its next before later ones have taken this one
 Place scheduler;
 int fibers_made, thread, block;
 uint64_t round, phase_start;  // the first round since the whole block's last barrier
@@ -106,13 +107,15 @@ bool agree(int first, int count) {
 // Until the warp is done, or at the block's barrier.
 void run_warp(int first, int count) {
   do {
-    ++round;
+    if (fibers[first].state != State::kAtShuffle) ++round;  // a shuffle orders no memory
+    turn ^= 1;
     for (thread = first; thread < first + count; ++thread) {
       Fiber& fiber = fibers[thread];
       transfer(scheduler, fiber.state == State::kNew ? fiber.start : fiber.paused);
       if (fault) return;
     }
-  } while (agree(first, count) && fibers[first].state == State::kAtWarpBarrier);
+  } while (agree(first, count) &&
+           (fibers[first].state == State::kAtWarpBarrier || fibers[first].state == State::kAtShuffle));
 }
 
 void run_block(int threads) {
@@ -180,6 +183,12 @@ Index shim_thread() { return {unsigned(thread), 0, 0}; }
 Index shim_block() { return {unsigned(block), 0, 0}; }
 void shim_sync_block(int line) { pause(State::kAtBlockBarrier, line); }
 void shim_sync_warp(int line) { pause(State::kAtWarpBarrier, line); }
+int shim_shuffle(int word, int distance) {
+  if (distance <= 0 || distance >= kWarp) fail("a shuffle that leaves the warp");
+  offered[turn][thread % kWarp] = word;
+  pause(State::kAtShuffle, distance);
+  return offered[turn ^ 1][thread % kWarp ^ distance];
+}
 void shim_fault(const char* what) { fail(what); }
 
 #define HOOKS(bytes)                                                                  \

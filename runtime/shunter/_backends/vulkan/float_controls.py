@@ -8,7 +8,7 @@ _OP_EXTENSION, _OP_ENTRY_POINT, _OP_EXECUTION_MODE, _OP_CAPABILITY = 10, 15, 16,
 _EXTENSION = struct.unpack("<6I", b"SPV_KHR_float_controls\0\0")
 # By VkShaderFloatControlsIndependence: the widths that have to be set together.
 _32_BIT_ONLY, _ALL, _NONE = range(3)
-_TOGETHER = {_32_BIT_ONLY: ((32,), (16, 64)), _ALL: ((32,), (64,)), _NONE: ((16, 32, 64),)}
+_TOGETHER = {_32_BIT_ONLY: ((32,), (16, 64)), _ALL: ((16,), (32,), (64,)), _NONE: ((16, 32, 64),)}
 
 
 class Mode(NamedTuple):
@@ -31,6 +31,11 @@ def supported_modes(properties: Any) -> list[Mode]:
         if all(getattr(properties, f"shader{name}Float{width}") for width in widths)
         for width in widths
     ]
+
+
+def are_exact_for_halves(modes: list[Mode]) -> bool:
+    """Whether a conversion to or from float16 then keeps special values and subnormals, and rounds to even."""
+    return sum(mode.width == 16 for mode in modes) == 3
 
 
 def with_modes(words: list[int], modes: list[Mode]) -> list[int]:

@@ -6,6 +6,7 @@ import vulkan as vk
 
 from shunter._backends.gpu.device import BUFFERS, MORE_BUFFERS, GpuInfo
 from shunter._backends.vulkan import float_controls, spirv
+from shunter._backends.vulkan.abilities import Abilities, with_abilities
 from shunter._backends.vulkan.api import (
     NULL,
     chain,
@@ -39,6 +40,7 @@ _KINDS = {vk.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: "discrete", vk.VK_PHYSICAL_DE
 _SOURCES = {
     "IDProperties": ("", version(1, 1)),
     "SubgroupProperties": ("", version(1, 1)),
+    "SubgroupSizeControlProperties": ("VK_EXT_subgroup_size_control", version(1, 3)),
     "Maintenance3Properties": ("", version(1, 1)),
     "Maintenance4Properties": ("VK_KHR_maintenance4", version(1, 3)),
     "DriverProperties": ("VK_KHR_driver_properties", version(1, 2)),
@@ -55,6 +57,7 @@ _SOURCES = {
 # A device that lists the portability subset may not be opened without it.
 _ENABLED_IF_LISTED = {"VK_KHR_8bit_storage", "VK_KHR_shader_float_controls", "VK_KHR_portability_subset"}
 _BINDINGS = BUFFERS + MORE_BUFFERS
+_WIDEST_SHUFFLE = 32  # as in shaders/common/join.h
 _LAVAPIPE_LONGEST_LOOP = 65535  # it ends loops there, and says nothing
 
 
@@ -146,9 +149,21 @@ class PhysicalDevice:
             or self._more["ShaderCoreBuiltinsPropertiesARM"].shaderCoreCount
         )
 
+    def abilities(self) -> Abilities:
+        subgroups = self._more["SubgroupProperties"]
+        can_shuffle = (
+            subgroups.supportedStages & vk.VK_SHADER_STAGE_COMPUTE_BIT
+            and subgroups.supportedOperations & vk.VK_SUBGROUP_FEATURE_SHUFFLE_BIT
+        )
+        # Some drivers run a kernel in narrower subgroups than they state, so only the least size is relied on.
+        least = self._more["SubgroupSizeControlProperties"].minSubgroupSize or subgroups.subgroupSize
+        modes = float_controls.supported_modes(self.float_controls)
+        return Abilities(min(least, _WIDEST_SHUFFLE) if can_shuffle else 1, float_controls.are_exact_for_halves(modes))
+
     def module_words(self, source: Source) -> list[int]:
         """The kernel's SPIR-V, as it suits this device."""
-        return float_controls.with_modes(spirv.load(source), float_controls.supported_modes(self.float_controls))
+        words = with_abilities(spirv.load(source), source, self.abilities())
+        return float_controls.with_modes(words, float_controls.supported_modes(self.float_controls))
 
     def open(self) -> Any:
         """A VkDevice with one queue."""
