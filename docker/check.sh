@@ -103,6 +103,14 @@ stop() {
     server=
 }
 
+# Only the vulkan image has a device here, Mesa's software one. The others must say that they have no GPU.
+try_device_check() {
+    local report filter='.devices == [] and (.has_gpu | not)'
+    [[ $target != vulkan ]] || filter='[.devices[].kernels[].verdict] | unique == ["right"]'
+    report=$(inside shunter devices --check --json) && jq -e "$filter" <<<"$report" >/dev/null ||
+        fail "shunter devices --check gave $report, which is not $filter"
+}
+
 try_image() {
     local volume product='.result == [[19, 22], [43, 50]]' operands='{"a": [[1, 2], [3, 4]], "b": {"ref": "b"}}'
     container=$("${builder[@]}" from --pull-never "shunter:$target")
@@ -138,6 +146,7 @@ try_image() {
         cuda) inside python -c 'from shunter._backends.cuda import compiler; compiler.check_mma_headers("sm_80")' ;;
     esac >/dev/null || fail "the $target image lacks something of its own"
     stop
+    try_device_check
     for volume in $(setting '.Volumes | keys[]'); do
         [[ $target != cpu || -n $(inside find "$volume" -name '*.sqlite') ]] || fail "nothing was kept in $volume"
     done

@@ -24,9 +24,15 @@ _CPUINFO_FIELDS = {
 def devices(
     *,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Run and time each kind of kernel on each GPU, against the CPU.")
+    ] = False,
     runtime_options: dict[str, Any],
 ) -> None:
     """Show the devices that were found, and why others were not."""
+    if check:
+        _check(as_json, runtime_options)
+        return
     with Runtime(**runtime_options) as runtime:
         report = runtime.devices()
     for device in report["devices"]:
@@ -45,6 +51,25 @@ def devices(
         print_table(f"{device['id']}: {device['name']}", ("", ""), shown)
     if missing := report["unavailable"]:
         print_table("Unavailable", ("API", "why", "fix"), [(row["api"], row["reason"], row["fix"]) for row in missing])
+
+
+def _check(as_json: bool, runtime_options: dict[str, Any]) -> None:
+    from shunter_service.check.report import check_devices
+    from shunter_service.cli.version import version_text
+
+    def show(line: str) -> None:
+        if not as_json:
+            print(line, flush=True)
+
+    device = runtime_options.get("backend", "auto").partition("/")[0]
+    # The tuner's trials would share the card with what is being timed. Each case is pinned by the check.
+    options: dict[str, Any] = {"tuning": "frozen", **runtime_options, "backend": "auto"}
+    with Runtime(**options) as runtime:
+        report = check_devices(runtime, version_text(), None if device in ("auto", "gpu") else device, show)
+    if as_json:
+        print(json.dumps(report, indent=2))
+    if report["wrong"]:
+        raise typer.Exit(1)
 
 
 def _cpu_details() -> dict[str, Any]:
