@@ -3,6 +3,7 @@
 import os
 import ssl
 import sys
+from urllib.error import HTTPError
 from urllib.request import HTTPSHandler, ProxyHandler, build_opener
 
 url = os.environ.get("SHUNTER_HEALTH_URL", "http://127.0.0.1:8000/health")
@@ -11,5 +12,7 @@ context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
 try:
     build_opener(ProxyHandler({}), HTTPSHandler(context=context)).open(url, timeout=4).close()
+except HTTPError as error:
+    sys.exit(f"{url}: {error}: {error.read().decode(errors='replace')}")
 except OSError as error:
     sys.exit(f"{url}: {error}")

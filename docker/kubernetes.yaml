@@ -42,7 +42,7 @@ spec:
             httpGet: {path: /health, port: http}
             periodSeconds: 2
             failureThreshold: 60
-          livenessProbe:
+          livenessProbe: # With --require-gpu it fails once the card is lost, so that the container is restarted.
             httpGet: {path: /health, port: http}
             timeoutSeconds: 5
           readinessProbe:

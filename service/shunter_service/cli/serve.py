@@ -54,7 +54,9 @@ def serve(
     tls_client_ca: Annotated[
         list[Path] | None, typer.Option(help="Need client certificates from this authority; repeatable.")
     ] = None,
-    require_gpu: Annotated[bool, typer.Option("--require-gpu", help="Be ready only while a GPU works.")] = False,
+    require_gpu: Annotated[
+        bool, typer.Option("--require-gpu", help="Be ready only while a GPU works, and not alive once it is lost.")
+    ] = False,
     cluster: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Shard large matrices over a Dask cluster, or `local`.")
     ] = None,

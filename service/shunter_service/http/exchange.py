@@ -16,6 +16,7 @@ from shunter_service.admission.scheduler import Scheduler
 from shunter_service.admission.ticket import PHASES, Ticket
 from shunter_service.calls import memory_limit
 from shunter_service.cluster import cluster_at
+from shunter_service.monitoring.hardware import RequiredGpu
 from shunter_service.monitoring.requests import RequestCounts
 from shunter_service.monitoring.work import WorkTotals
 from shunter_service.settings import Settings
@@ -51,6 +52,7 @@ class Service:
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         self.settings = settings
         self.runtime = runtime
+        self._required_gpu = RequiredGpu(runtime) if settings.require_gpu else None
         self.memory_limit = memory_limit(runtime)
         self.max_body = min(settings.max_body, self.memory_limit)
         self.cluster = cluster_at(settings.cluster, runtime, settings.data_dir) if settings.cluster else None
@@ -65,13 +67,16 @@ class Service:
             self.scheduler.preparer = self.cluster.preparer
             self.cluster.start_tending(self.store)
 
+    def why_not_alive(self) -> str | None:
+        return self._required_gpu.why_lost() if self._required_gpu else None
+
     def why_not_ready(self) -> str | None:
         if self.admission.draining:
             return "the service is shutting down"
         if not self.store.loaded.is_set():
             return "the resident tensors and pipelines are still being loaded"
-        if self.settings.require_gpu and not self.runtime._engine.hardware.gpus():
-            return "no GPU is working, and --require-gpu asks for one; GET /devices says why"
+        if self._required_gpu and (reason := self._required_gpu.why_missing()):
+            return reason
         return self.cluster.why_not_ready(self.store) if self.cluster else None
 
 

@@ -100,7 +100,7 @@ _REFUSALS = {
     413: "A size or memory limit would be passed.",
     422: "The request is readable but wrong.",
     431: "The URL or the headers are too long.",
-    503: "The service is full, loading or stopping. Nothing was changed.",
+    503: "The service is full, loading or stopping, or lacks a GPU that it requires. Nothing was changed.",
     504: "The timeout has passed, or would.",
     507: "The disk did not take the write. Nothing was changed.",
 }
@@ -141,7 +141,7 @@ def _refusal(status: int) -> Schema:
 def _refusals(method: str, path: str) -> Schema:
     """Those that the route can give. Ops and runs write too, with `store`."""
     if HEALTH_PATH.fullmatch(path):
-        statuses = [404] * ("{name}" in path) + [503] * path.endswith("ready")
+        statuses = [404] * ("{name}" in path) + [503]
     else:
         statuses = [401, 403, 413, 422, 503, 504]
         statuses += [404, 409] * ("{" in path or method == "PATCH") + [400] * (method in ("POST", "PUT", "PATCH"))

@@ -13,8 +13,9 @@ from shunter_service.monitoring.metrics import MEDIA_TYPE, Scrape
 
 
 async def health(exchange: Exchange) -> Answer:
-    """Whether the service is alive. Needs no key."""
-    return json_answer({"status": "ok"})
+    """Whether the service is alive, or has lost a GPU that it requires. Needs no key."""
+    reason = exchange.service.why_not_alive()
+    return refusal(503, "busy", reason) if reason else json_answer({"status": "ok"})
 
 
 async def ready(exchange: Exchange) -> Answer:

@@ -28,7 +28,9 @@ async def server_metadata(exchange: Exchange) -> Answer:
 
 
 async def server_live(exchange: Exchange) -> Answer:
-    """Whether the service is alive. Needs no key."""
+    """Whether the service is alive, or has lost a GPU that it requires. Needs no key."""
+    if reason := exchange.service.why_not_alive():
+        raise BusyError(reason)
     return json_answer({"live": True})
 
 
