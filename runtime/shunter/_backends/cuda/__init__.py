@@ -6,10 +6,13 @@ from shunter._backends.cuda.blas import CublasBackend
 from shunter._backends.cuda.detect import open_drivers
 from shunter._backends.cuda.driver import CudaDriver
 from shunter._backends.cuda.tiled import CudaTiledBackend, WmmaBackend
+from shunter._backends.cuda.toolkit import load_library
 from shunter._backends.gpu.device import GpuDevice
 from shunter._backends.interface import Backend
 
 __all__ = ["backends_for", "open_drivers"]
+
+load_library("nvrtc")  # before anything makes CuPy look for one
 
 
 def backends_for(device: GpuDevice) -> Sequence[Backend]:

@@ -1,15 +1,14 @@
 """Kernels to machine code. NVRTC is called directly, because CuPy's own compiler always flushes subnormals to zero."""
 
-import os
-import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-from cuda import pathfinder
-from cupy.cuda import nvrtc
+from cupy.cuda import nvrtc as cupys_nvrtc
 
+from shunter._backends.cuda.direct_nvrtc import DirectNvrtc
+from shunter._backends.cuda.toolkit import header_folders, load_library, major_version
 from shunter._backends.interface import DeviceError
 from shunter._codegen import CUDA, KernelSpec, render
 
@@ -18,8 +17,22 @@ _MMA = "#include <mma.h>\n"
 _MMA_HEADERS = ("mma.h", "crt/mma.h", "cuda_fp16.h")
 
 
+@cache
+def matching_nvrtc() -> Any:
+    """The one of CuPy's major version. A newer one drops old cards, and makes code that an older driver refuses."""
+    library = load_library("nvrtc")
+    nvrtc = cupys_nvrtc
+    found = nvrtc.getVersion()[0]
+    if found == major_version():
+        return nvrtc
+    if library is None:
+        raise DeviceError(f"only NVRTC {found} was found, and CuPy needs NVRTC {major_version()}")
+    return DirectNvrtc(library)
+
+
 def target_for(capability: int) -> str | None:
     """The card's own code; PTX for its driver to finish if it is newer than NVRTC; or None if it is too old."""
+    nvrtc = matching_nvrtc()
     known = [arch for arch in nvrtc.getSupportedArchs() if arch <= capability]
     if not known:
         return None
@@ -38,8 +51,9 @@ def recipe_of(spec: KernelSpec, target: str) -> tuple[str, ...]:
     return render(CUDA, spec.source, spec.constants), target, *_OPTIONS
 
 
-def compile_text(text: str, name: str, target: str, header_folders: Sequence[Path] = ()) -> bytes:
-    options = [*_OPTIONS, f"--gpu-architecture={target}", *(f"-I{folder}" for folder in header_folders)]
+def compile_text(text: str, name: str, target: str, include: Sequence[Path] = ()) -> bytes:
+    nvrtc = matching_nvrtc()
+    options = [*_OPTIONS, f"--gpu-architecture={target}", *(f"-I{folder}" for folder in include)]
     try:
         program = nvrtc.createProgram(text, f"{name}.cu", (), ())
     except nvrtc.NVRTCError as error:
@@ -68,19 +82,6 @@ def check_mma_headers(target: str) -> None:
 @cache
 def _mma_folders() -> tuple[Path, ...]:
     """One folder that has all the headers, so that releases are not mixed; else those that have any."""
-    found = {folder: [(folder / name).is_file() for name in _MMA_HEADERS] for folder in _header_folders()}
+    found = {folder: [(folder / name).is_file() for name in _MMA_HEADERS] for folder in header_folders()}
     complete = tuple(folder for folder, present in found.items() if all(present))
     return complete[:1] or tuple(folder for folder, present in found.items() if any(present))
-
-
-def _header_folders() -> Iterator[Path]:
-    # The runtime's wheel has mma.h but not crt/mma.h, which another wheel or the system's toolkit may have.
-    for library in ("cudart", "nvcc"):
-        with suppress(RuntimeError):
-            if folder := pathfinder.find_nvidia_header_directory(library):
-                yield Path(folder)
-    if nvcc := shutil.which("nvcc"):
-        yield Path(nvcc).resolve().parent.parent / "include"
-    for root in (os.environ.get("CUDA_PATH"), os.environ.get("CUDA_HOME"), "/usr/local/cuda"):
-        if root:
-            yield Path(root) / "include"
