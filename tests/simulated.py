@@ -32,7 +32,7 @@ class Speed:
 
 
 HOST_SPEED = Speed(1e-6, 200e9, 30e9)
-GPU_SPEED = Speed(30e-6, 10e12, 500e9)
+GPU_SPEED = Speed(10e-6, 10e12, 500e9)
 LINK = Link(10e-6, 12e9)
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import shunter
-from tests.simulated import GPU_SPEED, LINK, Machine, transfers
+from tests.simulated import GPU_SPEED, LINK, Machine, Speed, transfers
 
 CPU, GPU = "cpu/simulated", "cuda:0/simulated"
 UP, DOWN = ("cpu", "cuda:0"), ("cuda:0", "cpu")
@@ -38,7 +38,7 @@ def test_explain_shows_kernel_and_transfer_time(machine):
         gpu, cpu = decision.candidates
         assert (decision.backend, gpu.backend, cpu.backend, cpu.transfer_seconds) == (GPU, GPU, CPU, 0)
         assert gpu.transfer_seconds == pytest.approx(moves * one_way)
-        assert gpu.kernel_seconds == pytest.approx(30e-6 + 2**31 / GPU_SPEED.flops + (12 << 20) / GPU_SPEED.bandwidth)
+        assert gpu.kernel_seconds == pytest.approx(10e-6 + 2**31 / GPU_SPEED.flops + (12 << 20) / GPU_SPEED.bandwidth)
         b.to_gpu()
     assert "cuda:0 takes" in decision.reason
 
@@ -73,6 +73,28 @@ def test_a_chain_does_not_bounce(machine):
     assert DOWN not in transfers(rt)
     x.numpy()
     assert transfers(rt)[DOWN] == 1
+
+
+@pytest.mark.parametrize(("is_read", "backends"), [(False, [GPU] * 10), (True, [GPU] + [CPU] * 9)])
+def test_a_small_op_stays_with_its_operand_unless_its_result_proves_to_be_read(is_read, backends):
+    """The host is a little quicker than the launch, and either way the same bytes come down if they are needed."""
+    machine = Machine(computes=False)
+    machine.add(speed=Speed(30e-6, GPU_SPEED.flops, GPU_SPEED.bandwidth))
+    rt = machine.runtime()
+    x, weights, chosen = rt.ones((32, 768)), rt.ones((768, 3072)).to_gpu(), []
+    for _ in backends:
+        hidden = shunter.relu(x @ weights)
+        chosen.append(hidden.backend)
+        if is_read:
+            hidden.numpy()
+    assert chosen == backends
+
+
+def test_a_small_operand_on_a_card_does_not_draw_a_large_result_there(machine):
+    rt = machine.runtime()
+    with rt.use("gpu"):
+        column = rt.ones((1024, 1)) * 2
+    assert (column + rt.ones((1, 1024))).backend == CPU
 
 
 def test_a_busy_card_loses_to_an_idle_one():

@@ -88,9 +88,9 @@ def taken_seconds(**options):
     return machine.seconds
 
 
-def test_regret_is_at_most_a_tenth():
+def test_regret_is_at_most_a_twentieth():
     best = sum(map(best_seconds, WORKLOAD))
     auto, threshold = (taken_seconds(tuning=tuning) / best - 1 for tuning in ("frozen", "off"))
     print(f"\nregret: auto {auto:.1%}, the fixed threshold {threshold:.1%}; the best takes {best * 1e3:.0f} ms")
-    assert -1e-9 <= auto <= 0.10
+    assert -1e-9 <= auto <= 0.05
     assert auto < threshold

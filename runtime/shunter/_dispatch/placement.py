@@ -51,7 +51,7 @@ def _quote(device: Device, kernel_seconds: float, storages: list[Storage], resul
     movable = []
     if isinstance(device, SeparateDevice):
         ready_at = device.card.busy_until
-        seconds = demand.share * device.links[1].seconds_for(result_bytes)
+        seconds = _share_read(device, storages, result_bytes, demand) * device.links[1].seconds_for(result_bytes)
     for storage in storages:
         if copy_on(storage, device):
             continue
@@ -64,6 +64,19 @@ def _quote(device: Device, kernel_seconds: float, storages: list[Storage], resul
             movable.append((storage, price))
             credit += min(price, (storage.credit or {}).get(device, 0.0))
     return Quote(device, kernel_seconds, seconds + max(0.0, ready_at - time.monotonic()), tuple(movable), credit)
+
+
+def _share_read(device: SeparateDevice, storages: list[Storage], result_bytes: int, demand: Demand) -> float:
+    """The chance that the host will need the result.
+
+    It is learnt only from results that are made on a card, so a call that a cautious guess keeps off the card would
+    stay off it. Where leaving the card would download at least as much, the guess is therefore that the result stays.
+    If that is wrong, it costs one download, which is no more than the host would have paid.
+    """
+    only_there = sum(storage.size for storage in storages if not storage.is_on_host and copy_on(storage, device))
+    if only_there < max(1, result_bytes):
+        return demand.share
+    return min(1.0, demand.reads / max(1, demand.results))
 
 
 def credit_the_losers(chosen: Quote, quotes: Sequence[Quote]) -> bool:
@@ -82,8 +95,9 @@ def credit_the_losers(chosen: Quote, quotes: Sequence[Quote]) -> bool:
 
 def placement_reason(quotes: Sequence[Quote]) -> str:
     def text(quote: Quote) -> str:
-        credit = f", less {duration_text(quote.credit_seconds)} already lost by not moving" * bool(quote.credit_seconds)
         times = f"{duration_text(quote.kernel_seconds)} + {duration_text(quote.transfer_seconds)} of transfers"
-        return f"{quote.device.id} takes {times}{credit}"
+        if quote.credit_seconds:
+            times += f", less {duration_text(quote.credit_seconds)} already lost by not moving"
+        return f"{quote.device.id} takes {times}"
 
     return "; ".join(map(text, quotes[:2]))
