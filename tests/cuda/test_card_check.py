@@ -1,30 +1,32 @@
-"""`make test-gpu` and the GPU benchmarks, as far as they go without a card."""
+"""`make test-gpu`, as far as it goes without a card."""
 
 import json
 import os
 import subprocess
 import sys
 import time
-from contextlib import closing
-from types import SimpleNamespace
+from dataclasses import replace
 
 import pytest
 
-from benchmarks import gpu
-from benchmarks.race import Race
 from scripts import check_on_gpu
-from scripts.check_on_gpu import ROOT, Outcome, Step, run
+from scripts.check_on_gpu import BROKE, NOT_RUN, OUT_OF_TIME, PASSED, ROOT, WRONG, Outcome, Step, run
 from tests.cuda import shim
-from tests.cuda.shim.contenders import make_contender_on_the_shim
 from tests.cuda.shim.machine import Machine
 
-_WITHOUT_THE_SERVICE = """
-import sys, pytest
-absent = "fastapi pydantic starlette uvicorn platformdirs xxhash cpuinfo vulkan pyopencl"
+_ON_A_BARE_HOST = """
+import sys
+absent = "fastapi pydantic starlette uvicorn platformdirs xxhash cpuinfo vulkan pyopencl huggingface_hub transformers"
 sys.modules.update(dict.fromkeys(absent.split()))
-import benchmarks.gpu
-sys.exit(pytest.main(sys.argv[1:]))
 """
+_WITH_A_SIMULATED_CARD = """
+from shunter._backends.drivers import DRIVERS
+from tests.simulated import Machine
+machine = Machine()
+machine.add(memory=1 << 22, wrong=lambda call: call.op.name == "{wrong_op}")
+DRIVERS.found, DRIVERS.might_have_gpu = machine.found, True
+"""
+CONFORMANCE, *_, SANITIZED = check_on_gpu.testing_steps(shim.BACKENDS)
 
 
 @pytest.fixture(scope="module")
@@ -33,8 +35,34 @@ def found():
         return rt.devices()
 
 
-def python(name, script):
-    return Step(name, [sys.executable, "-c", script])
+def python(name, script, **more):
+    return Step(name, [sys.executable, "-c", script], **more)
+
+
+def later():
+    return time.monotonic() + 120
+
+
+@pytest.fixture
+def main(found, monkeypatch, tmp_path, capsys):
+    """Runs the program, with these verdicts and outputs of its steps. Gives its status, its output and the steps."""
+
+    def pretended(verdicts=(), outputs=()):
+        steps = {}
+        outputs = {"Devices": f"a driver's noise\n{json.dumps(found, indent=1)}\nmore"} | dict(outputs)
+
+        def pretend(step, deadline):
+            steps[step.name] = step, deadline - time.monotonic()
+            return Outcome(step, dict(verdicts).get(step.name, PASSED), 1, outputs.get(step.name, ""))
+
+        with monkeypatch.context() as patch:
+            patch.setattr(check_on_gpu, "obstacle", lambda: None)
+            patch.setattr(check_on_gpu, "run", pretend)
+            patch.setattr(os, "environ", dict(os.environ))
+            patch.setattr(sys, "argv", ["", f"--report={tmp_path / 'report.md'}"])
+            return check_on_gpu.main(), capsys.readouterr().out, steps
+
+    return pretended
 
 
 def test_without_a_card_it_fails_and_says_why(real_cupy, tmp_path):
@@ -48,66 +76,109 @@ def test_a_missing_package_is_named(monkeypatch):
     assert "lacks no_such_package;" in check_on_gpu.obstacle()
 
 
-def test_a_step_that_fails_hangs_or_has_no_tool_does_not_pass():
-    soon, later = time.monotonic() + 0.2, time.monotonic() + 60
+def test_a_step_that_breaks_hangs_or_has_no_tool_does_not_pass():
     outcomes = [
-        run(python("hangs", "import time; time.sleep(60)"), soon),
-        run(python("works", "print('all well')"), later),
-        run(python("breaks", "raise SystemExit('the cause')"), later),
-        run(Step("lacks", ["no-such-tool"]), later),
+        run(python("hangs", "import time; time.sleep(60)"), time.monotonic() + 0.2),
+        run(python("is late", "print('all well')"), time.monotonic()),
+        run(python("works", "print('all well')"), later()),
+        run(python("breaks", "raise SystemExit('the cause')"), later()),
+        run(Step("lacks a tool", ["no-such-tool"]), later()),
+        run(python("lacks a package", "", needs=["no_such_package"]), later()),
     ]
-    assert [outcome.verdict for outcome in outcomes] == ["OUT OF TIME", "passed", "FAILED", "NOT RUN"]
-    assert all(part in check_on_gpu.report(outcomes) for part in ("| breaks | FAILED |", "the cause", "no-such-tool"))
+    assert [outcome.verdict for outcome in outcomes] == [OUT_OF_TIME, OUT_OF_TIME, PASSED, BROKE, NOT_RUN, NOT_RUN]
+    parts = ("| breaks | BROKE |", "the cause", "no-such-tool", "no_such_package")
+    assert all(part in check_on_gpu.report(outcomes) for part in parts)
 
 
-@pytest.mark.parametrize(("failing", "steps_run"), [(None, 9), ("Build", 1), ("Conformance", 9)])
-def test_one_report_has_every_step_and_any_failure_fails_the_run(found, monkeypatch, tmp_path, failing, steps_run):
-    commands = {}
+@pytest.mark.parametrize(
+    ("first", "second", "verdict"),
+    [
+        ("pass", "pass", PASSED),
+        ("pass", "assert 1 == 2", WRONG),
+        ("pass", "time.sleep(60)", OUT_OF_TIME),
+        ("assert 1 == 2", "time.sleep(60)", WRONG),
+        ("assert 1 == 2", "os._exit(3)", WRONG),
+    ],
+)
+def test_a_failed_test_counts_even_if_its_step_does_not_finish(tmp_path, first, second, verdict):
+    file = tmp_path / "test_two.py"
+    file.write_text(f"import os, time\ndef test_first(): {first}\ndef test_second(): {second}\n")
+    pytest_command = CONFORMANCE.command[: CONFORMANCE.command.index("no:cacheprovider") + 1]
+    step = replace(CONFORMANCE, command=[*pytest_command, "--disable-plugin-autoload", f"--rootdir={tmp_path}", file])
+    assert run(step, time.monotonic() + 4 if "sleep" in second else later()).verdict == verdict
 
-    def pretend(step, deadline):
-        commands[step.name] = step.command
-        output = f"a driver's noise\n{json.dumps(found, indent=1)}\nmore" if step.name == "Devices" else ""
-        return Outcome(step, "FAILED" if step.name == failing else "passed", 1, output)
 
-    monkeypatch.setattr(check_on_gpu, "obstacle", lambda: None)
-    monkeypatch.setattr(check_on_gpu, "run", pretend)
-    monkeypatch.setattr(os, "environ", dict(os.environ))
-    monkeypatch.setattr(sys, "argv", ["", f"--report={tmp_path / 'report.md'}"])
-    assert check_on_gpu.main() == bool(failing)
-    assert (tmp_path / "report.md").read_text().count("\n## ") == len(commands) == steps_run
-    assert failing == "Build" or f"--backends={','.join(shim.BACKENDS)}" in commands["Conformance"]
+@pytest.mark.parametrize(
+    ("output", "verdict"),
+    [
+        ("========= COMPUTE-SANITIZER\n....\n========= ERROR SUMMARY: 0 errors", PASSED),
+        ("..========= Invalid __global__ write of size 4 bytes", WRONG),
+        ("========= Error: Race reported between Write access at run+0x70", WRONG),
+        ("========= Error: Device not supported. Please refer to the documentation\nFFFF", NOT_RUN),
+    ],
+)
+def test_a_sanitizer_that_refuses_the_card_is_a_missing_tool(output, verdict):
+    assert run(replace(SANITIZED, command=[sys.executable, "-c", f"print({output!r})"]), later()).verdict == verdict
 
 
-def test_its_tests_are_found_without_the_services_packages():
-    commands = [step.command for step in check_on_gpu.checking_steps(shim.BACKENDS)]
+@pytest.mark.parametrize(
+    ("verdicts", "status", "steps_run", "conclusion"),
+    [
+        ({}, 0, 10, "Every step ran"),
+        ({"Build": BROKE}, 1, 1, "FAILED: Shunter was not built"),
+        ({"Conformance": WRONG}, 1, 10, "FAILED: there are wrong answers in: Conformance."),
+        ({"Benchmarks": WRONG}, 1, 10, "FAILED: there are wrong answers in: Benchmarks."),
+        ({"Conformance": OUT_OF_TIME, SANITIZED.name: NOT_RUN, "Benchmarks": BROKE}, 0, 10, "did not run to their end"),
+    ],
+)
+def test_it_prints_every_step_and_fails_only_for_a_wrong_answer_or_no_build(
+    main, tmp_path, verdicts, status, steps_run, conclusion
+):
+    returned, printed, steps = main(verdicts)
+    written = (tmp_path / "report.md").read_text()
+    assert (returned, len(steps), written.count("\n## ") - 1) == (status, steps_run, steps_run)
+    assert (written in printed, conclusion in written.splitlines()[-1]) == (True, True)
+    assert max(seconds for _, seconds in steps.values()) < 8 * 60 - 10
+    assert steps_run == 1 or f"--backends={','.join(shim.BACKENDS)}" in steps["Conformance"][0].command
+
+
+def test_a_card_that_shunter_does_not_show_is_reported(main):
+    _, printed, steps = main(outputs={"Devices": "Segmentation fault"})
+    assert (list(steps), "Shunter shows no card" in printed) == (["Build", "Devices"], True)
+
+
+def test_what_matters_most_is_at_the_end(main):
+    noise = "\n".join(["noise " * 100] * 1000)
+    outputs = {"Conformance": noise, "Benchmarks": "the times", SANITIZED.name: "the race"}
+    _, printed, _ = main({"Conformance": OUT_OF_TIME, SANITIZED.name: WRONG}, outputs)
+    places = [printed.rindex(part) for part in ("noise", "the times", "the race", "## Summary")]
+    assert places == sorted(places)
+
+
+@pytest.mark.parametrize(("wrong_op", "verdict"), [("none", PASSED), ("softmax", WRONG)])
+def test_the_listing_and_the_device_check_run_on_a_bare_host(main, wrong_op, verdict):
+    _, _, steps = main()
+
+    def on_a_bare_host(name):
+        step, _ = steps[name]
+        script = _ON_A_BARE_HOST + _WITH_A_SIMULATED_CARD.format(wrong_op=wrong_op) + step.command[-1]
+        return run(replace(step, command=[*step.command[:-1], script]), later())
+
+    assert check_on_gpu.card_backends(on_a_bare_host("Devices").output) == ["cuda:0/simulated"]
+    check = on_a_bare_host("shunter devices --check")
+    assert (check.verdict, " right, " in check.output) == (verdict, True), check.output
+
+
+def test_the_benchmarks_model_is_built_on_a_bare_host():
+    script = "import shunter, benchmarks.gpu, benchmarks.gpu_minilm as m; m.in_shunter(shunter.Runtime())([[1]], [[1]])"
+    outcome = run(python("model", _ON_A_BARE_HOST + script), later())
+    assert outcome.passed, outcome.output
+
+
+def test_its_tests_are_found_on_a_bare_host():
+    commands = [step.command for step in check_on_gpu.testing_steps(shim.BACKENDS)]
     only_collect = ["--cuda-shim", "--collect-only", "--disable-plugin-autoload"]
+    script = f"{_ON_A_BARE_HOST}import pytest; sys.exit(pytest.main(sys.argv[1:]))"
     for arguments in {tuple(command[command.index("pytest") + 1 :]) for command in commands}:
-        command = [sys.executable, "-c", _WITHOUT_THE_SERVICE, *arguments, *only_collect]
-        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+        done = subprocess.run([sys.executable, "-c", script, *arguments, *only_collect], cwd=ROOT, capture_output=True)
         assert done.returncode == 0, done.stdout + done.stderr
-
-
-def test_the_benchmarks_run_on_the_shim(found, capsys):
-    backends = gpu.gpu_backends(found["devices"])
-    with closing(Race(1, 1, make_contender_on_the_shim)) as race:
-        comparisons = [
-            *gpu.compare_kernels(race, backends, 16),
-            *gpu.compare_resident(race, ["cupy"], [16]),
-            *gpu.compare_from_host(race, backends, [16]),
-        ]
-    assert [(x.case.group, x.name.split()[0], x.target) for x in comparisons] == [
-        ("resident", "cuda:0/tiled", 0.75),
-        ("resident", "cuda:0/cublas", None),
-        ("resident", "auto", 0.95),
-        ("from the host", "auto", 1 / 1.05),
-    ]
-    gpu.print_as_they_come(comparisons)
-    assert [line.count("|") for line in capsys.readouterr().out.splitlines()] == [11] * 6
-
-
-@pytest.mark.parametrize(("auto", "met"), [(1.04, True), (1.06, False)])
-def test_auto_is_held_to_the_best_choice_and_a_hopeless_cpu_is_dropped(auto, met):
-    times, raced = {"cpu/avx2": 4, "cpu/blas": 2, "cuda:0/tiled": 9, "cuda:0/cublas": 1}, []
-    race = SimpleNamespace(run=lambda case, names: raced.append(names) or (times | {"auto": auto}, "cuda:0/cublas"))
-    assert gpu.print_as_they_come(gpu.compare_from_host(race, list(times), [16, 32])) == met
-    assert set(raced[0]) - set(raced[1]) == {"cpu/avx2"}
