@@ -95,7 +95,7 @@ def _at_new_sizes(call: Callable[..., Any], inputs: Sequence[Sequence[Any]]) -> 
         call(*each)
         times.append(time.perf_counter() - start)
     quick = [seconds for seconds in times if seconds < 1e-3]
-    return 1e6 * statistics.mean(quick), 1 - len(quick) / len(times)
+    return 1e6 * statistics.mean(quick or times), 1 - len(quick) / len(times)
 
 
 def _row(name: str, call: Any, inputs: Sequence[Sequence[Any]]) -> Row:

@@ -45,9 +45,9 @@ def vulkan_failing(rt, name, result, times):
             return failing if asked == name else getattr(real, asked)
 
     with ExitStack() as stack:
+        stack.enter_context(vulkan_replaced(rt._engine.hardware.others[0].driver, name, failing))
         for module in (api, layouts, memory, pipelines, queue):
             stack.enter_context(patch.object(module, "lib", Library()))
-        stack.enter_context(vulkan_replaced(rt._engine.hardware.others[0].driver, name, failing))
         yield
     assert failing.failures
 
@@ -209,8 +209,7 @@ def test_opencl_without_memory_to_wait_is_polled():
         patch.object(cl.Event, "wait", side_effect=error) as wait,
         opencl_failing("clWaitForEvents", CL_OUT_OF_HOST_MEMORY, math.inf),
     ):
-        rt.ones(7) + 2
-        rt.synchronize()
+        assert rt.compile(lambda x: x.sum())(precious).item() == 200  # whose check waits for its kernels
         check_nothing_is_lost(rt, precious)
     assert wait.called
 

@@ -15,7 +15,9 @@ def read_of_a_result(rt):
 
 
 def kernel_after_an_upload(rt):
-    return (rt.full(SIZE, 3.0).to("cuda:0") * 2).numpy() == 6
+    result = rt.full(SIZE, 3.0) * 2
+    rt._engine.hardware.others[0].finish()  # A download would wait for the upload itself.
+    return result.numpy() == 6
 
 
 def upload_into_a_block_that_a_kernel_still_reads(rt):

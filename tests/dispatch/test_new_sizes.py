@@ -11,7 +11,9 @@ from shunter._execution import engine
 @pytest.mark.parametrize("function", [shunter.tanh, shunter.softmax, lambda x: x * x, lambda x: x.sum(0)])
 def test_python_sees_a_call_when_enough_kernel_time_has_passed(monkeypatch, function):
     seen = []
-    monkeypatch.setattr(engine.Engine, "run", lambda *args, run=engine.Engine.run: seen.append(args) or run(*args))
+    monkeypatch.setattr(
+        engine.Engine, "run", lambda *args, run=engine.Engine.run, **more: seen.append(args) or run(*args, **more)
+    )
     for seconds, count in ((1e6, 1), (0, 5)):
         seen.clear()
         monkeypatch.setattr(engine, "_BUSY_SECONDS_BETWEEN_REVIEWS", seconds + 1e-9)

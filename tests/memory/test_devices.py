@@ -58,7 +58,8 @@ def test_device_memory_is_pooled():
         x = shunter.relu(x)
     assert device.card.used_bytes < 3.1 * MIB
     del x
-    assert rt.devices()["devices"][1]["memory_used_bytes"] == 0
+    report = rt.devices()["devices"][1]
+    assert report["memory_used_bytes"] == report["memory_spare_bytes"] == device.card.used_bytes > 2 * MIB
     rt.close()
     assert device.card.used_bytes == 0
 
