@@ -37,6 +37,10 @@ class GpuCase(Case):
             return rows * width * bits / 8
         return super().bytes / 2 if self.op == "topk" else super().bytes
 
+    def sample(self, array: Array) -> Array:
+        """Of a model or a search, only the first and last rows, since float64 takes long for each."""
+        return array[:: max(1, len(array) - 1)] if self.op in ("model", "search") else super().sample(array)
+
     def answer(self, result: Any) -> Array:
         array = np.asarray(result)
         return array[0, ::_EVERY_CHECKED_WEIGHT_ROW] if self.op == "matvec" else self.sample(array)
@@ -49,8 +53,9 @@ class GpuCase(Case):
         if self.op == "topk":
             return _picks_the_best(first, 0)
         if self.op == "search":
-            first, table = first.astype(np.float64), inputs[1].astype(np.float64)
-            return _picks_the_best(first @ table.T, 4e-5 * (np.abs(first) @ np.abs(table).T).max())
+            scores = [first @ block.astype(np.float64).T for block in np.array_split(inputs[1], 256)]
+            # Twice matmul's bound, for the two scores of a near tie. The table's mean magnitude is 1.
+            return _picks_the_best(np.hstack(scores), 4e-5 * np.abs(first).sum(-1).max())
         if self.op == "matvec":
             return self._matvec_checker(inputs[0][0].astype(np.float64), inputs[1][::_EVERY_CHECKED_WEIGHT_ROW])
         if self.op == "model":

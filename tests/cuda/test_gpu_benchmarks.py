@@ -142,7 +142,10 @@ def test_a_matvec_is_held_to_its_own_weights(case):
 def test_a_peer_that_is_missing_inaccurate_or_broken_is_noted_and_is_no_failure(benchmark, cupy, monkeypatch):
     monkeypatch.setattr(gpu_cases, "MODELS", [])
     monkeypatch.setattr(gpu.Torch.__init__, "__defaults__", ("no such device",))
-    cupy.special.softmax, cupy.argpartition = lambda x, axis: 0 * np.isfinite(x), partial(np.argpartition, no_such_keyword=1)
+    cupy.special.softmax, cupy.argpartition = (
+        lambda x, axis: 0 * np.isfinite(x),
+        partial(np.argpartition, no_such_keyword=1),
+    )
     status, text = benchmark(simulated())
     assert (status, "WRONG" in text) == (0, False)
     for note in ("PyTorch is not measured", "CuPy's answer for softmax", "CuPy could not run topk"):
