@@ -226,6 +226,7 @@ class Launches:
 
 class Launcher:
     profiling: bool
+    times_every_op: bool
     most_packed_at_once: int
     busy_ticks: int
     reviewed_at_busy_ticks: int

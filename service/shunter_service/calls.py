@@ -141,12 +141,14 @@ class PreparedCall:
 def run_op(runtime: Runtime, op: Op, operands: tuple[Any, ...], options: tuple[Any, ...]) -> tuple[Tensor, ...]:
     """The results, once they have been timed."""
     engine = runtime._engine
+    engine.times_every_op = True  # An answer gives its own time.
     result = apply_on(engine, op, operands, options)
     if isinstance(op, View):
         result = dense_copy(engine, result)  # A view has no backend, and would keep all of its source alive.
     results = result if isinstance(result, tuple) else (result,)
     if not results[0]._ticks:
         engine.in_flight.collect(wait=True)
+        engine.memory.raise_faults(results)
     return results
 
 

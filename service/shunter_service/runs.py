@@ -45,6 +45,7 @@ class PreparedRun:
         forecast = self._present_forecast() if self._plan and self._plan.is_stale else self._forecast
         if self._plans.cut or any(not name.startswith(f"{HOST}/") for name in forecast.seconds_by_backend):
             engine.in_flight.collect(wait=True)
+            engine.memory.raise_faults(results)
         ticks = engine.clock.now() - start
         named = dict(zip(self._plans.graph.outputs, results, strict=True))
         return Outcome(

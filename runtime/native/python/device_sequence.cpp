@@ -334,7 +334,7 @@ std::shared_ptr<const DeviceSequence::Bound> DeviceSequence::bind(std::span<cons
 }
 
 DeviceSequence::Failure DeviceSequence::run(Launcher& launcher, const std::shared_ptr<const Bound>& bound,
-                                            std::span<const Argument> sources, nb::object* results) {
+                                            std::span<const Argument> sources, nb::object* results, bool is_eager) {
   static const Name kFailure("failure"), kQueued("queued"), kTimed("timed"), kRetryable("retryable"),
       kAbandon("abandon");
   if (!queue_ || !nb::getattr(is_.device, kFailure).is_none()) return {Failure::kDriver};
@@ -347,7 +347,7 @@ DeviceSequence::Failure DeviceSequence::run(Launcher& launcher, const std::share
   Ticks expected = 0;
   for (const Stage& stage : is_.stages) expected += expected_ticks(*bound, is_.calls[stage.call]);
   std::optional<QueuedWork> timed;
-  if (is_due_for_timing(launcher, expected)) timed.emplace(*queue_);
+  if (is_due_for_timing(launcher, expected, is_eager)) timed.emplace(*queue_);
   activity.begin();
   try {
     run.allocate();
@@ -395,13 +395,14 @@ Ticks DeviceSequence::expected_ticks(const Bound& bound, const Call& call) const
 
 // Timing costs the host more than a launch does. So after the first few runs, only some are timed: enough to follow a
 // change, and all that are long.
-bool DeviceSequence::is_due_for_timing(const Launcher& launcher, Ticks expected) {
+bool DeviceSequence::is_due_for_timing(const Launcher& launcher, Ticks expected, bool is_eager) {
   constexpr std::uint64_t kFirstRuns = 3, kMostUntimedRuns = 63;
   constexpr double kMostUntimedSeconds = 0.01;
   const std::uint64_t resets = launcher.launches->rows.resets;
   if (std::exchange(profile_resets_, resets) != resets) runs_ = 0;
   untimed_ticks_ += expected;
-  const bool is_due = !expected || ++runs_ <= kFirstRuns || ++untimed_runs_ > kMostUntimedRuns ||
+  const bool is_due = !expected || (is_eager && launcher.times_every_op) || ++runs_ <= kFirstRuns ||
+                      ++untimed_runs_ > kMostUntimedRuns ||
                       untimed_ticks_ > kMostUntimedSeconds * queue_->ticks_per_second;
   if (is_due) untimed_ticks_ = untimed_runs_ = 0;
   return is_due;

@@ -77,7 +77,7 @@ class DeviceSequence : public std::enable_shared_from_this<DeviceSequence> {
   // Null if a guard fails.
   std::shared_ptr<const Bound> bind(std::span<const Argument> sources, const Sizes& more_sizes);
   Failure run(Launcher& launcher, const std::shared_ptr<const Bound>& bound, std::span<const Argument> sources,
-              nb::object* results);
+              nb::object* results, bool is_eager);
   // Enters a timed run in the profile.
   void record(Launcher& launcher, const Bound& bound, const QueuedWork& work, Ticks start);
   // 0 for a tensor that is not on its device, 1 for one that is on the host too, and otherwise 2.
@@ -91,7 +91,7 @@ class DeviceSequence : public std::enable_shared_from_this<DeviceSequence> {
   class Run;
 
   Ticks expected_ticks(const Bound& bound, const Call& call) const;
-  bool is_due_for_timing(const Launcher& launcher, Ticks expected);
+  bool is_due_for_timing(const Launcher& launcher, Ticks expected, bool is_eager);
   void add_to_profile(Launcher& launcher, const Bound& bound, Index call, Ticks ticks) const;
 
   Description is_;

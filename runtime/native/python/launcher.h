@@ -28,6 +28,7 @@ class Launcher {
   const std::shared_ptr<Launches> launches;
   const std::shared_ptr<Rules> rules;
   bool profiling = true;
+  bool times_every_op = false;            // on a GPU, where otherwise only some are timed
   Index most_packed_at_once = 256 << 10;  // bytes, on a caller's thread
   Ticks busy_ticks = 0;
   Ticks reviewed_at_busy_ticks = 0;  // when Python last decided an eager call

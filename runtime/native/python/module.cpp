@@ -201,6 +201,7 @@ void bind_execution(nb::module_& m) {
              self.p->self = self.h;
            })
       .def_rw("profiling", &Launcher::profiling)
+      .def_rw("times_every_op", &Launcher::times_every_op)
       .def_rw("most_packed_at_once", &Launcher::most_packed_at_once)
       .def_ro("busy_ticks", &Launcher::busy_ticks)
       .def_rw("reviewed_at_busy_ticks", &Launcher::reviewed_at_busy_ticks)

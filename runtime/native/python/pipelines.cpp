@@ -119,7 +119,7 @@ nb::object run_on_device(DeviceSequence& self, Launcher& launcher, const nb::lis
   const auto bound = self.bind(arguments, Sizes(sizes));
   if (!bound) return nb::make_tuple("sizes");
   std::vector<nb::object> results(self.result_count());
-  const auto [kind, source] = self.run(launcher, bound, arguments, results.data());
+  const auto [kind, source] = self.run(launcher, bound, arguments, results.data(), false);
   if (kind == Failure::kNone) return nb::cast(results);
   if (kind == Failure::kElsewhere) return nb::make_tuple("elsewhere", source);
   return nb::make_tuple(kind == Failure::kChanged ? "changed" : "driver");

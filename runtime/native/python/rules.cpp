@@ -237,7 +237,7 @@ nb::object replay_on_device(EagerCall& call) {
     const std::shared_ptr<DeviceSequence> sequence = each.sequence;
     nb::object results[kMostResults];
     const bool has_run =
-        sequence->run(launcher, bound, call.arguments(), results).kind == DeviceSequence::Failure::kNone;
+        sequence->run(launcher, bound, call.arguments(), results, true).kind == DeviceSequence::Failure::kNone;
     return has_run ? eager_result(results, sequence->result_count()) : nb::none();
   }
   return {};

@@ -210,6 +210,13 @@ class Memory:
             device.trim()
         return copy.device.download(copy.buffer, buffer).wait()
 
+    def raise_faults(self, tensors: Iterable[Handle]) -> None:
+        """Raises now what reading them would, if a GPU's kernels met bad data on the way to them."""
+        for copy in (copy for x in tensors if x._storage.copies for copy in copies_of(x._storage)):
+            with refusing_if_it_fails(copy.device):
+                for report in copy.buffer.reports if copy.buffer else ():
+                    report.settle()
+
     def read(self, tensor: Handle) -> Array:
         """A read-only array over the host copy. Only the owner of shared memory can change it."""
         storage = tensor._storage

@@ -119,8 +119,7 @@ class Scrape:
             facts = device.describe()
             up.append(((device.id, device.kind, facts["name"]), facts["state"] == "ready"))
             used.append(((device.id,), facts["memory_used_bytes"]))
-        limits.append(((hardware.host.id,), hardware.host.pool.limit))
-        limits += [((device.id,), device.card.limit_bytes) for device in hardware.others]
+            limits.append(((device.id,), hardware.memory_limit_on(device)))
         found = hardware.drivers.found
         apis = [((api,), bool(found[api].devices)) for api in APIS if api in found]
         yield _gauge("device_up", "Whether a device works.", up, "device", "kind", "name")

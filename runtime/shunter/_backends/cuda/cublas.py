@@ -2,6 +2,7 @@
 
 from cupy.cuda import runtime
 
+from shunter._backends.cuda.toolkit import load_library
 from shunter._backends.interface import DeviceError, DeviceFullError
 from shunter._dtypes import FLOAT16, FLOAT32, FLOAT64
 
@@ -14,7 +15,8 @@ TYPES = {FLOAT16: runtime.CUDA_R_16F, FLOAT32: runtime.CUDA_R_32F, FLOAT64: runt
 
 class Cublas:
     def __init__(self) -> None:
-        from cupy.cuda import cublas  # This loads the library, which may be missing.
+        load_library("cublas")
+        from cupy.cuda import cublas  # The library may be missing.
 
         self._library = cublas
         self.version: int = cublas.getVersion(0)  # which needs no handle, and so starts no card

@@ -4,9 +4,9 @@ import ctypes
 from collections.abc import Iterator
 from typing import Any
 
-from cupy.cuda import driver, nvrtc, runtime
+from cupy.cuda import driver, runtime
 
-from shunter._backends.cuda.compiler import check_compiler, check_mma_headers, target_for
+from shunter._backends.cuda.compiler import check_compiler, check_mma_headers, matching_nvrtc, target_for
 from shunter._backends.cuda.cublas import Cublas
 from shunter._backends.cuda.driver import CudaDriver
 from shunter._backends.cuda.libraries import function
@@ -31,7 +31,7 @@ def open_drivers() -> Iterator[Driver | Unavailable]:
         yield _without_devices(NO_DEVICE, "")
         return
     try:
-        nvrtc.getVersion()
+        matching_nvrtc()
     except _FAILURES as error:
         yield _lacking("NVRTC could not be loaded", error)
         return
@@ -100,7 +100,7 @@ def _describe(ordinal: int, properties: dict[str, Any], capability: int) -> GpuI
         "int8": True,
         "tensor_cores": capability >= _FIRST_WITH_TENSOR_CORES,
     }
-    compiler = ".".join(map(str, nvrtc.getVersion()))
+    compiler = ".".join(map(str, matching_nvrtc().getVersion()))
     return GpuInfo(
         name=properties["name"].decode(errors="replace"),
         vendor="NVIDIA",

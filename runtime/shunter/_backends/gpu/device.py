@@ -37,7 +37,8 @@ BUFFERS, WORDS = 4, 32
 # What a fused kernel has besides; see shaders/common/program.h.
 MORE_BUFFERS, MORE_WORDS = 8, 88
 _LINK_TEST_BYTES = 8 << 20
-_USUAL_LINK = Link(15e-6, 8e9)  # until a card is used, since measuring would start it
+_PYTHON_SECONDS = 60e-6  # that a call costs more if it has to wait for an upload, since Python then issues it
+_USUAL_LINK = Link(50e-6, 8e9)  # until a card is used, since measuring would start it
 _MOST_LISTED = 256  # of the kernels that are set aside
 _DRIVERS_SHARE = 64  # One part in so many of the memory is left free for its own needs, such as kernels' code.
 
@@ -337,4 +338,5 @@ class GpuDevice(SeparateDevice):
             return Link(latency, size / max(whole - latency, whole / 10))
 
         with self.block_for_a_check(size) as block:
-            return link(lambda part: self.upload(part, block)), link(lambda part: self.download(block, part))
+            up, down = link(lambda part: self.upload(part, block)), link(lambda part: self.download(block, part))
+        return Link(up.latency_seconds + _PYTHON_SECONDS, up.bytes_per_second), down

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from shunter._backends.interface import Card
-from shunter._backends.planning import round_up
 from shunter._native import DeviceBuffer, HostBuffer, HostPool
 
 # Every buffer's size, and every window's start, is a multiple of this: the strictest that Vulkan may ask for.
@@ -25,7 +24,8 @@ Kind = tuple[int, HostPool | None]  # a capacity, and the pool that counts the m
 
 def capacity_for(size: int) -> int:
     """Sixteen for each doubling, so that a buffer serves nearby sizes."""
-    return round_up(size or 1, max(ALIGNMENT, 1 << size.bit_length() >> 5))
+    step = 1 << size.bit_length() >> 5 if size > 16 * ALIGNMENT else ALIGNMENT
+    return -(-size // step) * step or step
 
 
 @dataclass(eq=False, slots=True)
