@@ -11,6 +11,7 @@ from shunter._backends.interface import HOST, DeviceFullError
 from shunter._dtypes import shape_text
 from shunter._errors import ArgumentError, BackendUnavailableError, ShapeError
 from shunter._execution.copying import dense_copy
+from shunter._execution.learning import run_and_learn
 from shunter._execution.operands import shared_with, to_operands
 from shunter._execution.placing import device_among, on_device, unplaced
 from shunter._execution.python_data import is_lender, is_masked_array
@@ -67,7 +68,7 @@ def apply_on(engine: Engine, op: Op, arguments: tuple[Any, ...], options: tuple[
 
         return run_composite(engine, op, operands, as_next_time, options)
     if not isinstance(op, View):
-        return engine.run(op, operands, options, as_next_time=as_next_time)
+        return run_and_learn(engine, op, operands, options, as_next_time)
     result = _view(engine, op, operands[0], op.settle(options))
     engine.learn(op, as_next_time, options)
     return result

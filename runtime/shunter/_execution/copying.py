@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from shunter._errors import BackendUnavailableError
+from shunter._execution.learning import run_and_learn
 from shunter._execution.recording import recorder
 from shunter._execution.tensors import adopted
 from shunter._native import Handle
@@ -23,7 +24,7 @@ def dense_copy(engine: Engine, x: Handle) -> Any:
     if (copy := engine.replay(ASTYPE, operands, options, 0)) is not None:
         return copy
     try:
-        return engine.run(ASTYPE, operands, options, as_next_time=operands)
+        return run_and_learn(engine, ASTYPE, operands, options, operands)
     except BackendUnavailableError:
         device = engine.dispatcher.select(engine.selector.get())[0].device
         return engine.run(ASTYPE, operands, options, device.id)

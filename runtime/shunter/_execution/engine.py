@@ -1,10 +1,11 @@
 """The working part of a runtime. Python decides the first call of a kind; native code plans and runs the rest."""
 
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 from shunter import _native
 from shunter._backends.hardware import find_hardware
@@ -32,9 +33,6 @@ from shunter._ops.base import Op
 from shunter._options import Options
 from shunter._profiling import profiler
 from shunter._profiling.clock import system_clock
-
-if TYPE_CHECKING:
-    from shunter._execution.device_rules import DeviceRules
 
 _BUSY_SECONDS_BETWEEN_REVIEWS = 0.025  # of eager calls that native code planned itself
 
@@ -74,11 +72,11 @@ class Engine(_native.Launcher):
         operands: Operands,
         options: tuple[Any, ...],
         selector: str | None = None,
-        as_next_time: tuple[Any, ...] | None = None,
+        then: Callable[[Site, Binding | None], None] | None = None,
     ) -> Any:
         """A tensor, or a tuple of them. `selector` overrides the one in use.
 
-        `as_next_time` are the operands as calls like this one will give them, which native code then learns to repeat.
+        `then` is given the site afterwards; and the binding, if the next such call need not be placed again.
         """
         self.check_open()
         self.reviewed_at_busy_ticks = self.busy_ticks
@@ -96,7 +94,7 @@ class Engine(_native.Launcher):
         # Not in the handler, whose traceback would keep the failed try's buffers.
         if results is None:
             if not cut:
-                return self.run(op, operands, options, selector, as_next_time)
+                return self.run(op, operands, options, selector, then)
 
             def run(parts: Operands, size: int) -> Any:
                 return self.run(op, parts, op.options_for_part(options, cut, size), selector)
@@ -104,17 +102,9 @@ class Engine(_native.Launcher):
             results = run_in_halves(self, self.memory, site.call, cut, operands, run)
         if not selector and not any(x._storage.copies for x in operands):
             self.families.adopt(site, repeatable)
-        if as_next_time is not None:
-            self.learn(op, as_next_time, options)
-            if not selector and repeatable and repeatable.kernel.plan:
-                self._device_rules.learn(self, op, as_next_time, options, site, repeatable)
+        if then:
+            then(site, None if selector else repeatable)
         return results[0] if len(results) == 1 else results
-
-    @cached_property
-    def _device_rules(self) -> "DeviceRules":
-        from shunter._execution.device_rules import DeviceRules  # which a process that uses only the CPU never loads
-
-        return DeviceRules()
 
     def plans_exactly(self, has_rivals: bool) -> bool:
         """Whether a GPU's plan is only for the sizes that it was made for, since no earlier call may sway a choice."""
