@@ -174,6 +174,9 @@ def test_a_bad_index_is_reported_on_each_api_and_reaches_no_other_tensor(gpu_run
     result = shunter.take(x, bad)
     with pytest.raises(shunter.ShapeError, match="index 9"):
         target[:2] = result
+    with pytest.raises(shunter.ShapeError, match="index 9"):
+        shunter.take(x, bad, out=(whole_target := resident(gpu_runtime, np.zeros((2, 4), np.float32))))
+    assert_array_equal(whole_target.numpy(), 0)
     with gpu_runtime.use("cpu"), pytest.raises(shunter.ShapeError, match="index 9"):
         result + 1
     assert_array_equal(target.numpy(), 0)

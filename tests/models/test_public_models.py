@@ -3,10 +3,13 @@
 import numpy as np
 import pytest
 
+import shunter
 from benchmarks.models.checking import agrees, difference
 from benchmarks.models.files import model_file
 from benchmarks.models.first_answer import onnxruntime_runner
-from benchmarks.models.inputs import CASES, inputs_of
+from benchmarks.models.inputs import CASES, inputs_of, sentences
+from tests.cuda import shim
+from tests.cuda.shim.machine import Machine
 
 
 @pytest.mark.parametrize(
@@ -26,3 +29,17 @@ def test_a_sentence_that_is_wholly_masked(rt):
     pipeline = rt.load_pipeline(path)
     assert " attention " in pipeline.explain(**inputs)
     assert difference([x.numpy() for x in pipeline(**inputs).values()], onnxruntime_runner(path, 1)(inputs)) <= 1e-5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["vulkan:0", "opencl:0", "cuda:0/tiled", "cuda:0"])
+def test_minilm_on_each_stand_in_for_a_gpu(backend):
+    path, is_cuda = model_file("minilm"), backend.startswith("cuda")
+    options = {"backend": backend, "tuning": "frozen"}
+    with shim.runtime_on(shim.open_shim(Machine()), **options) if is_cuda else shunter.Runtime(**options) as rt:
+        pipeline, peer = rt.load_pipeline(path), onnxruntime_runner(path, threads=1)
+        for length in (7, 7, 5):  # The last is a new size for the second's plan.
+            inputs = sentences(1, length)
+            results = pipeline(**inputs).values()
+            assert all(x.backend.startswith(backend) for x in results)
+            assert agrees("minilm", inputs, [x.numpy() for x in results], peer(inputs))

@@ -163,6 +163,8 @@ def run_actions(
             if can_begin_again:
                 raise
             action.run_anywhere(engine, slots)
+        if not can_begin_again:  # It writes, which must not go on after a bad index.
+            engine.memory.raise_faults(slots[slot] for slot in action.fills)
         for slot in action.frees:
             slots[slot] = None
 

@@ -174,6 +174,7 @@ def _check_out(op: Op, result: Layout, out: Any) -> None:
 
 def _write(result: Handle, out: Any) -> None:
     memory = cast("Engine", result._engine).memory
+    memory.raise_faults([result])  # before `out` loses its values
     with np.errstate(all="ignore"):
         if not isinstance(out, Handle):
             np.copyto(out, memory.read(result))

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from shunter._execution.engine import Engine
 
 _LONGEST_STRIDE = 2**48
+_RUNS_AFTER_A_FAILURE = 32  # that go kernel by kernel, since a try that lacks memory evicts much for nothing
 
 
 class Example(NamedTuple):
@@ -67,7 +68,8 @@ class DeviceSequence:
     ) -> None:
         self.device = cast(GpuDevice, nodes[0][1].field.device)
         self._bindings = list(dict.fromkeys(binding for _, binding in nodes))
-        self._written = {sources.index(x.buffer) for node, _ in nodes if (x := node.target) and x.buffer in sources}
+        self._writes = any(node.target and node.target.buffer in sources for node, _ in nodes)
+        self._pause = 0
         self._cache_dir, self._is_loaded = engine.options.cache_dir, False
         recording = Recording(example.values, _exactly if example.is_exact else _bucket)
         self._writer = StepWriter(self.device, recording.register)
@@ -150,21 +152,28 @@ class DeviceSequence:
 
     def run(self, engine: Engine, tensors: list[Handle], sizes: Sequence[int]) -> list[Handle]:
         """Or CannotReplayError, and then nothing has changed."""
+        if self._pause:
+            self._pause -= 1
+            raise CannotReplayError
         if not (self._is_loaded or self.load()):
             raise CannotReplayError
         outcome = self.native.run(engine, tensors, sizes)
         if type(outcome) is list:
             return outcome
-        if outcome[0] == "driver":
-            raise CannotReplayError
         run = partial(self._run_after_moving, engine, sizes)
-        if not self._written:
-            return from_one_version(engine.memory, tensors, run)
-        with changes:
-            return run(tensors)
+        with suppress(CannotReplayError):
+            if outcome[0] != "driver" and not self._writes:
+                return from_one_version(engine.memory, tensors, run)
+            if outcome[0] != "driver":
+                with changes:
+                    return run(tensors)
+        self._pause = _RUNS_AFTER_A_FAILURE
+        raise CannotReplayError
 
     def _run_after_moving(self, engine: Engine, sizes: Sequence[int], tensors: Sequence[Handle]) -> list[Handle]:
         device, memory = self.device, engine.memory
+        if sum({id(x._storage): x._storage.size for x in tensors}.values()) > engine.hardware.memory_limit_on(device):
+            raise CannotReplayError
         moment = memory.hold((x._storage for x in tensors), device)
 
         def moved(x: Handle) -> Handle:

@@ -78,7 +78,7 @@ class Plans:
         while True:
             plan = self.find(tensors, sizes)
             try:
-                return (plan if can_replay else self._placed(plan, tensors, sizes)).run(tensors, sizes)
+                return (plan if can_replay else self._fallback_of(plan, tensors, sizes)).run(tensors, sizes)
             except CannotReplayError:
                 can_replay = False
             except ChooseAgainError:
@@ -124,6 +124,11 @@ class Plans:
         """What a run would do, with each kernel chosen for these very sizes."""
         self.engine.packer.finish()
         return self._placed(self.find(tensors, sizes, patient=True), tensors, sizes)
+
+    def _fallback_of(self, plan: Plan, tensors: list[Handle], sizes: Sizes) -> Plan:
+        """One that can run kernel by kernel. It is kept for as long as `plan` is used."""
+        key = plan, tuple(tensors[at]._layout for at in self._varying), sizes
+        return (self._plans.get(key) or self._plans.put(key, [self._placed(plan, tensors, sizes)]))[0]
 
     def _placed(self, plan: Plan, tensors: list[Handle], sizes: Sizes) -> PlacedPlan:
         if isinstance(plan, PlacedPlan):

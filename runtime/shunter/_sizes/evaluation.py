@@ -86,7 +86,7 @@ class Values:
 
     def _of_terms(self, size: Size) -> int:
         value = sum(math.prod((self._atoms[atom] for atom in term), start=c) for term, c in size.terms.items())
-        if not isinstance(value, Size) and abs(value) > _LARGEST_VALUE:
+        if not isinstance(value, Size) and not -_LARGEST_VALUE <= value <= _LARGEST_VALUE:
             raise LimitError(f"the size {size} is too large in this call")
         return value
 
