@@ -44,8 +44,11 @@ CALLS = {
     "scan": eager(lambda x: shunter.cumulative_sum(x, 1)),
     "scatter": eager(lambda x: shunter.scatter(x, np.array([[2, 0, 2]]), x[:, :3], combine="add")),
     "sort": eager(lambda x: shunter.topk(x, 3)[0]),
-    "merge": eager(lambda x: shunter.topk(x.reshape(-1), 3)[1]),
-    "pick": eager(lambda x: x.argmax(1)),
+    "merge": eager(lambda x: shunter.topk(shunter.concat([x, x]).reshape(-1), 1100)[1]),
+    "select": eager(lambda x: shunter.topk(x.reshape(-1), 3)[1]),
+    "leaders": eager(lambda x: shunter.topk(shunter.concat([x] * 15).reshape(-1), 3)[1]),
+    "pick": eager(lambda x: shunter.topk(x, 3)[1]),
+    "arg_fold": eager(lambda x: x.argmax(1)),
     "attention": eager(lambda x: shunter.attention(x[:3], x, x)),
     "attention_finish": eager(lambda x: shunter.attention(x[:3], x, x)),
     "product": eager(lambda x: x @ x.T),
@@ -95,7 +98,11 @@ def test_each_kind_of_kernel_is_checked(shim_device, kernel):
 
 
 @pytest.mark.parametrize(
-    "kernel", ["map", "fold", "scan", "scatter", "softmax", "norm", "sort", "attention", "product", "fold-fused"]
+    "kernel",
+    [
+        *("map", "fold", "arg_fold", "scan", "scatter", "softmax", "norm", "sort", "select", "leaders"),
+        *("attention", "product", "fold-fused"),
+    ],
 )
 def test_a_kernel_that_is_right_in_its_first_group_is_caught(shim_device, kernel):
     check_it_is_caught(shim_device, kernel, drops_its_last_group)
@@ -164,6 +171,7 @@ def test_a_fault_in_the_source_is_caught_although_the_old_source_was_right(funct
 
 
 FLOATS, LARGE = whole((12, 20)), np.arange(20).reshape(4, 5) * 2**35 + 1
+LONG = whole(9000)
 NEGATED_PRODUCT = "+= from_a * from_b[j];", "-= from_a * from_b[j];"
 NO_BOOLS = "STORE_NARROW(targets[item], results[item].narrow)", "STORE_NARROW(targets[item], 0)"
 NARROW_STORE = "AT(b3, i64, i) = to_wide(DTYPE(3), x);", "AT(b3, i64, i) = (int)to_wide(DTYPE(3), x);"
@@ -178,11 +186,11 @@ SUBTLE = {
     "take's last digits": (lambda x: shunter.take(x, [1]), FLOATS, SCALED_STORE),
     "softmax's last digits": (shunter.softmax, FLOATS, SCALED_STORE),
     "a norm's eps": (shunter.rms_norm, FLOATS, ("sqrt(average + eps)", "sqrt(average)")),
-    "softmax's maximum": (
-        shunter.softmax,
-        FLOATS,
-        ("largest = larger(largest, LOAD_0(start + i * STRIDE(0, 3)));", "{} largest = ZERO;"),
-    ),
+    "softmax's maximum": (shunter.softmax, FLOATS, ("JOIN_LANES(largest, larger)", "largest = ZERO;")),
+    "the maxima of softmax's parts": (shunter.softmax, LONG, ("PAIR(n, 1) * exp(PAIR(n, 0) - shift)", "PAIR(n, 1)")),
+    "a fold's later parts": (shunter.sum, LONG, ("part < PARTS ? part * CHUNK : 0", "0")),
+    "argmax's ties": (shunter.argmax, LONG, ("if (rank < best) {", "if (rank <= best) {")),
+    "the rest of topk's blocks": (lambda x: shunter.topk(x, 2)[0], LONG, ("+ BLOCKS - 1) / BLOCKS * KEPT", ") * 0")),
     "attention's last tile": (
         lambda x: shunter.attention(x[:4, :16], x[:, :16], x),
         whole((40, 128)),

@@ -83,5 +83,5 @@ def test_a_search_in_many_blocks_never_holds_its_scores(run):
         values, indices, kernels = run(function, queries, rows, bias, mask)
     scores = queries @ rows.T + bias
     np.testing.assert_array_equal((values, indices), best(scores, 20, mask=mask))
-    assert kernels.count("sort") > 4
+    assert kernels.count("select") > 4
     assert 0 < max(plan.scratch_bytes for plan in plans) < scores.nbytes / 2

@@ -127,6 +127,50 @@ def test_topk_with_ties_masks_and_nan(backend, dtype, largest):
             backend.check("topk", values((4, 70), dtype, kind), k=k + 1, largest=largest, mask=mask)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_picking_from_long_lines_of_every_dtype(backend, dtype):
+    mask = values((2, 8300), "bool", seed=1)
+    mask[1, 9:] = False
+    for kind in ("tied", "edge"):
+        x = values((2, 8300), dtype, kind)
+        backend.check("topk", x, k=40, mask=mask)
+        backend.check("topk", x, k=40, largest=False, mask=mask)
+        backend.check("argmax", x, axis=1)
+        backend.check("argmin", x, axis=1)
+
+
+@pytest.mark.parametrize("period", [1, 4, 256, 1024])
+def test_topk_whose_best_are_evenly_spaced(backend, period):
+    """So that few threads, or few blocks, hold all of them."""
+    for length in backend.affordable([8000, 40_003]):
+        x = values(length)
+        x[3::period][-150:] += 100
+        for k in (3, 150, 256):
+            backend.check("topk", x, k=k)
+
+
+@pytest.mark.parametrize("op", ["sum", "mean", "argmax", "log_softmax", "topk"])
+def test_long_lines_in_every_layout(backend, op):
+    for arrange in LAYOUTS.values():
+        backend.check(op, arrange(values((3, 8301))), axis=1, **{"k": 5} if op == "topk" else {})
+
+
+def test_topk_of_many_lines(backend):
+    for shape in backend.affordable([(70, 300), (70, 2100)]):
+        backend.check("topk", values(shape, kind="tied"), k=10)
+        backend.check("topk", values(shape[::-1]), k=64, axis=0)
+
+
+@pytest.mark.parametrize("op", ["argmax", "argmin"])
+def test_the_first_of_equals_and_of_nans_in_a_long_line(backend, op):
+    x = np.zeros((5, 20_001), np.float32)
+    x[0, 1::2] = -0.0
+    x[1, [12_345, 17_000]], x[1, [12_346, 20_000]] = 1e-45, -1e-45
+    x[2, [9000, 9001, 19_000]], x[2, :2] = np.nan, (np.inf, -np.inf)
+    x[3], x[4] = -np.inf, np.inf
+    backend.check(op, x, axis=1)
+
+
 @pytest.mark.parametrize("kind", ["usual", "tied", "non-finite", "rising"])
 def test_topk_of_long_rows(backend, kind):
     for shape in backend.affordable([(1, 4097), (7, 1025), (2, 70_001)]):

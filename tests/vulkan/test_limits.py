@@ -59,6 +59,7 @@ def shared_bytes(spec):
     item, tiles = spec.source.computed_in.itemsize, sizes["TILE_M"] + sizes["TILE_N"]
     return {
         "sort": 32 * spec.group_size,
+        "select": 3 * (item + 4) * spec.group_size,
         "matvec": sizes["TILE_M"] * spec.group_size * item,
         "matmul": sizes["TILE_K"] * (tiles + 2) * item,
         "sgemm": 2 * sizes["TILE_K"] * tiles * item,
@@ -105,6 +106,7 @@ def test_along_an_axis(limited, op):
 
 def test_topk(limited):
     limited.check("topk", values((3, 5000), kind="tied"), k=7)
+    limited.check("topk", values((2, 9001), "float64"), k=100)
     limited.check("topk", values((130, 70)), k=40, axis=0, largest=False, mask=values((130, 70), "bool"))
 
 
@@ -169,6 +171,27 @@ def test_an_operand_over_the_binding_limit(rt, device):
 def test_a_reduction_past_the_loop_limit(rt):
     length = 256 * 65_536 + 5  # too many for one group's loops
     assert shunter.sum(rt.tensor(np.ones(length, np.int8))).item() == length
+
+
+@pytest.fixture(scope="module")
+def one_unit(device):
+    """Few threads fill it, so that each takes a long chain."""
+    yield from subject_on(device, {"compute_units": 1})
+
+
+@pytest.mark.parametrize("op", ["sum", "mean"])
+def test_terms_that_a_plain_running_sum_would_drop(one_unit, op):
+    x = np.full((16_384, 128), 1.4e-8, np.float32)
+    x[:32] = 0.25
+    one_unit.check(op, x, axis=0)
+
+
+def test_picking_past_the_loop_limit(rt):
+    array = np.zeros(256 * 65_536 + 5, np.int8)
+    array[[-2, 9_000_001, 77]] = 3, 2, 1
+    x = rt.tensor(array)
+    assert shunter.argmax(x).item() == array.size - 2
+    assert shunter.topk(x, 5)[1].numpy().tolist() == [array.size - 2, 9_000_001, 77, 0, 1]
 
 
 def test_more_values_for_one_place_than_the_loop_limit(whole):

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from shunter._backends.gpu.along_axis import fold_last_axis, power_of_two_from
 from shunter._backends.gpu.chain import Chain, map_chain
 from shunter._backends.gpu.device import GpuInfo
 from shunter._backends.gpu.elementwise import copy, fill
+from shunter._backends.gpu.folds import fold_last_axis
+from shunter._backends.gpu.lines import power_of_two_from
 from shunter._backends.gpu.plan import Plan, Task
 from shunter._backends.interface import Variant
 from shunter._backends.planning import MatmulOperands, Operand, divide_up, round_up

@@ -4,22 +4,22 @@ import math
 
 import numpy as np
 
-from shunter._backends.gpu.along_axis import power_of_two_from
 from shunter._backends.gpu.elementwise import computed_bits
+from shunter._backends.gpu.lines import enough_lanes
 from shunter._backends.gpu.plan import Plan, Task, two_words
 from shunter._backends.planning import divide_up, norm_vectors
 from shunter._dtypes import FLOAT32, FLOAT64
 from shunter._ops.base import scalar_array
 from shunter._ops.layers import NormCall
 
-_USUAL_CHAIN, _LONGEST_CHAIN = 8, 64  # of one thread's running sum
+_USUAL_CHAIN, _LONGEST_CHAIN = 16, 64  # of one thread's running sum
 # As in norm.kernel: a line whose values are all below the first is multiplied by the second, or its squares might
 # vanish; unless eps is large enough to hide that.
 _TINY = {FLOAT32: (2.0**-36, 2.0**86), FLOAT64: (2.0**-400, 2.0**600)}
 
 
 def _lanes(plan: Plan, length: int) -> int:
-    return min(plan.group_size, power_of_two_from(divide_up(length, _USUAL_CHAIN)))
+    return min(plan.group_size, enough_lanes(length, _USUAL_CHAIN))
 
 
 def has_short_rows(plan: Plan, call: NormCall) -> bool:

@@ -1,7 +1,7 @@
 """The plan for scatter. Indices are sorted, so that each place of the output has one writer and needs no atomics."""
 
-from shunter._backends.gpu.along_axis import with_bindable_lines
 from shunter._backends.gpu.elementwise import copy, dense_copy
+from shunter._backends.gpu.lines import with_bindable_lines
 from shunter._backends.gpu.plan import Plan, Task, two_words
 from shunter._backends.gpu.selection import best_entries, write_best
 from shunter._backends.gpu.take import resolve

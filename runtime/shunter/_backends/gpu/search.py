@@ -9,13 +9,15 @@ from functools import partial
 from shunter._backends.gpu.chain import Chain
 from shunter._backends.gpu.matmul import Multiplier
 from shunter._backends.gpu.plan import Plan
-from shunter._backends.gpu.selection import best_entries, entry_bytes, merge_entries, write_best
+from shunter._backends.gpu.selection import best_entries, write_best
+from shunter._backends.gpu.sorting import merge_entries, sorting_bytes
+from shunter._backends.gpu.threshold import Selection
 from shunter._backends.planning import MatmulOperands, Operand, divide_up, with_fewest_batch_axes
 from shunter._dtypes import INT64, Shape
-from shunter._ops.fused import GroupCall, SearchCall, last_two_swapped
+from shunter._ops.fused import SearchCall, last_two_swapped
 from shunter._ops.matmul import MatmulCall, matmul_in
 
-_BLOCK_BYTES = 64 << 20  # of scores, and of their entries while they are sorted
+_BLOCK_BYTES = 256 << 20  # of scores, and of what it takes to find their best
 _ROWS_THAT_SHARE_COLUMNS = 512  # enough that reading b again for each block of rows costs little
 
 Ranges = tuple[tuple[int, int], ...]  # a start and a size along each of the first axes
@@ -49,13 +51,20 @@ def plan_search(plan: Plan, call: SearchCall, multiply: Multiplier) -> None:
             write_best(plan, topk, best, _within(lines, values), _within(lines, indices))
 
 
-def _blocks(plan: Plan, call: GroupCall, found: int) -> tuple[int, list[int]]:
+def _blocks(plan: Plan, call: SearchCall, found: int) -> tuple[int, list[int]]:
     """How many lines a block has at most, and the edges between blocks. Each has at least `found` columns."""
-    *outer, length = call.shape
-    room = min(_BLOCK_BYTES, plan.info.max_binding_bytes, plan.info.memory_bytes // 16)
-    scores = int(room / (call.computed_in.itemsize + entry_bytes(plan, min(length, 2 * plan.group_size), found)))
-    lines = min(math.prod(outer), max(1, scores // length, min(_ROWS_THAT_SHARE_COLUMNS, scores // (8 * found))))
-    count = divide_up(length, max(2 * found, scores // lines))
+    (*outer, length), dtype = call.shape, call.topk.computed_in
+
+    def blocks_with(more_bytes: int) -> tuple[int, int]:
+        room = min(_BLOCK_BYTES, plan.info.max_binding_bytes, plan.info.memory_bytes // 16)
+        scores = room // (call.computed_in.itemsize + more_bytes)
+        lines = min(math.prod(outer), max(1, scores // length, min(_ROWS_THAT_SHARE_COLUMNS, scores // (8 * found))))
+        return lines, divide_up(length, max(2 * found, scores // lines))
+
+    # There is at most one leader, a rank and a place, for every four scores.
+    lines, count = blocks_with(dtype.itemsize // 2)
+    if not all(Selection.of(plan, dtype, lines, width, found) for width in (length // count, divide_up(length, count))):
+        lines, count = blocks_with(sorting_bytes(plan, min(length, 2 * plan.group_size), found))
     return lines, [length * number // count for number in range(count + 1)]
 
 

@@ -7,7 +7,8 @@ _SIGNED_TYPES = (INT32, INT64, FLOAT32, FLOAT64)  # for sums and products, which
 _EVERY_TYPE = (*_SIGNED_TYPES, UINT64)
 # All that the planner can ask for.
 SOURCES = (
-    *(Source(name, dtype) for name in ("map", "take", "scatter", "fold", "sort", "pick") for dtype in _EVERY_TYPE),
+    *(Source(name, dtype) for name in ("map", "take", "scatter", "fold", "arg_fold") for dtype in _EVERY_TYPE),
+    *(Source(name, dtype) for name in ("leaders", "select", "sort", "pick") for dtype in _EVERY_TYPE),
     *(Source(name, dtype) for name in ("matmul", "matvec") for dtype in _SIGNED_TYPES),
     *(Source("map", dtype, stores_float64=True) for dtype in (INT32, INT64, UINT64, FLOAT32)),
     *(Source("scan", dtype) for dtype in (INT64, FLOAT32, FLOAT64)),

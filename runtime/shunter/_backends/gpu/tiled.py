@@ -9,16 +9,19 @@ from typing import Any
 
 from shunter import _native
 from shunter._backends.gpu import (
-    along_axis,
+    arg_fold,
     attention,
     chain,
     elementwise,
+    folds,
     matmul,
     norm,
     quantized,
+    scan,
     scatter,
     search,
     selection,
+    softmax,
     take,
 )
 from shunter._backends.gpu.checks.planned import Origin, builds_of
@@ -28,11 +31,12 @@ from shunter._backends.gpu.expansion import plan_steps
 from shunter._backends.gpu.launch import PlannedKernel
 from shunter._backends.gpu.matmul import Multiplier, Tiling
 from shunter._backends.gpu.plan import Plan
+from shunter._backends.gpu.threshold import Selection
 from shunter._backends.interface import Backend, Kernel, Variant
 from shunter._codegen import SHADERS
 from shunter._dtypes import FLOAT32, FLOAT64, DType
 from shunter._native import Reuse
-from shunter._ops.along_axis import ArgReduction, FoldCall, Reduction, Scan, Softmax, SoftmaxCall, TopK
+from shunter._ops.along_axis import ArgReduction, FoldCall, Reduction, Scan, Softmax, SoftmaxCall, TopK, TopKCall
 from shunter._ops.base import Call, Op
 from shunter._ops.elementwise import Elementwise
 from shunter._ops.fused import GroupCall, Map, MapFold, QuantizedMap, SearchCall, cost_of
@@ -46,10 +50,10 @@ from shunter._scheduling.lowering import expansion
 
 _PLANNERS: dict[type[Op], Callable[[Plan, Any], None]] = {
     Elementwise: elementwise.plan_elementwise,
-    Reduction: along_axis.plan_reduction,
-    ArgReduction: selection.plan_arg_reduction,
-    Scan: along_axis.plan_scan,
-    Softmax: along_axis.plan_softmax,
+    Reduction: folds.plan_reduction,
+    ArgReduction: arg_fold.plan_arg_reduction,
+    Scan: scan.plan_scan,
+    Softmax: softmax.plan_softmax,
     TopK: selection.plan_topk,
     Norm: norm.plan_norm,
     QuantizedMatmul: quantized.plan_quantized,
@@ -61,12 +65,13 @@ _PLANNERS: dict[type[Op], Callable[[Plan, Any], None]] = {
     Full: elementwise.plan_full,
     Arange: elementwise.plan_arange,
     Map: chain.plan_map,
-    MapFold: along_axis.plan_map_fold,
+    MapFold: folds.plan_map_fold,
 }
 # First guesses, by kind: float32 flops and bytes a second for each compute unit, and how many of those are usual.
 _RATES = {"discrete": (300e9, 12e9, 40), "integrated": (60e9, 3e9, 16), "software": (1e9, 1e9, 2)}
 _SLOWER_IN = {FLOAT32: 1, FLOAT64: 16}
 _LAUNCH_SECONDS = 5e-6
+_FLOPS_TO_SORT_ONE, _SELECTING_ROUNDS = 500, 4
 
 
 def device_seconds(info: GpuInfo, dtype: DType, flops: float, moved_bytes: float, launches: int = 1) -> float:
@@ -76,12 +81,25 @@ def device_seconds(info: GpuInfo, dtype: DType, flops: float, moved_bytes: float
 
 
 def _sorting_seconds(info: GpuInfo, count: int, moved_bytes: int) -> float:
-    return device_seconds(info, FLOAT32, 500 * count, moved_bytes, launches=8)
+    return device_seconds(info, FLOAT32, _FLOPS_TO_SORT_ONE * count, moved_bytes, launches=8)
+
+
+def _topk_seconds(info: GpuInfo, call: TopKCall) -> float:
+    (x, *_), (axis,) = call.inputs, call.axes
+    length, k = x.shape[axis], min(call.k, x.shape[axis])
+    if not x.size or not k:
+        return _LAUNCH_SECONDS
+    chosen = Selection.of(Plan(info, ()), call.computed_in, x.size // length, length, k)
+    if not chosen:
+        return _sorting_seconds(info, x.size, call.bytes)
+    # Each place is ranked once, and each line's group sorts its offers a few times.
+    flops = 16 * x.size + _SELECTING_ROUNDS * _FLOPS_TO_SORT_ONE * chosen.group * (x.size // length)
+    return device_seconds(info, FLOAT32, flops, call.bytes, launches=2 + bool(chosen.blocks))
 
 
 def _has_kernel(info: GpuInfo, call: Call) -> bool:
     if isinstance(call, SoftmaxCall):
-        return along_axis.has_short_lines(Plan(info, call.inputs + call.outputs), call)
+        return softmax.fits_the_kernel(Plan(info, call.inputs + call.outputs), call)
     if isinstance(call, NormCall):
         return norm.has_short_rows(Plan(info, call.inputs + call.outputs), call)
     if isinstance(core := call.core, QuantizedCall):
@@ -160,8 +178,8 @@ class TiledBackend(Backend):
         elif isinstance(call, AttentionCall):
             flops, launches = attention.attention_work(info, call, variant)
             seconds = device_seconds(info, call.computed_in, flops, call.bytes, launches)
-        elif isinstance(call.op, TopK | ArgReduction):
-            seconds = _sorting_seconds(info, call.flops, call.bytes)
+        elif isinstance(call, TopKCall):
+            seconds = _topk_seconds(info, call)
         elif isinstance(call, ScatterCall):
             seconds = _sorting_seconds(info, call.inputs[-2].size, call.bytes)
         else:
@@ -177,7 +195,7 @@ class TiledBackend(Backend):
         moved += 2 * launches * call.core.outputs[0].nbytes
         seconds = device_seconds(info, call.computed_in, 8 * size * cost_of(program), moved, launches)
         if isinstance(call, SearchCall):
-            seconds += _sorting_seconds(info, call.topk.flops, call.topk.bytes)
+            seconds += _topk_seconds(info, call.topk)
         return seconds
 
     def _likeliest_variant(self, call: Call) -> Variant:

@@ -27,7 +27,7 @@ from shunter._backends.interface import Kernel, KernelError
 from shunter._layout import Layout
 
 # Kernels that hand each other data in a form of their own, and so give an answer only together.
-_TEAMS = _SELECTION, _ATTENTION = ("sort", "merge", "pick"), ("attention", "attention_finish")
+_TEAMS = _SELECTION, _ATTENTION = ("leaders", "select", "sort", "merge", "pick"), ("attention", "attention_finish")
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +116,7 @@ class _PlannedBuild(Build):
     def _samples(self) -> Iterator[Case]:
         origin, (task, *_) = self._origin, self._tasks.values()
         if task.kernel in _SELECTION:
-            return line_cases.selections(call_of(task), origin.plan.group_size, merges="merge" in self._tasks)
+            return line_cases.selections(self._tasks, origin.plan.group_size)
         if task.kernel in _ATTENTION:
             return dense_cases.attentions(self._tasks["attention"])
         if task.kernel == "map":
@@ -133,7 +133,11 @@ class _PlannedBuild(Build):
             return line_cases.scatters(task)
         if task.kernel == "quantized_matvec":
             return dense_cases.quantized_products(task, origin.plan.group_size)
-        if task.kernel in ("softmax", "norm"):
-            return line_cases.lines(call_of(task), origin.plan.group_size)
+        if task.kernel == "arg_fold":
+            return line_cases.arg_folds(task, origin.plan.group_size)
+        if task.kernel == "softmax":
+            return line_cases.softmaxes(task, origin.plan.group_size)
+        if task.kernel == "norm":
+            return line_cases.norms(call_of(task), origin.plan.group_size)
         assert task.constants or origin.multiplier, f"{task.kernel} has no samples"
         return dense_cases.products(task, origin.multiplier)
