@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from shunter._native import FORMULA_FUNCTIONS
 from shunter._sizes import named
-from shunter._sizes.recording import Recording
+from shunter._sizes.recording import Recording, least, most
 
 STEPS = [
-    *(operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, min, max),
+    *(operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, min, max, least, most),
     *(operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge, operator.and_),
     lambda a, b: abs(a),
     lambda a, b: -a if b else a,
@@ -30,6 +30,8 @@ FUNCTIONS = {
     "*": operator.mul,
     "//": operator.floordiv,
     "%": operator.mod,
+    "min": min,
+    "max": max,
     "is_zero": lambda a, _: a == 0,
     "not_negative": lambda a, _: a >= 0,
     "bit_length": lambda a, _: a.bit_length(),

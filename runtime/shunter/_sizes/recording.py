@@ -10,6 +10,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, cast
 
 from shunter._sizes.evaluation import FUNCTIONS, Values
@@ -32,7 +33,9 @@ class Recording:
         self.ranges: list[tuple[int, int, int]] = []  # of the variables that are used: which, and its bounds
         self.guards: dict[int, None] = {}  # registers, none of which may be 0
         self._made: dict[int, RecordedInt] = {}
-        self._values = Values(_Variables(self, example, bounds_of), FUNCTIONS | {"broadcast": _broadcast})
+        self._values = Values(
+            _Variables(self, example, bounds_of), FUNCTIONS | {"broadcast": _broadcast, "min": least, "max": most}
+        )
 
     def fill(self, value: Any) -> Any:
         """With a RecordedInt for each Size, however deep."""
@@ -64,6 +67,23 @@ class Recording:
 def pinned(value: Any) -> Any:
     """With plain numbers, however deep, for code that needs them. The recording then holds only for those."""
     return _mapped(value, RecordedInt, int)
+
+
+def least(*values: int) -> int:
+    """As `min`, which would need a guard for each comparison."""
+    return reduce(partial(_extreme, "min", min), values)
+
+
+def most(*values: int) -> int:
+    return reduce(partial(_extreme, "max", max), values)
+
+
+def _extreme(name: str, pick: Callable[[int, int], int], a: int, b: int) -> int:
+    recorded = a if isinstance(a, RecordedInt) else b
+    (x, x_low, x_high), (y, y_low, y_high) = _parts(a), _parts(b)
+    if not isinstance(recorded, RecordedInt) or x_high <= y_low or y_high <= x_low:
+        return a if pick(x_low + x_high, y_low + y_high) == x_low + x_high else b
+    return recorded.recording.apply(name, a, b, pick(x, y), (pick(x_low, y_low), pick(x_high, y_high)))
 
 
 class _Variables(dict[str, int]):
@@ -103,6 +123,13 @@ def _parts(x: int) -> tuple[int, int, int]:
     return (x.value, x.low, x.high) if isinstance(x, RecordedInt) else (x, x, x)
 
 
+def _divisor(x: int) -> tuple[int, int, int]:
+    """Its parts, once its sign is guarded."""
+    if not (x > 0 or x < 0):
+        raise ZeroDivisionError("integer division or modulo by zero")
+    return _parts(x)
+
+
 def _extremes(function: Callable[[int, int], int], a: Sequence[int], b: Sequence[int]) -> Bounds:
     corners = [function(x, y) for x in a for y in b]
     return min(corners), max(corners)
@@ -130,16 +157,14 @@ def _multiply(recording: Recording, a: int, b: int) -> int:
 
 
 def _divide(recording: Recording, a: int, b: int) -> int:
-    (x, *x_bounds), (y, y_low, y_high) = _parts(a), _parts(b)
-    if y_low == y_high == 1:
+    (x, *x_bounds), (y, *y_bounds) = _parts(a), _divisor(b)
+    if y_bounds == [1, 1]:
         return a
-    most = max(map(abs, x_bounds))
-    bounds = (-most, most) if y_low <= 0 <= y_high else _extremes(operator.floordiv, x_bounds, (y_low, y_high))
-    return recording.apply("//", a, b, x // y, bounds)
+    return recording.apply("//", a, b, x // y, _extremes(operator.floordiv, x_bounds, y_bounds))
 
 
 def _modulo(recording: Recording, a: int, b: int) -> int:
-    (x, x_low, x_high), (y, y_low, y_high) = _parts(a), _parts(b)
+    (x, x_low, x_high), (y, y_low, y_high) = _parts(a), _divisor(b)
     if x_low >= 0 and x_high < y_low:
         return a
     return recording.apply("%", a, b, x % y, (min(0, y_low + 1), max(0, y_high - 1)))

@@ -20,6 +20,7 @@ from shunter._errors import LimitError
 from shunter._native import DeviceKernel, Reuse
 from shunter._ops.base import Call, without_half
 from shunter._ops.matmul import MATMUL
+from shunter._sizes.recording import least, most
 
 _LARGEST_INT = 2**31 - 1
 # By the result's dtype. cuBLAS may keep one running sum over all of k, which would miss our accuracy bound, so it is
@@ -33,8 +34,7 @@ _CALL_SECONDS = 5e-6
 class CublasBackend(TiledBackend):
     def __init__(self, device: GpuDevice, cublas: Cublas) -> None:
         super().__init__(device, "cublas")
-        assert isinstance(device.driver, CudaDriver)
-        self._cuda, self._cublas = device.driver, cublas
+        self._cublas = cublas
         self.driver += f" cuBLAS {cublas.version}"
 
     def describe(self) -> dict[str, int]:
@@ -68,7 +68,7 @@ class CublasBackend(TiledBackend):
     def _multiply(
         self, read_as: DType, written_as: DType, plan: Plan, problem: MatmulOperands, chain: Chain | None
     ) -> None:
-        if max(problem.sizes) > _LARGEST_INT:  # Asked here too, since a plan also serves larger calls.
+        if most(*problem.sizes) > _LARGEST_INT:  # Asked here too, since a plan also serves larger calls.
             raise LimitError("has sizes that are too large for cuBLAS")
         a, b = (_readable(plan, x, read_as) for x in (problem.a, problem.b))
         c = problem.c if problem.c.dtype == written_as else plan.temporary(written_as, problem.c.shape)
@@ -81,8 +81,9 @@ class CublasBackend(TiledBackend):
             map_chain(plan, chain, chain.operands[0])
 
     def _gemm(self) -> DeviceKernel:
-        with self.device.turn():
-            return self._cuda.gemm
+        with self.device.turn() as driver:
+            assert isinstance(driver, CudaDriver)
+            return driver.gemm
 
 
 def _dtypes(call: Call) -> tuple[DType, DType]:
@@ -137,4 +138,4 @@ def _gemms(a: Operand, b: Operand, c: Operand) -> Iterator[tuple[tuple[Place, ..
     for position in itertools.product(*(range(batch[axis]) for axis in walked)):
         for first in (block * depth for block in range(divide_up(k, depth))):
             inputs = place(b, position, first * b.strides[-2]), place(a, position, first * a.strides[-1])
-            yield (*inputs, *[place(c, position, 0)] * 2), (count, n, m, min(depth, k - first), first > 0, *matrices)
+            yield (*inputs, *[place(c, position, 0)] * 2), (count, n, m, least(depth, k - first), first > 0, *matrices)

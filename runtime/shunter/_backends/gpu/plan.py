@@ -15,6 +15,7 @@ from shunter._errors import LimitError
 from shunter._layout import Layout, coalesce
 from shunter._native import LONGEST_SUBMISSION_MICROSECONDS, DeviceKernel
 from shunter._ops.base import Call, Program
+from shunter._sizes.recording import most
 
 _AXES = 4
 # Kernels index with int32; the spare bit is for tiles that reach past the edge.
@@ -119,7 +120,7 @@ class Plan(Slots):
 
     @property
     def scratch_bytes(self) -> int:
-        return max(self._peak_bytes, self.temporary_bytes)
+        return most(self._peak_bytes, self.temporary_bytes)
 
     @property
     def takes_numbers(self) -> set[int]:
@@ -157,7 +158,7 @@ class Plan(Slots):
         unused = out.seen_as(out.shape, (0,) * len(out.shape))
         dtypes, opcode = _dtypes_word(task), int(task.opcode)
         constants = {"GROUP": self.group_size} | {name: int(x) for name, x in (task.constants or {}).items()}
-        is_specialized = self.specializes(task.kernel, max((task.operands[0] or out).size, out.size))
+        is_specialized = self.specializes(task.kernel, most((task.operands[0] or out).size, out.size))
         if fusion or is_specialized:
             constants |= {"KNOWN_DTYPES": dtypes, "KNOWN_OPCODE": opcode}
         stores_float64 = out.dtype == FLOAT64 and task.computed_in != FLOAT64
@@ -221,7 +222,7 @@ class Plan(Slots):
             axis = max(axes, key=lambda axis: shape[axis] * abs(too_wide.strides[axis]), default=None)
             if axis is not None and too_wide.strides[axis]:
                 return axis
-        elif groups <= min(self.info.max_workgroup_count, _MOST_ELEMENTS // 1024) and max(shape) <= _MOST_ELEMENTS:
+        elif groups <= min(self.info.max_workgroup_count, _MOST_ELEMENTS // 1024) and most(*shape) <= _MOST_ELEMENTS:
             if self._microseconds(task, shape) <= LONGEST_SUBMISSION_MICROSECONDS:
                 return None
             shared = (axis for axis in axes if task.groups((*shape[:axis], 1, *shape[axis + 1 :])) < groups)
@@ -292,7 +293,7 @@ def _with_four_axes(operands: list[Operand], task: Task) -> Iterator[list[Operan
         for x, steps in zip(operands, strides, strict=True)
     ]
     rank = len(operands[0].shape)
-    walked = sorted(range(len(shape)), key=shape.__getitem__)[: rank - _AXES]
+    walked = sorted(range(len(shape)), key=shape.__getitem__)[: rank - _AXES] if rank > _AXES else []
     kept = [axis for axis in range(rank) if axis not in walked]
     for position in itertools.product(*(range(shape[axis]) for axis in walked)):
         parts = operands
