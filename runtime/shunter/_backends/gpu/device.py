@@ -220,7 +220,7 @@ class GpuDevice(SeparateDevice):
     def allocate(self, size: int, recycle: bool = True, budget: Budget = NO_BUDGET) -> Block:
         self.check_alive()
         kind = capacity_for(size), None if self.kind == "discrete" else budget.host
-        block = self.pool.reuse(kind) or self.pool.reuse_larger(kind) or self._new_block(size, kind, budget)
+        block = self.pool.reuse(kind) or self._new_block(size, kind, budget)
         if not recycle:
             block.keep_out_of_the_pool()
         return block

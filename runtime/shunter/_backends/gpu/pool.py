@@ -82,20 +82,16 @@ class Pool:
         return sum(allocation.capacity for each in spares for allocation in each)
 
     def reuse(self, kind: Kind) -> Block | None:
+        """A spare buffer of that kind, or one that is up to a quarter larger."""
+        capacity, host = kind
         with self._lock:
             self._take_back()
-            if not (spares := self._spares.get(kind)):
-                return None
+            while not (spares := self._spares.get((capacity, host))):
+                if (capacity := capacity_for(capacity + 1)) > kind[0] * 5 // 4:
+                    return None
             allocation = spares.pop()
             allocation.lent_at = self._loans = self._loans + 1
         return Block(allocation, self._returned)
-
-    def reuse_larger(self, kind: Kind) -> Block | None:
-        capacity, host = kind
-        while (capacity := capacity_for(capacity + 1)) <= kind[0] * 5 // 4:
-            if block := self.reuse((capacity, host)):
-                return block
-        return None
 
     def add(self, allocation: Allocation) -> Block:
         with self._lock:
