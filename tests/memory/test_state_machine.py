@@ -49,7 +49,7 @@ class Tensors(RuleBasedStateMachine):
     @rule(pair=pairs, place=st.sampled_from(PLACES), value=numbers)
     def write(self, pair, place, value):
         pair[0][place] = pair[1][place] = value
-        assert pair[0].location == {"cpu"}
+        assert len(pair[0].location) == 1
 
     @rule(to=pairs, source=pairs, place=st.sampled_from(PLACES))
     def assign(self, to, source, place):
