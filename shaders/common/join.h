@@ -1,6 +1,7 @@
 // JOIN combines the `value` of `lanes` threads that are `step` apart, and leaves the result in each. Both are powers of
 // two and the same for the whole group, all of which has to come here.
 // On every device it is the same tree: lanes that differ in their highest bit are joined first, the lower on the left.
+include subgroups.h;
 
 shared T partial[GROUP];
 
@@ -45,18 +46,4 @@ FN T plus(T a, T b) { return a + b; }
     UNROLL for (int join_n = 0; join_n < reach; ++join_n) { \
       join_parts[join_n] = combine(join_parts[join_n], join_parts[join_n + reach]); \
     } \
-  }
-
-// Written out, since a shuffle by a constant distance is the fast one. SUBGROUP is at most 32.
-#define JOIN_IN_SUBGROUP(value, combine, span, step) { \
-    JOIN_AT(16, value, combine, span, step) JOIN_AT(8, value, combine, span, step) \
-    JOIN_AT(4, value, combine, span, step) JOIN_AT(2, value, combine, span, step) \
-    JOIN_AT(1, value, combine, span, step) }
-
-#define JOIN_AT(distance, value, combine, span, step) \
-  if (distance < SUBGROUP && distance < (span) && distance >= (step)) { \
-    T join_other = shuffled(value, distance); \
-    bool join_is_low = (THREAD_ID & distance) == 0; \
-    T join_left = join_is_low ? value : join_other, join_right = join_is_low ? join_other : value; \
-    value = combine(join_left, join_right); \
   }

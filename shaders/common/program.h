@@ -149,14 +149,17 @@ FN bool is_outside_domain(int code, Value b) {
         executed(code, registers[FIELD_OF(code, 0)], registers[FIELD_OF(code, 1)], registers[FIELD_OF(code, 2)]); \
   }
 
+// On `registers`, whose operands are filled. A result that is not `wanted` reports no fault.
+#define RUN_PROGRAM(wanted) { \
+    bool outside_domain = false; \
+    EACH_INSTRUCTION \
+    if (outside_domain && (wanted)) REPORT(OUTSIDE_DOMAIN, CAST(i64, 0)) }
+
 // The program's result at a place of the four axes. `first` is a statement that fills the first register.
-// A place that is not `wanted` reports no fault.
 #define EVALUATE_FROM(first, result, i0, i1, i2, i3, wanted) { \
     int at0 = i0, at1 = i1, at2 = i2, at3 = i3; \
-    bool outside_domain = false; \
     Value registers[MOST_OPERANDS + MOST_INSTRUCTIONS]; \
     first FETCH(1, x1) FETCH(2, x2) FETCH(3, x3) FETCH(4, x4) FETCH(5, x5) FETCH(6, x6) FETCH(7, x7) \
-    EACH_INSTRUCTION \
-    if (outside_domain && (wanted)) REPORT(OUTSIDE_DOMAIN, CAST(i64, 0)) \
+    RUN_PROGRAM(wanted) \
     result = registers[RESULT]; }
 #define EVALUATE(result, i0, i1, i2, i3, wanted) EVALUATE_FROM(FETCH(0, x0), result, i0, i1, i2, i3, wanted)

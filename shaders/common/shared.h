@@ -7,8 +7,9 @@
 // A language's prelude gives: the types i8, u16, i32, u32, i64, u64, f32, f64 and T; CAST(type, x); K(float literal);
 // FN and UNROLL; AT(buffer, type, index); WORD(n); GROUP_ID, THREAD_ID and BARRIER(); bits_of_f32, f32_of_bits,
 // bits_of_f64 and f64_of_bits; and for floats is_nan, quotient, and the functions of C's math.h that the formulas call.
-// It also gives i32x2 and i32x4, which VECTOR2 and VECTOR4 make. Its hardware.h gives SUBGROUP, how many neighbouring
-// threads can shuffle (1 if none can), and shuffled_word; and CONVERTS_HALVES, with widened_half and narrowed_to_half.
+// It also gives i32x2 and i32x4, which VECTOR2 and VECTOR4 make, and for floats Quad, of four T. Its hardware.h gives
+// SUBGROUP, how many neighbouring threads can shuffle (1 if none can), and shuffled_word; and CONVERTS_HALVES, with
+// widened_half and narrowed_to_half.
 // The renderer defines FLOATING, UNSIGNED and WIDE (what T is), HAS_F64 (whether a buffer may hold float64), and the
 // numbers of the dtypes, such as INT8, with their kinds and sizes as bits.
 
@@ -25,6 +26,7 @@ include hardware.h;
 #define SIZE(axis) WORD(4 + (axis))
 #define STRIDE(operand, axis) WORD(8 + 4 * (operand) + (axis))
 #define DTYPE(operand) ((KNOWN_DTYPES < 0 ? WORD(24) : KNOWN_DTYPES) >> 4 * (operand) & 15)
+#define DTYPE_OR(known, operand) ((known) < 0 ? DTYPE(operand) : (known))  // for a kernel that is always told some
 #define OPCODE (KNOWN_OPCODE < 0 ? WORD(25) : KNOWN_OPCODE)
 #define ARGUMENT(n) WORD(26 + (n))
 

@@ -10,6 +10,9 @@ typedef float f32;
 typedef double f64;
 typedef int2 i32x2;
 typedef int4 i32x4;
+struct __align__(16) Quad {
+  T x, y, z, w;
+};
 struct Words {
   int word[32];
 };
@@ -40,4 +43,7 @@ struct Words {
 #endif
 
 #define LAUNCH_BOUNDS __launch_bounds__(GROUP)
+// Left alone, the compiler may spill a few registers to fit one more group on a multiprocessor. A kernel can instead
+// define LAUNCH_BOUNDS as this: how many threads have to fit.
+#define ROOM_FOR_THREADS(count) __launch_bounds__(GROUP, (count) / GROUP)
 #define KERNEL extern "C" __global__ void LAUNCH_BOUNDS run(char* b0, char* b1, char* b2, char* b3, const Words words)

@@ -47,9 +47,10 @@ FN void write(float* at, int stride, int inside, const float* sums, bool add) {
   }
 }
 
-// With two groups on a multiprocessor, one computes while the other is at its barrier.
+// With two groups on a multiprocessor, one computes while the other is at its barrier. The large tile needs more
+// registers than two would leave it.
 #undef LAUNCH_BOUNDS
-#define LAUNCH_BOUNDS __launch_bounds__(GROUP, 2)
+#define LAUNCH_BOUNDS ROOM_FOR_THREADS(PARTS == 1 ? 512 : 256)
 
 KERNEL {
   Tile tile(M, N, TILE_M, TILE_N);

@@ -18,6 +18,11 @@
 #define f64 double
 #define i32x2 ivec2
 #define i32x4 ivec4
+#if WIDE
+#define Quad dvec4
+#else
+#define Quad vec4
+#endif
 
 // The renderer adds the suffix of a double, since the preprocessor cannot paste one to a number.
 #define K(literal) (literal)

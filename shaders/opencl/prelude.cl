@@ -16,6 +16,11 @@ typedef ulong u64;
 typedef float f32;
 typedef int2 i32x2;
 typedef int4 i32x4;
+#if FLOATING && WIDE
+typedef double4 Quad;
+#elif FLOATING
+typedef float4 Quad;
+#endif
 typedef struct {
   int word[32];
 } Words;

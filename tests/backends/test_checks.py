@@ -173,7 +173,7 @@ def test_a_fault_in_the_source_is_caught_although_the_old_source_was_right(funct
 FLOATS, LARGE = whole((12, 20)), np.arange(20).reshape(4, 5) * 2**35 + 1
 LONG = whole(9000)
 NEGATED_PRODUCT = "+= from_a * from_b[j];", "-= from_a * from_b[j];"
-NO_BOOLS = "STORE_NARROW(targets[item], results[item].narrow)", "STORE_NARROW(targets[item], 0)"
+NO_BOOLS = "words_of(x.wide) : VECTOR2(x.narrow, 0)", "words_of(x.wide) : VECTOR2(0, 0)"
 NARROW_STORE = "AT(b3, i64, i) = to_wide(DTYPE(3), x);", "AT(b3, i64, i) = (int)to_wide(DTYPE(3), x);"
 SCALED_STORE = "AT(b3, f32, i) = CAST(f32, x);", "AT(b3, f32, i) = CAST(f32, x) * 1.0001f;"
 SHORT_SUMS = "+= from_a * from_b[j];", "= (short)(sums[i * THREAD_N + j] + from_a * from_b[j]);"
@@ -194,7 +194,7 @@ SUBTLE = {
     "attention's last tile": (
         lambda x: shunter.attention(x[:4, :16], x[:, :16], x),
         whole((40, 128)),
-        ("(tile) % VALUE_TILES * TILE", "(tile) % 2 * TILE"),
+        ("i / TILE == tile ?", "i / TILE == min(tile, VALUE_TILES - 2) ?"),
     ),
 }
 

@@ -1,5 +1,6 @@
 """On the shim: every op in every dtype, CUDA's own matmuls at their edges, and that faulty kernels are seen."""
 
+import ctypes
 import itertools
 from unittest.mock import patch
 
@@ -12,6 +13,7 @@ from tests.conformance.operands import DTYPES, LAYOUTS, values
 from tests.conformance.subject import Setup, Subject
 from tests.conformance.test_groups import best, whole
 from tests.cuda import shim
+from tests.cuda.shim.host_compiler import compile_for_host, launcher
 from tests.cuda.shim.machine import Machine
 
 OWN = [("cuda:0/tiled", "float32"), ("cuda:0/wmma", "float16")]
@@ -85,6 +87,24 @@ def test_a_group_keeps_the_fastest_matmul_and_adds_one_launch(name, product):
 
 def test_large_calls_get_kernels_built_for_their_dtypes(subject_of):
     subject_of("cuda:0/tiled").check("add", values(2**20, "float16"), values(2**20, seed=1))
+
+
+def test_a_shuffle_is_no_barrier():
+    text = """extern "C" __global__ void run() {
+      __shared__ int words[32];
+      words[threadIdx.x] = 1;
+      int other = WAIT;
+      words[threadIdx.x ^ 1] += other + 1;
+    }"""
+
+    def fault_with(wait):
+        library = ctypes.CDLL(compile_for_host(text.replace("WAIT", wait)))
+        zeros = ctypes.create_string_buffer(1024)
+        parameters = (ctypes.c_void_p * 6)(*[ctypes.addressof(zeros)] * 6)
+        return launcher()(library.run, library.shim_shared_memory, 1, 32, parameters, zeros)
+
+    assert fault_with("(__syncwarp(), 0)") is None
+    assert b"a barrier is missing" in fault_with("__shfl_xor_sync(~0u, 0, 1)")
 
 
 @pytest.mark.parametrize(

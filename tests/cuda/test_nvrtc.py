@@ -17,7 +17,7 @@ from shunter._backends.planning import Operand
 from shunter._codegen import OPCODES, SHADERS, KernelSpec, Source
 from shunter._dtypes import DTYPES, FLOAT32, FLOAT64, INT8, INT32, INT64, bits_of
 from shunter._ops.base import CONSTANT, CONVERT, Instruction
-from tests.drivers import missing
+from tests.cuda.cubins import attributes_of, real_compiler, sections_of
 
 TARGETS = ("sm_75", "sm_80", "sm_90")
 COMPUTED_IN = (INT32, INT64, FLOAT32, FLOAT64)
@@ -28,37 +28,14 @@ _PARAMETER_INFO = 0x17
 
 
 @pytest.fixture(scope="module")
-def compiler(real_cupy):
-    from shunter._backends.cuda import compiler
-
-    for what, check in (("NVRTC", compiler.check_compiler), ("mma.h", compiler.check_mma_headers)):
-        try:
-            check(TARGETS[0])
-        except (RuntimeError, DeviceError) as error:
-            missing("cuda", f"{what} ({error})")
-    return compiler
-
-
-def sections_of(cubin):
-    """By name: the size, and the bytes."""
-    assert cubin[:4] == b"\x7fELF"
-    (table,), (step, count, names_at) = struct.unpack_from("<Q", cubin, 40), struct.unpack_from("<3H", cubin, 58)
-    headers = [struct.unpack_from("<I20xQQ", cubin, table + number * step) for number in range(count)]
-    names = cubin[headers[names_at][1] :]
-    return {names[name:].partition(b"\0")[0].decode(): (size, cubin[at : at + size]) for name, at, size in headers}
+def compiler():
+    return real_compiler()
 
 
 def parameters_of(cubin):
-    """Each one's offset and size. A record is a format, an attribute and a value, which in format 4 is a length."""
-    _, records = sections_of(cubin)[".nv.info.run"]
-    found = []
-    while records:
-        form, attribute, value = struct.unpack_from("<BBH", records)
-        if attribute == _PARAMETER_INFO:
-            offset, bits = struct.unpack_from("<HI", records, 10)
-            found.append((offset, bits >> 18))
-        records = records[4 + value * (form == 4) :]
-    return sorted(found)
+    """Each one's offset and size."""
+    records = (struct.unpack_from("<HI", each, 6) for each in attributes_of(cubin, ".nv.info.run", _PARAMETER_INFO))
+    return sorted((offset, bits >> 18) for offset, bits in records)
 
 
 def compile_all(compiler, specs, target):

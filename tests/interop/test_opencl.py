@@ -7,12 +7,14 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import shunter
+from shunter._backends.gpu import plan
 from shunter.interop import opencl
 from tests.conformance.operands import BY_NAME
 from tests.drivers import missing
@@ -105,6 +107,17 @@ def test_every_flag(rt, program, access, memory, host):
         wrapped[4, ::2] = expected[5, ::2] = 9
         expected[2] = 1
     assert_array_equal(program.read(buffer), expected.ravel())
+
+
+@pytest.mark.parametrize("skipped", [1, 2, 3])
+def test_vector_loads_from_a_buffer_that_starts_off_their_alignment(rt, program, skipped):
+    values = whole(16 * 64 + skipped)
+    wrapped = opencl.wrap(rt, program.buffer(values), (16, 64), "float32", offset=4 * skipped)
+    x = values[skipped:].reshape(16, 64)
+    with rt.use("opencl"), patch.object(plan, "_SPECIALIZED_FROM", 1):
+        assert_array_equal((-wrapped).numpy(), -x)
+        assert_array_equal(rt.compile(lambda x: x * 2 + 1)(wrapped).numpy(), x * 2 + 1)
+        assert_array_equal((wrapped[:1] @ wrapped.T).numpy(), x[:1] @ x.T)
 
 
 def test_an_outside_write_is_seen_by_ops_and_pipelines_on_every_device(cl, rt, program):

@@ -60,7 +60,8 @@ def shared_bytes(spec):
     return {
         "sort": 32 * spec.group_size,
         "select": 3 * (item + 4) * spec.group_size,
-        "matvec": sizes["TILE_M"] * spec.group_size * item,
+        "matvec": sizes.get("THREAD_N", 1) * spec.group_size * item,
+        "quantized_matvec": 4 * spec.group_size * item,
         "matmul": sizes["TILE_K"] * (tiles + 2) * item,
         "sgemm": 2 * sizes["TILE_K"] * tiles * item,
     }.get(spec.source.kernel, spec.group_size * item)

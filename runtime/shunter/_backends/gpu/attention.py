@@ -9,7 +9,7 @@ from shunter._backends.gpu.matmul import wanted_groups
 from shunter._backends.gpu.plan import Plan, Task, two_words
 from shunter._backends.interface import Variant
 from shunter._backends.planning import Operand, attention_operands, divide_up, merged_attention_sizes, round_up
-from shunter._dtypes import DType, Shape
+from shunter._dtypes import DTYPES, DType, Shape
 from shunter._ops.base import scalar_array
 from shunter._ops.layers import AttentionCall, AttentionSizes
 
@@ -17,6 +17,7 @@ _MOST_VALUE_COLUMNS = 256  # whose sums a group keeps; wider values take the sco
 _MOST_TILES_IN_A_LAUNCH = 64  # of keys, which bounds the rounding error of a running sum
 _MOST_PARTS, _SHORTEST_PART = 64, 256  # of split keys
 _NO_DIAGONAL = 2**30
+_QUAD = 4  # the keys or columns of a tile that a thread has, and the elements of a vector load
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,12 +27,11 @@ class Tiling:
     tile_m: int
     tile_n: int
     thread_m: int
-    thread_n: int
     tile_k: int = 16
 
     @property
     def group_size(self) -> int:
-        return self.tile_m // self.thread_m * (self.tile_n // self.thread_n)
+        return self.tile_m // self.thread_m * (self.tile_n // _QUAD)
 
     @property
     def constants(self) -> dict[str, int]:
@@ -39,21 +39,22 @@ class Tiling:
 
     def shared_bytes(self, dtype: DType) -> int:
         m, n, k = self.tile_m, self.tile_n, self.tile_k
-        return (k * (m + n + 2) + n * (m + 1) + m * n // self.thread_n) * dtype.itemsize
+        return ((m + n) * (k + _QUAD) + m * (n + _QUAD) + m * n // _QUAD) * dtype.itemsize
 
     def longest_launch(self, info: GpuInfo, sizes: AttentionSizes) -> int:
         """In keys; 0 if not even one tile of them is within the device's loop limit, with nothing unrolled."""
         value_tiles = divide_up(min(sizes.value_width, _MOST_VALUE_COLUMNS) or 1, self.tile_n)
-        across, tile = self.tile_n // self.thread_n, (self.thread_m + 1) * (self.thread_n + 2)
-        depth = round_up(sizes.width or 1, self.tile_k) + value_tiles * self.tile_n
+        slices = divide_up(sizes.width or 1, self.tile_k) + value_tiles * self.tile_n // self.tile_k
+        fetches = divide_up((self.tile_m + self.tile_n) * self.tile_k // _QUAD, self.group_size)
         # The products with their loads, the values that are not finite, the sums, and the softmax.
-        iterations = depth * (tile + 4) + self.tile_n * (value_tiles * self.thread_n * (self.thread_m + 2) + 2)
-        iterations += 2 * value_tiles * tile + self.thread_m * across + 4 * tile
+        iterations = (slices + 2) * (self.tile_k * (2 * self.thread_m + 2) + 32 * fetches)
+        iterations += self.tile_n * (value_tiles * _QUAD * (self.thread_m + 2) + 2)
+        iterations += self.thread_m * (2 * _QUAD * value_tiles * (value_tiles + 1) + self.tile_n // _QUAD + 32)
         return max(0, min(_MOST_TILES_IN_A_LAUNCH, info.longest_loop // iterations - 1)) * self.tile_n
 
 
 # Each with a guess at its share of the device's float32 peak.
-TILINGS = {Tiling(64, 64, 4, 4): 0.3, Tiling(32, 32, 4, 4): 0.2, Tiling(4, 32, 1, 2): 0.05}
+TILINGS = {Tiling(64, 64, 4): 0.3, Tiling(32, 32, 4): 0.2, Tiling(4, 64, 1, tile_k=32): 0.05}
 _BY_METHOD = {f"{tiling.tile_m}x{tiling.tile_n}": tiling for tiling in TILINGS}
 
 
@@ -85,7 +86,7 @@ def _most_parts(info: GpuInfo, call: AttentionCall, sizes: AttentionSizes, tilin
 
 
 def _row_length(sizes: AttentionSizes) -> int:
-    return sizes.width + min(sizes.value_width, _MOST_VALUE_COLUMNS) + 2
+    return round_up(sizes.width + min(sizes.value_width, _MOST_VALUE_COLUMNS) + 2, _QUAD)
 
 
 def attention_work(info: GpuInfo, call: AttentionCall, variant: Variant) -> tuple[float, int]:
@@ -168,7 +169,8 @@ def _attend(
     sizes: AttentionSizes = call.sizes
     k, v, *masks = inputs
     scale = two_words(computed_bits(scalar_array("attention", call.scale, rows.dtype).flat[0]))
-    value_tiles = 1 if columns <= tiling.tile_n else _MOST_VALUE_COLUMNS // tiling.tile_n  # two builds serve all
+    value_tiles = next(count for count in (1, 2, 4, 8) if columns <= count * tiling.tile_n)
+    known = {"VALUE_TILES": value_tiles, "KNOWN_KEYS": DTYPES.index(k.dtype), "KNOWN_VALUES": DTYPES.index(v.dtype)}
 
     def arguments(starts: Shape) -> tuple[int, ...]:
         diagonal = call.diagonal + starts[2] - starts[3] if call.hides_later_keys else _NO_DIAGONAL
@@ -184,7 +186,7 @@ def _attend(
             opcode=len(masks),
             own_axes=2,
             longest_last_axis=tiling.longest_launch(plan.info, sizes),
-            constants=tiling.constants | {"VALUE_TILES": value_tiles},
+            constants=tiling.constants | known,
             row_lengths=(sizes.width, columns, 1, sizes.width + columns + 2),
             call=call,
         )

@@ -1,7 +1,7 @@
 """A group's elementwise program over a plan's operands, and its encoding for shaders/common/program.h."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -144,11 +144,18 @@ def stored(plan: Plan, chain: Chain) -> Operand:
     return temporary
 
 
+def items_for_each_thread(plan: Plan, kernel: str, inputs: Iterable[Operand], out: Operand) -> int:
+    """ITEMS of shaders/common/items.h: enough for loads of 16 bytes, or one in the builds for small calls."""
+    if not plan.specializes(kernel, out.size):
+        return 1
+    return 8 if all(x.dtype.itemsize <= 2 for x in (*inputs, out)) else 4
+
+
 def map_chain(plan: Plan, chain: Chain, out: Operand) -> None:
     if not out.size:
         return
     chain = fitted(plan, chain)
-    computed_in, items = chain.computed_in(FLOAT32), 4 if plan.specializes("chain", out.size) else 1  # for each thread
+    computed_in, items = chain.computed_in(FLOAT32), items_for_each_thread(plan, "chain", chain.operands, out)
     plan.add(
         Task(
             "chain",

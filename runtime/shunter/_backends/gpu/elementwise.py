@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from shunter._backends.gpu.chain import Chain, map_chain
+from shunter._backends.gpu.chain import Chain, items_for_each_thread, map_chain
 from shunter._backends.gpu.plan import Plan, Task, two_words
 from shunter._backends.planning import Operand, concat_parts, divide_up
 from shunter._codegen import OPCODES, opcode_constants
@@ -32,8 +32,7 @@ def map_onto(
     if not out.size:
         return
     computed_in = compared_in(dtype)
-    # For each thread. The kernel that has every op is large enough with one.
-    items = 4 if plan.specializes("map", out.size) else 1
+    items = items_for_each_thread(plan, "map", inputs, out)
     operands: list[Operand | None] = [*(x.broadcast_to(out.shape) for x in inputs), None, None, None][:3]
     if kernel == "pow" and computed_in.kind == "i":
         operands[2] = plan.status(out.shape)

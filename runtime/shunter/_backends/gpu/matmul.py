@@ -7,11 +7,10 @@ from shunter._backends.gpu.chain import Chain, map_chain
 from shunter._backends.gpu.device import GpuInfo
 from shunter._backends.gpu.elementwise import copy, fill
 from shunter._backends.gpu.folds import fold_last_axis
-from shunter._backends.gpu.lines import power_of_two_from
 from shunter._backends.gpu.plan import Plan, Task
 from shunter._backends.interface import Variant
 from shunter._backends.planning import MatmulOperands, Operand, divide_up, round_up
-from shunter._dtypes import DType
+from shunter._dtypes import DTYPES, FLOAT16, FLOAT32, INT8, DType
 from shunter._ops.base import Call
 from shunter._ops.folds import Fold
 from shunter._ops.fused import GroupCall, last_two_swapped
@@ -21,6 +20,7 @@ _FEW = 8
 _SHORTEST_PART = 256  # of a split k
 _GROUPS_FOR_EACH_UNIT = 4  # what it takes to hide a compute unit's latencies
 _USUAL_UNITS = 32
+_TAKEN_IN_RUNS = ({FLOAT32}, {FLOAT16}, {FLOAT16, FLOAT32}, {INT8})  # by matvec, in builds for those very dtypes
 _LOOP_ITERATIONS_FOR_EACH_K = 128  # at most, if nothing is unrolled
 
 # Plans a product. A chain, whose first operand is the product in the group's shape, is then applied in place.
@@ -47,6 +47,23 @@ def portable_tilings(dtype: DType) -> Iterator[Tiling]:
         yield Tiling("matmul", tuple(constants.items()), 2 * depth * (tile + 1) * dtype.itemsize, efficiency)
 
 
+def _matvec_tiling(group_size: int, problem: MatmulOperands, call: MatmulCall) -> Tiling:
+    """shaders/common/matvec.kernel says what the constants mean."""
+    a, b, m = problem.a, problem.b, problem.sizes[1]
+    rows = 1 if m <= 1 else 2 if m <= 2 else 4 if m <= 4 else _FEW
+    along_k, itemsize = bool(b.strides[-2] == b.dtype.itemsize), call.computed_in.itemsize
+    if {a.dtype, b.dtype} not in _TAKEN_IN_RUNS or itemsize > 4:
+        run, thread_n = 1, 1
+    elif along_k:  # The more rows, the more columns should share each load of them.
+        run, thread_n = 4 if b.dtype == FLOAT32 else 8, 2 if rows <= 2 else 4
+    else:  # Eight rows of eight sums would leave room for few threads.
+        run = thread_n = 4 if b.dtype == FLOAT32 or rows == _FEW else 8
+    columns = min(8 * thread_n if along_k or run > 1 else 32, group_size)
+    constants = {"GROUP": group_size, "TILE_M": rows, "TILE_N": columns, "THREAD_N": thread_n}
+    constants |= {"ALONG_K": int(along_k), "RUN": run}
+    return Tiling("matvec", tuple(constants.items()), thread_n * group_size * itemsize, 0.2)
+
+
 def matmul_variants(
     info: GpuInfo, group_size: int, call: MatmulCall, tilings: Iterable[Tiling]
 ) -> Iterator[tuple[Variant, float]]:
@@ -55,10 +72,7 @@ def matmul_variants(
     count, m, n, k = problem.sizes
     offered = [(tiling, False) for tiling in tilings]
     if min(m, n) <= _FEW:
-        b = (problem if m <= n else problem.transposed()).b
-        rows, columns = power_of_two_from(min(m, n) or 1), 8 if b.strides[-2] == b.dtype.itemsize else 32
-        constants = (("GROUP", group_size), ("TILE_M", rows), ("TILE_N", min(columns, group_size)))
-        offered.append((Tiling("matvec", constants, rows * group_size * call.computed_in.itemsize, 0.2), m > n))
+        offered.append((_matvec_tiling(group_size, problem if m <= n else problem.transposed(), call), m > n))
     for tiling, transposed in offered:
         if tiling.fits(info):
             method, settings = (
@@ -170,6 +184,8 @@ def multiply_once(
     """c has the dtype that the product is computed in."""
     shape, tile_m, tile_n = (*c.shape, a.shape[-1]), constants["TILE_M"], constants["TILE_N"]
     epilogue = epilogue and epilogue.viewed(lambda x: x.seen_as(shape, (*x.strides, 0)))
+    if constants.get("RUN", 1) > 1:
+        constants = {**constants, "KNOWN_A": DTYPES.index(a.dtype), "KNOWN_B": DTYPES.index(b.dtype)}
     operands = [
         a.seen_as(shape, (*a.strides[:-1], 0, a.strides[-1])),
         b.seen_as(shape, (*b.strides[:-2], 0, b.strides[-1], b.strides[-2])),

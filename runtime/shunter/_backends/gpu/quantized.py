@@ -4,7 +4,7 @@ from shunter._backends.gpu.chain import Chain, map_chain
 from shunter._backends.gpu.elementwise import dense_copy, reshape_or_copy
 from shunter._backends.gpu.plan import Plan, Task
 from shunter._backends.planning import Operand
-from shunter._dtypes import FLOAT32, FLOAT64
+from shunter._dtypes import DTYPES, FLOAT32, FLOAT64
 from shunter._layout import dense_strides
 from shunter._ops.base import Call
 from shunter._ops.fused import GroupCall
@@ -50,6 +50,10 @@ def _for_each_row(panels: Operand, rows: int) -> Operand:
 
 
 def _multiply(plan: Plan, call: QuantizedCall, inputs: list[Operand], out: Operand) -> None:
+    x, _, *scales = inputs
+    constants = {"TERM_BITS": call.form.bits, "HAS_ZEROS": int(call.form.has_zeros), "KNOWN_X": DTYPES.index(x.dtype)}
+    if scales:
+        constants["KNOWN_SCALES"] = DTYPES.index(scales[0].dtype)
     plan.add(
         Task(
             "quantized_matvec",
@@ -57,7 +61,7 @@ def _multiply(plan: Plan, call: QuantizedCall, inputs: list[Operand], out: Opera
             [*inputs, *[None] * (3 - len(inputs)), out],
             groups=lambda shape: shape[0] * shape[1] * shape[2],
             arguments=lambda starts: (min(call.form.group, call.form.width), out.shape[-1]),
-            opcode=call.form.bits | call.form.has_zeros << 5,
+            constants=constants,
             own_axes=3,
             uncut_axes=1,
             call=call,

@@ -57,7 +57,7 @@ _SOURCES = {
 # A device that lists the portability subset may not be opened without it.
 _ENABLED_IF_LISTED = {"VK_KHR_8bit_storage", "VK_KHR_shader_float_controls", "VK_KHR_portability_subset"}
 _BINDINGS = BUFFERS + MORE_BUFFERS
-_WIDEST_SHUFFLE = 32  # as in shaders/common/join.h
+_WIDEST_SHUFFLE = 32  # as in shaders/common/subgroups.h
 _LAVAPIPE_LONGEST_LOOP = 65535  # it ends loops there, and says nothing
 
 

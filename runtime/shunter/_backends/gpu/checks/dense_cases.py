@@ -24,7 +24,7 @@ from shunter._backends.gpu.checks.cases import (
 from shunter._backends.gpu.checks.samples import Sample
 from shunter._backends.gpu.plan import Plan, Task
 from shunter._backends.planning import MatmulOperands
-from shunter._dtypes import BOOL, FLOAT32, INT32
+from shunter._dtypes import BOOL, FLOAT32, INT32, Shape
 from shunter._layout import dense
 from shunter._ops import OPS
 from shunter._ops.base import CONVERT, Instruction
@@ -33,9 +33,15 @@ from shunter._ops.gathering import NO_INDEX
 from shunter._ops.quantized import PANEL, QUANTIZED_MATMUL, Format, QuantizedCall
 from shunter._ops.quantizing import with_zeros, write_quantized
 
-# More than one group, on one axis; and all four axes.
-_ELEMENTWISE_SHAPES = ((1061,), (2, 3, 5, 7))
 _COMPARISONS = {op.name for op in ELEMENTWISE if isinstance(op, Comparison)}
+
+
+def _elementwise_shapes(task: Task) -> tuple[Shape, ...]:
+    """More than one group, on one axis; and all four axes. Inputs lie by columns, and the result by rows."""
+    if (task.constants or {})["ITEMS"] == 1:
+        return (1061,), (2, 3, 5, 7)
+    # Runs and a ragged end; lines too short for runs; and a result in runs from inputs that have none.
+    return (2085,), (2, 3, 7, 29), (3, 40)
 
 
 def maps(task: Task) -> Iterator[Case]:
@@ -48,7 +54,7 @@ def maps(task: Task) -> Iterator[Case]:
         elementwise.map_onto(plan, formula, dtype, inputs, out, lambda starts: given or starts[-1])
 
     if not dtypes:
-        (length,) = _ELEMENTWISE_SHAPES[0]
+        (length,) = _elementwise_shapes(task)[0]
         values = np.full(length, 3, dtype) if given else np.arange(length, dtype=dtype)
         yield Sample([], [converted(Bounds.exactly(values), out_dtype)]), add_launches
         return
@@ -60,7 +66,7 @@ def maps(task: Task) -> Iterator[Case]:
         loaded = tuple(range(len(dtypes), 2 * len(dtypes)))
         program.append(Instruction(formula, loaded, BOOL if formula in _COMPARISONS else dtype))
     program.append(Instruction(CONVERT, (len(dtypes) + len(program) - 1,), out_dtype))
-    for shape in _ELEMENTWISE_SHAPES:
+    for shape in _elementwise_shapes(task):
         arrays, result = samples.through_program(tuple(program), dtypes, shape)
         yield Sample(in_order(arrays, True), [result]), add_launches
 
@@ -72,7 +78,7 @@ def chains(task: Task) -> Iterator[Case]:
         *inputs, out = plan.operands
         map_chain(plan, chain_over(chain, inputs, out.shape), out)
 
-    for shape in _ELEMENTWISE_SHAPES:
+    for shape in _elementwise_shapes(task):
         arrays, result = samples.through_program(chain.program, samples.kinds_of(chain), shape)
         yield Sample(in_order(arrays, True), [converted(result, dtype_of(task, 3))]), add_launches
 
@@ -90,9 +96,16 @@ def products(task: Task, multiplier: matmul.Multiplier | None) -> Iterator[Case]
 
     m, n = constants.get("TILE_M", 32), constants.get("TILE_N", 32)
     dtypes = dtype_of(task, 0), dtype_of(task, 1)
-    # A batch, aligned for vector loads, with a whole tile; and odd sizes, with a k that is summed in two parts.
-    for sizes, by_columns in (((2, m + 8, n, 24), False), ((5, n + 3, 261), True)):
-        arrays, result = samples.product(dtypes, task.computed_in, sizes, by_columns)
+    # Sizes, and whether a and b lie by columns. A batch, aligned for vector loads, with a whole tile; and odd sizes,
+    # with a k that is summed in two parts.
+    forms: list[tuple[Shape, bool, bool]] = [((2, m + 8, n, 24), False, False), ((5, n + 3, 261), True, True)]
+    if constants.get("RUN", 1) > 1:
+        # b in matvec's runs, with an a that has them too; and with one that has none, and a k that ends within one.
+        along_k = bool(constants["ALONG_K"])
+        forms += [((m + 1, n + 8, 296), False, along_k), ((3, 1 if along_k else n, 261), True, along_k)]
+    for sizes, *orders in forms:
+        arrays, result = samples.product(dtypes, task.computed_in, sizes, by_columns=False)
+        arrays = [x.mT.copy().mT if by_columns else x for x, by_columns in zip(arrays, orders, strict=True)]
         if chain:
             extras, result = samples.through_program(chain.program, samples.kinds_of(chain), sizes[:-1], result)
             arrays += extras
@@ -103,8 +116,8 @@ def quantized_products(task: Task, group_size: int) -> Iterator[Case]:
     call = call_of(task)
     assert isinstance(call, QuantizedCall)
     form = Format(PANEL + 5, 0, call.form.bits, 16)
-    # Each thread with several words, and a last one that is not full; and fewer words than threads.
-    for rows, width in ((1, 2 * group_size + 3), (3, 19)):
+    # Each thread with several aligned steps, and a last one that is not full; and short rows that are not aligned.
+    for rows, width in ((1, 4 * group_size + 3), (3, 19)):
         form = form._replace(width=width)
         values = np.empty(form.shapes[0], INT32)
         scales = write_quantized(samples.made_up(FLOAT32, form[:2], 1), form, values, threads=1)
@@ -140,9 +153,10 @@ def takes(task: Task) -> Iterator[Case]:
 def attentions(task: Task) -> Iterator[Case]:
     call, constants = call_of(task), task.constants or {}
     m, n = constants["TILE_M"], constants["TILE_N"]
-    value_width = constants["VALUE_TILES"] * n - 3
+    # Rows of odd lengths: every fourth is aligned for vector loads, and the others are read element by element.
+    width, value_width = constants["TILE_K"] + 3, constants["VALUE_TILES"] * n - 3
     for batch, queries, keys, causal in ((1, m + 3, n + 7, True), (2, 3, n + 7, False)):
-        shapes = (queries, 19), (keys, 19), (keys, value_width), (queries, keys)
+        shapes = (queries, width), (keys, width), (keys, value_width), (queries, keys)
         inputs = tuple(dense(x.dtype, (batch, *shape)) for x, shape in zip(call.inputs, shapes, strict=False))
         small: Any = call.op.describe(inputs, (causal, 1 / 16))
         parts = 1 if causal else 2
