@@ -86,6 +86,14 @@ def test_elementwise_ops_in_a_reduction(backend, op, axis):
         backend.check_group(f"multiply+subtract+abs+{op}", function, (a, b), getattr(np, op)(abs(a * b - 2), axis))
 
 
+def test_a_long_count_of_bytes_that_come_from_floats_is_exact(backend):
+    """Its sum is odd, and past the integers that float32 holds."""
+    x = np.full((14, 70_001), 254, np.float32)
+    x[:, ::1000] = 8
+    expected = (x + 1).astype("uint8").sum(1)
+    backend.check_group("add+astype+sum", lambda x: shunter.sum((x + 1).astype("uint8"), 1), (x,), expected)
+
+
 @pytest.mark.parametrize("dtype", ["int8", "int64", "float16", "float32"])
 def test_a_group_rounds_and_wraps_as_its_ops_do(backend, dtype):
     a = edge_values(dtype)
