@@ -101,7 +101,7 @@ class Split:
     @classmethod
     def of(cls, plan: Plan, operands: Sequence[Operand], most_chain: int) -> "Split":
         """Into as many parts as fill the device. The first operand's memory order counts."""
-        lanes, (*outer, length) = Lanes.of(plan, operands[0]), operands[0].shape
+        lanes, (*outer, length) = Lanes.of(plan, operands[0], min(_USUAL_CHAIN, most_chain)), operands[0].shape
         most_parts, longest = min(_MOST_PARTS, plan.info.max_workgroup_count), lanes.count * most_chain
         segment = min(length, most_parts * longest)
         while not all(has_bindable_lines(plan, x, segment) for x in operands):
