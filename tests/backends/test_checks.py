@@ -138,14 +138,13 @@ def test_zeros_or_the_right_answer_in_a_pooled_buffer_hide_nothing(real):
 def test_a_later_process_launches_only_the_call(shim_device, tmp_path):
     def launches():
         rt, driver = runtime_over(shim_device, cache_dir=tmp_path)
-        for size in (5, 6, 7):
-            rt.ones(size) + 1
-        return len(driver.launched)
+        rt.ones(5) + 1
+        return len(driver.planned)
 
-    assert (launches() > 3, launches()) == (True, 3)
+    assert (launches() > 1, launches()) == (True, 1)
     for path in (tmp_path / "kernels-v1-verdicts").iterdir():
         path.write_bytes(path.read_bytes()[:-1])
-    assert (launches() > 3, launches()) == (True, 3)
+    assert (launches() > 1, launches()) == (True, 1)
 
 
 @pytest.mark.parametrize(

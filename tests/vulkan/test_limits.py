@@ -9,9 +9,10 @@ import pytest
 
 import shunter
 from shunter._backends.drivers import Drivers, Found
-from shunter._backends.gpu.device import GpuDevice
+from shunter._backends.gpu.device import ALIGNMENT, GpuDevice
 from shunter._backends.interface import Card
 from shunter._backends.vulkan import backends_for
+from tests.backends.faulty import Borrowed
 from tests.backends.op_table import check_op
 from tests.conformance.operands import LAYOUTS, values
 from tests.conformance.reference import REFERENCES
@@ -26,18 +27,8 @@ LIMITS = {
 }
 
 
-class Limited:
+class Limited(Borrowed):
     """A real device's driver that claims lower limits, and holds each launch to them."""
-
-    def __init__(self, device, limits):
-        self._device, self.info = device, replace(device.info, **limits)
-
-    def __getattr__(self, name):
-        def in_turn(*arguments):
-            with self._device.turn() as driver:
-                return getattr(driver, name)(*arguments)
-
-        return in_turn
 
     def build(self, spec, cache):
         assert spec.group_size <= self.info.max_workgroup
@@ -45,12 +36,12 @@ class Limited:
         assert "float64" not in spec.source.name or "fp64" in self.info.features
         return self._device.kernel(spec)
 
-    def submit(self, dispatches):
-        for dispatch in dispatches:
-            assert dispatch.groups <= self.info.max_workgroup_count
-            assert max(window.size for window in dispatch.windows) <= self.info.max_binding_bytes
-        with self._device.turn() as driver:
-            return driver.submit(dispatches)
+    def see_steps(self, steps):
+        for step in steps:
+            assert step.groups <= self.info.max_workgroup_count
+            # A window starts on the alignment before its operand, and ends on 16 bytes.
+            assert max(x.high - x.low for x in step.places) + ALIGNMENT + 16 <= self.info.max_binding_bytes
+        return steps
 
 
 def shared_bytes(spec):
@@ -68,7 +59,7 @@ def shared_bytes(spec):
 
 
 def subject_on(device, limits):
-    small, drivers = GpuDevice(device.id, Limited(device, limits), Card(1 << 30)), Drivers()
+    small, drivers = GpuDevice(device.id, Limited(device, **limits), Card(1 << 30)), Drivers()
     small.backends = backends_for(small)
     drivers.found = {"vulkan": Found((small,))}
     with shunter.Runtime(tuning="off") as runtime, patch.object(runtime._engine.hardware, "drivers", drivers):

@@ -205,7 +205,7 @@ def _bucket(name: str, value: int) -> Bounds:
 
 def _recorded_plan(call: Call, binding: Binding) -> Plan:
     backend, checked = cast(TiledBackend, binding.choice.winner.backend), cast(Plan, binding.kernel.plan)
-    plan = backend._plan_of(call, binding.choice.winner.variant)
+    plan = backend.plan_of(call, binding.choice.winner.variant)
     if plan.uses.keys() <= checked.uses.keys():
         return plan
     pinned(call)  # Only the builds of the example's own plan have been checked.

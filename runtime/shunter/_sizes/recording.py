@@ -158,15 +158,15 @@ def _multiply(recording: Recording, a: int, b: int) -> int:
 
 def _divide(recording: Recording, a: int, b: int) -> int:
     (x, *x_bounds), (y, *y_bounds) = _parts(a), _divisor(b)
-    if y_bounds == [1, 1]:
-        return a
+    if a is b or y_bounds == [1, 1]:
+        return 1 if a is b else a
     return recording.apply("//", a, b, x // y, _extremes(operator.floordiv, x_bounds, y_bounds))
 
 
 def _modulo(recording: Recording, a: int, b: int) -> int:
     (x, x_low, x_high), (y, y_low, y_high) = _parts(a), _divisor(b)
-    if x_low >= 0 and x_high < y_low:
-        return a
+    if a is b or (x_low >= 0 and x_high < y_low):
+        return 0 if a is b else a
     return recording.apply("%", a, b, x % y, (min(0, y_low + 1), max(0, y_high - 1)))
 
 

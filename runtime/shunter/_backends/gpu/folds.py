@@ -16,6 +16,7 @@ from shunter._layout import dense_strides
 from shunter._ops.along_axis import FoldCall
 from shunter._ops.folds import Fold
 from shunter._ops.fused import GroupCall
+from shunter._sizes.recording import least
 
 _LOOP_ITERATIONS_OF_A_PROGRAM = 4096  # its powers and remainders have loops of their own
 _MOST_BYTES_IN_AN_EXACT_SUM = 2**16  # in float32
@@ -66,7 +67,7 @@ def _fold_axes(plan: Plan, fold: Fold | Rescaled, x: Operand | Chain, kept: int,
         results = room_for_parts(plan, split.lanes, dtype, (*outer, left))
         by_part = results.seen_as(shape, (*results.strides[:-1], *dense_strides(shape[kept:], results.strides[-1])))
         # A mean's parts are divided by a power of two, so that only the last division rounds.
-        own_exponent = (min(split.chunk, split.segment) - 1).bit_length()
+        own_exponent = (least(split.chunk, split.segment) - 1).bit_length()
         fold_parts(plan, fold, x, dtype, split, by_part, 0, own_exponent)
         x, fold, exponent = results, fold.next_level, exponent + own_exponent
 

@@ -8,6 +8,7 @@ from shunter._backends.gpu.elementwise import dense_copy
 from shunter._backends.gpu.plan import Plan
 from shunter._backends.planning import Operand, divide_up, round_up
 from shunter._dtypes import DType, Shape
+from shunter._sizes.recording import least, most
 
 # A chain is the elements of a line that one thread takes.
 QUAD = 4  # of them are loaded together
@@ -47,7 +48,7 @@ def in_chunks(x: Operand, chunk: int) -> Iterator[tuple[int, Operand]]:
 
 
 def has_bindable_lines(plan: Plan, x: Operand, length: int = _SHORTEST_SEGMENT) -> bool:
-    return plan.can_bind(x.part(-1, 0, min(length, x.shape[-1])), 1)
+    return plan.can_bind(x.part(-1, 0, least(length, x.shape[-1])), 1)
 
 
 def with_bindable_lines(plan: Plan, x: Operand, length: int = _SHORTEST_SEGMENT) -> Operand:
@@ -62,7 +63,9 @@ def lines_side_by_side(x: Operand) -> int:
 
 def enough_lanes(length: int, usual_chain: int) -> int:
     """Few, since each has to find its line and join the others; but those of a short line read a whole cache line."""
-    return power_of_two_from(max(min(_LANES_OF_A_CACHE_LINE, divide_up(length, QUAD)), divide_up(length, usual_chain)))
+    return power_of_two_from(
+        most(least(_LANES_OF_A_CACHE_LINE, divide_up(length, QUAD)), divide_up(length, usual_chain))
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,8 +78,8 @@ class Lanes:
     @classmethod
     def of(cls, plan: Plan, x: Operand, usual_chain: int = _USUAL_CHAIN) -> "Lanes":
         beside = lines_side_by_side(x)
-        most = max(1, plan.group_size // min(_WARP, power_of_two_from(beside)))
-        return cls(min(most, enough_lanes(x.shape[-1], usual_chain)), beside == 1)
+        widest = most(1, plan.group_size // least(_WARP, power_of_two_from(beside)))
+        return cls(least(widest, enough_lanes(x.shape[-1], usual_chain)), beside == 1)
 
     @property
     def arguments(self) -> tuple[int, int]:
@@ -103,13 +106,13 @@ class Split:
         """Into as many parts as fill the device. The first operand's memory order counts."""
         lanes, (*outer, length) = Lanes.of(plan, operands[0], min(_USUAL_CHAIN, most_chain)), operands[0].shape
         most_parts, longest = min(_MOST_PARTS, plan.info.max_workgroup_count), lanes.count * most_chain
-        segment = min(length, most_parts * longest)
+        segment = least(length, most_parts * longest)
         while not all(has_bindable_lines(plan, x, segment) for x in operands):
             segment = power_of_two_from(segment) // 2
         parts = divide_up(segment, longest)
         if segment > lanes.count * _USUAL_CHAIN:
             filling = wanted_threads(plan) // (math.prod(outer) * lanes.count)
-            parts = max(parts, min(filling, segment // (lanes.count * _SHORTEST_CHAIN_OF_A_PART), most_parts))
+            parts = most(parts, least(filling, segment // (lanes.count * _SHORTEST_CHAIN_OF_A_PART), most_parts))
         return cls.into(parts, lanes, length, segment)
 
     @classmethod
@@ -130,7 +133,7 @@ class Split:
         """The start and size of each, among the places and among the parts."""
         start = first_part = 0
         while start < self.length:
-            size = min(self.segment, self.length - start)
+            size = least(self.segment, self.length - start)
             parts = divide_up(size, self.chunk)
             yield (start, size), (first_part, parts)
             start, first_part = start + size, first_part + parts

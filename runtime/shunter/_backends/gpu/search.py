@@ -16,6 +16,7 @@ from shunter._backends.planning import MatmulOperands, Operand, divide_up, with_
 from shunter._dtypes import INT64, Shape
 from shunter._ops.fused import SearchCall, last_two_swapped
 from shunter._ops.matmul import MatmulCall, matmul_in
+from shunter._sizes.recording import least, most
 
 _BLOCK_BYTES = 256 << 20  # of scores, and of what it takes to find their best
 _ROWS_THAT_SHARE_COLUMNS = 512  # enough that reading b again for each block of rows costs little
@@ -58,23 +59,26 @@ def _blocks(plan: Plan, call: SearchCall, found: int) -> tuple[int, list[int]]:
     def blocks_with(more_bytes: int) -> tuple[int, int]:
         room = min(_BLOCK_BYTES, plan.info.max_binding_bytes, plan.info.memory_bytes // 16)
         scores = room // (call.computed_in.itemsize + more_bytes)
-        lines = min(math.prod(outer), max(1, scores // length, min(_ROWS_THAT_SHARE_COLUMNS, scores // (8 * found))))
-        return lines, divide_up(length, max(2 * found, scores // lines))
+        lines = least(
+            math.prod(outer), most(1, scores // length, least(_ROWS_THAT_SHARE_COLUMNS, scores // (8 * found)))
+        )
+        return lines, divide_up(length, most(2 * found, scores // lines))
 
     # There is at most one leader, a rank and a place, for every four scores.
     lines, count = blocks_with(dtype.itemsize // 2)
     if not all(Selection.of(plan, dtype, lines, width, found) for width in (length // count, divide_up(length, count))):
         lines, count = blocks_with(sorting_bytes(plan, min(length, 2 * plan.group_size), found))
+    count = int(count)  # It is the same for all sizes that the plan serves.
     return lines, [length * number // count for number in range(count + 1)]
 
 
-def _ranges(shape: Shape, most: int) -> Iterator[Ranges]:
-    """Boxes that cover the shape, of at most `most` places each."""
+def _ranges(shape: Shape, places: int) -> Iterator[Ranges]:
+    """Boxes that cover the shape, of at most so many places each."""
     along_axes = []
     for size in reversed(shape):
-        step = divide_up(size, divide_up(size, most))
-        along_axes.append([(start, min(step, size - start)) for start in range(0, size, step)])
-        most = max(1, most // size)
+        step = divide_up(size, divide_up(size, places))
+        along_axes.append([(n * step, least(step, size - n * step)) for n in range(divide_up(size, step))])
+        places = most(1, places // size)
     return itertools.product(*reversed(along_axes))
 
 

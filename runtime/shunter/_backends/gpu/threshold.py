@@ -9,6 +9,7 @@ from shunter._backends.gpu.ranks import order_of
 from shunter._backends.planning import Operand, divide_up
 from shunter._dtypes import INT32, INT64, DType
 from shunter._ops.along_axis import TopKCall
+from shunter._sizes.recording import least, most
 
 _MASKED = 4
 _SMALL_GROUP, _LARGE_GROUP = 64, 1024
@@ -34,18 +35,18 @@ class Selection:
         return selection if selection._fits(plan, dtype, length, k) else None
 
     def _fits(self, plan: Plan, dtype: DType, length: int, k: int) -> bool:
-        info, block = plan.info, divide_up(length, max(1, self.blocks)) + QUAD
+        info, block = plan.info, divide_up(length, most(1, self.blocks)) + QUAD
         counts = (self.blocks, k * block) if self.blocks else (length,)
         # At worst, one thread's share has all of the best, and it takes a round for each.
         shares = [divide_up(count, self.group) + QUAD for count in counts]
         iterations = sum(
-            (min(k, share) + 1) * (_LOOP_ITERATIONS_OF_A_MERGE + share * _LOOP_ITERATIONS_FOR_EACH_ELEMENT)
+            (least(k, share) + 1) * (_LOOP_ITERATIONS_OF_A_MERGE + share * _LOOP_ITERATIONS_FOR_EACH_ELEMENT)
             for share in shares
         )
         return (
-            max(iterations, block * _LOOP_ITERATIONS_FOR_EACH_ELEMENT) <= info.longest_loop
+            most(iterations, block * _LOOP_ITERATIONS_FOR_EACH_ELEMENT) <= info.longest_loop
             and self.blocks <= info.max_workgroup_count * plan.group_size
-            and 2 * max(self.blocks * dtype.itemsize, k * INT64.itemsize) <= info.max_binding_bytes // 2
+            and 2 * most(self.blocks * dtype.itemsize, k * INT64.itemsize) <= info.max_binding_bytes // 2
         )
 
 
@@ -55,16 +56,16 @@ def _group(plan: Plan, dtype: DType, lines: int, k: int) -> int | None:
     if lines * _SMALL_GROUP >= wanted_threads(plan) // 2:
         sizes.insert(0, _SMALL_GROUP)
     shared_bytes = 3 * (dtype.itemsize + INT32.itemsize)  # for each thread
-    most = min(plan.info.max_workgroup, plan.info.local_memory_bytes // shared_bytes)
-    return next((size for size in sizes if k <= size <= most), None)
+    largest = min(plan.info.max_workgroup, plan.info.local_memory_bytes // shared_bytes)
+    return next((size for size in sizes if k <= size <= largest), None)
 
 
 def _blocks(plan: Plan, lines: int, length: int, k: int) -> int:
     """About as many as k blocks have places, since one group reads both; or more, if that fills the device."""
     balanced = 1 << (length * k).bit_length() // 2
-    filling = min(wanted_threads(plan) // lines, length // _USUAL_BLOCK, _MOST_BLOCKS_TO_FILL)
+    filling = least(wanted_threads(plan) // lines, length // _USUAL_BLOCK, _MOST_BLOCKS_TO_FILL)
     # Twice an odd number, so that data with a period of a power of two is spread over many blocks.
-    return min(max(balanced, filling), length // QUAD - 2) // 4 * 4 + 2
+    return least(most(balanced, filling), length // QUAD - 2) // 4 * 4 + 2
 
 
 def selected_entries(

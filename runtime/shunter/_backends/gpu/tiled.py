@@ -47,6 +47,7 @@ from shunter._ops.movement import Arange, Concat, Full
 from shunter._ops.quantized import QuantizedCall, QuantizedMatmul
 from shunter._scheduling import Schedule
 from shunter._scheduling.lowering import expansion
+from shunter._sizes.recording import pinned
 
 _PLANNERS: dict[type[Op], Callable[[Plan, Any], None]] = {
     Elementwise: elementwise.plan_elementwise,
@@ -111,7 +112,7 @@ def _steps_of(info: GpuInfo, call: Call) -> Schedule | None:
     """Those of the call's definition, if no kernel takes it. An empty result needs none."""
     if _has_kernel(info, call):
         return None
-    return _expansion(call) if call.outputs[0].size else Schedule(0, {}, (), ())
+    return _expansion(pinned(call)) if call.outputs[0].size else Schedule(0, {}, (), ())
 
 
 _expansion = lru_cache(maxsize=32)(expansion)  # a call is refused or not, estimated, and then planned
@@ -120,7 +121,7 @@ _expansion = lru_cache(maxsize=32)(expansion)  # a call is refused or not, estim
 class TiledBackend(Backend):
     """An API that has kernels of its own adds them to `tilings`."""
 
-    overhead_seconds = 80e-6  # its calls come through Python
+    overhead_seconds = 8e-6  # of the host, for a call that native code repeats
     rule_rank = 1
     device: GpuDevice
 
@@ -209,12 +210,12 @@ class TiledBackend(Backend):
         return self.compile_cached(call, variant, None)
 
     def compile_cached(self, call: Call, variant: Variant, cache_dir: Path | None) -> Kernel:
-        return PlannedKernel(self.device, self._plan_of(call, variant), cache_dir, call)
+        return PlannedKernel(self.device, self.plan_of(call, variant), cache_dir, call)
 
-    def _plan_of(self, call: Call, variant: Variant) -> Plan:
+    def plan_of(self, call: Call, variant: Variant) -> Plan:
         plan = Plan(self.device.info, call.inputs + call.outputs)
         if steps := _steps_of(plan.info, call):
-            plan_steps(plan, steps, lambda step: self._plan_of(step, self._likeliest_variant(step)))
+            plan_steps(plan, steps, lambda step: self.plan_of(step, self._likeliest_variant(step)))
         elif isinstance(call, SearchCall):
             search.plan_search(plan, call, self.multiplier(call.core, variant))
         elif call.core.op is MATMUL:

@@ -18,7 +18,7 @@ from shunter._backends.interface import Completion, DeviceError, DeviceFullError
 from shunter._backends.planning import round_up
 
 # Change it with the samples or the bounds, so that no old verdict is taken for a new one.
-_CHECK_VERSION = "check 3"
+_CHECK_VERSION = "check 4"
 _RIGHT = b"right"
 # What a check's memory holds beforehand. It is no bool, and as any other dtype it is far from the answers.
 _UNWRITTEN = 0x5B
