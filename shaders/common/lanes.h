@@ -10,11 +10,3 @@ include join.h;
 
 // Leaves in each lane's `value` the combination of all of the line's. Every thread of the group has to come here.
 #define JOIN_LANES(value, combine) JOIN(value, combine, LANES, LANE_STEP)
-
-// Likewise, and any thread may then read it in `partial`, at the line's first lane. That costs a barrier.
-#define ACROSS_LANES(value, combine) { \
-    JOIN_LANES(value, combine) \
-    if (SUBGROUP > 1) { \
-      partial[THREAD_ID] = value; \
-      BARRIER(); \
-    } }

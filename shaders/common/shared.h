@@ -228,11 +228,6 @@ FN int side_by_side(int low, int high, int bits) { return (low & ((1 << bits) - 
 #define STORE4(i, values) STORE4_WORDS(i, to_words(DTYPE(3), values[0]), to_words(DTYPE(3), values[1]), \
     to_words(DTYPE(3), values[2]), to_words(DTYPE(3), values[3]))
 
-// Whether each line of an operand is contiguous, and begins with a quad. It is the same for all threads.
-#define LINE_STEPS(operand) ((SIZE(0) > 1 ? STRIDE(operand, 0) : 0) | (SIZE(1) > 1 ? STRIDE(operand, 1) : 0) | \
-    (SIZE(2) > 1 ? STRIDE(operand, 2) : 0))
-#define HAS_QUADS(operand) (STRIDE(operand, 3) == 1 && ((START(operand) | LINE_STEPS(operand)) & 3) == 0)
-
 // For an output whose dtype is T's own.
 #if FLOATING && WIDE
 #define OUT(i) AT(b3, f64, i)
