@@ -162,4 +162,3 @@ FN bool is_outside_domain(int code, Value b) {
     first FETCH(1, x1) FETCH(2, x2) FETCH(3, x3) FETCH(4, x4) FETCH(5, x5) FETCH(6, x6) FETCH(7, x7) \
     RUN_PROGRAM(wanted) \
     result = registers[RESULT]; }
-#define EVALUATE(result, i0, i1, i2, i3, wanted) EVALUATE_FROM(FETCH(0, x0), result, i0, i1, i2, i3, wanted)

@@ -10,8 +10,8 @@
 // It also gives i32x2 and i32x4, which VECTOR2 and VECTOR4 make, and for floats Quad, of four T. Its hardware.h gives
 // SUBGROUP, how many neighbouring threads can shuffle (1 if none can), and shuffled_word; and CONVERTS_HALVES, with
 // widened_half and narrowed_to_half.
-// The renderer defines FLOATING, UNSIGNED and WIDE (what T is), HAS_F64 (whether a buffer may hold float64), and the
-// numbers of the dtypes, such as INT8, with their kinds and sizes as bits.
+// The renderer defines FLOATING, UNSIGNED and WIDE (what T is), HAS_F64 (whether a buffer may hold float64),
+// ONLY_MULTIPLIES (whether the kernel is a product), and the numbers of the dtypes, such as INT8, with their kinds and sizes as bits.
 
 constant GROUP = 256;
 // -1 leaves these to the words, so that one compiled kernel serves every small call.
@@ -49,7 +49,9 @@ FN i64 i64_of_words(int low, int high) { return CAST(i64, high) << 32 | CAST(i64
 
 // Where the hardware does not promise to keep subnormals and round to even, float16 is converted with integers.
 FN f32 f32_of_half(int bits) {
-  if (CONVERTS_HALVES != 0) return widened_half(bits);
+  // The hardware may give a NaN another sign, which signbit and copysign would show.
+  if (CONVERTS_HALVES != 0 && ONLY_MULTIPLIES != 0) return widened_half(bits);
+  if (CONVERTS_HALVES != 0) return f32_of_bits((bits_of_f32(widened_half(bits)) & 0x7fffffff) | (bits & 0x8000) << 16);
   int magnitude = bits & 0x7fff;
   int widened = (magnitude << 13) + (magnitude >= 0x7c00 ? 0x70000000 : 0x38000000);
   if (magnitude < 0x400) widened = bits_of_f32(CAST(f32, magnitude) * f32_of_bits(0x33800000));
@@ -57,7 +59,7 @@ FN f32 f32_of_half(int bits) {
 }
 
 FN int half_of_f32_bits(int bits) {
-  if (CONVERTS_HALVES != 0) return narrowed_to_half(f32_of_bits(bits));
+  if (CONVERTS_HALVES != 0) return (narrowed_to_half(f32_of_bits(bits)) & 0x7fff) | (bits >> 16 & 0x8000);
   int magnitude = bits & 0x7fffffff, rounded = magnitude > 0x7f800000 ? 0x7e00 : 0x7c00;
   if (magnitude < 0x477ff000) {
     bool normal = magnitude >= 0x38800000;

@@ -47,3 +47,10 @@ def test_sines_keep_their_digits_near_their_zeros(gpu_runtime, dtype):
     for op in ("sin", "cos"):
         got, wanted = getattr(shunter, op)(gpu_runtime.tensor(x)).numpy(), getattr(np, op)(x.astype(float))
         np.testing.assert_allclose(got, wanted, rtol=5 * np.finfo(dtype).eps)
+
+
+def test_a_float16_nan_keeps_its_sign(gpu_runtime):
+    values = np.array([0x7E00, 0xFE00, 0xBC00], np.uint16).view(np.float16)
+    x = gpu_runtime.tensor(values)
+    for moved in (x, x[::-1].copy()[::-1], shunter.take(x, [0, 1, 2])):
+        assert shunter.signbit(moved).tolist() == [False, True, True]

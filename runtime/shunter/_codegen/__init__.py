@@ -116,6 +116,7 @@ def render(dialect: Dialect, source: Source, constants: tuple[tuple[str, int], .
         "UNSIGNED": int(dtype.kind == "u"),
         "WIDE": int(dtype.itemsize == 8),
         "HAS_F64": int(dtype == FLOAT64 or source.stores_float64),
+        "ONLY_MULTIPLIES": int(source.kernel in ("matmul", "matvec", "quantized_matvec", "attention")),
         "T": f"{dtype.kind}{8 * dtype.itemsize}",
         **_numbers(),
     }

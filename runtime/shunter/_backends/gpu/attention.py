@@ -12,6 +12,7 @@ from shunter._backends.planning import Operand, attention_operands, divide_up, m
 from shunter._dtypes import DTYPES, DType, Shape
 from shunter._ops.base import scalar_array
 from shunter._ops.layers import AttentionCall, AttentionSizes
+from shunter._sizes.recording import least, most
 
 _MOST_VALUE_COLUMNS = 256  # whose sums a group keeps; wider values take the scores again
 _MOST_TILES_IN_A_LAUNCH = 64  # of keys, which bounds the rounding error of a running sum
@@ -80,9 +81,9 @@ def attention_variants(info: GpuInfo, call: AttentionCall) -> list[Variant]:
 def _most_parts(info: GpuInfo, call: AttentionCall, sizes: AttentionSizes, tiling: Tiling) -> int:
     if call.hides_later_keys:  # a few such queries see only a few keys
         return 1
-    groups = max(1, math.prod(sizes.batch) * divide_up(sizes.queries, tiling.tile_m))
+    groups = most(1, math.prod(sizes.batch) * divide_up(sizes.queries, tiling.tile_m))
     bindable = info.max_binding_bytes // 2 // (_row_length(sizes) * call.computed_in.itemsize)
-    return max(1, min(wanted_groups(info) // groups, sizes.keys // _SHORTEST_PART, bindable, _MOST_PARTS))
+    return most(1, least(wanted_groups(info) // groups, sizes.keys // _SHORTEST_PART, bindable, _MOST_PARTS))
 
 
 def _row_length(sizes: AttentionSizes) -> int:
@@ -119,15 +120,15 @@ def plan_in_parts(plan: Plan, call: AttentionCall, method: str, parts: int) -> N
     masks = [_no_wider_than(plan, dtype, mask) for mask in masks]
     q, k, v, *masks, out = attention_operands(call, [q, k, v, *masks, out])
 
-    keys = min(sizes.keys, call.diagonal + sizes.queries) if call.hides_later_keys else sizes.keys
-    part_keys = round_up(divide_up(keys, parts), tiling.tile_n)
-    rows = plan.temporary(dtype, (*q.shape[:-1], divide_up(keys, part_keys), _row_length(sizes)))
+    keys = least(sizes.keys, call.diagonal + sizes.queries) if call.hides_later_keys else sizes.keys
+    part_keys = keys if parts == 1 else round_up(divide_up(keys, parts), tiling.tile_n)
+    whole, rest = divmod(keys, part_keys)
+    rows = plan.temporary(dtype, (*q.shape[:-1], whole + bool(rest), _row_length(sizes)))
     copy(plan, _with_new_axis(q, -1), rows.part(-1, 0, sizes.width))
 
     # All over the axes of the scores. Each place begins a row of k, of v or of `rows`.
     scores = (*q.shape[:-1], keys)
-    whole, rest = divmod(keys, part_keys)
-    for column in range(0, sizes.value_width, _MOST_VALUE_COLUMNS):
+    for column in (n * _MOST_VALUE_COLUMNS for n in range(divide_up(sizes.value_width, _MOST_VALUE_COLUMNS))):
         columns = min(_MOST_VALUE_COLUMNS, sizes.value_width - column)
         inputs = [x.seen_as(scores, (*x.strides[:-2], 0, x.strides[-2])) for x in (k, v.part(-1, column, 1))]
         inputs += [mask.part(-1, 0, keys) for mask in masks]

@@ -36,14 +36,13 @@ def map_onto(
     operands: list[Operand | None] = [*(x.broadcast_to(out.shape) for x in inputs), None, None, None][:3]
     if kernel == "pow" and computed_in.kind == "i":
         operands[2] = plan.status(out.shape)
-    numbers = sum((x.slot in plan.numbers) << position for position, x in enumerate(inputs))
     plan.add(
         Task(
             "map",
             computed_in,
             [*operands, out],
             groups=lambda shape: divide_up(math.prod(shape), items * plan.group_size),
-            arguments=lambda starts: (len(inputs), *two_words(given(starts)), numbers),
+            arguments=lambda starts: (len(inputs), *two_words(given(starts))),
             opcode=OPCODES[kernel],
             constants={"ITEMS": items, **_BUILDS[kernel in _SELDOM]},
             leader=3,

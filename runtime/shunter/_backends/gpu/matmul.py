@@ -15,6 +15,7 @@ from shunter._ops.base import Call
 from shunter._ops.folds import Fold
 from shunter._ops.fused import GroupCall, last_two_swapped
 from shunter._ops.matmul import MatmulCall
+from shunter._sizes.recording import least, most
 
 _FEW = 8
 _SHORTEST_PART = 256  # of a split k
@@ -95,7 +96,9 @@ def wanted_groups(info: GpuInfo) -> int:
 
 def _parts(info: GpuInfo, variant: Variant, sizes: tuple[int, int, int]) -> int:
     m, n, k = sizes
-    return max(1, min(wanted_groups(info) // max(1, _tiles(variant, m, n)), k // _SHORTEST_PART) * variant["split_k"])
+    return most(
+        1, least(wanted_groups(info) // most(1, _tiles(variant, m, n)), k // _SHORTEST_PART) * variant["split_k"]
+    )
 
 
 def matmul_work(info: GpuInfo, call: MatmulCall, variant: Variant) -> tuple[float, int]:
@@ -198,7 +201,7 @@ def multiply_once(
             c.dtype,
             operands,
             groups=lambda piece: piece[0] * divide_up(piece[1], tile_m) * divide_up(piece[2], tile_n),
-            arguments=lambda starts: (int(starts[3] > 0), min(shape[-1] - starts[3], 2**31 - 1)),
+            arguments=lambda starts: (int(starts[3] > 0), least(shape[-1] - starts[3], 2**31 - 1)),
             own_axes=3,
             longest_last_axis=plan.info.longest_loop // _LOOP_ITERATIONS_FOR_EACH_K + 1,
             constants=constants,

@@ -115,7 +115,6 @@ class Plan(Slots):
         self.steps: list[Step] = []
         self.uses: dict[Use, Task] = {}  # what has to be checked, each with the first task that needs it
         self.reports = False
-        self.numbers: frozenset[int] = frozenset()  # the slots that the map kernel is given by value
         self._peak_bytes = 0
 
     @property

@@ -11,7 +11,7 @@ import numpy as np
 from shunter._backends.gpu import attention, elementwise, matmul, quantized, take
 from shunter._backends.gpu.chain import map_chain
 from shunter._backends.gpu.checks import samples
-from shunter._backends.gpu.checks.bounds import Bounds, converted, layout_of
+from shunter._backends.gpu.checks.bounds import Bounds, converted, evaluate, layout_of
 from shunter._backends.gpu.checks.cases import (
     FORMULAS,
     Case,
@@ -69,6 +69,10 @@ def maps(task: Task) -> Iterator[Case]:
     for shape in _elementwise_shapes(task):
         arrays, result = samples.through_program(tuple(program), dtypes, shape)
         yield Sample(in_order(arrays, True), [result]), add_launches
+    # The last input as a number, which is an argument.
+    *others, number = arrays[:-1] + [np.array(arrays[-1].flat[0])]
+    operands = [Bounds.exactly(np.broadcast_to(x, shape)) for x in (*others, number)]
+    yield Sample([*others, number], [evaluate(tuple(program), operands, shape)]), add_launches
 
 
 def chains(task: Task) -> Iterator[Case]:

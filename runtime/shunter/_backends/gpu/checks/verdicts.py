@@ -16,6 +16,7 @@ from shunter._backends.gpu.device import ALIGNMENT, GpuDevice
 from shunter._backends.gpu.kernel_cache import VERDICTS_FOLDER_NAME, KernelCache
 from shunter._backends.interface import Completion, DeviceError, DeviceFullError, Kernel, KernelError, Region
 from shunter._backends.planning import round_up
+from shunter._dtypes import bits_of
 
 # Change it with the samples or the bounds, so that no old verdict is taken for a new one.
 _CHECK_VERSION = "check 4"
@@ -124,7 +125,11 @@ def _fault_in_case(device: GpuDevice, sample: Sample, kernel: Kernel) -> str | N
         device.upload(before, block)
         device.upload(np.full(kernel.scratch_bytes, _UNWRITTEN, np.uint8), scratch)
         with _blaming_the_kernel(device, "it failed when it was checked"):
-            kernel.launch([(block, start) for start in starts], scratch).wait()
+            regions: list[Region] = [(block, start) for start in starts]
+            for at, array in enumerate(sample.inputs):
+                if at in kernel.takes_numbers and not array.ndim:
+                    regions[at] = None, bits_of(array.flat[0])
+            kernel.launch(regions, scratch).wait()
         device.download(block, after).wait()
 
     for expected, x, start in zip(sample.expected, layouts[count:], starts[count:], strict=True):
