@@ -153,8 +153,9 @@ def test_a_later_process_launches_only_the_call(shim_device, tmp_path):
         (lambda x: shunter.exp(x), "return exp(a);", "return exp(a) * K(1.001);"),
         (lambda x: shunter.exp(x * 0), "return exact_product(a, b);", "return ZERO;"),
         (lambda x: x * 2 == x, "truth(a == b)", "ZERO"),
+        (lambda x: x * 2, "IS_NUMBER(operand) ? STRIDE(operand, 0)", "IS_NUMBER(operand) ? STRIDE(operand, 2)"),
     ],
-    ids=["slightly off", "right for the caller's number", "never equal"],
+    ids=["slightly off", "right for the caller's number", "never equal", "wrong for a number"],
 )
 def test_a_fault_in_the_source_is_caught_although_the_old_source_was_right(function, right, wrong, tmp_path):
     def run(change):

@@ -67,6 +67,10 @@ class Formulas {
     if (function == kMultiply) return !__builtin_mul_overflow(a, b, &result);
     if (function == kDivide || function == kModulo) {
       if (b == 0 || a == INT64_MIN) return false;
+      if (b > 0 && std::has_single_bit(static_cast<std::uint64_t>(b))) {  // as most are, and dividing is slow
+        result = function == kDivide ? a >> std::countr_zero(static_cast<std::uint64_t>(b)) : a & (b - 1);
+        return true;
+      }
       const bool rounds_down = a % b != 0 && (a < 0) != (b < 0);  // as Python does
       result = function == kDivide ? a / b - rounds_down : a % b + rounds_down * b;
       return true;

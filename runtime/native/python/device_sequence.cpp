@@ -31,9 +31,13 @@ DeviceBuffer* buffer_of(nb::handle block) {
 
 template <class Integer>
 bool are_in_range(const char* data, Index count, Index length) {
-  const std::span indices(reinterpret_cast<const Integer*>(data), count);
-  return std::ranges::all_of(indices,
-                             [&](Index index) { return -length <= index && index < length && index != INT32_MIN; });
+  // No axis is long enough here for NO_INDEX to be in range. Without a branch, the loop takes vectors.
+  const std::uint64_t reach = std::min<Index>(length, INT32_MAX);
+  std::uint64_t outside = 0;
+  for (Index index : std::span(reinterpret_cast<const Integer*>(data), count)) {
+    outside |= (index + reach) | (reach - 1 - index);
+  }
+  return outside >> 63 == 0;
 }
 
 }  // namespace
@@ -82,18 +86,39 @@ class DeviceSequence::Run {
     return storage.size <= kMostWrittenBytes;
   }
 
+  // What is not needed after the run goes at the arena's end.
   void allocate() {
+    Index arena_bytes = bound_.arena_bytes;
+    const auto room_for = [&](Index bytes) {
+      return std::exchange(arena_bytes, arena_bytes + round_up(std::max<Index>(1, bytes), kWindowAlignment));
+    };
     for (Upload& upload : uploads_) {
-      const Handle* tensor = sources_[upload.slot].tensor;
       const auto same = std::ranges::find(uploads_, upload.host, &Upload::host);
       upload.is_repeat = upload.host && &*same != &upload;
-      blocks_[upload.slot] = upload.is_repeat ? blocks_[same->slot] : new_block(size_of(upload));
-      slots_[upload.slot] = {buffer_of(blocks_[upload.slot]), tensor ? tensor->offset : 0};
+      if (upload.is_repeat) {
+        std::tie(upload.block, upload.start) = std::pair(same->block, same->start);
+      } else if (upload.host && !sources_[upload.slot].tensor->storage->shared) {
+        upload.block = new_block(size_of(upload));
+      } else {
+        upload.start = room_for(size_of(upload));
+      }
     }
-    if (bound_.arena_bytes) arena_ = new_block(bound_.arena_bytes);
-    if (sequence_.reports_) status_ = new_block(kStatusBytes * is_.stages.size());
-    results_.resize(is_.results.size());
+    if (sequence_.reports_) {
+      for (const Stage& stage : is_.stages) verdicts_.push_back(verdict_on(stage));
+      if (std::ranges::max(verdicts_) == kRight) status_region_.offset = room_for(status_bytes());
+      if (std::ranges::max(verdicts_) != kRight) status_ = new_block(status_bytes());
+    }
+    // A driver is slow to allocate, so small arenas come in few sizes.
+    const bool is_small = 64 << 10 < arena_bytes && arena_bytes < 32 << 20;
+    if (arena_bytes) arena_ = new_block(is_small ? std::bit_ceil<std::uint64_t>(arena_bytes) : arena_bytes);
     DeviceBuffer* arena = arena_ ? buffer_of(arena_) : nullptr;
+    status_region_.buffer = status_ ? buffer_of(status_) : arena;
+    for (const Upload& upload : uploads_) {
+      const Handle* tensor = sources_[upload.slot].tensor;
+      slots_[upload.slot] = {upload.block ? buffer_of(upload.block) : arena,
+                             upload.start + (tensor ? tensor->offset : 0)};
+    }
+    results_.resize(is_.results.size());
     for (std::size_t buffer = 0; buffer < is_.buffer_bytes.size(); ++buffer) {
       DeviceRegion& region = slots_[sources_.size() + buffer];
       if (const Index result = sequence_.leaves_as_[buffer]; result >= 0) {
@@ -116,7 +141,7 @@ class DeviceSequence::Run {
     for (Index first = 0, end = 0; first < std::ssize(is_.stages); first = end) {
       Verdict worst = kRight;
       for (; end < std::ssize(is_.stages) && !(worst != kRight && is_a_write(is_.stages[end])); ++end) {
-        worst = std::max(worst, verdict_on(is_.stages[end]));
+        if (sequence_.reports_) worst = std::max(worst, verdicts_[end]);
       }
       issue(first, end, timed);
       if (has_written) make_other_copies_stale();
@@ -146,7 +171,7 @@ class DeviceSequence::Run {
       if (!upload.host || upload.is_repeat) continue;
       call_method(replays_, kUploaded,
                   {nb::cast(sources_[upload.slot].tensor->storage).ptr(), nb::int_(versions_[upload.slot]).ptr(),
-                   is_.device.ptr(), blocks_[upload.slot].ptr()});
+                   is_.device.ptr(), upload.block ? upload.block.ptr() : Py_None});
     }
   }
 
@@ -171,9 +196,12 @@ class DeviceSequence::Run {
     Index slot;
     std::shared_ptr<Buffer> host;
     bool is_repeat = false;
+    nb::object block = {};  // if it stays on the device; otherwise it is in the arena
+    Index start = 0;
   };
 
   Index size_of(const Upload& upload) const { return upload.host ? sources_[upload.slot].tensor->storage->size : 8; }
+  Index status_bytes() const { return sequence_.reports_ ? kStatusBytes * std::ssize(is_.stages) : 0; }
   bool is_a_write(const Stage& stage) const { return stage.operands.back().slot < is_.source_count; }
   bool is_written(const Storage& storage) const {
     return std::ranges::any_of(sequence_.written_,
@@ -201,11 +229,10 @@ class DeviceSequence::Run {
   void issue(Index first, Index end, TimedWork* timed) {
     const DeviceQueue& queue = *sequence_.queue_;
     const Index* registers = bound_.registers.data();
-    DeviceBuffer* status = status_ ? buffer_of(status_) : nullptr;
     std::vector<DeviceRegion> own(sequence_.most_operands_ + 2);
     queue.without_gil([&] {
       Session session(*queue.submitter, timed, &has_written);
-      if (first == 0) send_small_things(session, status);
+      if (first == 0) send_small_things(session);
       for (Index number = first; number < end; ++number) {
         const Stage& stage = is_.stages[number];
         if (number > 0 || is_a_write(stage)) session.begin_stage(number, is_a_write(stage));
@@ -214,7 +241,7 @@ class DeviceSequence::Run {
           *next++ = {slots_[slot].buffer, slots_[slot].offset + registers[offset]};
         }
         *next++ = scratch_;
-        *next = {status, kStatusBytes * number};
+        *next = {status_region_.buffer, status_region_.offset + kStatusBytes * number};
         for (const DeviceStep& step : is_.calls[stage.call].steps) {
           step.issue(session, registers, sequence_.kernels_.data(), own.data());
         }
@@ -223,16 +250,16 @@ class DeviceSequence::Run {
     });
   }
 
-  void send_small_things(Session& session, DeviceBuffer* status) const {
+  void send_small_things(Session& session) const {
     for (const Upload& upload : uploads_) {
       const void* data = upload.host ? static_cast<const void*>(upload.host->data) : &sources_[upload.slot].bits;
       const Index size = size_of(upload);
-      if (size && !upload.is_repeat) session.open().write({slots_[upload.slot].buffer, 0, size}, data);
+      if (size && !upload.is_repeat) session.open().write({slots_[upload.slot].buffer, upload.start, size}, data);
     }
     static const std::vector<char> zeros(kMostWrittenBytes);
-    const Index status_bytes = status ? kStatusBytes * is_.stages.size() : 0;
-    for (Index start = 0; start < status_bytes; start += kMostWrittenBytes) {
-      session.open().write({status, start, std::min(kMostWrittenBytes, status_bytes - start)}, zeros.data());
+    const auto [status, offset] = status_region_;
+    for (Index start = 0; start < status_bytes(); start += kMostWrittenBytes) {
+      session.open().write({status, offset + start, std::min(kMostWrittenBytes, status_bytes() - start)}, zeros.data());
     }
   }
 
@@ -260,7 +287,8 @@ class DeviceSequence::Run {
   std::vector<nb::object> blocks_, results_, doubtful_blocks_;
   std::vector<std::uint64_t> versions_;
   std::vector<Upload> uploads_;
-  DeviceRegion scratch_ = {};
+  std::vector<Verdict> verdicts_;  // for each stage, if any reports
+  DeviceRegion scratch_ = {}, status_region_ = {};
 };
 
 DeviceSequence::DeviceSequence(Description description)

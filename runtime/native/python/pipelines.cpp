@@ -1,5 +1,6 @@
 // Sequences, as Python makes and runs them for pipelines.
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/tuple.h>
@@ -126,9 +127,15 @@ nb::object run_on_device(DeviceSequence& self, Launcher& launcher, const nb::lis
 }
 
 // What a plan depends on: where each tensor is, and its layout. Of one that varies, only the dtype, the rank and
-// whether it is dense. With `counts_reuse`, also whether it is worth packing.
-nb::bytes plan_key(const nb::list& tensors, const Numbers& varying, bool counts_reuse) {
+// whether it is dense. With `counts_reuse`, also whether it is worth packing. With `sizes`, also the buckets of those
+// and of the sizes that vary.
+nb::bytes plan_key(const nb::list& tensors, const Numbers& varying, bool counts_reuse,
+                   const std::optional<Numbers>& sizes) {
   Numbers key;
+  const auto add_buckets = [&](std::span<const Index> all) {
+    for (Index size : all) key.push_back(std::bit_width(static_cast<std::uint64_t>(size - 1)));
+  };
+  if (sizes) add_buckets(*sizes);
   key.reserve(6 * tensors.size());
   Index position = 0;
   for (nb::handle object : tensors) {
@@ -140,6 +147,7 @@ nb::bytes plan_key(const nb::list& tensors, const Numbers& varying, bool counts_
     const Index place = storage.copies.is_none() ? 0 : storage.is_on_host() ? 1 : 2;
     const Index use = counts_reuse ? (storage.reuse() != Reuse::kFresh) | storage.shared << 1 : 0;
     key.push_back(place | use << 2 | (varies && layout.is_dense()) << 4 | layout.dtype << 8 | layout.rank() << 16);
+    if (varies && sizes) add_buckets(layout.shape);
     if (varies) continue;
     key.insert(key.end(), layout.shape.begin(), layout.shape.end());
     key.insert(key.end(), layout.strides.begin(), layout.strides.end());
@@ -186,7 +194,7 @@ void bind_sequence(nb::module_& m) {
       .def_prop_ro("size", &Arena::size)
       .def("take", &Arena::take)
       .def("give_back", &Arena::give_back);
-  m.def("plan_key", plan_key);
+  m.def("plan_key", plan_key, nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
 }
 
 }  // namespace shunter

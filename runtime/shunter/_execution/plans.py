@@ -37,7 +37,6 @@ if TYPE_CHECKING:
     from shunter._execution.engine import Engine
 
 _MOST_CASES = 16  # of one graph, for one kind of layouts
-_MOST_PLANS = 64  # likewise
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +60,7 @@ class Plans:
         self._names_in = partial(_names_in, self._variables)
         self._schedules: Recent[list[_Scheduled]] = Recent()
         self._plans: Recent[list[Plan]] = Recent()
+        self._selectors_by_bucket: set[str] = set()  # under which a GPU has had all of it; such plans are many
         self._moves_weights = False
         literals = (x for step in graph.steps for x in step.arguments if isinstance(x, Literal))
         self._literals: dict[int, Handle | None] = {id(x.array): None for x in literals}  # shared by all schedules
@@ -94,7 +94,9 @@ class Plans:
         engine, hardware = self.engine, self.engine.hardware
         engine.check_open()
         guest = guest_of(x._storage for x in tensors) if hardware.guests else None
-        key: Hashable = plan_key(tensors, self._varying, bool(hardware.drivers.found)), engine.selector.get(), guest
+        selector, has_drivers = engine.selector.get(), bool(hardware.drivers.found)
+        buckets = sizes if selector in self._selectors_by_bucket else None
+        key: Hashable = plan_key(tensors, self._varying, has_drivers, buckets), selector, guest
         for plan in self._plans.get(key) or ():
             if not self._variables.names or plan.covers(tensors, sizes):
                 if self._holds(plan, tensors, sizes):
@@ -105,11 +107,14 @@ class Plans:
             if self._holds(plan, tensors, sizes):
                 return plan
         plan = self._new_plan(tensors, sizes, patient)
+        if isinstance(plan, DevicePlan) and not plan.is_exact:
+            self._selectors_by_bucket.add(selector)
+            key = plan_key(tensors, self._varying, has_drivers, sizes), selector, guest
         if plan.is_exact and self._variables.names:
             self._plans.put(exact_key, [plan])
         else:
             others = [each for each in self._plans.get(key) or () if not each.is_stale]
-            self._plans.put(key, [plan, *others][:_MOST_PLANS])
+            self._plans.put(key, [plan, *others][:_MOST_CASES])
         return plan
 
     def first_part(self, tensors: list[Handle], sizes: Sizes) -> tuple[Plans, list[Handle], Sizes] | None:

@@ -32,10 +32,10 @@ class Replays:
         self.allocate = memory.allocate_on_gpu
         self._profiler, self._in_flight = profiler, in_flight
 
-    def uploaded(self, storage: Storage, version: int, device: SeparateDevice, block: Block) -> None:
-        """Its time is part of the first kernel's."""
+    def uploaded(self, storage: Storage, version: int, device: SeparateDevice, block: Block | None) -> None:
+        """Its time is part of the first kernel's. Without a block, no copy stays."""
         self._profiler.add_transfer(HOST, device.id, storage.size, self._profiler.clock.now(), 0)
-        if not storage.shared:
+        if block:
             with changes:
                 if storage.version == version and not storage.shared and not copy_on(storage, device):
                     DeviceCopy(storage, device, block)

@@ -72,14 +72,13 @@ class Pool:
         self.held_bytes = 0  # on loan or spare
         self._returned: deque[Allocation] = deque()
         self._spares: dict[Kind | None, list[Allocation]] = {}
-        self._loans = 0
+        self._sorted_bytes = self._loans = 0  # The first are those in `_spares`.
         self._peak_bytes = 0  # on loan, since it was last idle
         self._sweeps: deque[int] = deque(maxlen=_LONGEST_SPARE_SWEEPS)  # the count of loans at each of the latest
 
     @property
     def spare_bytes(self) -> int:
-        spares = [self._returned.copy(), *map(list, self._spares.copy().values())]
-        return sum(allocation.capacity for each in spares for allocation in each)
+        return self._sorted_bytes + sum(allocation.capacity for allocation in self._returned.copy())
 
     def reuse(self, kind: Kind) -> Block | None:
         """A spare buffer of that kind, or one that is up to a quarter larger."""
@@ -90,6 +89,7 @@ class Pool:
                 if (capacity := capacity_for(capacity + 1)) > kind[0] * 5 // 4:
                     return None
             allocation = spares.pop()
+            self._sorted_bytes -= capacity
             allocation.lent_at = self._loans = self._loans + 1
         return Block(allocation, self._returned)
 
@@ -119,6 +119,8 @@ class Pool:
     def _take(self, most_kept_bytes: int, last_stale_loan: int) -> list[Allocation]:
         with self._lock:
             self._take_back()
+            if self._sorted_bytes <= most_kept_bytes and not last_stale_loan and None not in self._spares:
+                return []
             taken, kept_bytes = self._spares.pop(None, []), 0
             spares = sorted((x for each in self._spares.values() for x in each), key=lambda x: -x.lent_at)
             self._spares = {}
@@ -128,12 +130,14 @@ class Pool:
                     self._spares.setdefault(allocation.kind, []).insert(0, allocation)
                 else:
                     taken.append(allocation)
+            self._sorted_bytes = kept_bytes
             self._account(-sum(allocation.capacity for allocation in taken))
         return taken
 
     def _take_back(self) -> None:
         while self._returned:
             allocation = self._returned.popleft()
+            self._sorted_bytes += allocation.capacity
             self._spares.setdefault(allocation.kind, []).append(allocation)
 
     def _account(self, size: int) -> None:
