@@ -58,8 +58,9 @@ FN f32 f32_of_half(int bits) {
   return f32_of_bits(widened | (bits & 0x8000) << 16);
 }
 
+// The sign is set apart: a NaN keeps it, and no compiler can merge this rounding with that of the op before.
 FN int half_of_f32_bits(int bits) {
-  if (CONVERTS_HALVES != 0) return (narrowed_to_half(f32_of_bits(bits)) & 0x7fff) | (bits >> 16 & 0x8000);
+  if (CONVERTS_HALVES != 0) return (narrowed_to_half(f32_of_bits(bits & 0x7fffffff)) & 0x7fff) | (bits >> 16 & 0x8000);
   int magnitude = bits & 0x7fffffff, rounded = magnitude > 0x7f800000 ? 0x7e00 : 0x7c00;
   if (magnitude < 0x477ff000) {
     bool normal = magnitude >= 0x38800000;

@@ -36,6 +36,7 @@ def statistics_of(specs):
 def _compile(specs):
     try:
         from shunter._backends.vulkan.instance import Instance
+        from shunter._backends.vulkan.layouts import Layouts
         from shunter._backends.vulkan.physical import PhysicalDevice
         from shunter._backends.vulkan.pipelines import Pipelines
     except (ImportError, OSError):
@@ -45,8 +46,9 @@ def _compile(specs):
     physical = next((device for device in devices if "navi21" in device.name.lower()), None)
     if not physical:
         sys.exit(_NO_DRIVER)
+    device = physical.open()
     # The null device has no memory, and nothing is launched.
-    pipelines = Pipelines(physical, physical.open(), SimpleNamespace(allocate_uniform=lambda size: object()))
+    pipelines = Pipelines(physical, device, Layouts(device, SimpleNamespace(allocate_uniform=lambda size: object())))
     for spec in specs:
         pipelines.build(spec, SimpleNamespace(load=lambda recipe: None, store=lambda recipe, code: None))
 

@@ -1,6 +1,7 @@
 """On each GPU API: a kernel that is wrong is caught before its first answer, and one that is right is not."""
 
 import contextlib
+import ctypes
 import math
 import os
 from unittest.mock import patch
@@ -13,6 +14,7 @@ from shunter._backends.gpu import plan
 from tests.backends.faulty import real_device, runtime_over, set_aside
 from tests.conformance.test_groups import whole
 from tests.cuda import shim
+from tests.cuda.shim.fake_cublas import Gemms
 from tests.cuda.shim.machine import Machine
 
 
@@ -135,11 +137,12 @@ def test_zeros_or_the_right_answer_in_a_pooled_buffer_hide_nothing(real):
         x * x
 
 
-def test_a_later_process_launches_only_the_call(shim_device, tmp_path):
+def test_a_later_process_launches_only_the_call(tmp_path):
     def launches():
-        rt, driver = runtime_over(shim_device, cache_dir=tmp_path)
-        rt.ones(5) + 1
-        return len(driver.planned)
+        machine = Machine()
+        with shim.runtime_on(shim.open_shim(machine), backend="cuda:0", cache_dir=tmp_path) as rt:
+            (rt.ones(5) + 1).numpy()
+        return len(machine.kernels_run)
 
     assert (launches() > 1, launches()) == (True, 1)
     for path in (tmp_path / "kernels-v1-verdicts").iterdir():
@@ -150,10 +153,10 @@ def test_a_later_process_launches_only_the_call(shim_device, tmp_path):
 @pytest.mark.parametrize(
     ("function", "right", "wrong"),
     [
-        (lambda x: shunter.exp(x), "return exp(a);", "return exp(a) * K(1.001);"),
-        (lambda x: shunter.exp(x * 0), "return exact_product(a, b);", "return ZERO;"),
-        (lambda x: x * 2 == x, "truth(a == b)", "ZERO"),
-        (lambda x: x * 2, "IS_NUMBER(operand) ? STRIDE(operand, 0)", "IS_NUMBER(operand) ? STRIDE(operand, 2)"),
+        (fused(shunter.exp), "return exp(a);", "return exp(a) * K(1.001);"),
+        (fused(lambda x: shunter.exp(x * 0)), "return exact_product(a, b);", "return ZERO;"),
+        (fused(lambda x: x * 2 == x), "truth(a == b)", "ZERO"),
+        (eager(lambda x: x * 2), "? STRIDE(operand, 0)", "? STRIDE(operand, 2)"),
     ],
     ids=["slightly off", "right for the caller's number", "never equal", "wrong for a number"],
 )
@@ -165,7 +168,7 @@ def test_a_fault_in_the_source_is_caught_although_the_old_source_was_right(funct
             patch.object(compiler, "render", lambda *given, render=compiler.render: change(render(*given))),
             shim.runtime_on(opened, tuning="off", gpu_threshold=1, cache_dir=tmp_path) as rt,
         ):
-            return rt.compile(function)(whole(9)).backend[:3]
+            return function(rt, rt.tensor(whole(9))).backend[:3]
 
     assert (run(str), run(lambda text: text.replace(right, wrong))) == ("cud", "cpu")
 
@@ -215,8 +218,10 @@ def test_a_fault_that_tame_samples_would_hide_is_caught(name):
 
 def test_a_vendors_library_is_checked_and_our_own_kernel_takes_over():
     opened = shim.open_shim(Machine())
-    with shim.runtime_on(opened, backend="cuda:0", cache_dir=os.devnull) as rt:
-        opened.found["cuda"].devices[0].driver.cublas.queue = lambda *arguments: None
+    with (
+        shim.runtime_on(opened, backend="cuda:0", cache_dir=os.devnull) as rt,
+        patch.object(Gemms, "cublasGemmStridedBatchedEx", lambda *arguments: None),
+    ):
         a = rt.ones((130, 130))
         assert rt.explain("matmul", a, a).backend == "cuda:0/cublas"
         product = a @ a
@@ -230,14 +235,22 @@ def test_kernels_in_a_foreign_opencl_context_are_checked():
     real = real_device("opencl")
     import pyopencl as cl
 
+    from shunter._backends import opencl as backend
     from shunter.interop import opencl
 
-    context = cl.Context([real.driver.queue.device])
+    def only_a_marker(queue, kernel, axes, offset, size, group, count, waits, event):
+        return marker(queue, count, waits, event) if event else 0
+
+    word = ctypes.c_size_t
+    marker = ctypes.CFUNCTYPE(ctypes.c_int, *[word] * 4)(backend.address_of("clEnqueueMarkerWithWaitList"))
+    callback = ctypes.CFUNCTYPE(ctypes.c_int, *[word] * 9)(only_a_marker)
+    replaced, address_of = {"clEnqueueNDRangeKernel": ctypes.cast(callback, ctypes.c_void_p).value}, backend.address_of
+    context = cl.Context([real.driver.device])
     buffer = cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=np.ones(5, np.float32))
     with (
         shunter.Runtime(backend=real.id, tuning="frozen", cache_dir=os.devnull) as rt,
         patch.object(real, "_set_aside", {}),
-        patch.object(cl, "enqueue_nd_range_kernel", lambda queue, *rest: cl.enqueue_marker(queue)),
+        patch.object(backend, "address_of", lambda name: replaced.get(name) or address_of(name)),
     ):
         x = opencl.wrap(rt, buffer, (5,), "float32")
         with pytest.raises(shunter.BackendUnavailableError, match="wrote nothing"):

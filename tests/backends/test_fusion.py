@@ -16,12 +16,17 @@ def run(gpu_runtime):
     """Gives a pipeline's results, and the names of the kernels that were launched."""
 
     def run(function, *args):
-        pipeline = gpu_runtime.compile(function)
-        pipeline(*args)  # the first run also checks its kernels
-        with patch.object(launch, "_dispatch_of", wraps=launch._dispatch_of) as spy:
-            results = pipeline(*args)
+        def write(writer, steps, write=launch.StepWriter.write):
+            written.setdefault(writer, []).extend(steps := list(steps))
+            return write(writer, steps)
+
+        gpu_runtime.compile(function)(*args)  # which also launches the checks of its kernels
+        written = {}
+        with patch.object(launch.StepWriter, "write", write):
+            results = gpu_runtime.compile(function)(*args)
+        (steps,) = written.values()
         arrays = [x.numpy() for x in (results if isinstance(results, tuple) else (results,))]
-        return *arrays, [call.args[1].spec.source.kernel for call in spy.call_args_list]
+        return *arrays, [step.spec.source.kernel for step in steps]
 
     return run
 

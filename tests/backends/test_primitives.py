@@ -31,7 +31,7 @@ def test_a_program_knows_the_sign_of_a_widened_integer(gpu_runtime):
     result = gpu_runtime.compile(lambda a, b: abs(a.astype("int64")) + shunter.relu(a.astype("int64")) + a // b)(a, b)
     np.testing.assert_array_equal(result.numpy(), np.abs(a.astype("int64")) + np.maximum(a, 0) + a // b)
     with pytest.raises(shunter.DTypeError, match="negative powers"):
-        gpu_runtime.compile(lambda a, b: b**a + 1)(a, b)
+        gpu_runtime.compile(lambda a, b: b**a + 1)(a, b).numpy()
 
 
 @pytest.mark.parametrize(("dtype", "bits"), [("float32", "int32"), ("float64", "int64")])

@@ -169,4 +169,4 @@ def test_a_fault_inside_a_group_is_reported(backend):
         else (shunter.BackendUnavailableError, "cannot run")
     )
     with backend.using(backend.runtime), pytest.raises(error, match=f"steps 0, 1: .*{words}"):
-        backend.runtime.compile(lambda a: 2 ** (a - 1))(np.arange(3))
+        backend.runtime.compile(lambda a: 2 ** (a - 1))(np.arange(3)).numpy()

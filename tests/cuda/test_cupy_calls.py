@@ -40,7 +40,8 @@ def faults(constants=None, errors=(), calls=()):
 def names_in_the_backend():
     nodes = [node for file in SOURCE.glob("*.py") for node in ast.walk(ast.parse(file.read_text()))]
     uses = [(x.value.id, x.attr) for x in nodes if isinstance(x, ast.Attribute) and isinstance(x.value, ast.Name)]
-    of_our_classes = {"driver.has_wmma", "driver.cublas", "driver.submitter", "cublas.version", "cublas.new_handle"}
+    of_our_classes = {f"driver.{name}" for name in ("has_wmma", "cublas", "gemm", "submitter")}
+    of_our_classes |= {"cublas.version", "cublas.new_handle"}
     return {f"{module}.{name}" for module, name in uses if module in MODULES} - of_our_classes
 
 

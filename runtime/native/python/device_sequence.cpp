@@ -31,7 +31,7 @@ DeviceBuffer* buffer_of(nb::handle block) {
 
 template <class Integer>
 bool are_in_range(const char* data, Index count, Index length) {
-  // No axis is long enough here for NO_INDEX to be in range. Without a branch, the loop takes vectors.
+  // NO_INDEX is outside at any length. Without a branch, the loop takes vectors.
   const std::uint64_t reach = std::min<Index>(length, INT32_MAX);
   std::uint64_t outside = 0;
   for (Index index : std::span(reinterpret_cast<const Integer*>(data), count)) {

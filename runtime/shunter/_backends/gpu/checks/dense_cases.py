@@ -69,8 +69,8 @@ def maps(task: Task) -> Iterator[Case]:
     for shape in _elementwise_shapes(task):
         arrays, result = samples.through_program(tuple(program), dtypes, shape)
         yield Sample(in_order(arrays, True), [result]), add_launches
-    # The last input as a number, which is an argument.
-    others, number = arrays[:-1], np.array(arrays[-1].flat[0])
+    # The last input as a number, which is an argument. Zero would look like one that was never passed.
+    others, number = arrays[:-1], np.array(arrays[-1].flat[np.argmax(arrays[-1] != 0)])
     operands = [Bounds.exactly(np.broadcast_to(x, shape)) for x in (*others, number)]
     yield Sample([*others, number], [evaluate(tuple(program), operands, shape)]), add_launches
 
