@@ -1,6 +1,7 @@
 """benchmarks/gpu.py at tiny sizes: stand-ins for the card, NumPy for CuPy, and PyTorch on the CPU."""
 
 import inspect
+import os
 import re
 import sys
 from dataclasses import replace
@@ -126,7 +127,7 @@ def test_a_wrong_answer_is_found_in_every_case_and_fails_the_run(benchmark):
 def test_a_kernel_that_was_set_aside_as_wrong_fails_the_run(benchmark):
     machine = Machine()
     machine.add(wrong=lambda call: call.op.name == "astype")
-    status, text = benchmark(machine.runtime(), "--seconds=0")
+    status, text = benchmark(machine.runtime(cache_dir=os.devnull), "--seconds=0")
     assert (status, "WRONG: cuda:0 set aside" in text) == (1, True), text
 
 
