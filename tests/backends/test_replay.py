@@ -147,6 +147,16 @@ def test_numbers_are_arguments(gpu_runtime, dtype):
         assert_array_equal(chosen.numpy(), np.where(values > values[3], number, values), strict=True)
 
 
+@pytest.mark.parametrize(("dtype", "outside"), [("int8", 300), ("uint8", -1), ("int32", 2**31), ("int64", 2**63)])
+@pytest.mark.parametrize("compare", [np.less, np.equal, np.greater_equal])
+def test_a_number_out_of_range_is_no_model_for_later_comparisons(gpu_runtime, dtype, outside, compare):
+    values = np.array([0, 1, 2, 5, 100], dtype)
+    x, ours = gpu_runtime.tensor(values, dtype), getattr(shunter, compare.__name__)
+    for number in (outside, outside, outside, 5, 5, 5, outside, 2, 100):
+        assert_array_equal(ours(x, number).numpy(), compare(values, number), strict=True)
+        assert_array_equal(ours(number, x).numpy(), compare(number, values), strict=True)
+
+
 def warm_take(rt):
     x, good = resident(rt, whole(9, 4)), -resident(rt, np.array([-1, -2]))
     for _ in range(3):

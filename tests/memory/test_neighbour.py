@@ -138,3 +138,28 @@ def test_long_work_is_cut_into_short_launches_and_submissions(is_compiled):
             result = multiply(x, y)
     assert len(submissions) >= 4
     np.testing.assert_array_equal(result.numpy(), a @ b)
+
+
+GROUPS = {
+    "a fold": lambda table, q: (table * 2 + q[0]).sum(1),
+    "a search": lambda table, q: shunter.topk(q @ table.T, 3),
+    "a search of a vector": lambda table, q: shunter.topk(table @ q[0], 3, largest=False),
+    "a search along the first axis": lambda table, q: shunter.topk(table @ q.T * 2, 3, axis=0),
+    "a masked search": lambda table, q: shunter.topk(q @ table.T + 1, 3, mask=np.arange(600) % 3 == 0),
+}
+
+
+@pytest.mark.parametrize("name", GROUPS)
+def test_a_group_over_more_than_the_limit_is_run_in_parts(name):
+    generator, machine = np.random.default_rng(0), Machine()
+    table, q = (generator.integers(-99, 99, shape).astype("f4") for shape in ((600, 256), (2, 256)))
+    machine.add()
+    with shunter.Runtime(backend="cpu") as rt:
+        expected = np.array(GROUPS[name](rt.tensor(table), rt.tensor(q)))
+    with machine.runtime(backend="cuda", device_memory_limit=table.nbytes // 2) as rt:
+        results = rt.compile(GROUPS[name])(table, q)
+        np.testing.assert_array_equal(np.array(results), expected, strict=True)
+        with pytest.raises(
+            shunter.LimitError, match=f"on cuda:0, where device_memory_limit allows {table.nbytes // 2}$"
+        ):
+            rt.tensor(table).sum()

@@ -23,7 +23,7 @@ from shunter._native import Handle
 from shunter._ops.base import Op
 from shunter._ops.composite import Composite
 from shunter._ops.elementwise import ASTYPE, Astype
-from shunter._ops.numbers import NUMBERS
+from shunter._ops.numbers import NUMBERS, number_dtypes
 from shunter._ops.views import View
 from shunter._ops.writes import ASSIGN
 
@@ -59,10 +59,7 @@ def apply_on(engine: Engine, op: Op, arguments: tuple[Any, ...], options: tuple[
     is_converted = out is not None or any(not isinstance(x, Handle) and type(x) not in NUMBERS for x in arguments)
     if is_converted and (result := engine.replay(op, operands, options, op.size_options)) is not None:
         return result
-    # Beside a list or `out`, a number may have taken another dtype than it usually does.
-    keeps_numbers = out is None and all(type(x) in NUMBERS or isinstance(x, Handle | np.ndarray) for x in arguments)
-    pairs = zip(arguments, operands, strict=True)
-    as_next_time = tuple(x if keeps_numbers and type(x) in NUMBERS else tensor for x, tensor in pairs)
+    as_next_time = _as_next_time(op, arguments, operands) if out is None else operands
     if isinstance(op, Composite):
         from shunter._execution.composites import run_composite  # with the planner, which other ops do without
 
@@ -72,6 +69,20 @@ def apply_on(engine: Engine, op: Op, arguments: tuple[Any, ...], options: tuple[
     result = _view(engine, op, operands[0], op.settle(options))
     engine.learn(op, as_next_time, options)
     return result
+
+
+def _as_next_time(op: Op, arguments: tuple[Any, ...], operands: tuple[Handle, ...]) -> tuple[Any, ...]:
+    """The operands, with numbers as they were given if this call can be a model for calls with any such numbers.
+
+    It cannot if a number took an unusual dtype: beside a list, or as a bound that is out of an integer's range.
+    """
+    is_number = [type(x) in NUMBERS for x in arguments]
+    if not any(is_number) or not all(type(x) in NUMBERS or isinstance(x, Handle | np.ndarray) for x in arguments):
+        return operands
+    given = tuple(x if kept else tensor for x, tensor, kept in zip(arguments, operands, is_number, strict=True))
+    types: list[Any] = [x._layout.dtype if isinstance(x, Handle) else type(x) for x in given]
+    pairs = zip(operands, number_dtypes(op, *types), is_number, strict=True)
+    return given if all(x._layout.dtype == usual for x, usual, kept in pairs if kept) else operands
 
 
 def _view(engine: Engine, op: View, x: Handle, options: tuple[Any, ...]) -> Handle:

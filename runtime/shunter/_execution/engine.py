@@ -30,6 +30,7 @@ from shunter._memory.copies import copies_of
 from shunter._memory.foreign import hand_back
 from shunter._native import Handle, HostBuffer, activity
 from shunter._ops.base import Op
+from shunter._ops.fused import Separable
 from shunter._options import Options
 from shunter._profiling import profiler
 from shunter._profiling.clock import system_clock
@@ -83,16 +84,19 @@ class Engine(_native.Launcher):
         if op.writes and operands[0]._storage.shared and not self.is_on_host(selector or self.selector.get()):
             selector = HOST  # no copy of it on a card would stay current
         site = self.sites.find(op, operands, op.settle(options), selector or self.selector.get(), self.busy_ticks)
-        results = repeatable = cut = None
+        results = repeatable = cut = separable = None
         try:
             with suppress(ChooseAgainError):
                 results, repeatable = self._place_and_launch(site, operands)
         except LimitError as error:
-            cut = best_cut(site.call) if isinstance(error, DeviceFullError) else None
-            if not cut:
+            if isinstance(error, DeviceFullError):
+                cut, separable = best_cut(site.call), op if isinstance(op, Separable) else None
+            if not cut and not separable:
                 raise too_large(site.call, error) from None
         # Not in the handler, whose traceback would keep the failed try's buffers.
-        if results is None:
+        if separable:
+            results = separable.run_apart(lambda *call: self.run(*call, selector), operands, options)
+        elif results is None:
             if not cut:
                 return self.run(op, operands, options, selector, then)
 

@@ -6,18 +6,20 @@ as its ops would one by one, and a kernel is given only the dtypes that others a
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from shunter._dtypes import FLOAT32, DType, Shape
 from shunter._layout import Layout, dense
 from shunter._ops.along_axis import FOLDS, TOPK, TopKCall
 from shunter._ops.base import COUNT, Call, Cut, Op, Program, broadcast_axis, call_type, without_half
-from shunter._ops.elementwise import ELEMENTWISE
+from shunter._ops.elementwise import ASTYPE, ELEMENTWISE
 from shunter._ops.matmul import MATMUL
 from shunter._ops.quantized import QUANTIZED_MATMUL
 from shunter._ops.windows import CONVOLVE
 
+Run = Callable[[Op, tuple[Any, ...], tuple[Any, ...]], Any]  # from an op, its operands and its options to its results
 _OPS = {op.name: op for op in (*ELEMENTWISE, *FOLDS)}
 _COSTS = {kernel: op.cost for op in ELEMENTWISE for kernel in op.formulas}
 _CHEAP = 4
@@ -90,13 +92,24 @@ class Map(Fused):
         return label, (*shape[: cut.output_axis], size, *shape[cut.output_axis + 1 :]), program
 
 
-class MapFold(Fused):
+class Separable(Fused):
+    """A group that cannot be halved. Where it is too large for its device, it runs as two ops, which can."""
+
+    @abstractmethod
+    def run_apart(self, run: Run, operands: tuple[Any, ...], options: tuple[Any, ...]) -> tuple[Any, ...]: ...
+
+
+class MapFold(Separable):
     """Elementwise ops and then the core, a reduction. Options: `shape`, `program`, its name and its options."""
 
     def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> GroupCall:
         label, shape, program, name, reduction = options
         core = _OPS[name].describe((dense(_result_dtype(program, inputs), shape),), reduction)
         return self._call(inputs, core, label, shape, program)
+
+    def run_apart(self, run: Run, operands: tuple[Any, ...], options: tuple[Any, ...]) -> tuple[Any, ...]:
+        label, shape, program, name, reduction = options
+        return (run(_OPS[name], (run(MAP, operands, (label, shape, program)),), reduction),)
 
 
 class ProductMap(Fused):
@@ -131,7 +144,7 @@ class QuantizedMap(ProductMap):
     product = QUANTIZED_MATMUL
 
 
-class MatmulTopK(Fused):
+class MatmulTopK(Separable):
     """As MatmulMap, whose program may be empty, and then topk along the last axis. A mask is the last operand.
 
     Options: `program`, the matmul's, k, largest, whether there is a mask, and `transposed`, which swaps the results'
@@ -150,6 +163,13 @@ class MatmulTopK(Fused):
         flops = core.flops + topk.flops + scores.size * cost_of(program)
         group = label, scores.shape, core
         return SearchCall(self, inputs, outputs, core.computed_in, flops, *group, topk, transposed, program=program)
+
+    def run_apart(self, run: Run, operands: tuple[Any, ...], options: tuple[Any, ...]) -> tuple[Any, ...]:
+        label, program, matmul, k, largest, masked, transposed = options
+        inputs, masks = (operands[:-1], operands[-1:]) if masked else (operands, ())
+        scores = run(MATMUL_MAP, inputs, (label, program, 2, matmul)) if program else run(MATMUL, inputs, matmul)
+        best = run(TOPK, (scores, *masks), (k, -1, largest))
+        return tuple(run(ASTYPE, (x.mT,), (x.dtype,)) if transposed else x for x in best)
 
 
 def last_two_swapped(items: Sequence[int]) -> Shape:

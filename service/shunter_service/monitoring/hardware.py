@@ -49,4 +49,6 @@ def _log_hardware(runtime: Runtime) -> None:
             reason = "it is a software device, which runs only what is pinned to it"
             unavailable.append({"api": device.id, "reason": reason, "fix": "give the service a GPU and its driver"})
     message = f"serving on the CPU and {', '.join(gpus)}" if gpus else "serving on the CPU alone"
+    if (selector := runtime._engine.options.backend) != "auto":
+        message = f"serving with ops pinned to {selector}"
     _log.info(message, extra={"fields": {"unavailable": unavailable}})

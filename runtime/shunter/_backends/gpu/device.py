@@ -244,9 +244,9 @@ class GpuDevice(SeparateDevice):
     def _claim(self, size: int, capacity: int, host: HostPool | None, limit: int) -> HostBuffer | None:
         """Raises if the memory may not be taken. Gives its reservation, if it is the host's."""
         if self.card.used_bytes + capacity > limit:
-            raise DeviceFullError(
-                f"needs {size} bytes, but {self.card.used_bytes} of the {limit} of {self.id} are in use"
-            )
+            whose = "device_memory_limit allows" if limit < self.card.limit_bytes else "there is room for"
+            used = f", of which {self.card.used_bytes} are in use" if capacity <= limit else ""
+            raise DeviceFullError(f"needs {size} bytes on {self.id}, where {whose} {limit}{used}")
         # Past its budget, a driver may not fail, but move this or other programs' memory to the host.
         free = self.driver.free_bytes()
         if free is not None and capacity > free - self.info.memory_bytes // _DRIVERS_SHARE:
