@@ -95,7 +95,7 @@ class Engine(_native.Launcher):
                 raise too_large(site.call, error) from None
         # Not in the handler, whose traceback would keep the failed try's buffers.
         if separable:
-            results = separable.run_apart(lambda *call: self.run(*call, selector), operands, options)
+            results = separable.run_apart(partial(self.run, selector=selector), operands, options)
         elif results is None:
             if not cut:
                 return self.run(op, operands, options, selector, then)

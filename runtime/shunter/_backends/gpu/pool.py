@@ -7,6 +7,7 @@ import weakref
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from shunter._backends.interface import Card
@@ -26,6 +27,15 @@ def capacity_for(size: int) -> int:
     """Sixteen for each doubling, so that a buffer serves nearby sizes."""
     step = 1 << size.bit_length() >> 5 if size > 16 * ALIGNMENT else ALIGNMENT
     return -(-size // step) * step or step
+
+
+@cache
+def _serving(capacity: int) -> list[int]:
+    """The capacities of spare buffers that will do for this one: up to a quarter larger."""
+    capacities = [capacity]
+    while (larger := capacity_for(capacities[-1] + 1)) <= capacity * 5 // 4:
+        capacities.append(larger)
+    return capacities
 
 
 @dataclass(eq=False, slots=True)
@@ -81,13 +91,14 @@ class Pool:
         return self._sorted_bytes + sum(allocation.capacity for allocation in self._returned.copy())
 
     def reuse(self, kind: Kind) -> Block | None:
-        """A spare buffer of that kind, or one that is up to a quarter larger."""
-        capacity, host = kind
+        wanted, host = kind
         with self._lock:
             self._take_back()
-            while not (spares := self._spares.get((capacity, host))):
-                if (capacity := capacity_for(capacity + 1)) > kind[0] * 5 // 4:
-                    return None
+            for capacity in _serving(wanted):
+                if spares := self._spares.get((capacity, host)):
+                    break
+            else:
+                return None
             allocation = spares.pop()
             self._sorted_bytes -= capacity
             allocation.lent_at = self._loans = self._loans + 1
