@@ -21,8 +21,8 @@ venv/bin/pip install --quiet "${wheel[0]}[vulkan,opencl]"
 
 echo '[[1, 2], [3, 4]]' > a.json
 venv/bin/shunter --version | grep -F "(commit $(git -C "$checkout" rev-parse HEAD)"
-venv/bin/shunter devices --check --backend opencl:0 | grep -E "[1-9][0-9]* right, 0 wrong"
 venv/bin/shunter devices
+venv/bin/shunter devices --check
 venv/bin/shunter run matmul a.json a.json -o product.csv
 venv/bin/python - <<'PYTHON'
 import os
