@@ -15,8 +15,8 @@ from shunter._dtypes import Array, DType, Shape
 from shunter._execution.rows import copy_with_room, has_room, overwrite_rows
 from shunter._execution.tensors import copy_in
 from shunter._formats import TextTensor
+from shunter.serving.pipelines import StoredPipeline
 from shunter_service.errors import BusyError, InUseError, NotLoadedError
-from shunter_service.pipelines import StoredPipeline
 from shunter_service.preconditions import Preconditions, entity_tag
 from shunter_service.storage.disk import Change, Disk
 from shunter_service.storage.keeper import Keeper, Kept

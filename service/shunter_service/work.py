@@ -21,10 +21,10 @@ from shunter._ops import OPS
 from shunter._ops.base import Op
 from shunter._ops.matmul import MATMUL
 from shunter._pipeline import Linked
-from shunter_service.calls import Outcome, ResidentRef, parse_arguments, prepare
-from shunter_service.pipelines import parse_inputs
+from shunter.serving.calls import Outcome, ResidentRef, parse_arguments, prepare
+from shunter.serving.pipelines import parse_inputs
+from shunter.serving.runs import PreparedRun
 from shunter_service.preconditions import Preconditions
-from shunter_service.runs import PreparedRun
 from shunter_service.store import Resident, Snapshot
 
 
@@ -140,7 +140,7 @@ class PipelineWork:
             given = _resolved(self._given, snapshot)
             self._inputs = parse_inputs(self._runtime, pipeline.graph, given, self._input_dtype)
             self._parsed_for, self.results = basis, tuple(pipeline.graph.outputs)
-        return pipeline.link(snapshot.tensor).with_sizes(self._sizes), self._inputs
+        return snapshot.linked(self.pipeline_name).with_sizes(self._sizes), self._inputs
 
 
 def _refs_among(given: Mapping[str, Any]) -> list[ResidentRef]:

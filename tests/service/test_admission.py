@@ -16,8 +16,8 @@ import numpy as np
 import pytest
 
 from shunter import Runtime
+from shunter.serving.memory import HostMemory
 from shunter_service.admission.control import Admission
-from shunter_service.admission.ticket import Ticket
 from tests.service.conftest import running_service
 from tests.service.connections import Pending, all_at_once, wait_until
 
@@ -215,7 +215,7 @@ def test_four_times_the_capacity(start_service, npy):
 
 def test_work_that_raises_stop_iteration_is_answered():
     async def request():
-        ticket = Ticket(Admission(Runtime()._engine.hardware.host, 8, 60), asyncio.Event().wait)
+        ticket = Admission(HostMemory(Runtime()), 8, 60).new_ticket()
         await asyncio.wait_for(ticket.in_worker(next, iter(())), 20)
 
     with pytest.raises(RuntimeError, match="StopIteration"):

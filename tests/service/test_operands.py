@@ -5,7 +5,7 @@ import pytest
 
 import shunter as s
 from shunter._ops import OPS
-from shunter_service.calls import prepare
+from shunter.serving.calls import prepare
 from tests.service.test_dtypes import result, same, typed
 
 X = [[3, 1, 2], [9, 7, 8]]

@@ -13,9 +13,9 @@ import pytest
 
 import shunter
 from shunter._formats import read
+from shunter.serving.pipelines import StoredPipeline
 from shunter_service import store as store_module
 from shunter_service.errors import BusyError, DiskFullError, NotLoadedError
-from shunter_service.pipelines import StoredPipeline
 from shunter_service.storage.folder import Folder
 from shunter_service.store import Store
 

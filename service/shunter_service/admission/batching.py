@@ -15,9 +15,9 @@ from shunter._graph.types import TensorType
 from shunter._layout import dense
 from shunter._native import Handle
 from shunter._pipeline import Linked
-from shunter_service.admission.lanes import MOST_BATCH_ROWS
 from shunter_service.admission.rows import RowForm, row_form
 
+MOST_BATCH_ROWS = 64
 # A batch is filled up to one of these, so that few sizes are planned and tuned.
 _BATCH_ROWS = (2, 4, 8, 12, 16, 24, 32, 48, MOST_BATCH_ROWS)
 _MOST_GRAPHS_FOR_EACH_SOURCE = 8

@@ -6,19 +6,24 @@ import threading
 from bisect import bisect
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from shunter_service.admission.scheduler import Job
+from shunter_service.admission.batching import MOST_BATCH_ROWS, Query
 
-MOST_BATCH_ROWS = 64
 # A call waits only behind those whose estimate lies between the same two bounds.
 LANE_BOUNDS_SECONDS = (0.002, 0.1, 3.0)
 
 
+class Waiting(Protocol):
+    @property
+    def ticket(self) -> object: ...
+    @property
+    def query(self) -> Query | None: ...
+
+
 @dataclass(slots=True)
 class Lane:
-    waiting: list[Job] = field(default_factory=list)
+    waiting: list[Waiting] = field(default_factory=list)
     is_taken: bool = False
 
 
@@ -45,7 +50,7 @@ class Lanes:
             was_taken, lane.is_taken = lane.is_taken, True
         return not was_taken
 
-    def join(self, lane: Lane, job: Job, check_queue: Callable[[], None]) -> bool:
+    def join(self, lane: Lane, job: Waiting, check_queue: Callable[[], None]) -> bool:
         """Tells whether the lane was free, and is now the caller's to pass on."""
         with self._lock:
             if was_taken := lane.is_taken:
@@ -54,7 +59,7 @@ class Lanes:
             lane.is_taken = True
         return not was_taken
 
-    def next_turn(self, lane: Lane) -> list[Job]:
+    def next_turn(self, lane: Lane) -> list[Any]:
         """The job that has waited longest, and those that can share its matmul."""
         with self._lock:
             turn, rest, rows = lane.waiting[:1], [], 0

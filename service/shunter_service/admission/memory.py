@@ -1,21 +1,32 @@
-"""The memory that requests in flight hold together.
+"""The memory that requests in flight hold, each and together.
 
-The runtime's pool is the one ledger. Memory that a request takes elsewhere, such as parsed text, is entered there as a
-block that is never touched. This file knows how much of the pool is the requests', and so whether waiting would help.
+The runtime's pool is the one ledger. Memory that a request takes elsewhere, such as parsed text, is reserved there.
+This file knows how much of the pool is the requests', and so whether waiting would help.
 """
 
 import re
 import threading
+from collections.abc import Callable
+from typing import TypeVar
 
-from shunter._backends.cpu.device import CpuDevice
+from shunter import LimitError
 from shunter._native import OverLimit
+from shunter.serving.memory import HostMemory
+from shunter_service.errors import BusyError
 
+Result = TypeVar("Result")
+
+# Smaller amounts are bounded by the number of requests.
+COUNTED_FROM_BYTES = 1 << 16
+SHORT_OF_MEMORY = "other requests in flight hold the memory that this one needs"
 _SHORTAGE = re.compile(r"needs (\d+) bytes, but (\d+) of")
 _ROOM_FOR_EACH_BODY_BYTE = 3  # for its parsed form, its result and its answer
 
 
 class RequestMemory:
-    def __init__(self, host: CpuDevice) -> None:
+    """Of all requests."""
+
+    def __init__(self, host: HostMemory) -> None:
         self.host = host
         self._lock = threading.Lock()
         self.held_bytes = 0
@@ -32,8 +43,7 @@ class RequestMemory:
 
     def must_wait(self, body_bytes: int) -> bool:
         """Whether a body would leave too little for the work, and has room once other requests are over."""
-        pool, held = self.host.pool, self.held_bytes
-        free = pool.limit - pool.used_bytes + pool.evictable_bytes
+        free, held = self.host.free_bytes, self.held_bytes
         wanted = _rounded_up(body_bytes) + _ROOM_FOR_EACH_BODY_BYTE * min(body_bytes, held)
         return held > 0 and free < wanted and body_bytes <= free + _rounded_up(held)
 
@@ -44,8 +54,65 @@ class RequestMemory:
         found = _SHORTAGE.match(str(error)) if others_bytes > 0 else None
         if not found:
             return False
-        needed, used, pool = int(found[1]), int(found[2]), self.host.pool
-        return needed <= pool.limit - max(0, used - pool.evictable_bytes - _rounded_up(others_bytes))
+        needed, used, host = int(found[1]), int(found[2]), self.host
+        return needed <= host.limit - max(0, used - host.evictable_bytes - _rounded_up(others_bytes))
+
+
+class Claims:
+    """Of one request."""
+
+    # The usual values, which most requests never change.
+    held_bytes = _released_before = 0
+    _reserved: tuple[object, ...] = ()
+
+    def __init__(self, shared: RequestMemory) -> None:
+        self.shared = shared
+
+    def hold(self, size: int) -> None:
+        """Notes bytes that the request is taking from the runtime's pool."""
+        if size >= COUNTED_FROM_BYTES:
+            self.held_bytes += size
+            self.shared.hold(size)
+
+    def claim(self, size: int) -> None:
+        """Makes room, under the memory limit, for bytes that the request is about to take outside the pool."""
+        if size >= COUNTED_FROM_BYTES:
+            try:
+                self._reserved += (self.shared.host.reserve(size),)
+            except LimitError:
+                raise LimitError(f"the request needs {size:,} more bytes than are left of --memory-limit") from None
+            self.hold(size)
+
+    def unpack(self, unpack: Callable[[int], Result], guess: int, limit: int) -> Result:
+        """Calls `unpack(max_bytes)` with no more than has been claimed, and again with more if that is too little."""
+        claimed, size = 0, min(limit, max(guess, COUNTED_FROM_BYTES - 1))
+        while True:
+            self.claim(size - claimed)
+            try:
+                return unpack(size)
+            except LimitError:
+                if size == limit:
+                    raise
+            claimed, size = size, min(limit, 4 * size)
+
+    def start_step(self) -> None:
+        """What others released before now cannot be why this request runs out."""
+        self._released_before = self.shared.released_bytes
+
+    def blame(self, error: Exception) -> Exception:
+        """The error, or BusyError if it is for lack of memory that other requests held."""
+        shared = self.shared
+        others = shared.held_bytes - self.held_bytes + shared.released_bytes - self._released_before
+        if isinstance(error, LimitError) and shared.is_due_to_others(error, others):
+            busy = BusyError(SHORT_OF_MEMORY)
+            busy.__context__ = error
+            return busy
+        return error
+
+    def release(self) -> None:
+        self._reserved = ()
+        self.shared.release(self.held_bytes)
+        self.held_bytes = 0
 
 
 def _rounded_up(size: int) -> int:

@@ -11,11 +11,11 @@ from shunter import Runtime, ShunterError, Tensor
 from shunter._backends.interface import HOST
 from shunter._layout import Layout
 from shunter._table import duration_text
+from shunter.serving.calls import BLAS, PreparedCall
 from shunter_service.admission.batching import Batcher, Query, unstack
-from shunter_service.admission.control import Admission
 from shunter_service.admission.lanes import LANE_BOUNDS_SECONDS, Lane
+from shunter_service.admission.queues import Queues
 from shunter_service.admission.ticket import Ticket, stopped_by_all
-from shunter_service.calls import BLAS, PreparedCall
 from shunter_service.errors import TimeLimitError
 from shunter_service.preconditions import Preconditions
 from shunter_service.store import Snapshot, Store, checked_name
@@ -48,24 +48,24 @@ class Job:
 class Scheduler:
     """Runs on worker threads, and none of them waits for a turn: a job that must wait is left in its lane."""
 
-    def __init__(self, runtime: Runtime, store: Store, admission: Admission) -> None:
+    def __init__(self, runtime: Runtime, store: Store, queues: Queues) -> None:
         self.preparer = Preparer(runtime)
-        self._runtime, self._store, self._admission = runtime, store, admission
+        self._runtime, self._store, self._queues = runtime, store, queues
         self._batcher = None if runtime._engine.options.deterministic else Batcher(runtime._engine)
 
     def start(self, job: Job) -> None:
         """Sees that the job's ticket is finished with its encoded results, or fails; or else raises."""
-        snapshot, admission = self._store.snapshot, self._admission
+        snapshot, queues = self._store.snapshot, self._queues
         with self._pinned(job):
             prepared = self._prepare(job, snapshot)
         may_batch = job.seconds >= _WORTH_BATCHING_SECONDS and job.work.weights is not None
         if job.seconds < LANE_BOUNDS_SECONDS[0] and not may_batch:
             return self._answer(job, self._run(job, (snapshot, prepared)))
 
-        lane = admission.lanes.lane_for(job.seconds)
-        if not admission.quick.has_tasks and admission.lanes.take_if_free(lane):
+        lane = queues.lanes.lane_for(job.seconds)
+        if not queues.quick.has_tasks and queues.lanes.take_if_free(lane):
             try:
-                admission.quick.step_aside()
+                queues.quick.step_aside()
                 computed = self._run(job, (snapshot, prepared))
             finally:
                 self._pass_on(lane)
@@ -74,8 +74,8 @@ class Scheduler:
         if may_batch:
             with suppress(ShunterError):  # Such as a graph that its rewriting makes too long.
                 job.query = self._query(job, snapshot)
-        job.ticket.lap("compute")
-        if admission.lanes.join(lane, job, admission.check_queue):
+        job.ticket.stopwatch.lap("compute")
+        if queues.lanes.join(lane, job, queues.check_room):
             self._pass_on(
                 lane
             )  # The turn comes after the requests that have arrived already, so that they can share it.
@@ -97,7 +97,7 @@ class Scheduler:
         if job.seconds > job.ticket.deadline - time.perf_counter():
             raise TimeLimitError(
                 f"the work would take about {duration_text(job.seconds)}, more than is left of the "
-                f"{self._admission.timeout_seconds:g} s that --timeout allows; send it in parts"
+                f"{job.ticket.timeout_seconds:g} s that --timeout allows; send it in parts"
             )
 
     def _query(self, job: Job, snapshot: Snapshot) -> Query | None:
@@ -106,19 +106,19 @@ class Scheduler:
         return query and replace(query, key=(query.key, job.work.weights))
 
     def _pass_on(self, lane: Lane) -> None:
-        if not self._admission.lanes.leave_if_empty(lane):
-            self._admission.quick.submit(lane, self._take_turn, lane)
+        if not self._queues.lanes.leave_if_empty(lane):
+            self._queues.quick.submit(lane, self._take_turn, lane)
 
     def _take_turn(self, lane: Lane) -> None:
-        admission = self._admission
-        admission.quick.step_aside()
+        queues = self._queues
+        queues.quick.step_aside()
         try:
-            done = self._run_all([job for job in admission.lanes.next_turn(lane) if self._is_still_wanted(job)])
+            done = self._run_all([job for job in queues.lanes.next_turn(lane) if self._is_still_wanted(job)])
         finally:
             self._pass_on(lane)
         for job, computed in done:
             size = job.text_bytes + sum(array.nbytes for array in computed.arrays.values())
-            workers = admission.errands if job.store else admission.workers_for(size)
+            workers = queues.errands if job.store else queues.workers_for(size)
             workers.submit(job.ticket, job.ticket.step, self._answer, job, computed)
 
     def _is_still_wanted(self, job: Job) -> bool:
@@ -165,24 +165,24 @@ class Scheduler:
     def _compute(self, job: Job, prepared: Prepared) -> Computed:
         ticket = job.ticket
         ticket.check_wanted()
-        ticket.claim(job.text_bytes)
-        ticket.hold(prepared.peak_bytes)
+        ticket.memory.claim(job.text_bytes)
+        ticket.memory.hold(prepared.peak_bytes)
         decision = prepared.explain() if job.explain else None
         with self._clear_of_blas(job, prepared):
             outcome = prepared.run()
         if (outputs := tuple([x._layout for x in outcome.results.values()])) != prepared.outputs:
             # Some sizes depend on values.
             claimed, job.text_bytes = job.text_bytes, job.answer_bytes(job.work.results, outputs)
-            ticket.claim(job.text_bytes - claimed)
+            ticket.memory.claim(job.text_bytes - claimed)
         arrays = {} if job.store else {name: tensor.numpy() for name, tensor in outcome.results.items()}
-        ticket.lap("compute")
+        ticket.stopwatch.lap("compute")
         return Computed(arrays or outcome.results, arrays, outcome.backend, outcome.cycles, outcome.seconds, decision)
 
     def _clear_of_blas(self, job: Job, prepared: Prepared) -> AbstractContextManager[object]:
         """BLAS runs one call at a time, so beside a longer call the runtime's own kernels are used."""
         engine = self._runtime._engine
         if (
-            self._admission.lanes.has_longer_running(job.seconds)
+            self._queues.lanes.has_longer_running(job.seconds)
             and engine.selector.get() in ("auto", HOST)
             and isinstance(prepared, PreparedCall)
             and not job.explain
@@ -209,15 +209,15 @@ class Scheduler:
             prepared = self.preparer.run(linked, inputs)
             share = (prepared.peak_bytes + sum(x._layout.nbytes for x in inputs)) // len(members)
             for job in members:
-                job.ticket.hold(share)
+                job.ticket.memory.hold(share)
             with stopped_by_all([job.ticket for job in members]):
                 outcome = prepared.run()
             parts = unstack(queries, {name: tensor.numpy() for name, tensor in outcome.results.items()})
-        self._admission.lanes.count_batch(len(members))
+        self._queues.lanes.count_batch(len(members))
         done = {}
         for job, part in zip(members, parts, strict=True):
             job.ticket.batch_size = len(members)
-            job.ticket.lap("compute")
+            job.ticket.stopwatch.lap("compute")
             done[job] = Computed(part, part, outcome.backend, outcome.cycles, outcome.seconds)
         return done
 
@@ -226,13 +226,13 @@ class Scheduler:
         ticket.check_wanted()
         if job.store:
             ticket.commit()
-            self._admission.quick.step_aside()
+            self._queues.quick.step_aside()
             tensors = cast(Iterable[Tensor], computed.results.values())
             named = dict(zip(_resident_names(job), tensors, strict=True))
             computed.stored = self._store.put(named, job.preconditions)
-            ticket.lap("compute")
+            ticket.stopwatch.lap("compute")
         elif ticket.batch_size > 1:
-            ticket.claim(job.text_bytes)
+            ticket.memory.claim(job.text_bytes)
         ticket.finish(job.encode(computed))
 
 

@@ -19,7 +19,7 @@ from shunter._ops.base import Op
 from shunter._ops.composite import Cutting
 from shunter._ops.views import View
 from shunter._table import duration_text
-from shunter_service.calls import PreparedCall, prepare
+from shunter.serving.calls import PreparedCall, prepare
 from shunter_service.cli.flags import named_values, with_runtime_flags
 from shunter_service.cli.output import note, print_table, with_progress
 from shunter_service.cli.workloads import DTypeName, OpNames, Sizes, choose, dtype_flag, resident_arguments

@@ -21,10 +21,10 @@ from shunter._native import Handle
 from shunter._pipeline import Linked
 from shunter._sizes import Size, filled_in
 from shunter._table import duration_text
+from shunter.serving.pipelines import parse_inputs
+from shunter.serving.runs import PreparedRun
 from shunter_service.cli.output import note, print_table
 from shunter_service.cli.run_pipeline import read_pipeline
-from shunter_service.pipelines import parse_inputs
-from shunter_service.runs import PreparedRun
 
 _USUAL_SIZE = 128  # of a named size that is not given; but on a first axis, which is as a rule a batch, it is 1
 _TIMING_SECONDS, _LONGEST_RUN_SECONDS = 1.0, 30.0

@@ -38,8 +38,8 @@ def export(
 ) -> None:
     """Write a pipeline, weights included, as source or as a program that runs without Python."""
     from shunter._export.files import export as export_files
+    from shunter.serving.pipelines import parse_inputs
     from shunter_service.cli.run_pipeline import read_pipeline
-    from shunter_service.pipelines import parse_inputs
 
     for source in (pipeline, *(each for word in files or () for each in (word, word.partition("=")[2]))):
         if os.path.exists(source) and os.path.exists(output) and os.path.samefile(source, output):

@@ -8,7 +8,7 @@ from shunter import ArgumentError, FormatError
 from shunter._dtypes import Array
 from shunter._formats import MEDIA_TYPES, CsvOptions, JsonValue, format_named, read, read_path, save_path, write
 from shunter._graph.builder import naming
-from shunter_service.calls import Operand
+from shunter.serving.calls import Operand
 from shunter_service.cli.output import note
 
 _BY_NAME = ("npz", "safetensors")

@@ -25,11 +25,11 @@ from shunter._pipeline.loaded import linked_model
 from shunter._pipeline.saved import split_saved
 from shunter._pipeline.tracing import type_of
 from shunter._table import duration_text
-from shunter_service.calls import Operand, memory_limit
+from shunter.serving.calls import Operand, memory_limit
+from shunter.serving.pipelines import named_inputs, parse_inputs
+from shunter.serving.runs import PreparedRun
 from shunter_service.cli.files import check_output, read_bytes, read_file
 from shunter_service.cli.output import note, showing_progress
-from shunter_service.pipelines import named_inputs, parse_inputs
-from shunter_service.runs import PreparedRun
 
 
 class _MissingRefError(ArgumentError):

@@ -15,7 +15,7 @@ from shunter import ArgumentError, LimitError, Runtime, ShunterError
 from shunter._dtypes import Array, DType, Shape
 from shunter._layout import dense
 from shunter._options import parse_integer
-from shunter_service.calls import memory_limit
+from shunter.serving.calls import memory_limit
 from shunter_service.cluster.local import LocalWorkers
 from shunter_service.cluster.matrix import ShardedMatrix
 from shunter_service.cluster.placement import Placement

@@ -6,7 +6,7 @@ from typing import Any
 from shunter import LimitError, Runtime, Tensor
 from shunter._dtypes import DType, Shape, shape_text
 from shunter._layout import Layout
-from shunter_service.calls import memory_limit
+from shunter.serving.calls import memory_limit
 from shunter_service.cluster.placement import Placement
 
 

@@ -14,13 +14,13 @@ from shunter._graph.builder import naming
 from shunter._ops.gathering import NO_INDEX, out_of_range
 from shunter._ops.numbers import NUMBERS
 from shunter._pipeline import Linked
-from shunter_service.calls import Outcome, memory_limit
+from shunter.serving.calls import Outcome, memory_limit
+from shunter.serving.runs import PreparedRun
 from shunter_service.cluster import merging
 from shunter_service.cluster.matrix import ShardedMatrix
 from shunter_service.cluster.placement import Shard
 from shunter_service.cluster.shard_graph import sent_operands, shard_graph
 from shunter_service.cluster.splitting import Gather, Key, OnFront, OnShards, Split, Stage, TakeRows, source_keys
-from shunter_service.runs import PreparedRun
 
 _ROUND_TRIP_SECONDS = 1e-3
 _SLOWEST_BYTES_PER_SECOND = 1e9  # stands in while there is no worker

@@ -19,8 +19,8 @@ from shunter._layout import dense
 from shunter._native import Handle
 from shunter._pipeline import Linked
 from shunter._pipeline.tracing import type_of
-from shunter_service.calls import memory_limit
-from shunter_service.runs import PreparedRun
+from shunter.serving.calls import memory_limit
+from shunter.serving.runs import PreparedRun
 
 _PROBE_BYTES = 64 << 20  # more than most caches hold
 _PROBE_WIDTH = 384

@@ -41,7 +41,7 @@ class _BodyFile(io.RawIOBase):
 
     async def _receive(self, size: int) -> None:
         while self._more and len(self._received) < size:
-            chunk, self._more = await self._exchange.next_chunk()
+            chunk, self._more = await self._exchange.sender.next_chunk()
             self._received += chunk
 
 
@@ -63,14 +63,14 @@ class Upload:
         if exchange.header(b"content-type").lower().startswith("multipart/"):
             return None
         while more and len(start) < MOST_HEADER_BYTES:
-            chunk, more = await exchange.next_chunk()
+            chunk, more = await exchange.sender.next_chunk()
             start += chunk
         body = cast(IO[bytes], _BodyFile(exchange, start, more))
         if start.startswith(ZIP_MAGICS):
             return await asyncio.wrap_future(_READERS.submit(self._put_archive, body))
         if matrix := self._if_sharded(start):
             return await asyncio.wrap_future(_READERS.submit(self._put, matrix, body))
-        exchange.put_back(iter([start]), more)
+        exchange.sender.put_back(iter([start]), more)
         return None
 
     def _if_sharded(self, start: bytes) -> Announced | None:
@@ -93,7 +93,7 @@ class Upload:
                 if member and (matrix := self._if_sharded(member.read(MOST_HEADER_BYTES))):
                     member.seek(0)
                     return self._put(matrix, member)
-            self._exchange.put_back(_pieces(archive, files.pop_all()), more=False)
+            self._exchange.sender.put_back(_pieces(archive, files.pop_all()), more=False)
         return None
 
     def _put(self, matrix: Announced, file: IO[bytes]) -> Resident:
@@ -103,14 +103,14 @@ class Upload:
         row_bytes = matrix.shape[1] * max(matrix.dtype.itemsize, matrix.stored_dtype.itemsize)
         rows = max(1, self._cluster.block_bytes // row_bytes)
         try:
-            exchange.claim(_BLOCKS_AT_ONCE * rows * row_bytes)
+            exchange.memory.claim(_BLOCKS_AT_ONCE * rows * row_bytes)
         except LimitError as error:
-            raise exchange.blame(error) from None
+            raise exchange.memory.blame(error) from None
         with store.disk.change() as change:
             draft = change.new_tensor(name, matrix.dtype, matrix.shape)
             for block in matrix.blocks(file, rows, store.disk.folder):
                 draft.append(block)
-            exchange.lap("decode")
+            exchange.stopwatch.lap("decode")
             return store.put_written(change, name, self._preconditions)
 
     def _replaced(self) -> object:

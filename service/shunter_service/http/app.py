@@ -66,7 +66,7 @@ class _Endpoint:
         try:
             try:
                 if not self._is_probe:
-                    service.admission.enter(exchange)
+                    service.admission.enter(exchange.sender)
                 answer = await handler(exchange)
             except Exception as error:
                 answer = error_answer(error)
@@ -77,7 +77,7 @@ class _Endpoint:
                 if answer.status_code >= 400:
                     service.admission.count_failure(answer.status_code)
                 if service.runtime.profiling:
-                    service.totals.add(exchange.route, exchange.seconds, failed=answer.status_code >= 400)
+                    service.totals.add(exchange.route, exchange.stopwatch.seconds, failed=answer.status_code >= 400)
             await answer(scope, receive, send)
         finally:
             exchange.close()

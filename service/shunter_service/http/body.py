@@ -14,8 +14,8 @@ from shunter._layout import dense, strided
 from shunter._memory import as_bytes, storage_on
 from shunter._native import HostBuffer
 from shunter._onnx import is_onnx
-from shunter_service.admission.control import BULKY_BYTES
-from shunter_service.admission.ticket import COUNTED_FROM_BYTES
+from shunter_service.admission.memory import COUNTED_FROM_BYTES
+from shunter_service.admission.queues import BULKY_BYTES
 from shunter_service.errors import BusyError
 from shunter_service.http.exchange import Exchange, Service
 
@@ -68,11 +68,11 @@ async def receive_body(
     if declared > BULKY_BYTES and exchange.scope["method"] == "POST":
         await _refuse_if_the_queue_is_full(exchange, declared)
     if declared >= COUNTED_FROM_BYTES:
-        await exchange.wait_for_memory(declared)
+        await exchange.ticket.wait_for_memory(declared)
 
-    start, more = await exchange.next_chunk()
+    start, more = await exchange.sender.next_chunk()
     while more and len(start) < _SNIFFED_BYTES:
-        chunk, more = await exchange.next_chunk()
+        chunk, more = await exchange.sender.next_chunk()
         start += chunk
     if streams_binary and not (is_binary(start[:_SNIFFED_BYTES]) or is_onnx(start)):
         limit = service.max_body
@@ -81,12 +81,12 @@ async def receive_body(
         if declared < COUNTED_FROM_BYTES:
             body = Body(memoryview(await _gather(exchange, start, limit) if more else bytearray(start)), limit)
         else:
-            await exchange.wait_for_memory(declared)  # Others may have come in meanwhile.
+            await exchange.ticket.wait_for_memory(declared)  # Others may have come in meanwhile.
             buffer, size = _allocate(service, declared, recycle, spare)
-            exchange.hold(size)
+            exchange.memory.hold(size)
             body = await _fill(exchange, buffer, size, start, more, limit)
     except LimitError as error:
-        raise exchange.blame(error) from None
+        raise exchange.memory.blame(error) from None
     exchange.body_bytes = len(body.data)
     return body
 
@@ -94,13 +94,13 @@ async def receive_body(
 async def _refuse_if_the_queue_is_full(exchange: Exchange, declared: int) -> None:
     """So large a call would have to queue, and decoding it first would only add to the load."""
     try:
-        if exchange.admission.queued:
-            exchange.admission.check_queue()
+        if exchange.service.admission.queues.queued:
+            exchange.service.admission.queues.check_room()
     except BusyError:
         # After the answer, uvicorn would read the rest without giving other connections a turn.
         more = declared <= _MOST_DISCARDED_BYTES and not exchange.header(b"expect")
         while more:
-            _, more = await exchange.next_chunk()
+            _, more = await exchange.sender.next_chunk()
         raise
 
 
@@ -114,12 +114,12 @@ async def _gather(exchange: Exchange, start: bytes, limit: int) -> bytearray:
     """A body that is small, or whose length is not declared."""
     received, claimed, more = bytearray(start), 0, True
     while more:
-        chunk, more = await exchange.next_chunk()
+        chunk, more = await exchange.sender.next_chunk()
         size = len(received) + len(chunk)
         _check_size(exchange.service, size, limit)
         if size > max(claimed, COUNTED_FROM_BYTES):
             step = size - claimed + max(COUNTED_FROM_BYTES, size // 16)
-            exchange.claim(step)
+            exchange.memory.claim(step)
             claimed += step
         received += chunk
     return received
@@ -141,7 +141,7 @@ async def _fill(exchange: Exchange, buffer: HostBuffer, size: int, start: bytes,
     data, filled = as_bytes(buffer).view(np.uint8).data, len(start)
     data[:filled] = start
     while more:
-        chunk, more = await exchange.next_chunk()
+        chunk, more = await exchange.sender.next_chunk()
         data[filled : filled + len(chunk)] = chunk
         filled += len(chunk)
     return Body(data[:filled], limit, cast(Tensor, holder))

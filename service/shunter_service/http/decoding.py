@@ -19,8 +19,9 @@ from shunter._formats.text_tensor import parse_input_dtype
 from shunter._graph import Graph
 from shunter._ops.base import Op
 from shunter._ops.composites.manipulation import AXIS_OR_NONE
-from shunter_service.admission.control import BULKY_BYTES
-from shunter_service.calls import Operand, ResidentRef, named_arrays, operand_names
+from shunter.serving.calls import Operand, ResidentRef, named_arrays, operand_names
+from shunter.serving.pipelines import named_inputs
+from shunter_service.admission.queues import BULKY_BYTES
 from shunter_service.errors import NotFoundError
 from shunter_service.http.body import Body
 from shunter_service.http.exchange import Exchange
@@ -28,7 +29,6 @@ from shunter_service.http.forms import JOINED_LINES, Upload, split_body
 from shunter_service.http.large_json import Skeleton, read_skeleton
 from shunter_service.http.npz_in_place import read_in_place, zip_members
 from shunter_service.http.options import CallOptions, ReadingOptions, by_name, run_option_names, unknown_field, validate
-from shunter_service.pipelines import named_inputs
 
 # A string is the value of a query parameter or form field.
 Value: TypeAlias = str | JsonValue | Array | TextTensor
@@ -81,7 +81,7 @@ class Decoder:
         arrays = read_in_place(data, members, limit) if size <= limit else None
         if arrays is None:
             if size <= min(limit, len(data) * MAX_DEFLATE_RATIO):  # or else the reader refuses it
-                self._exchange.claim(size)
+                self._exchange.memory.claim(size)
             arrays = read_npz(MemoryFile(data), max_bytes=limit)
         self._unpacked_bytes_left -= sum(array.nbytes for array in arrays.values())
         return Document("npz", arrays)
@@ -108,9 +108,9 @@ class Decoder:
     def to_argument(self, value: Value | Content) -> Operand | ResidentRef:
         argument = self._argument(value)
         if isinstance(argument, TextTensor):
-            self._exchange.claim(math.prod(argument.shape) * argument.default_dtype.itemsize)
+            self._exchange.memory.claim(math.prod(argument.shape) * argument.default_dtype.itemsize)
         elif isinstance(argument, np.ndarray) and is_widened(argument.dtype):
-            self._exchange.hold(
+            self._exchange.memory.hold(
                 argument.size * widened_dtype(argument.dtype).itemsize
             )  # for the copy that it may become
         return argument
@@ -166,7 +166,7 @@ def without_encoding(exchange: Exchange, data: memoryview, max_bytes: int) -> me
     if encoding in ("gzip", "x-gzip"):
         return _gunzip(exchange, data, max_bytes)
     if encoding == "deflate":
-        return exchange.unpack(lambda most: inflate(data, max_bytes=most), 2 * len(data), max_bytes)
+        return exchange.memory.unpack(lambda most: inflate(data, max_bytes=most), 2 * len(data), max_bytes)
     raise FormatError(f"the Content-Encoding {encoding!r:.40} cannot be read; use gzip, deflate or none")
 
 
@@ -175,7 +175,7 @@ def _gunzip(exchange: Exchange, data: memoryview, limit: int) -> memoryview:
     guess = by_trailer if by_trailer <= min(limit, len(data) * MAX_DEFLATE_RATIO) else 0
     if limit < by_trailer <= len(data) * MAX_DEFLATE_RATIO:
         check_size("by its trailer, the gzip data", by_trailer, limit)
-    return exchange.unpack(lambda max_bytes: gunzip(data, max_bytes=max_bytes), guess, limit)
+    return exchange.memory.unpack(lambda max_bytes: gunzip(data, max_bytes=max_bytes), guess, limit)
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,20 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
-from functools import cached_property
 from operator import add
 from typing import Any
 from urllib.parse import parse_qsl
 
-from starlette.requests import Request
 from starlette.types import Receive, Scope
 
 from shunter import Runtime
+from shunter.serving.calls import memory_limit
+from shunter.serving.memory import HostMemory
 from shunter_service.admission.control import Admission
 from shunter_service.admission.scheduler import Scheduler
-from shunter_service.admission.ticket import PHASES, Ticket
-from shunter_service.calls import memory_limit
+from shunter_service.admission.stopwatch import PHASES
 from shunter_service.cluster import cluster_at
+from shunter_service.http.sender import Sender
 from shunter_service.monitoring.hardware import RequiredGpu
 from shunter_service.monitoring.requests import RequestCounts
 from shunter_service.monitoring.work import WorkTotals
@@ -24,7 +24,6 @@ from shunter_service.store import Store
 
 _MOST_ROUTES = 1024  # Pipelines come and go, and each has a row.
 _TOTALS = ("calls", "errors", *(f"{phase}_seconds" for phase in PHASES))
-_SERVER_TIMING = ", ".join(f"{phase};dur=%.3f" for phase in PHASES).encode()
 
 
 class RequestTotals:
@@ -60,9 +59,9 @@ class Service:
         self.totals = RequestTotals()
         self.requests = RequestCounts()
         self.work_totals = WorkTotals(runtime)
-        self.admission = Admission(runtime._engine.hardware.host, settings.max_queue, settings.timeout_seconds)
+        self.admission = Admission(HostMemory(runtime), settings.max_queue, settings.timeout_seconds)
         self.repeats: dict[Hashable, Any] = {}  # see repeats.py
-        self.scheduler = Scheduler(runtime, self.store, self.admission)
+        self.scheduler = Scheduler(runtime, self.store, self.admission.queues)
         if self.cluster:
             self.scheduler.preparer = self.cluster.preparer
             self.cluster.start_tending(self.store)
@@ -80,20 +79,18 @@ class Service:
         return self.cluster.why_not_ready(self.store) if self.cluster else None
 
 
-class Exchange(Ticket):
+class Exchange:
+    """One request: its head, its sender, and its place in the service."""
+
     body_bytes = 0
 
     def __init__(self, service: Service, scope: Scope, receive: Receive, route: str) -> None:
-        super().__init__(service.admission, receive)
-        self.service = service
-        self.scope = scope
-        self.route = route
+        self.service, self.scope, self.route = service, scope, route
         self.headers: dict[bytes, bytes] = dict(reversed(scope["headers"]))
+        self.ticket = ticket = service.admission.new_ticket()
+        self.memory, self.stopwatch = ticket.memory, ticket.stopwatch
+        self.sender = Sender(receive, ticket)
         scope["shunter.exchange"] = self  # for the log and the metrics, which take it out again
-
-    @cached_property
-    def request(self) -> Request:
-        return Request(self.scope, self._receive)
 
     def header(self, name: bytes) -> str:
         """Empty if it is absent."""
@@ -103,6 +100,6 @@ class Exchange(Ticket):
         text = self.scope["query_string"]
         return parse_qsl(text.decode("latin-1"), keep_blank_values=True) if text else []
 
-    def server_timing(self) -> bytes:
-        queue, decode, compute, encode = self.seconds.values()
-        return _SERVER_TIMING % (queue * 1000, decode * 1000, compute * 1000, encode * 1000)
+    def close(self) -> None:
+        self.service.admission.in_flight.discard(self.sender)
+        self.ticket.close()

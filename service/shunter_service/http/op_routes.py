@@ -31,7 +31,7 @@ def _decode(exchange: Exchange, op: Op, body: Body) -> None:
     outline = outline_of(exchange, op, body.data)
     repeat = outline and exchange.service.repeats.get(outline.key)
     if repeat and (answer := repeat.answer(exchange, outline)):
-        return exchange.finish(answer)
+        return exchange.ticket.finish(answer)
     decoder = Decoder(exchange, body)
     decoded = decode_call(decoder, op)
     work = OpWork(exchange.service.runtime, op, decoded.arguments, decoded.options.input_dtype)

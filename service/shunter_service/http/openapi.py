@@ -11,7 +11,7 @@ from shunter import __version__
 from shunter._formats import MEDIA_TYPES
 from shunter._ops import FAMILIES
 from shunter._ops.base import REQUIRED, Op, Option
-from shunter_service.calls import operand_names, ops_text
+from shunter.serving.calls import operand_names, ops_text
 from shunter_service.http.access import HEALTH_PATH
 from shunter_service.http.options import CallOptions
 from shunter_service.http.routes import OP_PATH, PIPELINE_PATH, ROUTES, RUN_PATH, Route

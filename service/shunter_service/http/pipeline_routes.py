@@ -7,12 +7,12 @@ from shunter import ArgumentError, FormatError
 from shunter._formats import MEDIA_TYPES
 from shunter._formats.arrays import element_bytes
 from shunter._onnx import is_onnx
+from shunter.serving.pipelines import StoredPipeline
 from shunter_service.http.answers import Answer, accepted_format, json_answer
 from shunter_service.http.body import Body, receive_body
 from shunter_service.http.conditional import conditional_answer
 from shunter_service.http.decoding import Decoder
 from shunter_service.http.exchange import Exchange
-from shunter_service.pipelines import StoredPipeline
 from shunter_service.preconditions import Preconditions, read_preconditions
 from shunter_service.storage.snapshot import describe_not_loaded
 from shunter_service.store import checked_name
@@ -20,27 +20,27 @@ from shunter_service.store import checked_name
 
 async def list_pipelines(exchange: Exchange) -> Answer:
     """Each pipeline's inputs and outputs, its steps, the resident tensors that it uses, and its own weights' bytes."""
-    return await exchange.in_worker(_list, exchange)
+    return await exchange.ticket.in_worker(_list, exchange)
 
 
 async def put_pipeline(exchange: Exchange) -> Answer:
     """Checks and stores a pipeline: an ONNX model, a saved file, or JSON, whose refs name resident tensors."""
-    name = checked_name(exchange.request.path_params["name"], "a pipeline")
+    name = checked_name(exchange.scope["path_params"]["name"], "a pipeline")
     preconditions = read_preconditions(exchange.scope["headers"])
     check = partial(exchange.service.store.check_pipeline, name, preconditions)  # and again, as it is written
     body = await receive_body(exchange, streams_binary=True, recycle=False, check=check)
-    return await exchange.in_worker(_put, exchange, name, body, preconditions)
+    return await exchange.ticket.in_worker(_put, exchange, name, body, preconditions)
 
 
 async def get_pipeline(exchange: Exchange) -> Answer:
     """The pipeline's JSON; or, if Accept names safetensors, a saved file with every tensor that it uses."""
-    return await exchange.in_worker(_get, exchange)
+    return await exchange.ticket.in_worker(_get, exchange)
 
 
 async def delete_pipeline(exchange: Exchange) -> Answer:
     """Forgets the pipeline and its own weights. Runs that have begun finish first."""
-    name = exchange.request.path_params["name"]
-    await exchange.in_worker(
+    name = exchange.scope["path_params"]["name"]
+    await exchange.ticket.in_worker(
         exchange.service.store.delete_pipeline, name, read_preconditions(exchange.scope["headers"])
     )
     return json_answer({"deleted": name})
@@ -77,22 +77,22 @@ def _read(exchange: Exchange, decoder: Decoder) -> StoredPipeline:
 
 def _put(exchange: Exchange, name: str, body: Body, preconditions: Preconditions | None) -> Answer:
     pipeline = _read(exchange, Decoder(exchange, body))
-    exchange.lap("decode")
+    exchange.stopwatch.lap("decode")
     tag = exchange.service.store.put_pipeline(name, pipeline, preconditions)
-    exchange.lap("compute")
+    exchange.stopwatch.lap("compute")
     answer = json_answer({"name": name, **pipeline.describe()})
     answer.add_header("etag", tag)
     return answer
 
 
 def _get(exchange: Exchange) -> Answer:
-    name = exchange.request.path_params["name"]
-    format = accepted_format(exchange.request.headers.get("accept", ""), among=("json", "safetensors"))
+    name = exchange.scope["path_params"]["name"]
+    format = accepted_format(exchange.header(b"accept"), among=("json", "safetensors"))
     with exchange.service.store.reading(pipeline=name) as snapshot:
         pipeline, is_json = snapshot.find_pipeline(name), format == "json"
         pieces = element_bytes(pipeline.source.numpy()) if is_json else pipeline.link(snapshot.gathered).saved_pieces()
         json_tag, saved_tag = snapshot.pipeline_tags(name)
     tags = [json_tag, saved_tag] if is_json else [saved_tag, json_tag]
     answer = conditional_answer(exchange, f"the pipeline {name!r}", tags, partial(Answer, pieces, MEDIA_TYPES[format]))
-    exchange.lap("encode")
+    exchange.stopwatch.lap("encode")
     return answer

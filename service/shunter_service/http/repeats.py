@@ -17,7 +17,7 @@ from shunter._formats import MEDIA_TYPES, TextTensor
 from shunter._layout import Layout
 from shunter._ops.base import Op
 from shunter._ops.views import View
-from shunter_service.calls import prepare, run_op
+from shunter.serving.calls import prepare, run_op
 from shunter_service.http.answers import Answer
 from shunter_service.http.exchange import Exchange, Service
 from shunter_service.http.running import with_timings
@@ -80,9 +80,9 @@ class Repeat:
                 operands.append(engine.borrow(array, layout))
         except _text.Fault:
             return None
-        exchange.lap("decode")
+        exchange.stopwatch.lap("decode")
         results = run_op(runtime, self.op, tuple(operands), self.options)
-        exchange.lap("compute")
+        exchange.stopwatch.lap("compute")
         printed = []
         for result, dtype in zip(results, self.result_dtypes, strict=True):
             values = np.ascontiguousarray(engine.memory.read(result))  # A convolution has its channels last.

@@ -5,7 +5,7 @@ from typing import Any
 
 from shunter._profiling.profiler import profile_text
 from shunter._table import duration_text, text_table
-from shunter_service.admission.ticket import PHASES
+from shunter_service.admission.stopwatch import PHASES
 from shunter_service.http.answers import Answer, json_answer, refusal
 from shunter_service.http.exchange import Exchange
 from shunter_service.http.options import ProfileOptions, by_name, validate
@@ -27,14 +27,14 @@ async def ready(exchange: Exchange) -> Answer:
 async def devices(exchange: Exchange) -> Answer:
     """The devices that were found, and why others were not."""
     runtime, cluster = exchange.service.runtime, exchange.service.cluster
-    return await exchange.in_worker(
+    return await exchange.ticket.in_worker(
         lambda: json_answer(runtime.devices() | ({"workers": cluster.describe_workers()} if cluster else {}))
     )
 
 
 async def tuning(exchange: Exchange) -> Answer:
     """What has been measured, and which backend wins."""
-    return await exchange.in_worker(lambda: json_answer(exchange.service.runtime._tuning_report()))
+    return await exchange.ticket.in_worker(lambda: json_answer(exchange.service.runtime._tuning_report()))
 
 
 async def metrics(exchange: Exchange) -> Answer:
@@ -57,14 +57,14 @@ async def get_profile(exchange: Exchange) -> Answer:
             return json_answer(report | {"requests": requests} | workers)
         return Answer([f"{profile_text(report)}\n\n{_requests_text(requests)}\n".encode()], "text/plain")
 
-    return await exchange.in_worker(answer)
+    return await exchange.ticket.in_worker(answer)
 
 
 async def reset_profile(exchange: Exchange) -> Answer:
     """Starts the profile afresh."""
-    await exchange.in_worker(exchange.service.work_totals.reset_profile)
+    await exchange.ticket.in_worker(exchange.service.work_totals.reset_profile)
     if cluster := exchange.service.cluster:
-        await exchange.in_worker(cluster.reset_profiles)
+        await exchange.ticket.in_worker(cluster.reset_profiles)
     exchange.service.totals.reset()
     return json_answer({"status": "reset"})
 

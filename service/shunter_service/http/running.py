@@ -22,15 +22,17 @@ Encode: TypeAlias = Callable[[Computed], Answer]
 
 def compute(exchange: Exchange, decode: Callable[..., None], *arguments: Any) -> Awaitable[Answer]:
     """`decode` runs in a worker, and ends by calling `schedule`."""
-    return exchange.hand_to(exchange.admission.workers_for(exchange.body_bytes), decode, *arguments)
+    return exchange.ticket.hand_to(
+        exchange.service.admission.queues.workers_for(exchange.body_bytes), decode, *arguments
+    )
 
 
 def schedule(
     exchange: Exchange, work: OpWork | PipelineWork, options: CallOptions, encode: Encode, answer_bytes: AnswerBytes
 ) -> None:
-    exchange.lap("decode")
+    exchange.stopwatch.lap("decode")
     finish = partial(_encoded, exchange, encode)
-    job = Job(exchange, work, finish, answer_bytes, options.backend, options.explain, options.store)
+    job = Job(exchange.ticket, work, finish, answer_bytes, options.backend, options.explain, options.store)
     if options.store:
         job.preconditions = read_preconditions(exchange.scope["headers"])
     exchange.service.scheduler.start(job)
@@ -41,10 +43,10 @@ def _encoded(exchange: Exchange, encode: Encode, computed: Computed) -> Answer:
 
 
 def with_timings(exchange: Exchange, answer: Answer, backend: str) -> Answer:
-    exchange.lap("encode")
-    answer.raw_headers += (b"shunter-backend", backend.encode()), (b"server-timing", exchange.server_timing())
-    if exchange.batch_size > 1:
-        answer.add_header("shunter-batch", str(exchange.batch_size))
+    exchange.stopwatch.lap("encode")
+    answer.raw_headers += (b"shunter-backend", backend.encode()), (b"server-timing", exchange.stopwatch.server_timing())
+    if exchange.ticket.batch_size > 1:
+        answer.add_header("shunter-batch", str(exchange.ticket.batch_size))
     return answer
 
 

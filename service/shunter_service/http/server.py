@@ -15,6 +15,7 @@ from typing import TypeAlias
 import uvicorn
 
 from shunter import Runtime
+from shunter.serving.pipelines import StoredPipeline
 from shunter_service.admission.control import Admission
 from shunter_service.http.app import create_app
 from shunter_service.http.connection import Connection, silence_limit
@@ -24,7 +25,6 @@ from shunter_service.http.tls import tls_context
 from shunter_service.monitoring.hardware import log_hardware_in_background
 from shunter_service.monitoring.log import Log, capturing
 from shunter_service.monitoring.requests import Observed
-from shunter_service.pipelines import StoredPipeline
 from shunter_service.settings import Settings
 
 Announce: TypeAlias = Callable[[Sequence[str]], None]  # is given the keys

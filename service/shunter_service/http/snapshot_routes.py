@@ -25,7 +25,7 @@ async def get_snapshot(exchange: Exchange) -> Answer:
         raise ArgumentError(f"{query[0][0]!r:.80} is an unknown field; a snapshot takes none, and has everything")
     store = exchange.service.store
     store.snapshot.check_loaded()
-    return await exchange.in_worker(conditional_answer, exchange, "the snapshot", (), partial(_begin, store))
+    return await exchange.ticket.in_worker(conditional_answer, exchange, "the snapshot", (), partial(_begin, store))
 
 
 def _begin(store: Store) -> Answer:

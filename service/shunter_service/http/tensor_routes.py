@@ -11,7 +11,7 @@ from shunter._formats import JsonValue, TextTensor
 from shunter._formats.text_tensor import parse_input_dtype
 from shunter._layout import dense
 from shunter._ops.base import parse_integers
-from shunter_service.calls import Operand, ResidentRef
+from shunter.serving.calls import Operand, ResidentRef
 from shunter_service.cluster.upload import Upload
 from shunter_service.http.answers import Answer, accepted_format, check_text_size, file_answer, json_answer
 from shunter_service.http.body import Body, receive_body
@@ -26,47 +26,47 @@ from shunter_service.store import Store, checked_name
 
 async def list_tensors(exchange: Exchange) -> Answer:
     """Each resident tensor's shape, dtype, bytes, version and location."""
-    return await exchange.in_worker(_list, exchange)
+    return await exchange.ticket.in_worker(_list, exchange)
 
 
 async def put_tensor(exchange: Exchange) -> Answer:
     """Makes the body, one tensor in any format, resident under this name."""
-    name = checked_name(exchange.request.path_params["name"])
+    name = checked_name(exchange.scope["path_params"]["name"])
     exchange.service.store.snapshot.check_loaded()
     if cluster := exchange.service.cluster:
         named = parse_input_dtype(validate(ReadingOptions, by_name(exchange.query())).input_dtype)
         if resident := await Upload(exchange, cluster, name, named, _preconditions(exchange)).put_if_sharded():
-            exchange.lap("compute")
+            exchange.stopwatch.lap("compute")
             return _with_version(json_answer(resident.describe()), resident.version)
     check = partial(_check_early, exchange, name, ReadingOptions)
     body = await receive_body(exchange, streams_binary=True, spare=True, check=check)
-    return await exchange.in_worker(_put, exchange, name, body)
+    return await exchange.ticket.in_worker(_put, exchange, name, body)
 
 
 async def get_tensor(exchange: Exchange) -> Answer:
     """The tensor or some of its rows, in the format that Accept names. The ETag is its version."""
-    return await exchange.in_worker(_get, exchange)
+    return await exchange.ticket.in_worker(_get, exchange)
 
 
 async def delete_tensor(exchange: Exchange) -> Answer:
     """Forgets the tensor. Requests that are using it finish first."""
-    name = exchange.request.path_params["name"]
+    name = exchange.scope["path_params"]["name"]
     if query := exchange.query():
         raise ArgumentError(f"{query[0][0]!r:.80} is an unknown field; DELETE takes none, and removes the whole tensor")
-    await exchange.in_worker(exchange.service.store.delete, name, _preconditions(exchange))
+    await exchange.ticket.in_worker(exchange.service.store.delete, name, _preconditions(exchange))
     return json_answer({"deleted": name})
 
 
 async def patch_tensor(exchange: Exchange) -> Answer:
     """Overwrites or appends rows. If-Match names the version that the change is meant for."""
-    name = exchange.service.store.snapshot.find(exchange.request.path_params["name"]).name
+    name = exchange.service.store.snapshot.find(exchange.scope["path_params"]["name"]).name
     body = await receive_body(exchange, check=partial(_check_early, exchange, name, PatchOptions))
-    return await exchange.in_worker(_patch, exchange, name, body)
+    return await exchange.ticket.in_worker(_patch, exchange, name, body)
 
 
 async def patch_tensors(exchange: Exchange) -> Answer:
     """Overwrites or appends rows of several tensors by name, all or none."""
-    return await exchange.in_worker(_patch, exchange, None, await receive_body(exchange))
+    return await exchange.ticket.in_worker(_patch, exchange, None, await receive_body(exchange))
 
 
 def _preconditions(exchange: Exchange) -> Preconditions | None:
@@ -99,17 +99,17 @@ def _put(exchange: Exchange, name: str, body: Body) -> Answer:
     # Only a binary file can have a dtype that nobody asked for.
     named = parse_input_dtype(options.input_dtype) if isinstance(given, np.ndarray) else value.dtype
     tensor = body.to_tensor(service.runtime, value, named)
-    exchange.lap("decode")
+    exchange.stopwatch.lap("decode")
     (resident,) = service.store.put({name: tensor}, _preconditions(exchange))
-    exchange.lap("compute")
+    exchange.stopwatch.lap("compute")
     return _with_version(json_answer(resident.describe() | _notes(decoder)), resident.version)
 
 
 def _get(exchange: Exchange) -> Answer:
     options = validate(RowOptions, by_name(exchange.query()))
-    name = exchange.request.path_params["name"]
+    name = exchange.scope["path_params"]["name"]
     array, version = exchange.service.store.read_rows(name, options.row, options.count)
-    format = accepted_format(exchange.request.headers.get("accept", ""))
+    format = accepted_format(exchange.header(b"accept"))
     check_text_size([dense(array.dtype, (array.size,))], format, exchange.service.memory_limit)
 
     def encode() -> Answer:
@@ -118,7 +118,7 @@ def _get(exchange: Exchange) -> Answer:
         return file_answer({name: array}, format)
 
     answer = conditional_answer(exchange, f"the resident tensor {name!r}", [entity_tag(version)], encode)
-    exchange.lap("encode")
+    exchange.stopwatch.lap("encode")
     return answer
 
 
@@ -128,9 +128,9 @@ def _patch(exchange: Exchange, name: str | None, body: Body) -> Answer:
     options = validate(PatchOptions, by_name(decoder.fields))
     given = {name: _only_tensor(decoder, options)} if name else _named_tensors(decoder, options)
     changes = _values(exchange.service.store, given)
-    exchange.lap("decode")
+    exchange.stopwatch.lap("decode")
     patched = exchange.service.store.patch(changes, _place(options), options.input_dtype, _preconditions(exchange))
-    exchange.lap("compute")
+    exchange.stopwatch.lap("compute")
     reports = [resident.describe() | {"row": row} for resident, row in patched]
     if name:
         return _with_version(json_answer(reports[0] | _notes(decoder)), patched[0][0].version)

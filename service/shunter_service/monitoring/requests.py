@@ -140,7 +140,7 @@ class Observed:
 
     def _record(self, request: _Request, scope: Scope, seconds: float) -> None:
         status, exchange = request.status, scope.pop("shunter.exchange", None)
-        route, phases = (exchange.route, exchange.seconds) if exchange else (NO_ROUTE, {})
+        route, phases = (exchange.route, exchange.stopwatch.seconds) if exchange else (NO_ROUTE, {})
         counts = self._counts.routes.get(route) or self._counts.first_of(route)
         counts.statuses[status] = counts.statuses.get(status, 0) + 1
         counts.buckets[bisect_left(LATENCY_BOUNDS, seconds)] += 1

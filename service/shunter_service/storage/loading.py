@@ -10,8 +10,8 @@ import numpy as np
 from shunter import LimitError, Runtime, ShunterError, Tensor
 from shunter._execution.rows import new_with_room, with_spare
 from shunter._layout import dense
+from shunter.serving.pipelines import StoredPipeline
 from shunter_service.errors import BusyError
-from shunter_service.pipelines import StoredPipeline
 from shunter_service.storage.disk import Disk
 from shunter_service.storage.keeper import Keeper
 from shunter_service.storage.snapshot import Resident, Snapshot

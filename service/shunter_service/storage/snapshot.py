@@ -9,8 +9,9 @@ from typing import Any, cast
 from shunter import ArgumentError, ShapeError, Tensor
 from shunter._dtypes import DType, Shape
 from shunter._errors import suggest
+from shunter._pipeline import Linked
+from shunter.serving.pipelines import StoredPipeline
 from shunter_service.errors import BusyError, NotFoundError, NotLoadedError
-from shunter_service.pipelines import StoredPipeline
 from shunter_service.preconditions import entity_tag
 from shunter_service.storage.keeper import Kept
 
@@ -91,6 +92,10 @@ class Snapshot:
         if pipeline := self.pipelines.get(checked_name(name, "a pipeline")):
             return pipeline
         raise self._absent("pipeline", name, self.pipelines, self.pipelines_not_loaded, "/pipelines")
+
+    def linked(self, name: str) -> Linked:
+        """The pipeline, with its resident tensors as they are now."""
+        return self.find_pipeline(name).link(self.tensor)
 
     def pipeline_tags(self, name: str) -> tuple[str, str]:
         """The entity tags of its JSON, and of its saved file, which has its resident tensors in it too."""

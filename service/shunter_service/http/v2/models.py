@@ -8,8 +8,8 @@ from shunter._graph.builder import GraphBuilder
 from shunter._graph.types import TensorType
 from shunter._pipeline.tracing import type_of
 from shunter._sizes import Size
+from shunter.serving.pipelines import StoredPipeline
 from shunter_service.http.v2.datatypes import NAMES
-from shunter_service.pipelines import StoredPipeline
 from shunter_service.store import Snapshot
 
 PLATFORM = "shunter"

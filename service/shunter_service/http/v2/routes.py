@@ -53,19 +53,19 @@ async def model_ready(exchange: Exchange) -> Answer:
 async def model_metadata(exchange: Exchange) -> Answer:
     """The pipeline's inputs and outputs. A size that changes from call to call is -1."""
     name, snapshot = _model_name(exchange), exchange.service.store.snapshot
-    return await exchange.in_worker(lambda: json_answer(models.model_metadata(snapshot, name)))
+    return await exchange.ticket.in_worker(lambda: json_answer(models.model_metadata(snapshot, name)))
 
 
 async def model_config(exchange: Exchange) -> Answer:
     """The same, as a Triton model configuration."""
     name, snapshot = _model_name(exchange), exchange.service.store.snapshot
-    return await exchange.in_worker(lambda: json_answer(models.model_config(snapshot, name)))
+    return await exchange.ticket.in_worker(lambda: json_answer(models.model_config(snapshot, name)))
 
 
 async def repository_index(exchange: Exchange) -> Answer:
     """Every stored pipeline, and whether it is ready."""
     body = await receive_body(exchange)
-    return await exchange.in_worker(_index, exchange.service.store.snapshot, body)
+    return await exchange.ticket.in_worker(_index, exchange.service.store.snapshot, body)
 
 
 async def infer(exchange: Exchange) -> Answer:
@@ -96,7 +96,7 @@ def _index(snapshot: Snapshot, body: Body) -> Answer:
 def _decode(exchange: Exchange, name: str, body: Body) -> None:
     graph = exchange.service.store.snapshot.find_pipeline(name).graph
     data = without_encoding(exchange, body.data, body.limit)
-    request = read_request(data, exchange.header(LENGTH_HEADER.encode()) or None, graph, exchange.claim)
+    request = read_request(data, exchange.header(LENGTH_HEADER.encode()) or None, graph, exchange.memory.claim)
     encoding = accepted_encoding(exchange.header(b"accept-encoding"))
     decoded = DecodedCall(request.inputs, CallOptions(backend=request.backend))
     answer_bytes = partial(_answer_bytes, request, encoding is not None, exchange.service.memory_limit)

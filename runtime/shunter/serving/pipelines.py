@@ -27,7 +27,7 @@ from shunter._pipeline.inputs import as_tensor, in_order
 from shunter._pipeline.loaded import linked_model
 from shunter._pipeline.saved import split_saved
 from shunter._pipeline.tracing import type_of
-from shunter_service.calls import Operand, memory_limit
+from shunter.serving.calls import Operand, memory_limit
 
 FindTensor = Callable[[str], Handle]
 _WEIGHT = "weights."

@@ -11,7 +11,7 @@ from shunter._graph.control import WHILE_LOOP
 from shunter._layout import Layout, dense
 from shunter._native import Handle
 from shunter._pipeline import Linked
-from shunter_service.calls import SECONDS_AFTER_A_CUT, Outcome
+from shunter.serving.calls import SECONDS_AFTER_A_CUT, Outcome
 
 _SECONDS_FOR_A_LOOP = 0.1
 

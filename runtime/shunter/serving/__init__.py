@@ -1,0 +1,1 @@
+"""What the service and the command line may ask of the runtime."""
