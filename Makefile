@@ -22,7 +22,7 @@ NATIVE_SOURCES := CMakeLists.txt $(shell find runtime/native -type f) $(shell fi
 help: ## Lists the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
 
-serve: $(VENV)/.shunter $(VENV)/.extras ## Starts the service, with the extras for ONNX and for the GPUs that are here
+serve: $(VENV)/.shunter $(VENV)/.extras ## Starts the service, with the extras for ONNX, plots and the GPUs that are here
 	"$(BIN)/shunter" serve $(ARGS)
 
 dev: $(VENV)/.shunter $(VENV)/.dev $(VENV)/.exporter ## Sets up what the tests need
@@ -103,7 +103,7 @@ $(VENV)/.dev: $(VENV)/.torch pyproject.toml
 
 # A missing extra is no reason not to serve: /devices says what is unavailable.
 $(VENV)/.extras: $(VENV)/.created pyproject.toml
-	@for extra in onnx $$(scripts/gpu-extras.sh); do \
+	@for extra in onnx plot $$(scripts/gpu-extras.sh); do \
 		echo "Installing the $$extra extra."; \
 		$(call listed,["project"]["optional-dependencies"]["'$$extra'"]) > $@.txt && $(PIP_INSTALL) -r $@.txt || failed=1; \
 	done; test -n "$$failed" || touch $@

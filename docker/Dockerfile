@@ -28,8 +28,10 @@ RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheel --config-settings "cma
     --config-settings "cmake.define.SHUNTER_COMMIT=${COMMIT}" /src
 
 FROM python AS service
+# Extras beside onnx, such as "cluster" or "cluster,plot".
+ARG EXTRAS=""
 COPY --from=wheel /wheel /wheel
-RUN pip install --no-cache-dir "$(echo /wheel/shunter-*.whl)[cluster,onnx]" \
+RUN pip install --no-cache-dir "$(echo /wheel/shunter-*.whl)[onnx${EXTRAS:+,$EXTRAS}]" \
     && useradd --uid 10001 --user-group --create-home shunter \
     && install -d -m 700 -o shunter -g shunter /var/lib/shunter /var/cache/shunter
 COPY docker/health.py /opt/shunter/health.py
@@ -53,7 +55,7 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends libegl1 libvulkan1 libxext6 mesa-vulkan-drivers \
     && rm -rf /var/lib/apt/lists/* \
     && mv /usr/share/vulkan/icd.d/lvp_icd*.json /opt/shunter/lavapipe.json \
-    && pip install --no-cache-dir "$(echo /wheel/shunter-*.whl)[vulkan]"
+    && pip install --no-cache-dir "$(echo /wheel/shunter-*.whl)[cluster,vulkan]"
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility,graphics
 USER 10001:10001
 
@@ -62,7 +64,7 @@ FROM service AS cuda
 # 12 is for drivers before 580, and cards before Turing.
 ARG CUDA=13
 USER 0
-RUN pip install --no-cache-dir "$(echo /wheel/shunter-*.whl)[cuda${CUDA}]"
+RUN pip install --no-cache-dir "$(echo /wheel/shunter-*.whl)[cluster,cuda${CUDA}]"
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 10001:10001
 

@@ -3,15 +3,15 @@
 # Builds the images, by default all, and tries each with its own command and health check. It needs no container engine
 # and no image registry: a root made from this machine's apt sources stands in for the base image.
 # Needs Debian, root, overlayfs, buildah, mmdebstrap, iproute2, curl, git and jq.
-#   SETS  the instruction sets to compile: scalar by default, and all if empty
-#   WORK  a folder that keeps the layers from one run to the next
+#   SETS, EXTRAS  the build arguments, which by default are the Dockerfile's own
+#   WORK          a folder that keeps the layers from one run to the next
 set -euo pipefail
 cd "$(dirname "$0")/.."
 (($#)) || set -- cpu vulkan cuda
 
 work=${WORK:-$(mktemp -d)}
 mkdir -p "$work"
-server= network= key=
+server= network= key= SETS=${SETS:-} EXTRAS=${EXTRAS:-}
 commit=$(git rev-parse HEAD)
 export BUILDAH_ISOLATION=chroot
 builder=(buildah --root "$work/storage" --runroot "$work/run" --storage-driver overlay)
@@ -55,7 +55,7 @@ build() {
     local index=${PIP_INDEX_URL:-$(pip_setting index-url)} cert=${PIP_CERT:-$(pip_setting cert)}
     printf '%s\n' "[global]" ${index:+"index-url = $index"} ${cert:+"cert = /run/pip-cert.pem"} >"$work/pip.conf"
     "${builder[@]}" bud --layers --pull-never --format docker --file docker/Dockerfile --target "$1" --tag "shunter:$1" \
-        --build-arg BASE=stand-in --build-arg SETS="${SETS-scalar}" --build-arg COMMIT="$commit" \
+        --build-arg BASE=stand-in --build-arg COMMIT="$commit" --build-arg SETS="$SETS" --build-arg EXTRAS="$EXTRAS" \
         --volume "$work/pip.conf:/etc/pip.conf:ro" ${cert:+--volume "$cert:/run/pip-cert.pem:ro"} . >"$work/log" 2>&1 ||
         fail "the $1 image was not built"
 }
@@ -111,6 +111,23 @@ try_device_check() {
         fail "shunter devices --check gave $report, which is not $filter"
 }
 
+# Dask and matplotlib work where their extras were asked for. Elsewhere they are absent, and their flags say what to do.
+try_extras() {
+    local extras=,$EXTRAS, said
+    [[ $target == cpu ]] || extras+=cluster,
+    if [[ $extras == *,cluster,* ]]; then
+        inside dask worker --help >/dev/null || fail "the image cannot be a Dask worker"
+    else
+        ! said=$(inside timeout 60 shunter serve --cluster local 2>&1) && [[ $said == *"shunter[cluster]"* ]] ||
+            fail "without Dask, --cluster said: $said"
+    fi
+    if said=$(inside shunter bench --op add --size 8 --plot /tmp/plot.png 2>&1); then
+        [[ $extras == *,plot,* ]] || fail "the image has matplotlib"
+    else
+        [[ $extras != *,plot,* && $said == *"shunter[plot]"* ]] || fail "--plot said: $said"
+    fi
+}
+
 try_image() {
     local volume product='.result == [[19, 22], [43, 50]]' operands='{"a": [[1, 2], [3, 4]], "b": {"ref": "b"}}'
     container=$("${builder[@]}" from --pull-never "shunter:$target")
@@ -146,7 +163,9 @@ try_image() {
         cuda) inside python -c 'from shunter._backends.cuda import compiler; compiler.check_mma_headers("sm_80")' ;;
     esac >/dev/null || fail "the $target image lacks something of its own"
     stop
+    inside python -c "$(<docker/check_kernels.py)" "$SETS" || fail "the CPU's kernels did not pass"
     try_device_check
+    try_extras
     for volume in $(setting '.Volumes | keys[]'); do
         [[ $target != cpu || -n $(inside find "$volume" -name '*.sqlite') ]] || fail "nothing was kept in $volume"
     done

@@ -1,7 +1,8 @@
 # SHUNTER_API_KEY=secret docker compose -f docker/compose.yaml --profile cpu up
 # The other profiles are vulkan (AMD and Intel) and cuda. Run one at a time: they share the port and the data.
 # Only this machine can connect. Another address under `ports` opens it to others, past the host's firewall and in
-# plain HTTP, so set up TLS first. COMMIT=$(git rev-parse HEAD) tells a build its commit.
+# plain HTTP, so set up TLS first. COMMIT=$(git rev-parse HEAD) tells a build its commit, and EXTRAS=cluster
+# adds Dask to the cpu image.
 name: shunter
 
 x-service: &service
@@ -24,7 +25,7 @@ services:
     <<: *service
     profiles: [cpu]
     image: shunter:cpu
-    build: {context: .., dockerfile: docker/Dockerfile, target: cpu, args: [COMMIT]}
+    build: {context: .., dockerfile: docker/Dockerfile, target: cpu, args: [COMMIT, EXTRAS]}
 
   vulkan:
     <<: *service

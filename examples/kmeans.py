@@ -2,12 +2,13 @@
 
     python examples/kmeans.py [--clusters 64] [--output kmeans.png]
 
-`step` is plain array code, which runs on NumPy and PyTorch too. Needs huggingface-hub and safetensors.
+`step` is plain array code, which runs on NumPy and PyTorch too. Needs huggingface-hub, matplotlib and safetensors.
 """
 
 import argparse
 import time
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +54,8 @@ def main() -> None:
     parser.add_argument("--clusters", type=int, default=64)
     parser.add_argument("--output", type=Path, default=Path("kmeans.png"))
     arguments = parser.parse_args()
+    if not find_spec("matplotlib"):
+        parser.error('the plot needs matplotlib, which is not installed; run pip install "shunter[plot]"')
     words, table = download_table()
     rt = shunter.default_runtime()
     points, centres = rt.tensor(table), rt.tensor(first_centres(table, arguments.clusters))

@@ -1,12 +1,11 @@
 """The plot of `shunter bench`: GFLOPS against size, with a panel for each op and a line for each backend."""
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from matplotlib.figure import Figure
-
-from shunter import ArgumentError
+from shunter import ArgumentError, ShunterError
 from shunter._dtypes import DType
 
 if TYPE_CHECKING:
@@ -22,9 +21,13 @@ def check_plot_path(path: Path) -> None:
         raise ArgumentError(f"--plot must end with one of {', '.join(_EXTENSIONS)}")
     if not path.parent.is_dir():
         raise ArgumentError(f"--plot: there is no folder {path.parent}")
+    if not find_spec("matplotlib"):
+        raise ShunterError('--plot needs matplotlib, which is not installed; run pip install "shunter[plot]"')
 
 
 def save_plot(path: Path, timings: Sequence["Timing"], dtype: DType) -> None:
+    from matplotlib.figure import Figure
+
     ops = list(dict.fromkeys(timing.op for timing in timings))
     backends = list(dict.fromkeys(timing.backend for timing in timings))
     columns, rows = min(len(ops), _MOST_COLUMNS), -(-len(ops) // _MOST_COLUMNS)
