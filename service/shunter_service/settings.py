@@ -21,4 +21,5 @@ class Settings:
     cluster: str | None
     log_level: str
     models: Mapping[str, Path] = field(default_factory=dict)  # to store as pipelines at start
+    read_keys: tuple[str, ...] = ()
     no_auth: bool = False  # asked for, so it answers to the names of private networks too

@@ -297,16 +297,15 @@ def test_the_profile_has_a_row_for_each_pipeline_and_a_trace(service, difference
 
 
 def test_the_examples_in_the_docs_run(service):
-    paths = service.get("/openapi.json").json()["paths"]
+    document = service.get("/openapi.json").json()
     for method, path in (("put", "/pipelines/{name}"), ("post", "/pipelines/{name}/run")):
-        operation = paths[path][method]
+        operation = document["paths"][path][method]
         example = operation["requestBody"]["content"]["application/json"]["example"]
-        answer = service.request(method, path.format(name=operation["parameters"][-1]["example"]), json=example)
+        (name,) = (each["example"] for each in operation["parameters"] if each["in"] == "path")
+        answer = service.request(method, path.format(name=name), json=example)
     np.testing.assert_allclose(np.sum(outputs(answer)["probabilities"], 1), [1, 1], rtol=1e-6)
-    assert (
-        answer.json().keys()
-        <= operation["responses"]["200"]["content"]["application/json"]["schema"]["properties"].keys()
-    )
+    model = operation["responses"]["200"]["content"]["application/json"]["schema"]["$ref"].rpartition("/")[2]
+    assert answer.json().keys() <= document["components"]["schemas"][model]["properties"].keys()
 
 
 FUZZED = graph(

@@ -13,11 +13,12 @@ from schemathesis.specs.openapi.checks import (
 
 from shunter._formats import MEDIA_TYPES
 from shunter._ops import OPS
-from shunter_service.http.routes import OP_PATH, ROUTES
+from shunter_service.http.app import ROUTERS
 
 # 500 is in no operation's list of statuses.
 CHECKS = [status_code_conformance, content_type_conformance, response_headers_conformance, response_schema_conformance]
-ROUTE_LABELS = [f"{method} {path}" for path, methods in ROUTES.items() for method in methods if path != OP_PATH]
+ROUTES = [route for router in ROUTERS for route in router.routes if route.path != "/tensor/{op}"]
+ROUTE_LABELS = [f"{method} {route.path}" for route in ROUTES for method in route.methods]
 OP_LABELS = [f"POST /tensor/{name}" for name in OPS]
 
 

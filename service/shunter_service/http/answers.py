@@ -4,8 +4,6 @@ import asyncio
 import json
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from functools import lru_cache
 from itertools import accumulate
 from operator import mul
 from typing import Any, TypeAlias
@@ -33,6 +31,7 @@ from shunter_service.errors import (
     VersionError,
 )
 from shunter_service.http.large_json import is_large, print_large
+from shunter_service.http.negotiation import accepted_format as accepted_format
 
 Arrays: TypeAlias = Mapping[str, "Array | Arrays"]
 
@@ -40,8 +39,6 @@ _log = logging.getLogger("shunter")
 
 _BY_NAME = ("npz", "safetensors")
 _TEXT = ("json", "csv", "tsv")
-_FORMATS: dict[str, Format] = {media_type: format for format, media_type in MEDIA_TYPES.items()}
-_FORMATS |= {"*/*": "json", "application/*": "json", "text/*": "csv"}
 
 _MOST_TEXT_BYTES = 2 << 30
 _MOST_HEADER_BYTES = 4096
@@ -51,11 +48,22 @@ _LONGEST_NUMBER = {BOOL: 6, FLOAT16: 12, FLOAT32: 16, FLOAT64: 25} | {
     dtype: len(f"{np.iinfo(dtype).min or np.iinfo(dtype).max},") for dtype in filter(is_integer, DTYPES)
 }
 
+
+class UnauthorizedError(ShunterError):
+    code = "unauthorized"
+
+
+class ForbiddenError(ShunterError):
+    code = "forbidden"
+
+
 # The first that fits. Any other error of ours is a request that is readable but wrong.
 _STATUSES = (
     (NoNumbersError, 400),
     (ContentError, 422),
     (FormatError, 400),
+    (UnauthorizedError, 401),
+    (ForbiddenError, 403),
     (NotFoundError, 404),
     (NotAcceptableError, 406),
     (InUseError, 409),
@@ -67,6 +75,12 @@ _STATUSES = (
     (TimeLimitError, 504),
     (DiskError, 507),
 )
+_ERROR_HEADERS = {
+    401: ("www-authenticate", "Bearer"),
+    503: ("retry-after", "1"),
+    # Another format may be acceptable, be short enough, or hold the results.
+    **dict.fromkeys((406, 413, 422), ("vary", "Accept, Accept-Encoding")),
+}
 
 
 class Answer(Response):
@@ -141,39 +155,18 @@ def error_answer(error: Exception) -> Answer:
         status = next((status for kind, status in _STATUSES if isinstance(error, kind)), 422)
         return refusal(status, error.code, str(error))
     _log.error("a request failed", exc_info=error)
+    return internal_error()
+
+
+def internal_error() -> Answer:
     return refusal(500, "internal", "the service failed; its log says why")
 
 
 def refusal(status_code: int, code: str, message: str) -> Answer:
     answer = json_answer({"error": message, "code": code}, status_code=status_code)
-    if status_code == 503:
-        answer.add_header("retry-after", "1")
+    if header := _ERROR_HEADERS.get(status_code):
+        answer.add_header(*header)
     return answer
-
-
-@lru_cache(maxsize=256)
-def accepted_format(
-    accept: str, results: tuple[str, ...] = ("result",), among: tuple[Format, ...] = tuple(MEDIA_TYPES)
-) -> Format:
-    """The client's favourite among the formats that can hold these results."""
-    ranked: list[tuple[float, bool, int, Format]] = []
-    for entry in (accept.strip() or "*/*").lower().split(","):
-        media_type, *parameters = (part.strip() for part in entry.split(";"))
-        quality = 1.0
-        for parameter in parameters:
-            with suppress(ValueError):
-                quality = float(parameter.removeprefix("q="))
-        if _FORMATS.get(media_type) in among and quality > 0:
-            ranked.append((-quality, "*" in media_type, len(ranked), _FORMATS[media_type]))
-    if not ranked:
-        offered = ", ".join(MEDIA_TYPES[format] for format in among)
-        raise NotAcceptableError(f"Accept names no format that is written here; use {offered}")
-    for *_, format in sorted(ranked):
-        if len(results) == 1 or format == "json" or format in _BY_NAME:
-            return format
-    raise ContentError(
-        f"that format holds one tensor, not {' and '.join(results):.200}; accept JSON, npz or safetensors"
-    )
 
 
 def check_text_size(layouts: Iterable[Layout], format: Format, memory_limit: int) -> int:

@@ -1,94 +1,133 @@
 """Puts the routes, their errors and their docs together."""
 
-from collections.abc import Awaitable, Sequence
-from functools import cache, partial
+from collections.abc import Awaitable, Callable, Sequence
+from functools import cache
 from typing import cast
 
 from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute, iter_route_contexts
 from starlette.exceptions import HTTPException
-from starlette.routing import Route as RouterEntry
-from starlette.routing import compile_path
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from shunter import ShunterError, __version__
 from shunter._errors import suggest
 from shunter_service.admission.ticket import release_frames
 from shunter_service.errors import TimeLimitError
-from shunter_service.http.access import HEALTH_PATH, Guard
-from shunter_service.http.answers import Answer, error_answer, refusal
+from shunter_service.http import run_routes, snapshot_routes, tensor_routes, unconverted
+from shunter_service.http.access import Access
+from shunter_service.http.answers import Answer, error_answer, internal_error, refusal
+from shunter_service.http.api_docs import completed
 from shunter_service.http.exchange import Exchange, Service
-from shunter_service.http.openapi import openapi_document
+from shunter_service.http.options import option_error
 from shunter_service.http.pages import PAGES, get_page
-from shunter_service.http.routes import OP_PATH, ROUTES, RUN_PATH, Route
+from shunter_service.http.v2 import routes as v2
+from shunter_service.monitoring.requests import SCOPE_KEY
+
+# In the order of /docs.
+ROUTERS = (
+    tensor_routes.router,
+    snapshot_routes.router,
+    unconverted.pipelines,
+    run_routes.router,
+    v2.inference_router,
+    v2.router,
+    unconverted.reports,
+)
+# FastAPI's middleware and dependencies would cost these more than a small op does. So their handlers take only the
+# exchange, and are called directly.
+_DIRECT = cast(list[APIRoute], [*run_routes.router.routes, *v2.inference_router.routes])
 
 
 def create_app(service: Service, keys: Sequence[str]) -> ASGIApp:
-    app = FastAPI(title="Shunter", docs_url=None, redoc_url=None, redirect_slashes=False)
-    app.openapi = cache(partial(openapi_document, bool(keys)))  # type: ignore[method-assign]
-    # Plain routes, because FastAPI's own would parse the body on the event loop.
-    for path, methods in ROUTES.items():
-        app.router.routes.append(RouterEntry(path, _Endpoint(service, path, methods), methods=list(methods)))
-    for path in PAGES:
-        app.add_route(path, get_page)
-    app.add_exception_handler(HTTPException, _no_route)
-    return Guard(_Shortcut(service, app), service.settings, keys)
+    access, api = Access(service.settings, keys), _create_api(needs_key=bool(keys))
 
-
-class _Shortcut:
-    """Takes ops and runs past FastAPI's middleware and router, which would add a tenth to a small request."""
-
-    def __init__(self, service: Service, app: ASGIApp) -> None:
-        self._app = app
-        self._routes = [
-            (compile_path(path)[0].fullmatch, _Endpoint(service, path, ROUTES[path])) for path in (OP_PATH, RUN_PATH)
-        ]
-
-    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-        if scope["method"] == "POST":
-            for matches, endpoint in self._routes:
-                if found := matches(scope["path"]):
-                    scope["path_params"] = found.groupdict()
-                    return endpoint(scope, receive, send)
-        return self._app(scope, receive, send)
-
-
-class _Endpoint:
-    """Admits a request to one path, and holds its place until the answer is sent."""
-
-    def __init__(self, service: Service, path: str, methods: dict[str, Route]) -> None:
-        self._service = service
-        self._routes = {method: (route.handler, f"{method} {path}") for method, route in methods.items()}
-        self._is_probe = bool(HEALTH_PATH.fullmatch(path)) or path == "/metrics"
-        self._is_counted = not self._is_probe and path != "/profile"
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        service, (handler, route) = self._service, self._routes.get(scope["method"]) or self._routes["GET"]  # for HEAD
-        exchange = Exchange(service, scope, receive, route)
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        """Checks access and admits the request. Its route then decodes, runs and encodes."""
+        exchange = Exchange(service, scope, receive)
         try:
             try:
-                if not self._is_probe:
-                    service.admission.enter(exchange.sender)
-                answer = await handler(exchange)
+                access.check(exchange)
+                if handler := _direct_handler(exchange):
+                    exchange.admit()
+                    respond = await handler(exchange)
+                else:
+                    respond = api  # whose routes admit a request through `Admitted`
             except Exception as error:
-                answer = error_answer(error)
-                release_frames(error)
-                if service.admission.draining or isinstance(error, TimeLimitError):
-                    answer.add_header("connection", "close")
-            if self._is_counted:
-                if answer.status_code >= 400:
-                    service.admission.count_failure(answer.status_code)
-                if service.runtime.profiling:
-                    service.totals.add(exchange.route, exchange.stopwatch.seconds, failed=answer.status_code >= 400)
-            await answer(scope, receive, send)
+                respond = _failure(exchange, error)
+            await respond(scope, receive, send)
         finally:
-            exchange.close()
+            exchange.close()  # It has held its place until the answer was sent.
+
+    return serve
 
 
-async def _no_route(request: Request, error: Exception) -> Answer:
-    path, refused = request.scope["path"], cast(HTTPException, error)
-    if refused.status_code != 405:
-        hint = suggest(path, [*ROUTES, "/docs", "/openapi.json"])
-        return refusal(404, "not_found", f"there is no route {path!r:.80}; {hint}")
-    allowed = (refused.headers or {})["Allow"]
+def _direct_handler(exchange: Exchange) -> Callable[[Exchange], Awaitable[ASGIApp]] | None:
+    scope = exchange.scope
+    if scope["method"] == "POST":
+        for route in _DIRECT:
+            if found := route.path_regex.match(scope["path"]):
+                exchange.route, scope["path_params"] = f"POST {route.path}", found.groupdict()
+                return route.endpoint
+    return None
+
+
+def _create_api(needs_key: bool) -> FastAPI:
+    api = FastAPI(
+        title="Shunter",
+        version=__version__,
+        summary="Tensor ops on the fastest backend.",
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        separate_input_output_schemas=False,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers={
+            **dict.fromkeys((ShunterError, MemoryError, RequestValidationError), _on_refusal),
+            HTTPException: _on_no_route,
+            Exception: _on_fault,
+        },
+    )
+    for router in ROUTERS:
+        api.include_router(router)
+    for path in PAGES:
+        api.add_route(path, get_page)
+    generate = api.openapi
+    api.openapi = cache(lambda: completed(generate(), needs_key))  # type: ignore[method-assign]
+    return api
+
+
+def _failure(exchange: Exchange, error: Exception) -> Answer:
+    answer = error_answer(error)
+    release_frames(error)
+    exchange.status = answer.status_code
+    if exchange.service.admission.draining or isinstance(error, TimeLimitError):
+        answer.add_header("connection", "close")
+    return answer
+
+
+async def _on_refusal(request: Request, error: Exception) -> Answer:
+    if isinstance(error, RequestValidationError):
+        error = option_error([{**each, "loc": each["loc"][1:]} for each in error.errors()])  # without "query"
+    return _failure(request.scope[SCOPE_KEY], error)
+
+
+async def _on_fault(request: Request, error: Exception) -> Answer:
+    """The error goes on to uvicorn, which logs it and closes the connection."""
+    request.scope[SCOPE_KEY].status = 500
+    answer = internal_error()
+    answer.add_header("connection", "close")
+    return answer
+
+
+async def _on_no_route(request: Request, error: Exception) -> Answer:
+    path, routes = request.scope["path"], list(iter_route_contexts(request.app.routes))
+    # Starlette's own list has the methods of only the first route with this path.
+    methods = {method for route in routes if route.path_regex.match(path) for method in route.methods or ()}
+    if not methods:
+        known = {route.path for route in routes if route.path and not route.path.startswith("/static/")}
+        return refusal(404, "not_found", f"there is no route {path!r:.80}; {suggest(path, known)}")
+    allowed = ", ".join(sorted(methods | {"HEAD"} if "GET" in methods else methods))
     answer = refusal(405, "method", f"{path!r:.80} does not take {request.method}; use {allowed}")
     answer.add_header("allow", allowed)
     return answer

@@ -1,8 +1,6 @@
 """One request's way through the service: what it shares with others, and its own headers and ticket."""
 
-from collections import defaultdict
 from collections.abc import Hashable
-from operator import add
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -13,36 +11,16 @@ from shunter.serving.calls import memory_limit
 from shunter.serving.memory import HostMemory
 from shunter_service.admission.control import Admission
 from shunter_service.admission.scheduler import Scheduler
-from shunter_service.admission.stopwatch import PHASES
 from shunter_service.cluster import cluster_at
+from shunter_service.http.answers import ForbiddenError
 from shunter_service.http.sender import Sender
 from shunter_service.monitoring.hardware import RequiredGpu
-from shunter_service.monitoring.requests import RequestCounts
+from shunter_service.monitoring.requests import NO_ROUTE, SCOPE_KEY, RequestCounts, RequestTotals
 from shunter_service.monitoring.work import WorkTotals
 from shunter_service.settings import Settings
 from shunter_service.store import Store
 
-_MOST_ROUTES = 1024  # Pipelines come and go, and each has a row.
-_TOTALS = ("calls", "errors", *(f"{phase}_seconds" for phase in PHASES))
-
-
-class RequestTotals:
-    """Calls and time for each route. Only the event loop touches it, and only known routes are added."""
-
-    def __init__(self) -> None:
-        self._routes: defaultdict[str, list[float]] = defaultdict(lambda: [0] * len(_TOTALS))
-
-    def add(self, route: str, seconds: dict[str, float], failed: bool) -> None:
-        totals = self._routes[route if route in self._routes or len(self._routes) < _MOST_ROUTES else "others"]
-        totals[:] = map(add, totals, (1, failed, *seconds.values()))
-
-    def report(self) -> list[dict[str, Any]]:
-        return [
-            {"route": route, **dict(zip(_TOTALS, self._routes[route], strict=True))} for route in sorted(self._routes)
-        ]
-
-    def reset(self) -> None:
-        self._routes.clear()
+_LISTS = (b"accept", b"accept-encoding")  # which may be spread over several lines
 
 
 class Service:
@@ -83,14 +61,19 @@ class Exchange:
     """One request: its head, its sender, and its place in the service."""
 
     body_bytes = 0
+    route = NO_ROUTE
+    status = 200
+    has_read_key = _has_asked_in = False
 
-    def __init__(self, service: Service, scope: Scope, receive: Receive, route: str) -> None:
-        self.service, self.scope, self.route = service, scope, route
-        self.headers: dict[bytes, bytes] = dict(reversed(scope["headers"]))
+    def __init__(self, service: Service, scope: Scope, receive: Receive) -> None:
+        self.service, self.scope, lines = service, scope, scope["headers"]
+        self.headers: dict[bytes, bytes] = dict(reversed(lines))
+        if len(self.headers) < len(lines):
+            self.headers |= {listed: b",".join(value for name, value in lines if name == listed) for listed in _LISTS}
         self.ticket = ticket = service.admission.new_ticket()
         self.memory, self.stopwatch = ticket.memory, ticket.stopwatch
         self.sender = Sender(receive, ticket)
-        scope["shunter.exchange"] = self  # for the log and the metrics, which take it out again
+        scope[SCOPE_KEY] = self  # for FastAPI's routes, and then the log and the metrics, which take it out again
 
     def header(self, name: bytes) -> str:
         """Empty if it is absent."""
@@ -100,6 +83,20 @@ class Exchange:
         text = self.scope["query_string"]
         return parse_qsl(text.decode("latin-1"), keep_blank_values=True) if text else []
 
+    def refuse_read_key(self, action: str) -> None:
+        if self.has_read_key:
+            raise ForbiddenError(f"a read key may not {action}; that needs a key from --api-key")
+
+    def admit(self) -> None:
+        self._has_asked_in = True
+        self.service.admission.enter(self.sender)
+
     def close(self) -> None:
-        self.service.admission.in_flight.discard(self.sender)
+        service = self.service
+        service.admission.in_flight.discard(self.sender)
         self.ticket.close()
+        if self._has_asked_in and self.scope["path"] != "/profile":
+            if failed := self.status >= 400:
+                service.admission.count_failure(self.status)
+            if service.runtime.profiling:
+                service.totals.add(self.route, self.stopwatch.seconds, failed)

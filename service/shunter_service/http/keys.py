@@ -1,4 +1,4 @@
-"""The key that a service makes for itself, when other machines can reach it and it was given none."""
+"""The key that a service makes for itself, when it needs one and was given none."""
 
 import os
 import secrets

@@ -1,9 +1,9 @@
 """The options that routes take. Tensors never pass through these models."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from shunter import ArgumentError
 from shunter._errors import suggest
@@ -11,7 +11,19 @@ from shunter._formats import CsvOptions
 from shunter_service.store import NAME
 
 
-class ReadingOptions(BaseModel):
+class RouteOptions(BaseModel):
+    """A route takes these as `Annotated[..., Query()]`. An unknown one is an error that suggests a known one."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown(cls, values: Mapping[str, Any]) -> Mapping[str, Any]:
+        for name in values:
+            if name not in cls.model_fields:
+                raise unknown_field(name, cls.model_fields)
+        return values
+
+
+class ReadingOptions(RouteOptions):
     header: Annotated[bool | None, Field(description="Whether a CSV file's first row is a header.")] = None
     delimiter: Annotated[str | None, Field(description="A CSV file's delimiter: a character, tab or space.")] = None
     decimal: Annotated[Literal[".", ","] | None, Field(description="A CSV file's decimal mark.")] = None
@@ -39,7 +51,7 @@ def run_option_names(inputs: Collection[str]) -> list[str]:
     return [name for name in CallOptions.model_fields if name != "index" or name not in inputs]
 
 
-class RowOptions(BaseModel):
+class RowOptions(RouteOptions):
     row: Annotated[int | None, Field(description="The first row.", ge=0)] = None
     count: Annotated[int | None, Field(description="The most rows to give.", ge=0)] = None
 
@@ -49,13 +61,13 @@ class PatchOptions(ReadingOptions):
     rows: Annotated[str | None, Field(description="Each row to write, such as 3,17.", pattern=r"\d")] = None
 
 
-class ProfileOptions(BaseModel):
+class ProfileOptions(RouteOptions):
     format: Annotated[
         Literal["json", "text", "trace"], Field(description="text gives tables, and trace opens in Perfetto.")
     ] = "json"
 
 
-Model = TypeVar("Model", bound=BaseModel)
+Model = TypeVar("Model", bound=RouteOptions)
 
 
 def unknown_field(name: str, known: Iterable[str]) -> ArgumentError:
@@ -72,13 +84,17 @@ def by_name(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def validate(model: type[Model], values: Mapping[str, Any]) -> Model:
-    for name in values:
-        if name not in model.model_fields:
-            raise unknown_field(name, model.model_fields)
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        first = error.errors()[0]
-        # A union has an error for each of its members.
-        wanted = "; or ".join(each["msg"] for each in error.errors() if each["loc"][0] == first["loc"][0])
-        raise ArgumentError(f"{first['loc'][0]}: {wanted}, not {first['input']!r:.80}") from None
+        raise option_error(error.errors()) from None
+
+
+def option_error(errors: Sequence[Mapping[str, Any]]) -> ArgumentError:
+    """Says the first of pydantic's errors."""
+    first = errors[0]
+    if isinstance(own := first.get("ctx", {}).get("error"), ArgumentError):
+        return own
+    # A union has an error for each of its members.
+    wanted = "; or ".join(each["msg"] for each in errors if each["loc"][0] == first["loc"][0])
+    return ArgumentError(f"{first['loc'][0]}: {wanted}, not {first['input']!r:.80}")

@@ -1,7 +1,10 @@
-"""POST /pipelines/{name}/run. The route's docstring is its summary in the API's docs."""
+"""POST /tensor/{op} and POST /pipelines/{name}/run. app.py calls their handlers directly."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query
+from pydantic import BaseModel, Field, NonNegativeInt
 
 from shunter import Tensor
 from shunter._dtypes import Array
@@ -9,10 +12,75 @@ from shunter_service.http.answers import Answer
 from shunter_service.http.body import Body, receive_body
 from shunter_service.http.decoding import Decoder, decode_run
 from shunter_service.http.exchange import Exchange
+from shunter_service.http.json_models import DTypeName, JsonObject, Numbers, ResidentInfo, TensorJson
+from shunter_service.http.op_routes import post_op
+from shunter_service.http.options import CallOptions
+from shunter_service.http.routing import (
+    ANY_ADMITTED,
+    TAKES_PRECONDITIONS,
+    TENSOR_FILES,
+    Admitted,
+    PipelineName,
+    raw_body,
+    responses,
+)
 from shunter_service.http.running import Encoder, compute, schedule_run
 
 
-async def run_pipeline(exchange: Exchange) -> Answer:
+class RunBody(CallOptions):
+    inputs: dict[str, TensorJson] = Field(default={})
+    sizes: dict[str, NonNegativeInt] = Field(default={}, description="Sets sizes that the pipeline declares.")
+
+
+class CallAnswer(BaseModel):
+    backend: str
+    cycles: int
+    seconds: float
+    stored: list[ResidentInfo] = []
+    decision: JsonObject = {}
+    notes: list[str] = []
+
+
+class OpAnswer(CallAnswer):
+    shape: list[int]
+    dtype: DTypeName
+
+
+class RunAnswer(CallAnswer):
+    outputs: dict[str, Numbers] = Field(default={})
+    shapes: dict[str, list[int]]
+    dtypes: dict[str, DTypeName]
+
+
+async def _declare_options(options: Annotated[CallOptions, Query()]) -> None:
+    """The decoder reads them, since they may be in the body too."""
+
+
+async def declare_pipeline(name: PipelineName) -> None:
+    """A handler that is called directly finds it in the scope."""
+
+
+router = APIRouter(
+    dependencies=[Depends(_declare_options), TAKES_PRECONDITIONS],
+    responses=ANY_ADMITTED | responses(400, 404, 406, 409, 412, 507, also=TENSOR_FILES),
+)
+
+
+@router.post("/tensor/{op}", response_model=OpAnswer, openapi_extra=raw_body(CallOptions, {}, TENSOR_FILES))
+async def run_op(exchange: Admitted) -> Answer:
+    return await post_op(exchange)
+
+
+@router.post(
+    "/pipelines/{name}/run",
+    tags=["Pipelines"],
+    dependencies=[Depends(declare_pipeline)],
+    response_model=RunAnswer,
+    openapi_extra=raw_body(
+        RunBody, {"inputs": {"x": [[1, 2], [3, 4]]}}, ["multipart/form-data", *TENSOR_FILES], required=False
+    ),
+)
+async def run_pipeline(exchange: Admitted) -> Answer:
     """Runs the pipeline on inputs by name, with the resident tensors as they are now."""
     name = exchange.scope["path_params"]["name"]
     exchange.service.store.snapshot.find_pipeline(name)

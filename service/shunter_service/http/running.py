@@ -1,7 +1,6 @@
 """From a request's body to its answer, for ops and pipelines alike."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
 from typing import Any, TypeAlias
 
 from shunter import Tensor
@@ -9,9 +8,10 @@ from shunter._dtypes import Array
 from shunter._formats import Format
 from shunter._layout import Layout
 from shunter_service.admission.scheduler import AnswerBytes, Job
-from shunter_service.http.answers import Answer, accepted_format, check_text_size, file_answer, json_answer
+from shunter_service.http.answers import Answer, check_text_size, file_answer, json_answer
 from shunter_service.http.decoding import DecodedCall
 from shunter_service.http.exchange import Exchange
+from shunter_service.http.negotiation import accepted_format
 from shunter_service.http.options import CallOptions
 from shunter_service.preconditions import read_preconditions
 from shunter_service.work import Computed, OpWork, PipelineWork
@@ -31,20 +31,21 @@ def schedule(
     exchange: Exchange, work: OpWork | PipelineWork, options: CallOptions, encode: Encode, answer_bytes: AnswerBytes
 ) -> None:
     exchange.stopwatch.lap("decode")
-    finish = partial(_encoded, exchange, encode)
-    job = Job(exchange.ticket, work, finish, answer_bytes, options.backend, options.explain, options.store)
+    job = Job(exchange.ticket, work, encode, answer_bytes, options.backend, options.explain, options.store)
     if options.store:
+        exchange.refuse_read_key("store a result")
         job.preconditions = read_preconditions(exchange.scope["headers"])
     exchange.service.scheduler.start(job)
 
 
-def _encoded(exchange: Exchange, encode: Encode, computed: Computed) -> Answer:
-    return with_timings(exchange, encode(computed), computed.backend)
-
-
-def with_timings(exchange: Exchange, answer: Answer, backend: str) -> Answer:
+def with_timings(exchange: Exchange, answer: Answer, backend: str, vary: bytes = b"Accept") -> Answer:
+    """Finishes the answer of an op or a run. `vary` names the header that chose its form."""
     exchange.stopwatch.lap("encode")
-    answer.raw_headers += (b"shunter-backend", backend.encode()), (b"server-timing", exchange.stopwatch.server_timing())
+    answer.raw_headers += (
+        (b"shunter-backend", backend.encode()),
+        (b"server-timing", exchange.stopwatch.server_timing()),
+        (b"vary", vary),
+    )
     if exchange.ticket.batch_size > 1:
         answer.add_header("shunter-batch", str(exchange.ticket.batch_size))
     return answer
@@ -73,7 +74,7 @@ class Encoder:
         self, exchange: Exchange, options: CallOptions, notes: list[str], describe: Describe, within: str | None = None
     ) -> None:
         self._accept = None if options.store else exchange.header(b"accept")
-        self._memory_limit = exchange.service.memory_limit
+        self._exchange = exchange
         self._notes, self._describe, self._within = notes, describe, within
         self.format: Format = "json"
 
@@ -81,9 +82,12 @@ class Encoder:
         if self._accept is None:
             return 0
         self.format = accepted_format(self._accept, results)
-        return check_text_size(layouts, self.format, self._memory_limit)
+        return check_text_size(layouts, self.format, self._exchange.service.memory_limit)
 
     def encode(self, computed: Computed) -> Answer:
+        return with_timings(self._exchange, self._answer(computed), computed.backend)
+
+    def _answer(self, computed: Computed) -> Answer:
         arrays = computed.arrays
         if self.format != "json":
             answer = file_answer(arrays, self.format)

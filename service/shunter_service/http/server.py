@@ -72,7 +72,7 @@ class _DrainingServer(uvicorn.Server):
 
 def run_server(runtime: Runtime, listener: socket.socket, settings: Settings, announce: Announce) -> None:
     with capturing(Log(settings.log_level)) as log:
-        log.hide(settings.api_keys)
+        log.hide([*settings.api_keys, *settings.read_keys])
         tls = tls_context(settings)
         service = Service(runtime, settings)
         try:

@@ -1,4 +1,4 @@
-"""GET /snapshot. The route's docstring is its summary in the API's docs."""
+"""GET /snapshot."""
 
 import asyncio
 import logging
@@ -7,20 +7,24 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
 
+from fastapi import APIRouter, Response
 from starlette.types import Receive, Scope, Send
 
 from shunter import ArgumentError, ShunterError
 from shunter_service.http.answers import Answer
 from shunter_service.http.conditional import conditional_answer
-from shunter_service.http.exchange import Exchange
+from shunter_service.http.routing import ANY_ADMITTED, TAKES_PRECONDITIONS, Admitted, responses
 from shunter_service.storage.archive import Archive
 from shunter_service.store import Store
 
 _log = logging.getLogger("shunter")
+router = APIRouter(tags=["Resident tensors"], dependencies=[TAKES_PRECONDITIONS], responses=ANY_ADMITTED)
 
 
-async def get_snapshot(exchange: Exchange) -> Answer:
+@router.get("/snapshot", response_class=Response, responses=responses(304, 409, 412, also=["application/x-tar"]))
+async def get_snapshot(exchange: Admitted) -> Answer:
     """The data folder as of one moment, as a tar stream. Unpacked, it is a --data-dir."""
+    exchange.refuse_read_key("take a snapshot")
     if query := exchange.query():
         raise ArgumentError(f"{query[0][0]!r:.80} is an unknown field; a snapshot takes none, and has everything")
     store = exchange.service.store

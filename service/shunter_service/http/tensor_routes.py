@@ -1,9 +1,11 @@
-"""The routes of resident tensors. Their docstrings are their summaries in the API's docs."""
+"""The routes of resident tensors."""
 
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, RootModel
 
 from shunter import ArgumentError, FormatError, Tensor
 from shunter._dtypes import Array
@@ -13,58 +15,104 @@ from shunter._layout import dense
 from shunter._ops.base import parse_integers
 from shunter.serving.calls import Operand, ResidentRef
 from shunter_service.cluster.upload import Upload
-from shunter_service.http.answers import Answer, accepted_format, check_text_size, file_answer, json_answer
+from shunter_service.http.answers import Answer, check_text_size, file_answer, json_answer
 from shunter_service.http.body import Body, receive_body
 from shunter_service.http.conditional import conditional_answer
 from shunter_service.http.decoding import Content, Decoder
 from shunter_service.http.exchange import Exchange
+from shunter_service.http.json_models import Deleted, FlatTensor, NotLoaded, ResidentInfo, TensorJson
+from shunter_service.http.negotiation import accepted_format
 from shunter_service.http.options import PatchOptions, ReadingOptions, RowOptions, by_name, validate
+from shunter_service.http.routing import (
+    ANY_ADMITTED,
+    TAKES_PRECONDITIONS,
+    TENSOR_FILES,
+    Admitted,
+    TensorName,
+    raw_body,
+    responses,
+)
 from shunter_service.preconditions import Preconditions, entity_tag, read_preconditions
 from shunter_service.storage.snapshot import describe_not_loaded
 from shunter_service.store import Store, checked_name
 
+router = APIRouter(
+    tags=["Resident tensors"], dependencies=[TAKES_PRECONDITIONS], responses=ANY_ADMITTED | responses(412)
+)
+_ANY_WRITE = responses(400, 404, 409, 507)
 
-async def list_tensors(exchange: Exchange) -> Answer:
+
+class TensorsByName(RootModel[dict[str, TensorJson]]):
+    pass
+
+
+class TensorList(BaseModel):
+    tensors: list[ResidentInfo]
+    not_loaded: list[NotLoaded] = []
+    notes: list[str] = []
+
+
+@router.get("/tensors", response_model=TensorList, responses=responses(304))
+async def list_tensors(exchange: Admitted) -> Answer:
     """Each resident tensor's shape, dtype, bytes, version and location."""
     return await exchange.ticket.in_worker(_list, exchange)
 
 
-async def put_tensor(exchange: Exchange) -> Answer:
+@router.put(
+    "/tensors/{name}",
+    response_model=ResidentInfo,
+    responses=_ANY_WRITE,
+    openapi_extra=raw_body(TensorJson, [[1, 2], [3, 4]], TENSOR_FILES),
+)
+async def put_tensor(exchange: Admitted, name: TensorName, query: Annotated[ReadingOptions, Query()]) -> Answer:
     """Makes the body, one tensor in any format, resident under this name."""
-    name = checked_name(exchange.scope["path_params"]["name"])
+    checked_name(name)
     exchange.service.store.snapshot.check_loaded()
     if cluster := exchange.service.cluster:
-        named = parse_input_dtype(validate(ReadingOptions, by_name(exchange.query())).input_dtype)
+        named = parse_input_dtype(query.input_dtype)
         if resident := await Upload(exchange, cluster, name, named, _preconditions(exchange)).put_if_sharded():
             exchange.stopwatch.lap("compute")
             return _with_version(json_answer(resident.describe()), resident.version)
-    check = partial(_check_early, exchange, name, ReadingOptions)
+    check = partial(_check_early, exchange, name)
     body = await receive_body(exchange, streams_binary=True, spare=True, check=check)
     return await exchange.ticket.in_worker(_put, exchange, name, body)
 
 
-async def get_tensor(exchange: Exchange) -> Answer:
+@router.get("/tensors/{name}", response_model=FlatTensor, responses=responses(304, 404, 406, 409, also=TENSOR_FILES))
+async def get_tensor(exchange: Admitted, name: TensorName, options: Annotated[RowOptions, Query()]) -> Answer:
     """The tensor or some of its rows, in the format that Accept names. The ETag is its version."""
-    return await exchange.ticket.in_worker(_get, exchange)
+    return await exchange.ticket.in_worker(_get, exchange, name, options)
 
 
-async def delete_tensor(exchange: Exchange) -> Answer:
+@router.delete("/tensors/{name}", response_model=Deleted, responses=responses(404, 409, 507))
+async def delete_tensor(exchange: Admitted, name: TensorName) -> Answer:
     """Forgets the tensor. Requests that are using it finish first."""
-    name = exchange.scope["path_params"]["name"]
     if query := exchange.query():
         raise ArgumentError(f"{query[0][0]!r:.80} is an unknown field; DELETE takes none, and removes the whole tensor")
     await exchange.ticket.in_worker(exchange.service.store.delete, name, _preconditions(exchange))
     return json_answer({"deleted": name})
 
 
-async def patch_tensor(exchange: Exchange) -> Answer:
+@router.patch(
+    "/tensors/{name}",
+    response_model=ResidentInfo,
+    responses=_ANY_WRITE,
+    openapi_extra=raw_body(TensorJson, [[5, 6]], TENSOR_FILES),
+)
+async def patch_tensor(exchange: Admitted, name: TensorName, query: Annotated[PatchOptions, Query()]) -> Answer:
     """Overwrites or appends rows. If-Match names the version that the change is meant for."""
-    name = exchange.service.store.snapshot.find(exchange.scope["path_params"]["name"]).name
-    body = await receive_body(exchange, check=partial(_check_early, exchange, name, PatchOptions))
+    exchange.service.store.snapshot.find(name)
+    body = await receive_body(exchange, check=partial(_check_early, exchange, name))
     return await exchange.ticket.in_worker(_patch, exchange, name, body)
 
 
-async def patch_tensors(exchange: Exchange) -> Answer:
+@router.patch(
+    "/tensors",
+    response_model=TensorList,
+    responses=_ANY_WRITE,
+    openapi_extra=raw_body(TensorsByName, {"docs": [[7, 8]]}, TENSOR_FILES),
+)
+async def patch_tensors(exchange: Admitted, query: Annotated[PatchOptions, Query()]) -> Answer:
     """Overwrites or appends rows of several tensors by name, all or none."""
     return await exchange.ticket.in_worker(_patch, exchange, None, await receive_body(exchange))
 
@@ -73,10 +121,9 @@ def _preconditions(exchange: Exchange) -> Preconditions | None:
     return read_preconditions(exchange.scope["headers"])
 
 
-def _check_early(exchange: Exchange, name: str, options: type[ReadingOptions]) -> None:
+def _check_early(exchange: Exchange, name: str) -> None:
     """Preconditions come after faults of the URL, and before the body. The store checks them again as it writes."""
     if preconditions := _preconditions(exchange):
-        validate(options, by_name(exchange.query()))
         exchange.service.store.check_tensors([name], preconditions)
 
 
@@ -105,9 +152,7 @@ def _put(exchange: Exchange, name: str, body: Body) -> Answer:
     return _with_version(json_answer(resident.describe() | _notes(decoder)), resident.version)
 
 
-def _get(exchange: Exchange) -> Answer:
-    options = validate(RowOptions, by_name(exchange.query()))
-    name = exchange.scope["path_params"]["name"]
+def _get(exchange: Exchange, name: str, options: RowOptions) -> Answer:
     array, version = exchange.service.store.read_rows(name, options.row, options.count)
     format = accepted_format(exchange.header(b"accept"))
     check_text_size([dense(array.dtype, (array.size,))], format, exchange.service.memory_limit)

@@ -5,19 +5,24 @@ import logging
 import re
 import secrets
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Awaitable
 from contextlib import suppress
 from json import loads
 from json.encoder import encode_basestring_ascii as quoted
+from operator import add
 from time import perf_counter, time
+from typing import Any
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from shunter_service.admission.stopwatch import PHASES
 from shunter_service.monitoring.log import REQUEST_ID, Log, timestamp
 
 LATENCY_BOUNDS = (*(step * 10.0**power for power in range(-4, 2) for step in (1, 2.5, 5)), 100.0, 300.0)
 MOST_NAMED_ROUTES = 100
 NO_ROUTE = "other"
+SCOPE_KEY = "shunter.exchange"
 
 _SANE_ID = re.compile(rb"[A-Za-z0-9_.:/+=@-]{1,128}").fullmatch
 _PIPELINE_NAME = re.compile(r"(?<= /pipelines/)[^/{]+|(?<= /v2/models/)[^/{]+")
@@ -27,6 +32,8 @@ _POLLED |= {"/devices", "/tuning", "/profile", "/tensors"}
 _MOST_PATH_CHARACTERS = 256
 _MOST_ERROR_BYTES = 4096
 _NO_ANSWER = 499
+_MOST_ROUTES = 1024  # Pipelines come and go, and each has a row.
+_TOTALS = ("calls", "errors", *(f"{phase}_seconds" for phase in PHASES))
 _LEVEL_NAMES = {level: name.lower() for name, level in logging.getLevelNamesMapping().items() if name != "WARN"}
 
 
@@ -62,6 +69,25 @@ class RequestCounts:
             else:
                 route = _PIPELINE_NAME.sub("{name}", route)
         return self.routes.get(route) or self.routes.setdefault(route, RouteCounts())
+
+
+class RequestTotals:
+    """Calls and time for each route. Only the event loop touches it, and only known routes are added."""
+
+    def __init__(self) -> None:
+        self._routes: defaultdict[str, list[float]] = defaultdict(lambda: [0] * len(_TOTALS))
+
+    def add(self, route: str, seconds: dict[str, float], failed: bool) -> None:
+        totals = self._routes[route if route in self._routes or len(self._routes) < _MOST_ROUTES else "others"]
+        totals[:] = map(add, totals, (1, failed, *seconds.values()))
+
+    def report(self) -> list[dict[str, Any]]:
+        return [
+            {"route": route, **dict(zip(_TOTALS, self._routes[route], strict=True))} for route in sorted(self._routes)
+        ]
+
+    def reset(self) -> None:
+        self._routes.clear()
 
 
 class _Request:
@@ -109,7 +135,7 @@ class _Request:
 
 
 class Observed:
-    """Wraps the whole app. A route leaves its Exchange in the scope, for its name and its timings."""
+    """Wraps the whole app. That leaves an Exchange in the scope, with the route's name and its timings."""
 
     def __init__(self, app: ASGIApp, counts: RequestCounts, log: Log) -> None:
         self._app, self._counts, self._log = app, counts, log
@@ -139,8 +165,8 @@ class Observed:
             self._record(request, scope, perf_counter() - start)
 
     def _record(self, request: _Request, scope: Scope, seconds: float) -> None:
-        status, exchange = request.status, scope.pop("shunter.exchange", None)
-        route, phases = (exchange.route, exchange.stopwatch.seconds) if exchange else (NO_ROUTE, {})
+        status, exchange = request.status, scope.pop(SCOPE_KEY)
+        route, phases = exchange.route, {} if exchange.route == NO_ROUTE else exchange.stopwatch.seconds
         counts = self._counts.routes.get(route) or self._counts.first_of(route)
         counts.statuses[status] = counts.statuses.get(status, 0) + 1
         counts.buckets[bisect_left(LATENCY_BOUNDS, seconds)] += 1

@@ -3,8 +3,6 @@
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
 from shunter._dtypes import Array
@@ -51,15 +49,3 @@ def _packed(pieces: Iterable[Bytes], encoding: str) -> Iterator[Bytes]:
     stream = zlib.compressobj(zlib.Z_BEST_SPEED, wbits=_WINDOW_BITS[encoding])
     yield from filter(None, map(stream.compress, pieces))
     yield stream.flush()
-
-
-@lru_cache(maxsize=64)
-def accepted_encoding(header: str) -> str | None:
-    """The client's favourite in Accept-Encoding, or None for the bytes as they are."""
-    qualities = {}
-    for entry in header.lower().replace(" ", "").split(","):
-        name, _, quality = entry.partition(";q=")
-        with suppress(ValueError):
-            qualities[name] = float(quality or 1)
-    best = max((*_WINDOW_BITS, "identity"), key=lambda name: qualities.get(name, 0))
-    return best if best in _WINDOW_BITS and qualities.get(best, 0) > 0 else None
