@@ -14,7 +14,7 @@ class VersionError(ShunterError):
 
 
 class InUseError(ShunterError):
-    """A resident tensor that a stored pipeline needs."""
+    """A resident tensor or a pipeline that a stored pipeline needs."""
 
     code = "in_use"
 
@@ -47,6 +47,12 @@ class NotLoadedError(ShunterError):
     """A tensor or pipeline that is stored, but cannot be served."""
 
     code = "not_loaded"
+
+
+class MisfitError(NotLoadedError):
+    """A stored pipeline that its resident tensors or inner pipelines no longer fit."""
+
+    code = "misfit"
 
 
 class DamagedError(NotLoadedError):

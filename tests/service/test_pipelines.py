@@ -76,7 +76,15 @@ def test_a_pipeline_is_stored_listed_given_back_and_deleted(service, refused):
     described = service.put("/pipelines/find", json=search("shelf")).json()
     inputs = {"q": {"dtype": "float32", "shape": [-1, 2]}}
     fields = {"inputs": inputs, "outputs": ["best", "index"], "steps": 2, "refs": ["shelf"], "bytes": 0}
-    assert described == {"name": "find", **fields}
+    types = {"best": {"dtype": "float32", "shape": [-1, 2]}, "index": {"dtype": "int64", "shape": [-1, 2]}}
+    assert described == {
+        "name": "find",
+        **fields,
+        "output_types": types,
+        "pipelines": [],
+        "state": "ready",
+        "reason": "",
+    }
     assert described in service.get("/pipelines").json()["pipelines"]
     assert service.get("/pipelines/find").json() == search("shelf")
     refused(service.get("/pipelines/find", headers=NPY), 406, "not_acceptable", "safetensors")
@@ -102,7 +110,7 @@ def test_each_run_sees_the_resident_tensor_as_it_is(service, refused):
     service.patch("/tensors/corpus", json=[[0, 10]])
     assert best() == {"best": [[20, 9]], "index": [[3, 0]]}
     service.put("/tensors/corpus", json=[[1, 2, 3]])
-    refused(service.post(path, json=[[1, 2]]), 422, "shape", "step 0")
+    refused(service.post(path, json=[[1, 2]]), 409, "misfit", "step 0", "corpus")
     service.put("/tensors/corpus", json=[[0, 1], [0, 2]])
     assert best() == {"best": [[4, 2]], "index": [[1, 0]]}
 

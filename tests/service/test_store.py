@@ -14,6 +14,7 @@ import pytest
 import shunter
 from shunter._formats import read
 from shunter.serving.pipelines import StoredPipeline
+from shunter.serving.tables import Tables
 from shunter_service import store as store_module
 from shunter_service.errors import BusyError, DiskFullError, NotLoadedError
 from shunter_service.storage.folder import Folder
@@ -119,7 +120,7 @@ def test_memory_that_cannot_follow_the_disk_is_not_served(runtime, open_store, m
 
     store = open_store()
     store.put({"x": runtime.tensor(TABLE)})
-    monkeypatch.setattr(store_module, "overwrite_rows", overwrite_rows)
+    monkeypatch.setattr(Tables, "overwrite", overwrite_rows)
     with pytest.raises(NotLoadedError, match="the write is on disk"):
         patch(store, 0, x=ROW)
     with pytest.raises(NotLoadedError):
@@ -217,7 +218,7 @@ def test_the_first_format_still_opens(runtime, open_store, tmp_path):
         "Docs": (1, "bool", [True, False]),
         "scalar": (1, "int64", 7),
     }
-    search, scaled = (store.snapshot.find_pipeline(name).link(store.snapshot.tensor) for name in ("search", "scaled"))
+    search, scaled = (store.snapshot.linked(name) for name in ("search", "scaled"))
     query = runtime.tensor([[1.0, 0.0]])
     assert search.plans.run([query, *search.refs])[0].tolist() == [[9, 2, 8, 6]]
     assert scaled.plans.run([query, *scaled.refs])[0].tolist() == [[2, 0]]

@@ -51,7 +51,7 @@ class GraphBuilder:
         self._types: dict[str, TensorType] = {}
         self._results: dict[Hashable, list[TensorType]] = {}  # A model repeats its layers.
         self._sizes: dict[str, Size] = {}
-        self._defaults: dict[str, int] = {}
+        self.defaults: dict[str, int] = {}
         self._requires: dict[Size, None] = {}
         self.steps: list[Step] = []  # of the block that is being made
         self.step_count = self.depth = 0  # with those of all blocks; and how many of those are open
@@ -73,7 +73,7 @@ class GraphBuilder:
         value = parse_declared_size(name, default)
         if name in self._sizes or name in self.inputs:
             raise ArgumentError(f"sizes: {name!r} already names an input, or a size of one")
-        self._sizes[name], self._defaults[name] = named(name), value
+        self._sizes[name], self.defaults[name] = named(name), value
         return self._sizes[name]
 
     def type_of(self, argument: str | Ref | Literal) -> TensorType:
@@ -93,7 +93,7 @@ class GraphBuilder:
         if len(out) != len(op.results):
             gives = " and ".join(op.results) or "nothing"
             raise ArgumentError(f"{op.name} gives {gives}, so out must have {len(op.results)} names")
-        self._check_all_new(out)
+        self.check_all_new(out)
         if isinstance(op, Cutting):
             self._add_cutting(op, keywords, out, backend)
             return
@@ -113,11 +113,16 @@ class GraphBuilder:
         self._append(Step(op, keywords, arguments, options, tuple(out), backend), () if op.writes else types)
 
     def _add_cutting(self, op: Cutting, keywords: Mapping[str, Any], out: Sequence[str], backend: str | None) -> None:
+        with self.as_one_step(), Case().entered():
+            arguments, options = op.bind((), self._plain(op, keywords))
+            inline(self, op, arguments, op.settle(options), out, f"{op.name}.{self.step_count}", backend)
+
+    @contextmanager
+    def as_one_step(self) -> Iterator[None]:
+        """The steps that are added meanwhile share one number, since the user wrote them as one."""
         self._inlined_number = self.next_number
         try:
-            with Case().entered():
-                arguments, options = op.bind((), self._plain(op, keywords))
-                inline(self, op, arguments, op.settle(options), out, f"{op.name}.{self.step_count}", backend)
+            yield
         finally:
             self._inlined_number = None
 
@@ -138,7 +143,7 @@ class GraphBuilder:
     def add_fresh_seed(self, out: Sequence[str]) -> None:
         if len(out) != 1:
             raise ArgumentError("out must be one name")
-        self._check_all_new(out)
+        self.check_all_new(out)
         self._append(Step(FRESH_SEED, {}, (), (), tuple(out), None), [TensorType(UINT64, ())])
 
     def block(self, fill: Callable[[], Sequence[str]]) -> Block:
@@ -160,7 +165,7 @@ class GraphBuilder:
     def add_cond(self, condition: Argument, if_true: Block, if_false: Block, out: Sequence[str]) -> None:
         """Where the two blocks' outputs differ in a size, the result has a new one."""
         self._check_one_value("cond", "condition", condition)
-        self._check_all_new(out)
+        self.check_all_new(out)
         types = list(if_true.outputs.values())
         differing = _differing_sizes(out, types, list(if_false.outputs.values()), "if_true and if_false")
         step = Step(COND, {"condition": condition}, (condition,), (), tuple(out), None, blocks=(if_true, if_false))
@@ -178,7 +183,7 @@ class GraphBuilder:
 
         If others change as well, it gives their names, and adds nothing.
         """
-        self._check_all_new(out)
+        self.check_all_new(out)
         if len(state) != len(out) or any(map(is_number, state)):
             raise ArgumentError(f"state must be {len(out)} tensors, one for each name in out")
         types = self._with_late_sizes(out, [self.type_of(x) for x in state], changing)  # type: ignore[arg-type]
@@ -279,10 +284,10 @@ class GraphBuilder:
         with naming("outputs"):
             types = {name: self.type_of(name) for name in outputs}
         return Graph(
-            dict(self.inputs), tuple(self._refs), tuple(self.steps), types, dict(self._defaults), tuple(self._requires)
+            dict(self.inputs), tuple(self._refs), tuple(self.steps), types, dict(self.defaults), tuple(self._requires)
         )
 
-    def _check_all_new(self, names: Sequence[str]) -> None:
+    def check_all_new(self, names: Sequence[str]) -> None:
         counts = Counter(names)
         for name in names:
             self._check_new(name, twice=counts[name] > 1)

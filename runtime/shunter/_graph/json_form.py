@@ -3,10 +3,10 @@
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from shunter._graph import MOST_STEPS, Graph, Literal, Ref, Step, with_nested
 from shunter._graph.builder import NON_FINITE, GraphBuilder, naming
 from shunter._graph.control import BLOCK_NAMES, COND, CONTROL, FRESH_SEED, ITEM, REQUIRE, WHILE_LOOP
 from shunter._graph.migration import from_version_1
-from shunter._graph.types import TensorType
+from shunter._graph.nesting import add_graph
+from shunter._graph.types import TensorType, parse_declared_size
 from shunter._ops import INNER_OPS, find_op
 from shunter._ops.base import Op
 from shunter._ops.text_operands import parse_text_operands
@@ -26,47 +27,226 @@ from shunter._sizes import Size, names_in
 VERSION = 2
 READABLE_VERSIONS = (1, VERSION)
 _FIELDS = ("version", "inputs", "sizes", "steps", "requires", "outputs")
+_PIPELINE_FIELDS = ("pipeline", "inputs", "sizes", "out", "backend")
 _CONTROL_FIELDS = {ITEM: ("x",), REQUIRE: ("holds",), COND: ("condition",), WHILE_LOOP: ("state",), FRESH_SEED: ()}
 # Only its form, since a graph may be stored or exported where its device is missing.
 _SELECTOR = re.compile(r"auto|gpu|(cpu|cuda|vulkan|opencl)(:\d+)?(/\w+)?")
 
 
-def read_graph(document: JsonValue, ref_type: Callable[[str], TensorType], max_bytes: int) -> Graph:
-    if document.kind != "object":
-        raise ContentError(f"a pipeline is a JSON object with {', '.join(_FIELDS)}, not a JSON {document.kind}")
-    fields = document.fields()
-    version = fields["version"].to_python() if "version" in fields else None
-    if isinstance(version, bool) or version not in READABLE_VERSIONS:
-        found = "no version" if version is None else f"version {version!r:.20}"
-        raise ContentError(f'the pipeline has {found}, and this release reads "version": {VERSION}, and 1')
-    for name in fields:
-        if name not in _FIELDS:
-            raise ContentError(f"the pipeline has the unknown field {name!r:.80}; {suggest(name, _FIELDS)}")
-    if missing := [name for name in ("steps", "outputs") if name not in fields]:
-        raise ContentError(f"the pipeline has no {' and no '.join(missing)}")
-    try:
-        steps = fields["steps"].items()
-    except LimitError:
-        steps = None
-    if steps is None or len(steps) > MOST_STEPS:
-        raise LimitError(f"a pipeline has at most {MOST_STEPS:,} steps")
+class InnerGraph(NamedTuple):
+    """Of a pipeline that is a step. `ref_name` gives the name by which the outer graph knows one of its refs."""
 
-    builder = GraphBuilder(ref_type)
+    graph: Graph
+    ref_name: Callable[[str], str]
+
+
+def _no_pipeline(name: str) -> NoReturn:
+    raise ArgumentError(
+        f"there is no pipeline {name!r:.80} here; store both in a service, whose saved file of this one has the two"
+    )
+
+
+def read_graph(
+    document: JsonValue,
+    ref_type: Callable[[str], TensorType],
+    max_bytes: int,
+    find_pipeline: Callable[[str], InnerGraph] = _no_pipeline,
+) -> Graph:
+    return GraphReader(GraphBuilder(ref_type), max_bytes, find_pipeline).read(document)
+
+
+def read_signature(document: JsonValue) -> Graph:
+    """Of a document that has been read before: its inputs and sizes, with stand-ins for its steps and outputs."""
+    builder, fields = GraphBuilder(_no_pipeline), document.fields()
+    _read_inputs(builder, fields)
+    outputs = dict.fromkeys(_names("outputs", fields["outputs"]), TensorType(FLOAT64, ()))
+    steps = tuple(Step(REQUIRE, {}, (), (), (), None) for _ in fields["steps"].items())
+    return Graph(builder.inputs, (), steps, outputs, builder.defaults)
+
+
+def _read_inputs(builder: GraphBuilder, fields: Mapping[str, JsonValue]) -> None:
     for name, declared in fields["inputs"].fields().items() if "inputs" in fields else ():
         builder.add_input(name, declared.to_python())
     for name, default in fields["sizes"].fields().items() if "sizes" in fields else ():
         builder.add_size(name, default.to_python())
-    # In version 1, a list of integers made a float64 result of an integer tensor.
-    integer_lists = FLOAT64 if version == 1 else INT64
-    for step in steps:
-        max_bytes -= _read_step(builder, step, max_bytes, integer_lists)
-    with naming("requires"):
-        for item in fields["requires"].items() if "requires" in fields else ():
-            _read_condition(builder, item)
-    graph = builder.finish(_names("outputs", fields["outputs"]))
-    if version == 1 and any(step.is_a_cut or step.op.writes for step in graph.steps):
-        raise ContentError(f'writes, branches and loops need "version": {VERSION}')
-    return from_version_1(graph) if version == 1 else graph
+
+
+class GraphReader:
+    """Reads one document, whose constants may take `max_bytes`."""
+
+    def __init__(self, builder: GraphBuilder, max_bytes: int, find_pipeline: Callable[[str], InnerGraph]) -> None:
+        self._builder, self._bytes_left, self._find_pipeline = builder, max_bytes, find_pipeline
+        self._version: object = VERSION
+
+    def read(self, document: JsonValue) -> Graph:
+        if document.kind != "object":
+            raise ContentError(f"a pipeline is a JSON object with {', '.join(_FIELDS)}, not a JSON {document.kind}")
+        builder, fields = self._builder, document.fields()
+        self._version = version = fields["version"].to_python() if "version" in fields else None
+        if isinstance(version, bool) or version not in READABLE_VERSIONS:
+            found = "no version" if version is None else f"version {version!r:.20}"
+            raise ContentError(f'the pipeline has {found}, and this release reads "version": {VERSION}, and 1')
+        for name in fields:
+            if name not in _FIELDS:
+                raise ContentError(f"the pipeline has the unknown field {name!r:.80}; {suggest(name, _FIELDS)}")
+        if missing := [name for name in ("steps", "outputs") if name not in fields]:
+            raise ContentError(f"the pipeline has no {' and no '.join(missing)}")
+        try:
+            steps = fields["steps"].items()
+        except LimitError:
+            steps = None
+        if steps is None or len(steps) > MOST_STEPS:
+            raise LimitError(f"a pipeline has at most {MOST_STEPS:,} steps")
+
+        _read_inputs(builder, fields)
+        for step in steps:
+            self._read_step(step)
+        with naming("requires"):
+            for item in fields["requires"].items() if "requires" in fields else ():
+                _read_condition(builder, item)
+        graph = builder.finish(_names("outputs", fields["outputs"]))
+        if version == 1 and any(step.is_a_cut or step.op.writes for step in graph.steps):
+            raise ContentError(f'writes, branches and loops need "version": {VERSION}')
+        return from_version_1(graph) if version == 1 else graph
+
+    def _read_step(self, step: JsonValue) -> None:
+        builder = self._builder
+        with naming(f"step {builder.next_number}"):
+            fields = step.fields()
+            if "pipeline" in fields and "op" not in fields:
+                return self._read_pipeline_step(fields)
+            _require_fields(fields, "op")
+            name = fields.pop("op").to_python()
+            op = (isinstance(name, str) and (INNER_OPS.get(name) or CONTROL.get(name))) or find_op(name)
+            if op.results and op is not REQUIRE:
+                _require_fields(fields, "out")
+            out = _names("out", fields.pop("out")) if "out" in fields else []
+        with builder.naming_the_next(op.name, out):
+            if op.name in CONTROL:
+                return self._read_control(op, fields, out)
+            backend = _read_backend(fields)
+            return builder.add_step(op, self._read_keywords(op, fields), out, backend)
+
+    def _read_pipeline_step(self, fields: dict[str, JsonValue]) -> None:
+        if self._version == 1:
+            raise ContentError(f'a step that runs a pipeline needs "version": {VERSION}')
+        _refuse_unknown(fields, _PIPELINE_FIELDS, "one of its fields")
+        _require_fields(fields, "out")
+        if not isinstance(name := fields["pipeline"].to_python(), str):
+            raise ContentError(f"pipeline must be a name, not {name!r:.80}")
+        graph, ref_name = self._find_pipeline(name)
+        with naming(f"pipeline {name!r:.140}"):
+            given, sizes = (fields[key].fields() if key in fields else {} for key in ("inputs", "sizes"))
+            _refuse_unknown(given, graph.inputs, "one of its inputs")
+            _refuse_unknown(sizes, graph.sizes, "one of its sizes")
+            if missing := [key for key in graph.inputs if key not in given]:
+                raise ArgumentError(f'"inputs" lacks {" and ".join(missing):.300}')
+            inputs = {key: self._read_input(key, given[key], x.dtype) for key, x in graph.inputs.items()}
+            values = {key: self._read_size(key, value.to_python()) for key, value in sizes.items()}
+            out = _read_outputs(fields["out"], graph)
+            add_graph(self._builder, graph, inputs, values, out, ref_name, _read_backend(fields))
+
+    def _read_input(self, name: str, value: JsonValue, dtype: DType) -> Any:
+        """Numbers are read as the input's dtype, as in a request."""
+        with naming(f"input {name!r}"):
+            x = _read_argument(self._builder, value)
+            if isinstance(x, str | Ref | Size):
+                return x
+            return self._constant(x if isinstance(x, TextTensor) else value.to_tensor(), dtype)
+
+    def _read_size(self, name: str, value: object) -> int:
+        return self._builder.size_from(value) if isinstance(value, str) else parse_declared_size(name, value)
+
+    def _constant(self, text: TextTensor, dtype: DType | None = None) -> Literal:
+        array = text.to_array(dtype, max_bytes=self._bytes_left)
+        self._bytes_left -= array.nbytes
+        return Literal(array)
+
+    def _read_control(self, op: Op, fields: Mapping[str, JsonValue], out: list[str]) -> None:
+        builder, wanted = self._builder, _CONTROL_FIELDS[op] + BLOCK_NAMES.get(op, ())
+        _require_fields(fields, *wanted)
+        _refuse_unknown(fields, (*wanted, "changing") if op is WHILE_LOOP else wanted, "one of its fields")
+
+        def tensor(value: JsonValue) -> Any:
+            x = _read_argument(builder, value)
+            return self._constant(x) if isinstance(x, TextTensor) else x
+
+        def fill(name: str) -> list[str]:
+            with naming(name):
+                block = fields[name].fields()
+                if block.keys() != {"steps", "outputs"}:
+                    raise ContentError('a block has "steps" and "outputs", and nothing else')
+                for step in block["steps"].items():
+                    self._read_step(step)
+                return _names("outputs", block["outputs"])
+
+        blocks = [partial(fill, name) for name in BLOCK_NAMES.get(op, ())]
+        if op is REQUIRE:
+            _read_condition(builder, fields["holds"])
+        elif op is FRESH_SEED:
+            builder.add_fresh_seed(out)
+        elif op is ITEM:
+            if len(out) != 1:
+                raise ContentError("out must be the name of one size")
+            builder.add_item(tensor(fields["x"]), out[0])
+        elif op is COND:
+            builder.add_cond(tensor(fields["condition"]), builder.block(blocks[0]), builder.block(blocks[1]), out)
+        else:
+            changing = _names("changing", fields["changing"]) if "changing" in fields else []
+            if unlisted := builder.add_while_loop(list(map(tensor, fields["state"].items())), out, changing, *blocks):
+                raise ContentError(f'the body changes the size {unlisted[0]}; list it in "changing"')
+
+    def _read_keywords(self, op: Op, fields: Mapping[str, JsonValue]) -> dict[str, Any]:
+        builder, names = self._builder, op.operands + op.optional_operands
+        keywords = {name: x.to_python() for name, x in fields.items() if name not in names or x.kind == "null"}
+        given = [name for name in fields if name not in keywords]
+        for name in given:
+            value = fields[name]
+            keywords[name] = (
+                [_read_argument(builder, x) for x in value.items()] if op.variadic else _read_argument(builder, value)
+            )
+
+        def dtype_of(x: Any) -> DType | None:
+            return builder.type_of(x).dtype if isinstance(x, str | Ref) else None
+
+        # In version 1, a list of integers made a float64 result of an integer tensor.
+        integer_lists = FLOAT64 if self._version == 1 else INT64
+        keywords = parse_text_operands(op, keywords, dtype_of, None, self._bytes_left, integer_lists)
+        for name in given:
+            items = keywords[name] if op.variadic else [keywords[name]]
+            self._bytes_left -= sum(x.nbytes for x in items if isinstance(x, np.ndarray))
+            items = [Literal(x) if isinstance(x, np.ndarray) else x for x in items]
+            keywords[name] = items if op.variadic else items[0]
+        return keywords
+
+
+def _read_outputs(value: JsonValue, graph: Graph) -> dict[str, str]:
+    """A name for each output in order, or an object that names some of them."""
+    if value.kind == "object":
+        _refuse_unknown(fields := value.fields(), graph.outputs, "one of its outputs")
+        out = {name: x.to_python() for name, x in fields.items()}
+        if not (out and all(isinstance(name, str) for name in out.values())):
+            raise ContentError(f"out must give names to its outputs, not {out!r:.80}")
+        return out
+    if len(names := _names("out", value)) != len(graph.outputs):
+        raise ArgumentError(
+            f"it gives {' and '.join(graph.outputs):.300}, so out must have {len(graph.outputs)} names, "
+            'or be like {"its output": "your name"}'
+        )
+    return dict(zip(graph.outputs, names, strict=True))
+
+
+def _read_backend(fields: dict[str, JsonValue]) -> str | None:
+    backend = fields.pop("backend").to_python() if "backend" in fields else None
+    if backend is not None and not (isinstance(backend, str) and _SELECTOR.fullmatch(backend)):
+        raise ArgumentError(f"backend must be a selector such as cpu or gpu, not {backend!r:.80}")
+    return backend
+
+
+def _refuse_unknown(fields: Mapping[str, JsonValue], known: Collection[str], what: str) -> None:
+    for name in fields:
+        if name not in known:
+            raise ContentError(f"{name!r:.80} is not {what}; {suggest(name, known) if known else 'it has none':.300}")
 
 
 def _names(what: str, value: JsonValue) -> list[str]:
@@ -76,103 +256,14 @@ def _names(what: str, value: JsonValue) -> list[str]:
     return names
 
 
-def _read_step(builder: GraphBuilder, step: JsonValue, max_bytes: int, integer_lists: DType) -> int:
-    """Gives the bytes that its constants take."""
-    with naming(f"step {builder.next_number}"):
-        fields = step.fields()
-        _require_fields(fields, "op")
-        name = fields.pop("op").to_python()
-        op = (isinstance(name, str) and (INNER_OPS.get(name) or CONTROL.get(name))) or find_op(name)
-        if op.results and op is not REQUIRE:
-            _require_fields(fields, "out")
-        out = _names("out", fields.pop("out")) if "out" in fields else []
-    with builder.naming_the_next(op.name, out):
-        if op.name in CONTROL:
-            return _read_control(builder, op, fields, out, max_bytes, integer_lists)
-        backend = fields.pop("backend").to_python() if "backend" in fields else None
-        if backend is not None and not (isinstance(backend, str) and _SELECTOR.fullmatch(backend)):
-            raise ArgumentError(f"backend must be a selector such as cpu or gpu, not {backend!r:.80}")
-        keywords, size = _read_keywords(builder, op, fields, max_bytes, integer_lists)
-        builder.add_step(op, keywords, out, backend)
-    return size
-
-
 def _require_fields(fields: Mapping[str, JsonValue], *names: str) -> None:
     if missing := [name for name in names if name not in fields]:
         raise ContentError(f'a step needs "{missing[0]}"')
 
 
-def _read_control(
-    builder: GraphBuilder, op: Op, fields: Mapping[str, JsonValue], out: list[str], max_bytes: int, integer_lists: DType
-) -> int:
-    wanted, used = _CONTROL_FIELDS[op] + BLOCK_NAMES.get(op, ()), 0
-    _require_fields(fields, *wanted)
-    for name in fields.keys() - {*wanted, *["changing"] * (op is WHILE_LOOP)}:
-        raise ContentError(f"{name!r:.80} is not one of its fields; {suggest(name, wanted)}")
-
-    def tensor(value: JsonValue) -> Any:
-        nonlocal used
-        x = _read_argument(builder, value)
-        if isinstance(x, TextTensor):
-            x = Literal(x.to_array(max_bytes=max_bytes - used))
-            used += x.array.nbytes
-        return x
-
-    def fill(name: str) -> list[str]:
-        nonlocal used
-        with naming(name):
-            block = fields[name].fields()
-            if block.keys() != {"steps", "outputs"}:
-                raise ContentError('a block has "steps" and "outputs", and nothing else')
-            for step in block["steps"].items():
-                used += _read_step(builder, step, max_bytes - used, integer_lists)
-            return _names("outputs", block["outputs"])
-
-    blocks = [partial(fill, name) for name in BLOCK_NAMES.get(op, ())]
-    if op is REQUIRE:
-        _read_condition(builder, fields["holds"])
-    elif op is FRESH_SEED:
-        builder.add_fresh_seed(out)
-    elif op is ITEM:
-        if len(out) != 1:
-            raise ContentError("out must be the name of one size")
-        builder.add_item(tensor(fields["x"]), out[0])
-    elif op is COND:
-        builder.add_cond(tensor(fields["condition"]), builder.block(blocks[0]), builder.block(blocks[1]), out)
-    else:
-        changing = _names("changing", fields["changing"]) if "changing" in fields else []
-        if unlisted := builder.add_while_loop(list(map(tensor, fields["state"].items())), out, changing, *blocks):
-            raise ContentError(f'the body changes the size {unlisted[0]}; list it in "changing"')
-    return used
-
-
 def _read_condition(builder: GraphBuilder, item: JsonValue) -> None:
     if not (isinstance(text := item.to_python(), str) and builder.require(builder.size_from(text))):
         raise ContentError(f'each is a condition that can hold, such as "length <= 512", not {text!r:.80}')
-
-
-def _read_keywords(
-    builder: GraphBuilder, op: Op, fields: Mapping[str, JsonValue], max_bytes: int, integer_lists: DType
-) -> tuple[dict[str, Any], int]:
-    names = op.operands + op.optional_operands
-    keywords = {name: value.to_python() for name, value in fields.items() if name not in names or value.kind == "null"}
-    given = [name for name in fields if name not in keywords]
-    for name in given:
-        value = fields[name]
-        keywords[name] = (
-            [_read_argument(builder, x) for x in value.items()] if op.variadic else _read_argument(builder, value)
-        )
-
-    def dtype_of(x: Any) -> DType | None:
-        return builder.type_of(x).dtype if isinstance(x, str | Ref) else None
-
-    keywords, size = parse_text_operands(op, keywords, dtype_of, None, max_bytes, integer_lists), 0
-    for name in given:
-        items = keywords[name] if op.variadic else [keywords[name]]
-        size += sum(x.nbytes for x in items if isinstance(x, np.ndarray))
-        items = [Literal(x) if isinstance(x, np.ndarray) else x for x in items]
-        keywords[name] = items if op.variadic else items[0]
-    return keywords, size
 
 
 def _read_argument(builder: GraphBuilder, value: JsonValue) -> Any:

@@ -7,7 +7,7 @@ from shunter._runtime import Runtime
 class HostMemory:
     def __init__(self, runtime: Runtime) -> None:
         self._host = runtime._engine.hardware.host
-        self._pool = self._host.pool
+        self._pool, self._packer = self._host.pool, runtime._engine.packer
         self.limit: int = self._pool.limit
 
     @property
@@ -22,3 +22,7 @@ class HostMemory:
     def reserve(self, size: int) -> HostBuffer:
         """Counts bytes that are taken elsewhere, for as long as the result is held. Its block is never touched."""
         return self._host.allocate(size, recycle=False)
+
+    def finish_packing(self) -> None:
+        """Waits for the packed forms of weights that are being made in the background."""
+        self._packer.finish()

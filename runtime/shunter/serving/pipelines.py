@@ -1,16 +1,16 @@
-"""One pipeline on tensors that came from files or a request, for the service and the command line alike."""
+"""A pipeline that a service stores, and a request's tensors as its inputs."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NoReturn, Protocol
+from typing import NoReturn
 
 import numpy as np
 
-from shunter import DTypeError, Runtime, Tensor
-from shunter._dtypes import INT8, Array, DType
-from shunter._execution.plans import Plans
+from shunter import ArgumentError, DTypeError, Runtime, ShapeError, ShunterError, Tensor
+from shunter._dtypes import INT8, Array, Shape
 from shunter._execution.tensors import own_weights
 from shunter._formats import MEDIA_TYPES, Document, JsonValue, TextTensor, read, read_path
 from shunter._formats.arrays import Bytes
@@ -18,45 +18,57 @@ from shunter._formats.safetensors import read_safetensors, write_safetensors
 from shunter._graph import Graph, with_nested
 from shunter._graph.aliasing import refuse_written_sources
 from shunter._graph.builder import naming
-from shunter._graph.json_form import read_graph, write_graph
+from shunter._graph.json_form import read_signature, write_graph
 from shunter._graph.types import TensorType, parse_type
 from shunter._native import Handle
 from shunter._onnx import is_onnx_file
-from shunter._pipeline import Linked
 from shunter._pipeline.inputs import as_tensor, in_order
 from shunter._pipeline.loaded import linked_model
 from shunter._pipeline.saved import split_saved
-from shunter._pipeline.tracing import type_of
 from shunter.serving.calls import Operand, memory_limit
+from shunter.serving.fitting import Fitted, Typed, fit, no_pipeline
 
-FindTensor = Callable[[str], Handle]
 _WEIGHT = "weights."
 
 
-class Typed(Protocol):
-    @property
-    def dtype(self) -> DType: ...
+@dataclass(slots=True)
+class _Latest:
+    """What a pipeline was last fitted to, and the outcome."""
 
-    @property
-    def shape(self) -> tuple[int, ...]: ...
+    basis: object = None
+    fitted: Fitted | None = None
+    error: str = ""
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    run: tuple[tuple[Shape, ...], tuple[int, ...]] | None = None  # the shapes of its inputs, and its sizes
 
 
 @dataclass(frozen=True, slots=True)
 class StoredPipeline:
     """`source` is its JSON as it was sent, in bytes that count toward the memory limit. Refs that are not among its
-    `weights` name resident tensors, and `checked_types` are those that they had when it was stored. `version` is
-    the id of its file, once it has one.
+    `weights` name resident tensors, and `checked_types` are those that they had when it was stored. It runs the
+    pipelines in `inner` as steps. `version` is the id of its file, once it has one.
+
+    Of `graph`, only the inputs, sizes and outputs' names hold for good. `fitted` gives the rest.
     """
 
+    runtime: Runtime
     source: Tensor
     weights: Mapping[str, Handle]
     checked_types: Mapping[str, TensorType]
-    plans: Plans
+    inner: Sequence[str]
+    graph: Graph
+    latest: _Latest
     version: str = ""
 
     @classmethod
-    def read(cls, runtime: Runtime, document: Document, find_resident: Callable[[str], Typed]) -> "StoredPipeline":
-        pipeline = cls._build(runtime, *split_saved(document), find_resident)
+    def read(
+        cls,
+        runtime: Runtime,
+        document: Document,
+        find_resident: Callable[[str], Typed],
+        find_pipeline: Callable[[str], Fitted] = no_pipeline,
+    ) -> "StoredPipeline":
+        pipeline = cls._build(runtime, *split_saved(document), find_resident, find_pipeline)
         refuse_written_sources(pipeline.graph, "the service")
         for selector in {step.backend for step in with_nested(pipeline.graph.steps) if step.backend}:
             runtime._engine.dispatcher.select(selector)
@@ -72,28 +84,41 @@ class StoredPipeline:
         return cls._build(runtime, text, linked.tensors, _no_resident)
 
     @classmethod
-    def from_path(cls, runtime: Runtime, path: Path, find_resident: Callable[[str], Typed]) -> "StoredPipeline":
+    def from_path(
+        cls,
+        runtime: Runtime,
+        path: Path,
+        find_resident: Callable[[str], Typed],
+        find_pipeline: Callable[[str], Fitted] = no_pipeline,
+    ) -> "StoredPipeline":
         limit = memory_limit(runtime)
         data = None if is_onnx_file(path) else read_path(path, max_bytes=limit)
         with naming(str(path)):
             if data is None:
                 return cls.from_onnx(runtime, path)
-            return cls.read(runtime, read(data, max_bytes=limit, hint=MEDIA_TYPES["json"]), find_resident)
+            return cls.read(
+                runtime, read(data, max_bytes=limit, hint=MEDIA_TYPES["json"]), find_resident, find_pipeline
+            )
 
     @classmethod
     def from_file(cls, runtime: Runtime, data: memoryview) -> "StoredPipeline":
-        """It loads whatever has become of its resident tensors and backends, which each run checks."""
+        """It loads whatever has become of its resident tensors, inner pipelines and backends."""
         arrays, _ = read_safetensors(data, max_bytes=len(data))
-        types = json.loads(arrays.pop("refs").tobytes())
-        text = JsonValue.parse(arrays.pop("source").tobytes())
-        weights = {name.removeprefix(_WEIGHT): array for name, array in arrays.items()}
-        return cls._build(runtime, text, weights, lambda name: parse_type(name, types[name]))
+        types = {name: parse_type(name, x) for name, x in json.loads(arrays.pop("refs").tobytes()).items()}
+        inner = json.loads(arrays.pop("pipelines").tobytes()) if "pipelines" in arrays else []
+        source = arrays.pop("source")
+        text, given = JsonValue.parse(source.tobytes()), {name.removeprefix(_WEIGHT): x for name, x in arrays.items()}
+        if not inner:
+            return cls._build(runtime, text, given, types.__getitem__)
+        return cls(runtime, runtime.tensor(source), {}, types, inner, read_signature(text), _Latest())
 
     def to_file(self) -> Iterator[Bytes]:
-        memory = self.plans.engine.memory
+        memory = self.runtime._engine.memory
         types = {name: {"dtype": x.dtype.name, "shape": x.shape} for name, x in self.checked_types.items()}
-        arrays = {"source": self.source.numpy(), "refs": np.frombuffer(json.dumps(types).encode(), INT8)}
-        return write_safetensors(arrays | {_WEIGHT + name: memory.read(x) for name, x in self.weights.items()}, None)
+        lists = {"refs": types} | ({"pipelines": self.inner} if self.inner else {})
+        arrays = {name: np.frombuffer(json.dumps(x).encode(), INT8) for name, x in lists.items()}
+        weights = {_WEIGHT + name: memory.read(x) for name, x in self.weights.items()}
+        return write_safetensors({"source": self.source.numpy(), **arrays, **weights}, None)
 
     @classmethod
     def _build(
@@ -102,43 +127,55 @@ class StoredPipeline:
         text: JsonValue,
         arrays: Mapping[str, Array | Handle],
         find_resident: Callable[[str], Typed],
+        find_pipeline: Callable[[str], Fitted] = no_pipeline,
     ) -> "StoredPipeline":
-        engine, weights, types = runtime._engine, dict[str, Handle](), dict[str, TensorType]()
+        weights, types, inner = dict[str, Handle](), dict[str, TensorType](), dict[str, Fitted]()
 
-        def ref_type(name: str) -> TensorType:
+        def find_ref(name: str) -> Handle | TensorType:
             if name not in arrays:
                 resident = find_resident(name)
                 return types.setdefault(name, TensorType(resident.dtype, resident.shape))
             # Not a view of the file, since a storage moves to a device as a whole.
-            weights[name] = x if isinstance(x := arrays[name], Handle) else own_weights(engine, x)
-            return type_of(weights[name])
+            weights[name] = x if isinstance(x := arrays[name], Handle) else own_weights(runtime._engine, x)
+            return weights[name]
 
-        graph = read_graph(text, ref_type, memory_limit(runtime))
-        return cls(runtime.tensor(np.frombuffer(text._source, INT8)), weights, types, Plans(engine, graph))
+        def find_inner(name: str) -> Fitted:
+            if arrays:  # Their names could be those of the inner one's refs.
+                raise ArgumentError("a file with weights cannot run another pipeline; send JSON")
+            return inner.setdefault(name, find_pipeline(name))
+
+        fitted = fit(runtime, text, find_ref, find_inner, types)
+        source, latest = runtime.tensor(np.frombuffer(text._source, INT8)), _Latest((types, inner), fitted)
+        return cls(runtime, source, weights, types, list(inner), fitted.plans.graph, latest)
+
+    def fitted(self, find_resident: Callable[[str], Typed], find_pipeline: Callable[[str], Fitted]) -> Fitted:
+        """For the resident tensors and inner pipelines as they are now, or ShapeError."""
+        residents = {name: find_resident(name) for name in self.checked_types}
+        types = {name: TensorType(x.dtype, x.shape) for name, x in residents.items()}
+        inner, latest = {name: find_pipeline(name) for name in self.inner}, self.latest
+        with latest.lock:
+            if latest.basis != (types, inner):
+                text = JsonValue.parse(self.source.numpy().tobytes())
+                refs: dict[str, Handle | TensorType] = {**types, **self.weights}
+                try:
+                    fitted = fit(self.runtime, text, refs.__getitem__, inner.__getitem__, self.checked_types)
+                    latest.fitted = fitted.with_plans_of(latest.fitted)
+                except ShunterError as error:
+                    latest.fitted, latest.error = None, self._why_misfit(error, types, inner)
+                latest.basis = types, inner
+            if not latest.fitted:
+                raise ShapeError(latest.error)
+            return latest.fitted
+
+    def _why_misfit(self, error: ShunterError, types: Mapping[str, TensorType], inner: Mapping[str, Fitted]) -> str:
+        present = {name: x for each in inner.values() for name, x in each.resident_types.items()} | dict(types)
+        parts = [f"the resident tensors are {', '.join(f'{name} {x}' for name, x in present.items()):.1000}"]
+        steps = [f"it runs {' and '.join(inner):.300}"] if inner else []
+        return "; ".join([str(error), *(parts if present else []), *steps])
 
     @property
-    def graph(self) -> Graph:
-        return self.plans.graph
-
-    @property
-    def resident_refs(self) -> list[str]:
-        return [name for name in self.graph.refs if name not in self.weights]
-
-    def link(self, find_resident: FindTensor) -> Linked:
-        refs = [self.weights[name] if name in self.weights else find_resident(name) for name in self.graph.refs]
-        return Linked(self.plans, refs)
-
-    def describe(self) -> dict[str, Any]:
-        return {
-            "inputs": {
-                name: {"dtype": x.dtype.name, "shape": x.shape_in_json()} for name, x in self.graph.inputs.items()
-            },
-            **({"sizes": self.graph.sizes} if self.graph.sizes else {}),
-            "outputs": list(self.graph.outputs),
-            "steps": self.graph.step_count,
-            "refs": self.resident_refs,
-            "bytes": sum(weight._layout.nbytes for weight in self.weights.values()),
-        }
+    def weight_bytes(self) -> int:
+        return sum(weight._layout.nbytes for weight in self.weights.values())
 
 
 def _no_resident(name: str) -> NoReturn:

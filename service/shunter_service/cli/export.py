@@ -1,7 +1,6 @@
 """shunter export."""
 
 import os
-from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
@@ -37,8 +36,7 @@ def export(
     runtime_options: dict[str, Any],
 ) -> None:
     """Write a pipeline, weights included, as source or as a program that runs without Python."""
-    from shunter._export.files import export as export_files
-    from shunter.serving.pipelines import parse_inputs
+    from shunter.serving.pipeline_files import export_linked
     from shunter_service.cli.run_pipeline import read_pipeline
 
     for source in (pipeline, *(each for word in files or () for each in (word, word.partition("=")[2]))):
@@ -48,10 +46,5 @@ def export(
     input_dtype = parse_input_dtype(reading.pop("input_dtype", None))
     with Runtime(**runtime_options) as runtime:
         linked, given = read_pipeline(runtime, pipeline, files or [], CsvOptions.parse(**reading), input_dtype)
-        graph = linked.plans.graph
-        samples = given.inputs_of(graph)
-        sampled = replace(graph, inputs={name: graph.inputs[name] for name in samples})
-        for name, x in zip(samples, parse_inputs(runtime, sampled, samples, input_dtype), strict=True):
-            shapes.setdefault(name, x._layout.shape)
-        refs = [runtime._engine.memory.read(x) for x in linked.refs]
-        export_files(linked.plans, refs, output, target, shapes, arch, isa, mode)
+        samples = given.inputs_of(linked.plans.graph)
+        export_linked(runtime, linked, samples, input_dtype, shapes, output, target, arch, isa, mode)

@@ -1,11 +1,14 @@
 """The routes of stored pipelines. Their docstrings are their summaries in the API's docs."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from shunter import ArgumentError, FormatError
 from shunter._formats import MEDIA_TYPES
 from shunter._formats.arrays import element_bytes
+from shunter._graph.types import TensorType
 from shunter._onnx import is_onnx
 from shunter.serving.pipelines import StoredPipeline
 from shunter_service.http.answers import Answer, accepted_format, json_answer
@@ -15,7 +18,7 @@ from shunter_service.http.decoding import Decoder
 from shunter_service.http.exchange import Exchange
 from shunter_service.preconditions import Preconditions, read_preconditions
 from shunter_service.storage.snapshot import describe_not_loaded
-from shunter_service.store import checked_name
+from shunter_service.store import Snapshot, checked_name
 
 
 async def list_pipelines(exchange: Exchange) -> Answer:
@@ -49,12 +52,34 @@ async def delete_pipeline(exchange: Exchange) -> Answer:
 def _list(exchange: Exchange) -> Answer:
     snapshot = exchange.service.store.snapshot
     snapshot.check_loaded()
-    listed = [{"name": name, **pipeline.describe()} for name, pipeline in sorted(snapshot.pipelines.items())]
+    listed = [_describe(snapshot, name) for name in sorted(snapshot.pipelines)]
     fields = {"pipelines": listed} | describe_not_loaded(snapshot.pipelines_not_loaded)
     return conditional_answer(exchange, "the list of pipelines", (), partial(json_answer, fields))
 
 
-def _read(exchange: Exchange, decoder: Decoder) -> StoredPipeline:
+def _describe(snapshot: Snapshot, name: str) -> dict[str, Any]:
+    pipeline, reason = snapshot.pipelines[name], snapshot.why_not_ready(name)
+    graph = pipeline.graph
+    return {
+        "name": name,
+        "inputs": _types(graph.inputs),
+        **({"sizes": graph.sizes} if graph.sizes else {}),
+        "outputs": list(graph.outputs),
+        "output_types": {} if reason else _types(snapshot.fitted(name).outputs),
+        "steps": graph.step_count,
+        "refs": snapshot.refs_of(name),
+        "pipelines": pipeline.inner,
+        "bytes": pipeline.weight_bytes,
+        "state": "unavailable" if reason else "ready",
+        "reason": reason,
+    }
+
+
+def _types(types: Mapping[str, TensorType]) -> dict[str, Any]:
+    return {name: {"dtype": x.dtype.name, "shape": x.shape_in_json()} for name, x in types.items()}
+
+
+def _read(exchange: Exchange, name: str, decoder: Decoder) -> StoredPipeline:
     if decoder.fields:
         raise ArgumentError(f"{decoder.fields[0][0]!r:.80} is an unknown field; a pipeline is sent as one file, alone")
     if not decoder.uploads:
@@ -72,15 +97,19 @@ def _read(exchange: Exchange, decoder: Decoder) -> StoredPipeline:
             f"the body must be one pipeline, or a model with its external data, not {len(uploads)} files"
         )
     document = decoder.read_document(replace(uploads[0], hint=MEDIA_TYPES["json"]), None)
-    return StoredPipeline.read(runtime, document, exchange.service.store.snapshot.find)
+    snapshot = exchange.service.store.snapshot
+    return StoredPipeline.read(runtime, document, snapshot.find, partial(snapshot.as_step, name))
 
 
 def _put(exchange: Exchange, name: str, body: Body, preconditions: Preconditions | None) -> Answer:
-    pipeline = _read(exchange, Decoder(exchange, body))
+    pipeline = _read(exchange, name, Decoder(exchange, body))
     exchange.stopwatch.lap("decode")
     tag = exchange.service.store.put_pipeline(name, pipeline, preconditions)
     exchange.stopwatch.lap("compute")
-    answer = json_answer({"name": name, **pipeline.describe()})
+    snapshot = exchange.service.store.snapshot
+    snapshot = replace(snapshot, pipelines={**snapshot.pipelines, name: pipeline})  # even if it is gone again
+    notes = [reason for user in sorted(snapshot.users_of([name])) if (reason := snapshot.why_not_ready(user))]
+    answer = json_answer(_describe(snapshot, name) | ({"notes": notes} if notes else {}))
     answer.add_header("etag", tag)
     return answer
 
@@ -90,7 +119,11 @@ def _get(exchange: Exchange) -> Answer:
     format = accepted_format(exchange.header(b"accept"), among=("json", "safetensors"))
     with exchange.service.store.reading(pipeline=name) as snapshot:
         pipeline, is_json = snapshot.find_pipeline(name), format == "json"
-        pieces = element_bytes(pipeline.source.numpy()) if is_json else pipeline.link(snapshot.gathered).saved_pieces()
+        pieces = (
+            element_bytes(pipeline.source.numpy())
+            if is_json
+            else snapshot.fitted(name).link(snapshot.gathered).saved_pieces()
+        )
         json_tag, saved_tag = snapshot.pipeline_tags(name)
     tags = [json_tag, saved_tag] if is_json else [saved_tag, json_tag]
     answer = conditional_answer(exchange, f"the pipeline {name!r}", tags, partial(Answer, pieces, MEDIA_TYPES[format]))

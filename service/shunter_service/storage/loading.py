@@ -1,48 +1,34 @@
 """From the disk into memory, at start. What cannot be loaded is named, stays on disk, and does not stop the rest."""
 
-import logging
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import TypeVar, cast
+from functools import partial
+from typing import TypeVar
 
-import numpy as np
-
-from shunter import LimitError, Runtime, ShunterError, Tensor
-from shunter._execution.rows import new_with_room, with_spare
-from shunter._layout import dense
+from shunter import Runtime
+from shunter.serving.memory import HostMemory
 from shunter.serving.pipelines import StoredPipeline
 from shunter_service.errors import BusyError
 from shunter_service.storage.disk import Disk
-from shunter_service.storage.keeper import Keeper
-from shunter_service.storage.snapshot import Resident, Snapshot
+from shunter_service.storage.placement import Placer
+from shunter_service.storage.snapshot import Snapshot, why_not_loaded
 
 Loaded = TypeVar("Loaded")
 
-_log = logging.getLogger("shunter")
+_SHARE_WITH_ROOM = 0.7  # Room to grow must not cost another tensor its place.
 
 
-def load_all(runtime: Runtime, disk: Disk, keeper: Keeper | None) -> Snapshot:
-    pool = runtime._engine.hardware.host.pool
-    # Room to grow must not cost another tensor its place.
-    has_spare = with_spare(sum(stored.nbytes for stored in disk.tensors.values())) < pool.limit * 3 // 4
+def load_all(runtime: Runtime, disk: Disk, placer: Placer) -> Snapshot:
+    limit = HostMemory(runtime).limit
+    with_room = sum(stored.nbytes for stored in disk.tensors.values()) < limit * _SHARE_WITH_ROOM
 
     def load_pipeline(name: str) -> StoredPipeline:
-        pipeline = StoredPipeline.from_file(runtime, disk.read_pipeline(name, pool.limit))
+        pipeline = StoredPipeline.from_file(runtime, disk.read_pipeline(name, limit))
         return replace(pipeline, version=disk.pipelines[name].id)
-
-    def load_tensor(name: str) -> Resident:
-        stored = disk.tensors[name]
-        if keeper and keeper.wants(stored.dtype, stored.shape):
-            return Resident(name, keeper.load(disk, name), stored.version)
-        layout = dense(stored.dtype, stored.shape)
-        tensor, values = new_with_room(runtime._engine, layout, None if has_spare else layout.nbytes)
-        with disk.open(name) as reader:
-            reader.read_rows(0, stored.length, np.atleast_1d(values))
-        return Resident(name, cast(Tensor, tensor), stored.version)
 
     pipelines, pipelines_not_loaded = _load_each("pipeline", sorted(disk.pipelines), load_pipeline)
     smallest_first = sorted(disk.tensors, key=lambda name: disk.tensors[name].nbytes)
-    residents, not_loaded = _load_each("resident tensor", smallest_first, load_tensor)
+    residents, not_loaded = _load_each("resident tensor", smallest_first, partial(placer.load, with_room=with_room))
     return Snapshot(residents, pipelines, not_loaded, pipelines_not_loaded)
 
 
@@ -58,12 +44,3 @@ def _load_each(
         except Exception as error:
             reasons[name] = why_not_loaded(kind, name, error)
     return loaded, reasons
-
-
-def why_not_loaded(kind: str, name: str, error: Exception) -> str:
-    """Logs it too."""
-    reason = str(error) if isinstance(error, ShunterError) else "the service failed; its log says why"
-    if isinstance(error, LimitError):
-        reason += "; restart with a larger --memory-limit"
-    _log.error("the %s %s is not loaded: %s", kind, name, reason, exc_info=not isinstance(error, ShunterError))
-    return reason

@@ -7,8 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from weakref import WeakValueDictionary
 
-from shunter import Tensor
-from shunter._execution.rows import is_held
+from shunter.serving.tables import Tables
 from shunter_service.storage.snapshot import Resident, Snapshot
 
 _POLL_SECONDS = 0.001  # Nothing signals that a download has let go of a buffer.
@@ -62,8 +61,8 @@ class Gate:
                     self._changed.notify_all()
 
     def _used(self, names: Collection[str], pipeline: str | None) -> list[Resident]:
-        residents, stored = self.snapshot.residents, self.snapshot.pipelines.get(pipeline or "")
-        used = [*names, *stored.resident_refs] if stored else names
+        residents = self.snapshot.residents
+        used = [*names, *self.snapshot.refs_of(pipeline)] if pipeline else names
         return [residents[name] for name in used if name in residents]
 
     @contextmanager
@@ -85,4 +84,4 @@ class Gate:
 
 
 def _is_viewed(resident: Resident) -> bool:
-    return isinstance(resident.values, Tensor) and is_held(resident.values)
+    return resident.is_here and Tables.is_held(resident.tensor)

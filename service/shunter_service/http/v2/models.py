@@ -3,12 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from shunter import ShunterError
-from shunter._graph.builder import GraphBuilder
 from shunter._graph.types import TensorType
-from shunter._pipeline.tracing import type_of
 from shunter._sizes import Size
-from shunter.serving.pipelines import StoredPipeline
 from shunter_service.http.v2.datatypes import NAMES
 from shunter_service.store import Snapshot
 
@@ -18,7 +14,7 @@ VERSION = "1"  # A pipeline is replaced, so there is only ever one.
 
 def model_metadata(snapshot: Snapshot, name: str) -> dict[str, Any]:
     pipeline = snapshot.find_pipeline(name)
-    inputs, outputs = _described(pipeline.graph.inputs), _described(_present_outputs(pipeline, snapshot))
+    inputs, outputs = _described(pipeline.graph.inputs), _described(_present_outputs(snapshot, name))
     return {"name": name, "versions": [VERSION], "platform": PLATFORM, "inputs": inputs, "outputs": outputs}
 
 
@@ -35,11 +31,7 @@ def model_config(snapshot: Snapshot, name: str) -> dict[str, Any]:
 
 
 def why_not_ready(snapshot: Snapshot, name: str) -> str:
-    """Of a pipeline that is stored. Empty if it is ready."""
-    if name not in snapshot.pipelines:
-        return snapshot.pipelines_not_loaded[name]
-    absent = [ref for ref in snapshot.pipelines[name].resident_refs if ref not in snapshot.residents]
-    return f"the resident tensor {absent[0]!r} is not loaded" if absent else ""
+    return snapshot.why_not_ready(name)
 
 
 def index(snapshot: Snapshot, only_ready: bool) -> list[dict[str, str]]:
@@ -59,25 +51,9 @@ def _described(types: Mapping[str, TensorType]) -> list[dict[str, Any]]:
     ]
 
 
-def _present_outputs(pipeline: StoredPipeline, snapshot: Snapshot) -> Mapping[str, TensorType]:
+def _present_outputs(snapshot: Snapshot, name: str) -> Mapping[str, TensorType]:
     """Its resident tensors may have grown, or been replaced, since it was stored."""
-    graph = pipeline.graph
-    if not pipeline.resident_refs or graph.first_cut:
-        return graph.outputs
-
-    def ref_type(name: str) -> TensorType:
-        if name in pipeline.weights:
-            return type_of(pipeline.weights[name])
-        return TensorType(snapshot.find(name).dtype, snapshot.find(name).shape)
-
-    builder = GraphBuilder(ref_type)
-    try:
-        for name, declared in graph.inputs.items():
-            builder.add_input(name, {"dtype": declared.dtype, "shape": declared.shape})
-        for name, default in graph.sizes.items():
-            builder.add_size(name, default)
-        for step in graph.steps:
-            builder.add_step(step.op, step.keywords, step.out, step.backend)
-        return builder.finish(list(graph.outputs)).outputs
-    except ShunterError:  # They no longer fit, which a run will say.
-        return graph.outputs
+    pipeline = snapshot.find_pipeline(name)
+    if snapshot.why_not_ready(name) and not pipeline.inner:
+        return pipeline.graph.outputs
+    return snapshot.fitted(name).outputs

@@ -1,0 +1,269 @@
+"""Stored pipelines as steps of others, and pipelines that their resident tensors no longer fit."""
+
+import json
+
+import numpy as np
+import pytest
+
+import shunter
+
+RANDOM = np.random.default_rng(0)
+DOCS = RANDOM.standard_normal((20, 4), np.float32)
+TOKENS = [[1, 2, 5], [0, 7, 7]]
+
+
+def pipeline(inputs, steps, outputs, **more):
+    inputs = {name: x if isinstance(x, dict) else {"shape": x} for name, x in inputs.items()}
+    return {"version": 2, "inputs": inputs, "steps": steps, "outputs": outputs, **more}
+
+
+def encoder(tmp_path, seed, width=4):
+    """A saved file, and its table of embeddings."""
+    table = np.random.default_rng(seed).standard_normal((30, width), np.float32)
+    inputs = {"ids": {"dtype": "int64", "shape": ["batch", "length"]}}
+    with shunter.Runtime() as rt:
+        model = rt.compile(lambda ids: shunter.take(table, ids).sum(1) / ids.shape[1], inputs, ["vector"])
+        model.save(tmp_path / "encoder.safetensors")
+    return (tmp_path / "encoder.safetensors").read_bytes(), table
+
+
+SEARCH = pipeline(
+    {"x": {"dtype": "int32", "shape": [-1, -1]}},
+    [
+        {"pipeline": "encoder", "inputs": {"ids": "x"}, "out": ["q"]},
+        {"op": "matmul", "a": "q", "b": {"ref": "docs"}, "transpose_b": True, "out": "scores"},
+        {"op": "topk", "x": "scores", "k": "k", "out": ["best", "index"]},
+        {"op": "take", "x": {"ref": "ids"}, "indices": "index", "out": "id"},
+    ],
+    ["id"],
+    sizes={"k": 3},
+)
+
+
+def hits(table, docs=DOCS, k=3):
+    scores = table.astype(np.float64)[TOKENS].mean(1) @ docs.T
+    return (100 + np.argsort(-scores)[:, :k]).tolist()
+
+
+def put(service, name, content):
+    given = {"content": content} if isinstance(content, bytes) else {"json": content}
+    return service.put(f"/pipelines/{name}", **given).raise_for_status()
+
+
+def run(service, name, sizes=None, **inputs):
+    return service.post(f"/pipelines/{name}/run", json={"inputs": inputs, "sizes": sizes})
+
+
+def outputs(service, name, sizes=None, **inputs):
+    answer = run(service, name, sizes, **inputs)
+    assert answer.status_code == 200, answer.text
+    return answer.json()["outputs"]
+
+
+def put_search(service, tmp_path):
+    file, table = encoder(tmp_path, 1)
+    service.put("/tensors/docs", json=DOCS.tolist()).raise_for_status()
+    service.put("/tensors/ids?input_dtype=int64", json=list(range(100, 120))).raise_for_status()
+    put(service, "encoder", file)
+    put(service, "search", SEARCH)
+    return table
+
+
+def states(service):
+    return {x["name"]: x["state"] for x in service.get("/pipelines").json()["pipelines"]}
+
+
+def test_an_encoder_feeds_a_live_table_and_can_be_replaced(module_service, tmp_path, refused):
+    service = module_service
+    table = put_search(service, tmp_path)
+    assert outputs(service, "search", x=TOKENS)["id"] == hits(table)
+    assert outputs(service, "search", {"k": 7}, x=TOKENS)["id"] == hits(table, k=7)
+    listed = next(x for x in service.get("/pipelines").json()["pipelines"] if x["name"] == "search")
+    assert (listed["pipelines"], listed["steps"], listed["bytes"]) == (["encoder"], 4, 0)
+    assert listed["output_types"]["id"]["dtype"] == "int64"
+
+    saved = {"Accept": "application/x-safetensors"}
+    before = service.get("/pipelines/search", headers=saved)
+    file, other = encoder(tmp_path, 2)
+    assert "notes" not in put(service, "encoder", file).json()
+    assert outputs(service, "search", x=TOKENS)["id"] == hits(other) != hits(table)
+    after = service.get("/pipelines/search", headers=saved | {"If-None-Match": before.headers["etag"]})
+    assert after.status_code == 200
+    with shunter.Runtime() as rt:  # The saved file stands alone.
+        assert rt.load_pipeline(after.content)(x=TOKENS)["id"].tolist() == hits(other)
+
+    docs = np.concatenate([DOCS, 10 * other[[7]]])
+    service.patch("/tensors", json={"docs": docs[-1:].tolist(), "ids": [120]}).raise_for_status()
+    assert outputs(service, "search", x=TOKENS)["id"] == hits(other, docs)
+
+    # An encoder of another width is taken, so that the table can follow it.
+    file, wider = encoder(tmp_path, 3, width=6)
+    assert "search" in put(service, "encoder", file).json()["notes"][0]
+    refused(run(service, "search", x=TOKENS), 409, "misfit", "docs float32[21, 4]", "encoder")
+    docs = RANDOM.standard_normal((21, 6), np.float32)
+    service.put("/tensors/docs", json=docs.tolist()).raise_for_status()
+    assert outputs(service, "search", x=TOKENS)["id"] == hits(wider, docs)
+
+
+def test_cycles_and_deletions_in_use_are_refused(module_service, refused):
+    service = module_service
+
+    def calling(name):
+        return pipeline({"x": [-1]}, [{"pipeline": name, "inputs": {"x": "x"}, "out": "y"}], ["y"])
+
+    put(service, "a", pipeline({"x": [-1]}, [{"op": "add", "a": "x", "b": 1, "out": "y"}], ["y"]))
+    put(service, "b", calling("a"))
+    put(service, "c", calling("b"))
+    for name, inner in (("a", "c"), ("a", "a"), ("new", "new")):
+        refused(service.put(f"/pipelines/{name}", json=calling(inner)), 422, "argument", "cycle")
+    refused(service.put("/pipelines/d", json=calling("absent")), 404, "not_found", "absent")
+    refused(service.delete("/pipelines/a"), 409, "in_use", ": b")
+    assert outputs(service, "c", x=[1, 2])["y"] == [2, 3]
+
+    last = "c"
+    for depth in range(4, 17):
+        put(service, f"level{depth}", calling(last))
+        last = f"level{depth}"
+    refused(service.put("/pipelines/deeper", json=calling(last)), 413, "limit", "16 deep")
+    put(service, "leaf", pipeline({"x": [-1]}, [], ["x"]))
+    refused(service.put("/pipelines/a", json=calling("leaf")), 413, "limit", "16 deep")
+    assert outputs(service, last, x=[1, 2])["y"] == [2, 3]
+
+
+def test_pipelines_that_double_at_each_level_meet_the_limit_on_steps(module_service, refused):
+    steps = [{"op": "negative", "x": f"v{n}", "out": f"v{n + 1}"} for n in range(2600)]
+    put(module_service, "long0", pipeline({"v0": [1]}, steps, ["v2600"]))
+
+    def twice(name):
+        steps = [{"pipeline": name, "inputs": {"v0": f"v{n}"}, "out": f"v{n + 1}"} for n in range(2)]
+        return pipeline({"v0": [1]}, steps, ["v2"])
+
+    put(module_service, "long1", twice("long0"))
+    refused(module_service.put("/pipelines/long2", json=twice("long1")), 413, "limit", "10,000 steps")
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"inputs": {}}, '"inputs" lacks v'),
+        ({"inputs": {"v": "x", "w": "x"}}, "'w' is not one of its inputs"),
+        ({"inputs": {"v": "wide"}}, "it is float64, and the pipeline takes float32"),
+        ({"inputs": {"v": [[1, 2, 3]]}}, "it is float32[1, 3], but the pipeline takes float32[-1, 2]"),
+        ({"out": ["y"]}, "out must have 2 names"),
+        ({"out": {"third": "y"}}, "'third' is not one of its outputs"),
+        ({"out": ["y", "x"]}, "given to two tensors"),
+        ({"sizes": {"m": 1}}, "'m' is not one of its sizes"),
+        ({"sizes": {"n": -1}}, "the size n"),
+        ({"input": {}}, "'input' is not one of its fields"),
+    ],
+)
+def test_a_wrong_step_is_named(module_service, change, words):
+    steps = [{"op": "multiply", "a": "v", "b": "n", "out": "first"}, {"op": "exp", "x": "v", "out": "second"}]
+    put(module_service, "two", pipeline({"v": [-1, 2]}, steps, ["first", "second"], sizes={"n": 2}))
+    step = {"pipeline": "two", "inputs": {"v": "x"}, "out": ["y", "z"]} | change
+    inputs = {"x": [-1, 2], "wide": {"dtype": "float64", "shape": [-1, 2]}}
+    answer = module_service.put("/pipelines/wrong", json=pipeline(inputs, [step], ["y"]))
+    assert answer.status_code == 422
+    assert answer.json()["error"].startswith("step 0")
+    assert words in answer.json()["error"]
+
+
+def halving(x, n):
+    x = x[x > 0]
+    x, turns = shunter.while_loop(lambda s: s[0].sum() > n, lambda s: (s[0][1:] / 2, s[1] + 1), (x, 0))
+    return shunter.cond(turns > 1, lambda: x[:1], lambda: shunter.concat([x, x])) * x.shape[0], turns
+
+
+def test_an_inner_pipeline_gives_what_it_gives_alone(module_service):
+    """With its own sizes, cuts, branches and loops, twice in one pipeline, and inside a branch."""
+    with shunter.Runtime() as rt:
+        inner = rt.compile(halving, {"x": {"shape": [-1]}}, ["y", "turns"], sizes={"n": 4})
+        put(module_service, "halving", json.loads(inner.to_json()))
+    call = {"pipeline": "halving", "inputs": {"x": "x"}}
+    branch = {"steps": [call | {"sizes": {"n": "m * 10"}, "out": {"y": "inside"}}], "outputs": ["inside"]}
+    steps = [
+        call | {"out": ["a", "turns"]},
+        call | {"sizes": {"n": "m + 1"}, "out": {"y": "b"}},
+        {
+            "op": "cond",
+            "condition": "turns",
+            "if_true": branch,
+            "if_false": {"steps": [], "outputs": ["x"]},
+            "out": "c",
+        },
+    ]
+    put(module_service, "thrice", pipeline({"x": [-1]}, steps, ["a", "b", "c"], sizes={"m": 20}))
+    for x in ([9, -1, 8, 7, 6, 5], [30, 1, 2]):
+        expected = [outputs(module_service, "halving", {"n": n}, x=x)["y"] for n in (4, 21, 200)]
+        assert list(outputs(module_service, "thrice", x=x).values()) == expected
+
+
+def test_its_results_are_new_tensors(module_service):
+    put(module_service, "same", pipeline({"v": [3]}, [{"op": "slice", "x": "v", "start": 1, "out": "w"}], ["v", "w"]))
+    steps = [
+        {"op": "add", "a": "x", "b": 0, "out": "own"},
+        {"pipeline": "same", "inputs": {"v": "own"}, "out": ["whole", "part"]},
+        {"op": "assign", "x": "whole", "value": 0},
+    ]
+    put(module_service, "writer", pipeline({"x": [3]}, steps, ["own", "whole", "part"]))
+    assert outputs(module_service, "writer", x=[1, 2, 3]) == {"own": [1, 2, 3], "whole": [0, 0, 0], "part": [2, 3]}
+
+
+def test_sizes_that_come_from_a_resident_tensor_follow_it(module_service):
+    service = module_service
+    service.put("/tensors/grid", json=[[1.0, 0.0], [3.0, 4.0]]).raise_for_status()
+    steps = [{"op": "sum", "x": "t", "axis": 0, "out": "total"}, {"op": "divide", "a": "total", "b": "n", "out": "m"}]
+    put(service, "mean", pipeline({"t": ["n", -1]}, steps, ["m"]))
+    put(service, "centre", pipeline({}, [{"pipeline": "mean", "inputs": {"t": {"ref": "grid"}}, "out": "m"}], ["m"]))
+    put(service, "places", pipeline({}, [{"op": "nonzero", "x": {"ref": "grid"}, "out": "at"}], ["at"]))
+    assert outputs(service, "centre")["m"] == [2, 2]
+    before = outputs(service, "places")["at"]
+    service.patch("/tensors/grid", json=[[5.0, 2.0]]).raise_for_status()
+    assert outputs(service, "centre")["m"] == [3, 2]
+    assert np.size(outputs(service, "places")["at"]) == np.size(before) + 4
+
+
+@pytest.mark.parametrize("lagging", ["norms", "names"])
+def test_a_partial_append_is_a_conflict_until_the_rest_follows(module_service, refused, lagging):
+    service, rows = module_service, {"rows": [[0.0, 9.0]], "norms": [9.0], "names": [12]}
+    for name, values in {"rows": [[1.0, 0.0], [1.0, 1.0]], "norms": [1.0, 1.5], "names": [10, 11]}.items():
+        service.put(f"/tensors/{name}", json=values).raise_for_status()
+    steps = [
+        {"op": "matmul", "a": "q", "b": {"ref": "rows"}, "transpose_b": True, "out": "scores"},
+        {"op": "divide", "a": "scores", "b": {"ref": "norms"}, "out": "cosine"},
+        {"op": "topk", "x": "cosine", "k": 1, "out": ["best", "index"]},
+        {"op": "take", "x": {"ref": "names"}, "indices": "index", "out": "id"},
+    ]
+    put(service, "cosine", pipeline({"q": [-1, 2]}, steps, ["id"]))
+    put(service, "outer", pipeline({"q": [-1, 2]}, [{"pipeline": "cosine", "inputs": {"q": "q"}, "out": "id"}], ["id"]))
+    service.patch("/tensors", json={name: x for name, x in rows.items() if name != lagging}).raise_for_status()
+    for name in ("cosine", "outer"):
+        refused(run(service, name, q=[[1, 0]]), 409, "misfit", "rows float32[3, 2]", f"{lagging} ")
+        assert service.get(f"/v2/models/{name}/ready").status_code != 200
+        assert states(service)[name] == "unavailable"
+    index = {x["name"]: x for x in service.post("/v2/repository/index").json()}
+    assert (index["cosine"]["state"], lagging in index["cosine"]["reason"]) == ("UNAVAILABLE", True)
+    assert service.get("/ready").status_code == 200  # or the rest could not be sent
+
+    service.patch(f"/tensors/{lagging}", json=rows[lagging]).raise_for_status()
+    assert outputs(service, "outer", q=[[0, 1]])["id"] == [[12]]
+    assert service.get("/v2/models/outer/ready").status_code == 200
+    refused(run(service, "outer", q=[[1, 0, 0]]), 422, "shape")
+
+
+def test_a_restart_keeps_the_steps_live(start_service, tmp_path, refused):
+    service = start_service()
+    table = put_search(service, tmp_path)
+    service.patch("/tensors/docs", json=DOCS[:1].tolist()).raise_for_status()
+    service.process.terminate()
+    service.process.wait(60)
+
+    service = start_service()
+    assert service.get("/pipelines/search").json() == SEARCH
+    refused(run(service, "search", x=TOKENS), 409, "misfit", "ids")
+    refused(service.delete("/pipelines/encoder"), 409, "in_use", "search")
+    service.put("/tensors/docs", json=DOCS.tolist()).raise_for_status()
+    assert outputs(service, "search", x=TOKENS)["id"] == hits(table)
+    file, other = encoder(tmp_path, 2)
+    put(service, "encoder", file)
+    assert outputs(service, "search", x=TOKENS)["id"] == hits(other)
