@@ -12,7 +12,8 @@ import safetensors.numpy
 
 from shunter._dtypes import DTYPES
 from shunter._errors import DTypeError, FormatError, LimitError
-from shunter._formats import parse_npy_header, read, write
+from shunter._formats import read, write
+from shunter._formats.npy import parse_npy_header
 
 LIMIT = 1 << 26
 MATRIX = np.arange(12, dtype=np.float32).reshape(3, 4)
@@ -79,7 +80,7 @@ def test_an_npy_body_can_be_streamed(version):
     header = parse_npy_header(data)
     assert all(parse_npy_header(data[:size]) is None for size in range(header.data_offset))
     assert header.data_offset + header.data_bytes == len(data)
-    np.testing.assert_array_equal(header.to_array(data[header.data_offset :], max_bytes=48), MATRIX)
+    np.testing.assert_array_equal(header.read(memoryview(data)), MATRIX)
 
 
 def test_bfloat16_loads_as_float32():

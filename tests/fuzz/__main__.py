@@ -17,8 +17,8 @@ import atheris
 import shunter._pipeline.loaded
 from tests.fuzz.targets import TARGETS
 
-_SERVICE_PARSERS = ("forms", "v2.request", "repeats", "large_json")
-_TRACED = ("shunter._formats", "shunter._graph", "python_multipart")
+_SERVICE_PARSERS = ("forms", "v2.request")
+_TRACED = ("shunter._formats", "shunter.serving.repeats", "shunter._graph", "python_multipart")
 _TRACED += tuple(f"shunter_service.http.{module}" for module in _SERVICE_PARSERS)
 _NUMBERS = [0, 1, -1, 2, -2, 3, 33, 0.5, 2**31, 2**62, 2**63, -(2**63), 10**30, 10**400, 1e308, float("nan")]
 _ODD = [*_NUMBERS, None, True, "", "n", "x", "-", "NaN", "\ud800", "\0", "int8", "bool", "float16", "BF16", [], {}]

@@ -11,8 +11,9 @@ from unittest.mock import patch
 import numpy as np
 
 import shunter
+from shunter._formats import json_runs
 from shunter._ops import OPS
-from shunter_service.http import decoding, large_json, op_routes
+from shunter.serving.repeats import Outline
 from shunter_service.http.app import create_app
 from shunter_service.http.exchange import Service
 from shunter_service.samples import sample_arguments
@@ -52,7 +53,7 @@ def _answer(data):
 
 
 def _plain_answer(data):
-    with patch.object(op_routes, "outline_of", lambda *_: None):
+    with patch.object(Outline, "of", lambda *_: None):
         return _answer(data)
 
 
@@ -63,7 +64,7 @@ def parse_repeated(data):
 
 def parse_in_runs(data):
     expected = _plain_answer(data)
-    with patch.object(decoding, "BULKY_BYTES", 0), patch.multiple(large_json, _RUN_BYTES=24, _SLACK_BYTES=16):
+    with patch.multiple(json_runs, _RUN_BYTES=24, _SLACK_BYTES=16):
         assert _plain_answer(data) == expected
 
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import tempfile
 from contextlib import suppress
 from functools import cache
 from itertools import count, product
@@ -12,10 +13,9 @@ from python_multipart import MultipartParser
 
 import shunter
 from shunter._dtypes import DTYPES
-from shunter._formats import CsvOptions, JsonValue, read, write
+from shunter._formats import CsvOptions, JsonValue, StreamedMatrix, npz, read, write
 from shunter._ops import OPS
 from shunter_service.http import forms
-from shunter_service.http.npz_in_place import read_in_place, zip_members
 from shunter_service.http.v2.request import read_request
 from shunter_service.samples import sample_arguments
 from tests.fuzz.quick_paths import parse_in_runs, parse_repeated, requests
@@ -34,7 +34,7 @@ def parse_json(data):
             with suppress(shunter.ShunterError):
                 array = member.to_tensor().to_array(dtype, max_bytes=LIMIT)
                 if member.kind == "array" and dtype == np.float64:
-                    expected = np.array(json.loads(bytes(member._source), parse_int=float), object).astype(float)
+                    expected = np.array(json.loads(bytes(member.text), parse_int=float), object).astype(float)
                     assert np.array_equal(array, expected, equal_nan=True)
     value.to_python()
 
@@ -56,13 +56,21 @@ def parse_binary(data):
 
 
 def parse_npz(data):
-    """The service's reader, which works in place, must agree with the plain one wherever it does not give way to it."""
-    body = memoryview(bytearray(data))
-    if (in_place := read_in_place(body, zip_members(body), LIMIT)) is None:
-        assert body == data
+    """Arrays that are moved within the file must be those that are read from a file that is left alone."""
     parse_binary(data)
-    for name, array in (in_place or {}).items() if data.startswith(b"PK") else ():
+    with patch.object(npz, "_MOVED_FROM_BYTES", 0):
+        moved = read(bytearray(data), max_bytes=LIMIT).value
+    for name, array in moved.items() if data.startswith(b"PK") else ():
         assert array.tobytes() == read(data, max_bytes=LIMIT).value[name].tobytes()
+
+
+def parse_streamed(data):
+    """A matrix that is read in blocks must be the one that is read whole."""
+    if (matrix := StreamedMatrix.announced_by(data, None)) and np.prod(matrix.shape) < 10_000:
+        blocks = list(matrix.blocks(io.BytesIO(data).read, 1, tempfile.TemporaryFile, LIMIT))
+        whole = read(data, max_bytes=LIMIT).value
+        (whole,) = whole.values() if isinstance(whole, dict) else [whole]
+        assert np.concatenate(blocks).tobytes() == whole.astype(matrix.dtype).tobytes()
 
 
 def parse_form(data):
@@ -161,6 +169,10 @@ TARGETS = {
     "npy": (parse_binary, lambda: _files("npy")),
     "npz": (parse_npz, lambda: _files("npz")),
     "safetensors": (parse_binary, lambda: _files("safetensors")),
+    "streamed": (
+        parse_streamed,
+        lambda: [*_files("npy"), *_files("npz"), b"".join(write({"a": _MATRIX}, "safetensors"))],
+    ),
     "multipart": (parse_form, lambda: [_FORM]),
     "pipeline": (parse_pipeline, _pipelines),
     "inference": (parse_inference, _inferences),

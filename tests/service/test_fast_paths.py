@@ -1,20 +1,12 @@
 """The quicker ways to read a body give what the ordinary way gives."""
 
 import gzip
-import io
-import json
 import random
 
 import numpy as np
 import pytest
 
-from shunter import ShunterError
-from shunter._formats import JsonValue
-from shunter_service.http import large_json
 from shunter_service.http.forms import split_body
-from shunter_service.http.npz_in_place import read_in_place, zip_members
-
-LIMIT = 1 << 30
 
 
 def without_timings(answer):
@@ -49,35 +41,6 @@ def test_a_repeated_request(service, path, template, values):
         assert repeated.headers.keys() == ordinary.headers.keys()
 
 
-def outcome(read_tensor):
-    try:
-        array = read_tensor().to_array(max_bytes=LIMIT)
-    except ShunterError as error:
-        return str(error)
-    return array.dtype, array.shape, array.tobytes()
-
-
-def test_json_that_is_read_in_runs(monkeypatch):
-    monkeypatch.setattr(large_json, "_RUN_BYTES", 300)
-    rng, taken = random.Random(0), 0
-    for _ in range(1000):
-        shape = rng.choice([(400,), (80, 5), (20, 4, 5), (400, 1)])
-        array = np.arange(400).reshape(shape) * rng.choice([1, 0.5])
-        fields = {"k": 1, "x": (array > 9 if rng.random() < 0.2 else array).tolist(), "y": [1]}
-        text = bytearray(json.dumps(fields, indent=rng.choice([None, None, 1])).encode())
-        for _ in range(rng.choice([0, 1, 1, 2])):
-            at = rng.randrange(len(text))
-            text[at : at + rng.randint(0, 2)] = rng.choice(
-                [b"", b",", b"]", b"[", b"],[", b"e99", b'"', b"true", b"}", b"{}", b",1"]
-            )
-        if skeleton := large_json.read_skeleton(memoryview(text), ["x"]):
-            taken += 1
-            ordinary, value = JsonValue.parse(text).fields(), skeleton.document.fields()["x"]
-            assert ordinary.keys() == skeleton.document.fields().keys()
-            assert outcome(lambda: skeleton.tensor_at(value)) == outcome(ordinary["x"].to_tensor)  # noqa: B023
-    assert 250 < taken < 800
-
-
 def test_large_json_in_and_out(service, refused):
     a = np.random.default_rng(0).standard_normal((300, 400), np.float32)
     answer = service.post("/tensor/add", json={"a": a.tolist(), "b": {"data": a[0].tolist()}})
@@ -85,30 +48,6 @@ def test_large_json_in_and_out(service, refused):
     rows = a.tolist()
     rows[250][7] = 1e39
     refused(service.post("/tensor/abs", json={"x": rows}), 422, "dtype", "x[250][7]")
-
-
-def test_npz_is_read_where_it_lies():
-    rng = np.random.default_rng(0)
-    arrays = {"a": rng.random((700, 600)), "odd name": np.asfortranarray(rng.random((3, 5), np.float32))}
-    arrays |= {"none": np.ones((0, 3)), "one": np.int8(7), "flags": rng.random(9) < 0.5}
-    np.savez(file := io.BytesIO(), **arrays)
-    data = memoryview(bytearray(file.getvalue()))
-    found = read_in_place(data, zip_members(data), LIMIT)
-    for name, array in arrays.items():
-        np.testing.assert_array_equal(found[name], array, strict=True)
-    assert np.shares_memory(found["a"], np.frombuffer(data, np.uint8))
-
-
-def test_a_damaged_npz_is_left_to_the_ordinary_reader():
-    np.savez(file := io.BytesIO(), a=np.arange(5.0), b=np.arange(3))
-    for at in range(len(file.getvalue())):
-        damaged = bytearray(file.getvalue())
-        damaged[at] ^= 0x11
-        data = memoryview(damaged.copy())
-        if found := read_in_place(data, zip_members(data), LIMIT):
-            assert [x.tolist() for x in found.values()] in ([[0, 1, 2, 3, 4], [0, 1, 2]], [[0, 1, 2, 3, 4]])
-        else:
-            assert data == damaged
 
 
 def test_the_files_of_a_form_stay_in_its_body():

@@ -4,39 +4,57 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from shunter._formats.arrays import PIECE_BYTES, Bytes, check_size, checked_shape, element_bytes
     from shunter._formats.csv_options import CsvOptions
     from shunter._formats.files import FileError, Loaded, load_path, read_path, save_path
+    from shunter._formats.headers import ArrayHeader
     from shunter._formats.json_text import JsonValue
     from shunter._formats.names import MEDIA_TYPES, Format, format_named
-    from shunter._formats.npy import NpyHeader, parse_npy_header
-    from shunter._formats.packing import gunzip, inflate
-    from shunter._formats.reading import Document, is_binary, is_gzip, read
-    from shunter._formats.text_tensor import TextTensor
+    from shunter._formats.packing import Budget
+    from shunter._formats.reading import Document, is_binary, read
+    from shunter._formats.streaming import StreamedMatrix
+    from shunter._formats.text_tensor import TextTensor, parse_input_dtype
     from shunter._formats.writing import write
 
 __all__ = [
     "MEDIA_TYPES",
+    "PIECE_BYTES",
+    "ArrayHeader",
+    "Budget",
+    "Bytes",
     "CsvOptions",
     "Document",
     "FileError",
     "Format",
     "JsonValue",
     "Loaded",
-    "NpyHeader",
+    "StreamedMatrix",
     "TextTensor",
+    "check_size",
+    "checked_shape",
+    "element_bytes",
     "format_named",
-    "gunzip",
-    "inflate",
     "is_binary",
-    "is_gzip",
     "load_path",
-    "parse_npy_header",
+    "parse_input_dtype",
     "read",
     "read_path",
     "save_path",
     "write",
 ]
-_MODULES = ("names", "csv_options", "text_tensor", "json_text", "npy", "packing", "reading", "writing", "files")
+_MODULES = (
+    "names",
+    "arrays",
+    "headers",
+    "csv_options",
+    "text_tensor",
+    "json_text",
+    "packing",
+    "reading",
+    "writing",
+    "files",
+    "streaming",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from shunter._dtypes import BOOL, FLOAT32, MAX_RANK, UINT32, Array, DType, Shape, aligned
+from shunter._dtypes import MAX_RANK, Array, Shape
 from shunter._errors import FormatError, LimitError
 
 Bytes: TypeAlias = bytes | bytearray | memoryview
@@ -42,22 +42,9 @@ def checked_shape(what: str, sizes: object) -> Shape:
     return tuple(sizes)
 
 
-def view_elements(data: Bytes, dtype: DType) -> Array:
-    """`data` as a vector, without a copy if it is aligned and in this machine's byte order."""
-    if dtype == BOOL and (raw := np.frombuffer(data, np.uint8)).max(initial=0) > 1:
-        return raw.astype(BOOL)  # Kernels count on true being 1.
-    return aligned(np.frombuffer(data, dtype))
-
-
-def from_bfloat16(bits: Array) -> Array:
-    """NumPy has no bfloat16. It is read as uint16, whose bits are the upper half of a float32."""
-    values: Array = np.left_shift(bits, 16, dtype=UINT32).view(FLOAT32)
-    return values
-
-
-def element_runs(array: Array) -> Iterator[Array]:
-    """The elements in row-major order, as short contiguous vectors. Only strided arrays are copied."""
-    step = PIECE_BYTES // max(array.itemsize, 4)
+def element_runs(array: Array, step: int = 0) -> Iterator[Array]:
+    """The elements in row-major order, as contiguous vectors of `step` at most. Only strided arrays are copied."""
+    step = step or PIECE_BYTES // max(array.itemsize, 4)
     if array.flags.c_contiguous:
         flat = array.reshape(-1)
         yield from (flat[start : start + step] for start in range(0, flat.size, step))
@@ -66,7 +53,7 @@ def element_runs(array: Array) -> Iterator[Array]:
             yield np.ascontiguousarray(array[start : start + rows]).reshape(-1)
     else:
         for part in array:
-            yield from element_runs(part)
+            yield from element_runs(part, step)
 
 
 def element_bytes(array: Array) -> Iterator[Bytes]:

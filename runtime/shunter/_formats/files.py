@@ -16,7 +16,6 @@ from shunter._formats.arrays import PIECE_BYTES, Bytes, allocate, check_size
 from shunter._formats.csv_options import CsvOptions
 from shunter._formats.json_text import JsonValue
 from shunter._formats.names import MEDIA_TYPES, format_named
-from shunter._formats.npz import ZIP_MAGICS, read_npz
 from shunter._formats.reading import read
 from shunter._formats.text_tensor import TextTensor, parse_input_dtype
 from shunter._formats.writing import write
@@ -63,8 +62,6 @@ def load_path(
     dtype = parse_input_dtype(input_dtype)
     try:
         with _checked_path(path).open("rb") as file:
-            if file.seekable() and file.peek(4).startswith(ZIP_MAGICS):
-                return Loaded(read_npz(file, max_bytes=max_bytes), dtype)
             document = read(_read_all(file, max_bytes), max_bytes=max_bytes, hint=os.fspath(path), csv=options)
         value = document.value.to_tensor() if isinstance(document.value, JsonValue) else document.value
         if isinstance(value, TextTensor):

@@ -5,14 +5,18 @@ import gzip
 import io
 import json
 import zlib
+from collections.abc import Callable, Iterator
+from typing import Literal
 
 from shunter._errors import FormatError, LimitError
-from shunter._formats.arrays import PIECE_BYTES, Bytes, check_size
+from shunter._formats.arrays import PIECE_BYTES, check_size
+from shunter._formats.safetensors import is_safetensors
 
-GZIP_MAGIC = b"\x1f\x8b"
 MAX_DEFLATE_RATIO = 1032
 
+_GZIP_MAGIC = b"\x1f\x8b"
 _PACKED_PIECE_BYTES = 1 << 14
+_CLAIMED_FROM_BYTES = 1 << 16
 
 
 class MemoryFile(io.BytesIO):
@@ -35,42 +39,70 @@ class MemoryFile(io.BytesIO):
         return self._position
 
 
-def gunzip(data: Bytes, *, max_bytes: int) -> memoryview:
-    """Unpacks gzip. `read` does this by itself; this is for a body with a Content-Encoding."""
-    packed = memoryview(data)
-    # The trailer gives a quick refusal, but it may lie, so the bytes are counted as well.
-    claimed = int.from_bytes(packed[-4:], "little")
-    if claimed <= len(packed) * MAX_DEFLATE_RATIO:
-        check_size("by its trailer, the gzip data", claimed, max_bytes)
-    unpacked = bytearray()
+class Budget:
+    """The bytes that packed data may still unpack to. `claim` is told of them before they are held, and may refuse."""
+
+    def __init__(self, max_bytes: int, claim: Callable[[int], None] = lambda size: None) -> None:
+        self._bytes_left, self._claim = max_bytes, claim
+
+    def take(self, what: str, size: int) -> None:
+        check_size(what, size, self._bytes_left)
+        self._claim(size)
+        self._bytes_left -= size
+
+    def without_gzip(self, data: memoryview) -> memoryview:
+        """A file's bytes, unpacked if they begin as gzip does."""
+        if _is_gzip(data):
+            data = self.unpack(data, "gzip")
+            if _is_gzip(data):
+                raise FormatError("the file is gzipped twice; unpack it once")
+        return data
+
+    def unpack(self, data: memoryview, method: Literal["gzip", "deflate"]) -> memoryview:
+        """Deflate is what HTTP calls so, which is zlib's format."""
+        limit, claimed, unpacked = self._bytes_left, 0, bytearray()
+        # The trailer gives a quick refusal, but it may lie, so the bytes are counted as well.
+        if method == "gzip" and (size := int.from_bytes(data[-4:], "little")) <= len(data) * MAX_DEFLATE_RATIO:
+            check_size("by its trailer, the gzip data", size, limit)
+            self._claim(claimed := size)
+        for piece in (_gunzip if method == "gzip" else _inflate)(data, min(PIECE_BYTES, limit + 1)):
+            size = len(unpacked) + len(piece)
+            if size > limit:
+                raise LimitError(f"the {method} data unpacks to more than the limit of {limit:,} bytes")
+            if size - claimed >= _CLAIMED_FROM_BYTES:
+                self._claim(size - claimed)
+                claimed = size
+            unpacked += piece
+        self._bytes_left -= len(unpacked)
+        return memoryview(unpacked)
+
+
+def _is_gzip(data: memoryview) -> bool:
+    return data[:2] == _GZIP_MAGIC and not is_safetensors(bytes(data[:16]))
+
+
+def _gunzip(data: memoryview, piece_bytes: int) -> Iterator[bytes]:
     try:
-        with gzip.GzipFile(fileobj=MemoryFile(packed), mode="rb") as file:
-            while piece := file.read(min(PIECE_BYTES, max_bytes + 1)):
-                if len(unpacked) + len(piece) > max_bytes:
-                    raise LimitError(f"the gzip data unpacks to more than the limit of {max_bytes:,} bytes")
-                unpacked += piece
+        with gzip.GzipFile(fileobj=MemoryFile(data), mode="rb") as file:
+            while piece := file.read(piece_bytes):
+                yield piece
     except (OSError, EOFError, zlib.error) as error:
         raise FormatError(f"the gzip data is damaged or cut short: {error}") from None
-    return memoryview(unpacked)
 
 
-def inflate(data: Bytes, *, max_bytes: int) -> memoryview:
-    """Unpacks what HTTP calls deflate, which is zlib's format."""
-    packed, unpacked, stream = MemoryFile(memoryview(data)), bytearray(), zlib.decompressobj()
+def _inflate(data: memoryview, piece_bytes: int) -> Iterator[bytes]:
+    packed, stream = MemoryFile(data), zlib.decompressobj()
     try:
         while not stream.eof:
             source = stream.unconsumed_tail or packed.read(_PACKED_PIECE_BYTES)
-            piece = stream.decompress(source, min(PIECE_BYTES, max_bytes + 1))
+            piece = stream.decompress(source, piece_bytes)
             if not (source or piece or stream.eof):
                 raise FormatError("the deflate data is cut short")
-            if len(unpacked) + len(piece) > max_bytes:
-                raise LimitError(f"the deflate data unpacks to more than the limit of {max_bytes:,} bytes")
-            unpacked += piece
+            yield piece
     except zlib.error as error:
         raise FormatError(f"the deflate data is damaged: {error}") from None
     if stream.unused_data or packed.read(1):
         raise FormatError("other bytes follow the deflate data")
-    return memoryview(unpacked)
 
 
 def to_utf8(data: memoryview, *, max_bytes: int) -> memoryview:

@@ -12,7 +12,7 @@ from shunter._formats.json_text import JsonValue, skip_space
 from shunter._formats.names import Format, format_named
 from shunter._formats.npy import NPY_MAGIC, PICKLE_REFUSAL, read_npy
 from shunter._formats.npz import ZIP_MAGICS, read_npz
-from shunter._formats.packing import GZIP_MAGIC, MemoryFile, gunzip, to_utf8
+from shunter._formats.packing import Budget, to_utf8
 from shunter._formats.safetensors import is_safetensors, read_safetensors
 from shunter._formats.text_tensor import TextTensor
 
@@ -39,27 +39,23 @@ def is_binary(start: bytes) -> bool:
     return start.startswith((NPY_MAGIC, *ZIP_MAGICS)) or is_safetensors(start)
 
 
-def is_gzip(start: bytes) -> bool:
-    return start.startswith(GZIP_MAGIC) and not is_safetensors(start)
-
-
-def read(data: Bytes, *, max_bytes: int, hint: str | None = None, csv: CsvOptions | None = None) -> Document:
-    """Reads any format. The value may be a view of `data`, which must not change while it is in use.
+def read(
+    data: Bytes, *, max_bytes: int, hint: str | None = None, csv: CsvOptions | None = None, budget: Budget | None = None
+) -> Document:
+    """Reads any format. The value may be a view of `data`, and an npz file's bytes are moved if they are writable.
 
     `hint` is a file name or media type; binary formats are known by their bytes whatever it says.
-    `max_bytes` bounds the unpacked bytes and, apart from them, the arrays.
+    `max_bytes` bounds the arrays and, apart from them, the unpacked bytes, unless those have a `budget`.
     """
-    view = memoryview(data)
+    budget = budget or Budget(max_bytes)
+    view = budget.without_gzip(memoryview(data))
     start = bytes(view[:16])
-    if is_gzip(start):
-        view = gunzip(view, max_bytes=max_bytes)
-        start = bytes(view[:16])
     if not view:
         raise FormatError("there are no bytes to read")
     if start.startswith(NPY_MAGIC):
         return Document("npy", read_npy(view, max_bytes=max_bytes))
     if start.startswith(ZIP_MAGICS):
-        return Document("npz", read_npz(MemoryFile(view), max_bytes=max_bytes))
+        return Document("npz", read_npz(view, max_bytes=max_bytes, budget=budget))
     if is_safetensors(start):
         arrays, metadata = read_safetensors(view, max_bytes=max_bytes)
         return Document("safetensors", arrays, metadata=metadata)

@@ -12,7 +12,7 @@ from shunter._errors import ArgumentError, DTypeError
 from shunter._formats.arrays import allocate
 
 # The native code's bits for what the elements are.
-_BOOLEAN, _INTEGER = 1, 2
+BOOLEAN, INTEGER = 1, 2
 
 _PROBLEMS = {
     "overflow": "does not fit",
@@ -28,26 +28,26 @@ def parse_input_dtype(value: object) -> DType | None:
         raise ArgumentError(f"input_dtype: {error}") from None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class TextTensor:
     """Checked text that is parsed when `to_array` is called. `declared_dtype` is a JSON "dtype" field."""
 
     shape: Shape
     declared_dtype: DType | None
     _number_dtype: DType
-    _kinds: int
+    kinds: int
     _fill: Callable[[Array, int, bool], None]
     _name_place: Callable[[list[int]], str]
     _read_number: Callable[[], float] | None = None  # for a bare integer, which may be too long for any dtype
 
     @property
     def all_booleans(self) -> bool:
-        return self._kinds == _BOOLEAN
+        return self.kinds == BOOLEAN
 
     @property
     def all_integers(self) -> bool:
         """Whether there are numbers, and none is written with a point or an exponent."""
-        return self._kinds == _INTEGER
+        return self.kinds == INTEGER
 
     @property
     def is_csv(self) -> bool:
@@ -80,17 +80,19 @@ class TextTensor:
         """
         asked = (self.declared_dtype, parse_input_dtype(input_dtype))
         chosen = next(each for each in (*asked, dtype, self.default_dtype) if each is not None)
-        exact = self.all_integers and all(each is None for each in asked)
         memory = allocate("the parsed text", math.prod(self.shape) * chosen.itemsize, max_bytes)
-        array = np.frombuffer(memory, chosen)
+        self.fill(array := np.frombuffer(memory, chosen), may_round=any(each is not None for each in asked))
+        return array.reshape(self.shape)
+
+    def fill(self, array: Array, *, may_round: bool = False) -> None:
+        """Parses into a contiguous array that has as many elements."""
         try:
-            self._fill(array, DTYPES.index(chosen), exact)
+            self._fill(array, DTYPES.index(array.dtype), self.kinds == INTEGER and not may_round)
         except _text.Fault as fault:
             problem, place, number = fault.args
-            way_out = self._way_out(problem, chosen)
+            way_out = self._way_out(problem, array.dtype)
             where = self._name_place(place)
-            raise DTypeError(f"{where}: {number} {_PROBLEMS[problem]} {chosen}; {way_out}") from None
-        return array.reshape(self.shape)
+            raise DTypeError(f"{where}: {number} {_PROBLEMS[problem]} {array.dtype}; {way_out}") from None
 
     def _way_out(self, problem: str, failed: DType) -> str:
         if problem == "overflow" and failed == FLOAT64:

@@ -11,23 +11,16 @@ import numpy as np
 from shunter import ArgumentError, FormatError, ShunterError
 from shunter._dtypes import MAX_RANK, Array, is_widened, widened_dtype
 from shunter._errors import ContentError
-from shunter._formats import CsvOptions, Document, JsonValue, TextTensor, format_named, gunzip, inflate, is_gzip, read
-from shunter._formats.arrays import check_size
-from shunter._formats.npz import ZIP_MAGICS, read_npz
-from shunter._formats.packing import MAX_DEFLATE_RATIO, MemoryFile
-from shunter._formats.text_tensor import parse_input_dtype
+from shunter._formats import Budget, CsvOptions, Document, JsonValue, TextTensor, parse_input_dtype, read
 from shunter._graph import Graph
 from shunter._ops.base import Op
 from shunter._ops.composites.manipulation import AXIS_OR_NONE
 from shunter.serving.calls import Operand, ResidentRef, named_arrays, operand_names
 from shunter.serving.pipelines import named_inputs
-from shunter_service.admission.queues import BULKY_BYTES
 from shunter_service.errors import NotFoundError
 from shunter_service.http.body import Body
 from shunter_service.http.exchange import Exchange
 from shunter_service.http.forms import JOINED_LINES, Upload, split_body
-from shunter_service.http.large_json import Skeleton, read_skeleton
-from shunter_service.http.npz_in_place import read_in_place, zip_members
 from shunter_service.http.options import CallOptions, ReadingOptions, by_name, run_option_names, unknown_field, validate
 
 # A string is the value of a query parameter or form field.
@@ -47,14 +40,13 @@ class Decoder:
     def __init__(self, exchange: Exchange, body: Body) -> None:
         service = exchange.service
         self._exchange, self._user_agent = exchange, exchange.header(b"user-agent")
-        self._skeleton: Skeleton | None = None
         data = without_encoding(exchange, body.data, service.max_body)
         fields, self.uploads = split_body(exchange.header(b"content-type"), data)
         self.fields = exchange.query() + fields
         self.notes: list[str] = []
         self.snapshot = service.store.snapshot
         self._memory_limit = service.memory_limit
-        self._unpacked_bytes_left = body.limit
+        self._budget = Budget(body.limit, exchange.memory.claim)
 
     def read(self, upload: Upload, csv: CsvOptions | None) -> Content:
         return self.read_document(upload, csv).value
@@ -62,11 +54,7 @@ class Decoder:
     def read_document(self, upload: Upload, csv: CsvOptions | None) -> Document:
         label = "" if upload.name is None else f"{upload.name:.80}: "
         try:
-            data = self.without_gzip(upload.data)
-            if bytes(data[:4]) in ZIP_MAGICS:
-                document = self._read_npz(data)
-            else:
-                document = read(data, max_bytes=self._memory_limit, hint=upload.hint, csv=csv)
+            document = read(upload.data, max_bytes=self._memory_limit, hint=upload.hint, csv=csv, budget=self._budget)
         except ShunterError as error:
             hint = f"; {JOINED_LINES}" if upload.may_have_lost_lines(self._user_agent) else ""
             raise type(error)(f"{label}{error}{hint}") from None
@@ -75,44 +63,22 @@ class Decoder:
             self.notes.append(JOINED_LINES)
         return document
 
-    def _read_npz(self, data: memoryview) -> Document:
-        members, limit = zip_members(data), self._unpacked_bytes_left
-        size = sum(member.file_size for member in members)
-        arrays = read_in_place(data, members, limit) if size <= limit else None
-        if arrays is None:
-            if size <= min(limit, len(data) * MAX_DEFLATE_RATIO):  # or else the reader refuses it
-                self._exchange.memory.claim(size)
-            arrays = read_npz(MemoryFile(data), max_bytes=limit)
-        self._unpacked_bytes_left -= sum(array.nbytes for array in arrays.values())
-        return Document("npz", arrays)
-
     def contents(self, tensor_names: Collection[str]) -> Iterator[tuple[str | None, Content]]:
         """Each file by its name, read with the reading options among the fields."""
         reading = by_name(pair for pair in self.fields if pair[0] in _READING and pair[0] not in tensor_names)
         csv = validate(ReadingOptions, reading).csv() if reading else None
-        whole = self.uploads[0] if self.uploads and self.uploads[0].name is None else None
-        if whole and len(whole.data) > BULKY_BYTES and format_named(whole.hint) in (None, "json"):
-            self._skeleton = read_skeleton(whole.data, tensor_names)
-            if self._skeleton:
-                return iter([(None, self._skeleton.document)])
         return ((upload.name, self.read(upload, csv)) for upload in self.uploads)
 
     def without_gzip(self, data: memoryview) -> memoryview:
-        if is_gzip(bytes(data[:16])):
-            data = _gunzip(self._exchange, data, self._unpacked_bytes_left)
-            self._unpacked_bytes_left -= len(data)
-            if is_gzip(bytes(data[:16])):
-                raise FormatError("the file is gzipped twice; unpack it once")
-        return data
+        return self._budget.without_gzip(data)
 
     def to_argument(self, value: Value | Content) -> Operand | ResidentRef:
         argument = self._argument(value)
         if isinstance(argument, TextTensor):
             self._exchange.memory.claim(math.prod(argument.shape) * argument.default_dtype.itemsize)
         elif isinstance(argument, np.ndarray) and is_widened(argument.dtype):
-            self._exchange.memory.hold(
-                argument.size * widened_dtype(argument.dtype).itemsize
-            )  # for the copy that it may become
+            widened_bytes = argument.size * widened_dtype(argument.dtype).itemsize
+            self._exchange.memory.hold(widened_bytes)  # for the copy that it may become
         return argument
 
     def _ref(self, name: object) -> ResidentRef:
@@ -137,8 +103,6 @@ class Decoder:
             value = JsonValue.parse(value.encode())
         if not isinstance(value, JsonValue):
             return value
-        if self._skeleton and (large := self._skeleton.tensor_at(value)):
-            return large
         if value.kind == "object" and (members := value.fields()).keys() == {"ref"}:
             return self._ref(members["ref"].to_python())
         try:
@@ -163,19 +127,9 @@ def without_encoding(exchange: Exchange, data: memoryview, max_bytes: int) -> me
     encoding = exchange.header(b"content-encoding").strip().lower()
     if not data or encoding in ("", "identity"):
         return data
-    if encoding in ("gzip", "x-gzip"):
-        return _gunzip(exchange, data, max_bytes)
-    if encoding == "deflate":
-        return exchange.memory.unpack(lambda most: inflate(data, max_bytes=most), 2 * len(data), max_bytes)
-    raise FormatError(f"the Content-Encoding {encoding!r:.40} cannot be read; use gzip, deflate or none")
-
-
-def _gunzip(exchange: Exchange, data: memoryview, limit: int) -> memoryview:
-    by_trailer = int.from_bytes(data[-4:], "little")
-    guess = by_trailer if by_trailer <= min(limit, len(data) * MAX_DEFLATE_RATIO) else 0
-    if limit < by_trailer <= len(data) * MAX_DEFLATE_RATIO:
-        check_size("by its trailer, the gzip data", by_trailer, limit)
-    return exchange.memory.unpack(lambda max_bytes: gunzip(data, max_bytes=max_bytes), guess, limit)
+    if encoding not in ("gzip", "x-gzip", "deflate"):
+        raise FormatError(f"the Content-Encoding {encoding!r:.40} cannot be read; use gzip, deflate or none")
+    return Budget(max_bytes, exchange.memory.claim).unpack(data, "deflate" if encoding == "deflate" else "gzip")
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,8 +10,7 @@ from python_multipart import MultipartParser
 from python_multipart.multipart import parse_options_header
 
 from shunter import FormatError, LimitError
-from shunter._formats import format_named
-from shunter._formats.arrays import check_size
+from shunter._formats import check_size, format_named
 
 _MOST_PARTS = 1024
 _MOST_FIELD_BYTES = 1 << 16

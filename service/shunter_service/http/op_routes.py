@@ -6,16 +6,19 @@ from typing import Any
 
 from shunter import ArgumentError, ShunterError, Tensor
 from shunter._dtypes import Array
+from shunter._formats import MEDIA_TYPES
 from shunter._ops import find_op
 from shunter._ops.base import Op
+from shunter.serving.repeats import Outline, Repeat
 from shunter_service.errors import NotFoundError
 from shunter_service.http.answers import Answer
 from shunter_service.http.body import Body, receive_body
 from shunter_service.http.decoding import NO_OPTIONS, Decoder, decode_call
 from shunter_service.http.exchange import Exchange
-from shunter_service.http.repeats import learn, outline_of
-from shunter_service.http.running import Encoder, compute, schedule
+from shunter_service.http.running import Encoder, compute, schedule, with_timings
 from shunter_service.work import OpWork
+
+_MOST_REPEATS = 256
 
 
 async def post_op(exchange: Exchange) -> Answer:
@@ -28,19 +31,34 @@ async def post_op(exchange: Exchange) -> Answer:
 
 
 def _decode(exchange: Exchange, op: Op, body: Body) -> None:
-    outline = outline_of(exchange, op, body.data)
-    repeat = outline and exchange.service.repeats.get(outline.key)
-    if repeat and (answer := repeat.answer(exchange, outline)):
-        return exchange.ticket.finish(answer)
+    repeats, header = exchange.service.repeats, exchange.headers.get
+    head = op, exchange.scope["query_string"], header(b"accept"), header(b"content-type"), header(b"content-encoding")
+    outline = Outline.of(body.data)
+    if outline and (repeat := repeats.get((head, outline.key))) and (operands := repeat.decode(outline)):
+        return exchange.ticket.finish(_run_again(exchange, repeat, operands))
+
     decoder = Decoder(exchange, body)
     decoded = decode_call(decoder, op)
     work = OpWork(exchange.service.runtime, op, decoded.arguments, decoded.options.input_dtype)
     encoder = Encoder(exchange, decoded.options, decoder.notes, _describe)
     schedule(exchange, work, decoded.options, encoder.encode, encoder.answer_bytes)
+
+    # A request with an option such as `store` is never kept, so it is checked every time.
     if outline and decoded.options is NO_OPTIONS and encoder.format == "json" and not work.residents:
         with suppress(ShunterError):  # The request has been answered.
-            learn(exchange.service, outline, op, decoded.arguments, work.parsed)
+            if repeat := Repeat.learn(exchange.service.runtime, outline, op, decoded.arguments, work.parsed):
+                if len(repeats) >= _MOST_REPEATS:
+                    repeats.clear()
+                repeats[head, outline.key] = repeat
     return None
+
+
+def _run_again(exchange: Exchange, repeat: Repeat, operands: tuple[Any, ...]) -> Answer:
+    exchange.stopwatch.lap("decode")
+    results = repeat.run(operands)
+    exchange.stopwatch.lap("compute")
+    text, backend = repeat.encode(results)
+    return with_timings(exchange, Answer((text,), MEDIA_TYPES["json"]), backend)
 
 
 def _describe(results: Mapping[str, Tensor | Array]) -> dict[str, Any]:

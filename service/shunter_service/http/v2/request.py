@@ -10,8 +10,7 @@ import numpy as np
 from shunter import ArgumentError, DTypeError, FormatError, ShapeError
 from shunter._dtypes import Array, Shape, widened_dtype
 from shunter._errors import ContentError, suggest
-from shunter._formats import JsonValue
-from shunter._formats.arrays import PIECE_BYTES, checked_shape, from_bfloat16, view_elements
+from shunter._formats import ArrayHeader, JsonValue, checked_shape
 from shunter._graph import Graph
 from shunter._graph.types import TensorType
 from shunter._sizes import Size
@@ -183,18 +182,12 @@ def _binary_arrays(body: memoryview, start: int, given: list[_Input], claim: Cal
             f"the inputs' binary_data_size adds up to {total:,} bytes, but {len(body) - start:,} follow the JSON, "
             "whose length Inference-Header-Content-Length gives"
         )
-    address = np.frombuffer(body, np.uint8).ctypes.data
     arrays, free = {}, 0
     for each, size in sized:
-        sent = SENT[each.datatype]
-        # Kernels need aligned elements. The JSON has been read, so they move back over it rather than into a copy.
-        place = min(start, free + -(address + free) % sent.itemsize)
-        for offset in range(0, size, PIECE_BYTES) if place < start else ():
-            end = min(offset + PIECE_BYTES, size)
-            body[place + offset : place + end] = body[start + offset : start + end]
-        flat = view_elements(body[place : place + size], sent)
-        if each.datatype == "BF16":
-            claim(flat.size * HELD["BF16"].itemsize)
-            flat = from_bfloat16(flat)
-        arrays[each.name], start, free = flat.reshape(each.shape), start + size, place + size
+        header = ArrayHeader(each.shape, SENT[each.datatype], start, is_bfloat16=each.datatype == "BF16")
+        if header.is_bfloat16:
+            claim(header.loaded_bytes)
+        # The JSON has been read, so the elements may move back over it.
+        arrays[each.name], free = header.read_in_place(body, free, header.stored_dtype.itemsize)
+        start += size
     return arrays

@@ -1,0 +1,108 @@
+"""Small calls on JSON that differ from an earlier one only in their tensors' numbers.
+
+Checking a call and choosing its dtypes costs far more than a small op. So that is done once, the ordinary way, and what
+came of it is kept. Anything unusual, and any number that does not fit, goes the ordinary way.
+"""
+
+import json
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from shunter._errors import DTypeError, ShunterError
+from shunter._formats.json_text import JsonValue, write_json
+from shunter._formats.text_tensor import TextTensor
+from shunter._layout import Layout
+from shunter._ops.base import Op
+from shunter._ops.views import View
+from shunter._runtime import Runtime
+from shunter._tensor import Tensor
+from shunter.serving.calls import prepare, run_op
+
+_MOST_BODY_BYTES = 1 << 15
+_MOST_MEMBERS = 16
+_MOST_OTHER_BYTES = 64  # of a member that is not a list
+_MOST_RESULT_BYTES = 1 << 14
+_MOST_SECONDS = 1e-4
+
+
+@dataclass(slots=True)
+class Outline:
+    """`key` is all of a JSON object but the numbers in its `lists`."""
+
+    key: Hashable
+    lists: dict[str, TextTensor]
+
+    @classmethod
+    def of(cls, body: memoryview) -> Self | None:
+        if len(body) > _MOST_BODY_BYTES or bytes(body[:1]) != b"{":
+            return None
+        key: list[Hashable] = []
+        lists = {}
+        try:
+            for name, value in JsonValue.parse(body).fields(_MOST_MEMBERS).items():
+                if value.kind == "array":
+                    tensor = lists[name] = value.lists_to_tensor(None, None)
+                    key.append((name, tensor.shape, tensor.kinds))
+                elif len(value.text) <= _MOST_OTHER_BYTES:
+                    key.append((name, bytes(value.text)))
+                else:
+                    return None
+        except ShunterError:
+            return None
+        return cls(tuple(key), lists)
+
+
+@dataclass(frozen=True, slots=True)
+class Repeat:
+    """What the requests of one outline have in common."""
+
+    _runtime: Runtime
+    _op: Op
+    _options: tuple[Any, ...]
+    _operands: dict[str, Layout]
+    _template: bytes
+
+    @classmethod
+    def learn(
+        cls, runtime: Runtime, outline: Outline, op: Op, given: Mapping[str, Any], parsed: Mapping[str, Any]
+    ) -> Self | None:
+        """From a call that has no options but the op's own. None if it is not small, or not all of lists."""
+        tensors = {name for name, value in given.items() if isinstance(value, TextTensor)}
+        if isinstance(op, View) or tensors != outline.lists.keys():
+            return None
+        call = prepare(runtime, op, parsed)
+        names = call.op.operand_names(len(call.operands), call.options)
+        layouts = [x._layout for x in call.operands]
+        is_small = call.peak_bytes <= _MOST_RESULT_BYTES and call.seconds <= _MOST_SECONDS
+        if not is_small or sorted(tensors) != sorted(names):
+            return None
+        if not all(x.size and x.rank for x in (*layouts, *call.outputs)):
+            return None
+        first = call.outputs[0]
+        fields = [f'"{name}": %b' for name in op.results]
+        fields += [f'"shape": {json.dumps(first.shape)}', f'"dtype": "{first.dtype.name}"']
+        template = "{" + ", ".join([*fields, '"backend": "%b", "cycles": %d, "seconds": %a']) + "}\n"
+        return cls(runtime, call.op, call.options, dict(zip(names, layouts, strict=True)), template.encode())
+
+    def decode(self, outline: Outline) -> tuple[Any, ...] | None:
+        """The operands, or None if a number does not fit the dtype that was chosen before."""
+        engine, operands = self._runtime._engine, []
+        try:
+            for name, layout in self._operands.items():
+                outline.lists[name].fill(array := np.empty(layout.shape, layout.dtype))
+                operands.append(engine.borrow(array, layout))
+        except DTypeError:
+            return None
+        return tuple(operands)
+
+    def run(self, operands: tuple[Any, ...]) -> tuple[Tensor, ...]:
+        return run_op(self._runtime, self._op, operands, self._options)
+
+    def encode(self, results: tuple[Tensor, ...]) -> tuple[bytes, str]:
+        """The answer's JSON, and the backend that ran."""
+        engine, backend, ticks = self._runtime._engine, str(results[0]._backend), results[0]._ticks
+        printed = [b"".join(write_json(engine.memory.read(result))) for result in results]
+        return self._template % (*printed, backend.encode(), ticks, engine.clock.seconds(ticks)), backend
