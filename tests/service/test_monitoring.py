@@ -1,5 +1,6 @@
 """Metrics, request ids and the log."""
 
+import asyncio
 import json
 import logging
 import os
@@ -17,9 +18,14 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import shunter
+from shunter.serving.memory import HostMemory
+from shunter_service.admission.control import Admission
+from shunter_service.admission.ticket import REQUEST_IDS
 from shunter_service.monitoring import log, requests, work
 
 MATMUL = {"a": [[1, 2]], "b": [[3], [4]]}
+TRACE_ID = "c0ffee" * 5 + "01"
+TRACEPARENT = f"00-{TRACE_ID}-{'5a' * 8}-01"
 
 
 class Metrics:
@@ -178,6 +184,35 @@ def test_a_request_is_one_line_of_json(service):
     assert unlogged not in {entry.get("request_id") for entry in entries(service)}
 
 
+def test_a_valid_traceparent_is_logged_and_others_are_not(service):
+    later = "cc" + TRACEPARENT[2:]
+    invalid = [
+        *(TRACEPARENT + ending for ending in ("-more", "0", '"')),
+        *("", TRACEPARENT[:-1], TRACEPARENT.upper(), "ff" + TRACEPARENT[2:], later + ".more"),
+        *(TRACEPARENT.replace(part, "0" * len(part)) for part in (TRACE_ID, "5a" * 8)),
+    ]
+    cases = [([TRACEPARENT], TRACEPARENT), ([later + '-"more"'], later), ([TRACEPARENT, later], None)]
+    cases += [([value], None) for value in invalid]
+    answers = [service.get("/v2", headers=[("traceparent", value) for value in sent]) for sent, _ in cases]
+    for answer, (sent, expected) in zip(answers, cases, strict=True):
+        entry = logged(service, request_id=answer.headers["x-request-id"], status=200)
+        assert (entry.get("traceparent"), entry.get("trace_id")) == (expected, expected and TRACE_ID), sent
+
+
+def test_what_a_worker_logs_has_the_ids_of_its_request(tmp_path):
+    async def request(admission, ids):
+        REQUEST_IDS.set(ids)
+        await admission.new_ticket().in_worker(logging.getLogger("shunter").warning, "from a thread")
+
+    with shunter.Runtime() as runtime, (tmp_path / "log").open("w") as file:
+        admission = Admission(HostMemory(runtime), 8, 60)
+        with log.capturing(log.Log("warning", file.fileno())):
+            for ids in ((b"r1", TRACEPARENT.encode()), (b"r2", b"")):
+                asyncio.run(request(admission, ids))
+    lines = map(json.loads, (tmp_path / "log").read_text().splitlines())
+    assert [(line["request_id"], line.get("trace_id")) for line in lines] == [("r1", TRACE_ID), ("r2", None)]
+
+
 def test_the_log_says_why_a_gpu_is_missing(service):
     unavailable = service.get("/devices").json()["unavailable"]
     for _ in range(500):
@@ -209,10 +244,10 @@ def test_the_key_is_never_logged_even_at_debug(start_service):
 def test_records_errors_and_levels(tmp_path):
     with (tmp_path / "log").open("w") as file, log.capturing(log.Log("warning", file.fileno())) as written:
         written.hide(["sesame"])
-        logger, token = logging.getLogger("shunter"), log.REQUEST_ID.set("r1")
+        logger, token = logging.getLogger("shunter"), REQUEST_IDS.set((b"r1", TRACEPARENT.encode()))
         logger.info("below the level")
         logger.error("a\n%s", "sesame", exc_info=KeyError("sesame"), extra={"fields": {"n": [1, float("nan")]}})
-        log.REQUEST_ID.reset(token)
+        REQUEST_IDS.reset(token)
     (entry,) = map(json.loads, (tmp_path / "log").read_text().splitlines())
     del entry["time"]
     assert entry == {
@@ -221,6 +256,8 @@ def test_records_errors_and_levels(tmp_path):
         "logger": "shunter",
         "n": [1, "nan"],
         "request_id": "r1",
+        "traceparent": TRACEPARENT,
+        "trace_id": TRACE_ID,
         "traceback": "KeyError: '[key]'\n",
     }
 

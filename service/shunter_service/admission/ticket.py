@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from shunter._native import STOP_TOKEN, StopToken
@@ -14,6 +15,9 @@ from shunter_service.admission.workers import Workers
 from shunter_service.errors import BusyError, TimeLimitError
 
 Result = TypeVar("Result")
+
+# The id and the traceparent of the request that is being served, for the log. They follow its work into threads.
+REQUEST_IDS = ContextVar("shunter_request_ids", default=(b"", b""))
 
 _MEMORY_WAIT_SECONDS = 10.0
 _MEMORY_POLL_SECONDS = 0.005
@@ -32,7 +36,7 @@ class Ticket:
 
     def __init__(self, queues: Queues, memory: Claims, timeout_seconds: float) -> None:
         self._queues, self.memory, self.timeout_seconds = queues, memory, timeout_seconds
-        self.stopwatch = Stopwatch()
+        self.stopwatch, self._ids = Stopwatch(), REQUEST_IDS.get()
         self.stop_token = StopToken()  # set when nobody wants the answer any more
         self.deadline = self.stopwatch.started + timeout_seconds
 
@@ -79,7 +83,7 @@ class Ticket:
 
     def step(self, work: Callable[..., None], *arguments: Any) -> None:
         """Does a part of the work that has been queued."""
-        outer = STOP_TOKEN.set(self.stop_token)
+        outer, outer_ids = STOP_TOKEN.set(self.stop_token), REQUEST_IDS.set(self._ids)
         try:
             self.leave_queue()
             work(*arguments)
@@ -87,6 +91,7 @@ class Ticket:
             self.fail(error)
         finally:
             STOP_TOKEN.reset(outer)
+            REQUEST_IDS.reset(outer_ids)
 
     def leave_queue(self) -> None:
         self.stopwatch.lap("queue")
@@ -152,17 +157,18 @@ class Ticket:
 
 @contextmanager
 def stopped_by_all(tickets: Sequence[Ticket]) -> Iterator[None]:
-    """For work that these requests share: it stops when none of them is wanted any more."""
+    """For work that these requests share: it stops when none is wanted any more, and logs as the first."""
     token = StopToken()
     for ticket in tickets:
         ticket._batch_token, ticket._batch = token, tickets
     if all(ticket.stop_token.is_set for ticket in tickets):
         token.set()
-    outer = STOP_TOKEN.set(token)
+    outer, outer_ids = STOP_TOKEN.set(token), REQUEST_IDS.set(tickets[0]._ids)
     try:
         yield
     finally:
         STOP_TOKEN.reset(outer)
+        REQUEST_IDS.reset(outer_ids)
         for ticket in tickets:
             ticket._batch = ()
 

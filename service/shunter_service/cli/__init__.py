@@ -61,6 +61,9 @@ def main() -> None:
     if words[:1] == ["run"] and {"-h", "--help"} & {*words} and (op := OPS.get(words[1])):
         print(help_of(op))
         return
+    # Kubernetes sets this in every pod beside a Service named shunter.
+    if os.environ.get("SHUNTER_PORT", "").startswith("tcp://"):
+        del os.environ["SHUNTER_PORT"]
     app = typer.Typer(
         callback=_top_flags,
         no_args_is_help=True,

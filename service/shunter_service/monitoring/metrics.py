@@ -3,18 +3,18 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from prometheus_client import PROCESS_COLLECTOR, CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
-from shunter import __version__
-from shunter._backends.drivers import APIS
+from shunter import Runtime, __version__
+from shunter.serving.device_states import device_states, opened_apis
+from shunter_service.admission.control import Admission
 from shunter_service.monitoring.log import dropped_lines
-from shunter_service.monitoring.requests import LATENCY_BOUNDS, RouteCounts
-
-if TYPE_CHECKING:
-    from shunter_service.http.exchange import Service
+from shunter_service.monitoring.requests import LATENCY_BOUNDS, RequestCounts, RouteCounts
+from shunter_service.monitoring.work import WorkTotals
+from shunter_service.store import Store
 
 MEDIA_TYPE = "text/plain; version=0.0.4"
 
@@ -32,17 +32,29 @@ _WORK = {
 _Samples = Iterable[tuple[Sequence[str], float]]
 
 
+class Monitored(Protocol):
+    """What a scrape reads of the service."""
+
+    runtime: Runtime
+    store: Store
+    admission: Admission
+    requests: RequestCounts
+    work_totals: WorkTotals
+
+    def why_not_ready(self) -> str | None: ...
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Scrape:
     """A collector for one scrape. Make it on the event loop, and render it off the loop."""
 
-    service: "Service"
+    service: Monitored
     routes: Mapping[str, RouteCounts]
     in_flight: int
     admission: Mapping[str, int]
 
     @classmethod
-    def of(cls, service: "Service") -> "Scrape":
+    def of(cls, service: Monitored) -> "Scrape":
         requests = service.requests
         routes = {route: counts.copy() for route, counts in requests.routes.items()}
         others_in_flight = requests.in_flight - 1
@@ -85,7 +97,7 @@ class Scrape:
         reasons = [((reason,), self.admission[reason]) for reason in ("refused", "timed_out", "dropped")]
         yield _gauge("ready", "Whether /ready would answer 200.", [((), self.service.why_not_ready() is None)])
         yield _gauge("queue_depth", "Requests that wait for memory, a thread or their turn.", the("queued"))
-        yield _gauge("queue_limit", "The most that may wait.", [((), self.service.settings.max_queue)])
+        yield _gauge("queue_limit", "The most that may wait.", [((), self.service.admission.queues.max_queue)])
         yield _gauge("claimed_bytes", "Memory set aside for the requests in flight.", the("claimed_bytes"))
         yield _counter("requests_shed", "Requests that were given up, by reason.", reasons, "reason")
         yield _counter("batches", "Runs that served several requests at once.", the("batches"))
@@ -113,15 +125,10 @@ class Scrape:
 
     def _devices(self) -> Iterator[Metric]:
         """Those that are open by now: a scrape waits for no driver."""
-        hardware = self.service.runtime._engine.hardware
-        up, used, limits = [], [], []
-        for device in hardware.devices:
-            facts = device.describe()
-            up.append(((device.id, device.kind, facts["name"]), facts["state"] == "ready"))
-            used.append(((device.id,), facts["memory_used_bytes"]))
-            limits.append(((device.id,), hardware.memory_limit_on(device)))
-        found = hardware.drivers.found
-        apis = [((api,), bool(found[api].devices)) for api in APIS if api in found]
+        devices = device_states(self.service.runtime)
+        up = [((x.id, x.kind, x.name), x.is_up) for x in devices]
+        used, limits = [((x.id,), x.used_bytes) for x in devices], [((x.id,), x.limit_bytes) for x in devices]
+        apis = [((api,), has_device) for api, has_device in opened_apis(self.service.runtime).items()]
         yield _gauge("device_up", "Whether a device works.", up, "device", "kind", "name")
         yield _gauge("api_available", "Whether a GPU API found a device.", apis, "api")
         yield _gauge("memory_used_bytes", "Memory that the runtime holds on a device.", used, "device")

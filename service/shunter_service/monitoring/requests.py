@@ -17,7 +17,8 @@ from typing import Any
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from shunter_service.admission.stopwatch import PHASES
-from shunter_service.monitoring.log import REQUEST_ID, Log, timestamp
+from shunter_service.admission.ticket import REQUEST_IDS
+from shunter_service.monitoring.log import Log, id_fields, timestamp
 
 LATENCY_BOUNDS = (*(step * 10.0**power for power in range(-4, 2) for step in (1, 2.5, 5)), 100.0, 300.0)
 MOST_NAMED_ROUTES = 100
@@ -25,6 +26,10 @@ NO_ROUTE = "other"
 SCOPE_KEY = "shunter.exchange"
 
 _SANE_ID = re.compile(rb"[A-Za-z0-9_.:/+=@-]{1,128}").fullmatch
+# W3C Trace Context: version, trace id, parent id and flags. A later version may add fields, which are left out.
+_TRACEPARENT = re.compile(
+    rb"(?!ff|00.{53}-)([0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2})(-.*|[ \t]*)"
+).fullmatch
 _PIPELINE_NAME = re.compile(r"(?<= /pipelines/)[^/{]+|(?<= /v2/models/)[^/{]+")
 # What probes, scrapers and the dashboard keep asking for.
 _POLLED = {"/health", "/ready", "/v2/health/live", "/v2/health/ready", "/metrics"}
@@ -93,10 +98,10 @@ class RequestTotals:
 class _Request:
     """What is known of one request. It is its own entry in the log, so it must hold nothing large by then."""
 
-    __slots__ = ("client", "error", "id", "level", "method", "path", "phases", "seconds", "send", "status", "when")
+    __slots__ = ("client", "error", "ids", "level", "method", "path", "phases", "seconds", "send", "status", "when")
     client: tuple[str, int] | None
     error: bytes
-    id: bytes
+    ids: tuple[bytes, bytes]  # its own, and its traceparent
     level: int
     method: str
     path: str
@@ -109,7 +114,7 @@ class _Request:
     def pass_on(self, message: Message) -> Awaitable[None]:
         if message["type"] == "http.response.start":
             self.status = message["status"]
-            message["headers"] = [*message.get("headers", ()), (b"x-request-id", self.id)]
+            message["headers"] = [*message.get("headers", ()), (b"x-request-id", self.ids[0])]
         elif self.status >= 400 and len(body := message.get("body", b"")) <= _MOST_ERROR_BYTES:
             self.error = bytes(body)
         return self.send(message)
@@ -117,9 +122,12 @@ class _Request:
     def line(self, log: Log) -> str:
         text = (
             f'{{"time": "{timestamp(self.when)}", "level": "{_LEVEL_NAMES[self.level]}", "message": "request", '
-            f'"request_id": "{log.without_secret(self.id.decode())}", "method": {quoted(self.method)}, '
+            f'"request_id": "{log.without_secret(self.ids[0].decode())}", "method": {quoted(self.method)}, '
             f'"path": {quoted(self.path)}, "status": {self.status}, "seconds": {self.seconds:.6f}'
         )
+        if traceparent := self.ids[1]:
+            for name, value in id_fields(b"", traceparent).items():
+                text += f', "{name}": "{log.without_secret(value)}"'
         for phase, seconds in self.phases.items():
             if seconds:
                 text += f', "{phase}_seconds": {seconds:.6f}'
@@ -146,13 +154,14 @@ class Observed:
         start = perf_counter()
         request = _Request()
         request.send, request.status, request.error = send, _NO_ANSWER, b""
+        own_id, traceparent = b"", None
         for name, value in scope["headers"]:
-            if name == b"x-request-id" and _SANE_ID(value):
-                request.id = value
-                break
-        else:
-            request.id = self._id_pattern % next(self._numbers)
-        REQUEST_ID.set(request.id.decode())
+            if name == b"x-request-id" and not own_id and _SANE_ID(value):
+                own_id = value
+            elif name == b"traceparent":  # Of two, neither counts.
+                traceparent = found[1] if traceparent is None and (found := _TRACEPARENT(value)) else b""
+        request.ids = (own_id or self._id_pattern % next(self._numbers), traceparent or b"")
+        REQUEST_IDS.set(request.ids)
         self._counts.in_flight += 1
         try:
             await self._app(scope, receive, request.pass_on)
@@ -185,4 +194,4 @@ class Observed:
             request.when, request.level, request.seconds, request.phases = time(), level, seconds, phases
             request.method, request.client = scope["method"], scope.get("client")
             request.path = log.without_secret(path)[:_MOST_PATH_CHARACTERS]
-            log.add(request)
+            log.enqueue(request)  # A LogRecord would cost a small request more than all of this does.
