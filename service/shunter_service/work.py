@@ -2,56 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, Protocol
-
-import numpy as np
+from typing import Any
 
 from shunter import Runtime, Tensor
-from shunter._dtypes import Array, DType
-from shunter._execution.engine import Engine
-from shunter._execution.operands import to_operands
-from shunter._execution.plans import Plans
-from shunter._graph import Ref
-from shunter._graph.builder import GraphBuilder
-from shunter._graph.types import TensorType
-from shunter._layout import Layout
+from shunter._dtypes import Array
 from shunter._native import Handle
-from shunter._ops import OPS
 from shunter._ops.base import Op
-from shunter._ops.matmul import MATMUL
 from shunter._pipeline import Linked
-from shunter.serving.calls import Outcome, ResidentRef, parse_arguments, prepare
+from shunter.serving.batches import matmul_as_run
+from shunter.serving.calls import ResidentRef, parse_arguments
 from shunter.serving.pipelines import parse_inputs
-from shunter.serving.runs import PreparedRun
+from shunter.serving.preparing import Prepared, Preparer
 from shunter_service.preconditions import Preconditions
 from shunter_service.store import Resident, Snapshot
 
-
-class Prepared(Protocol):
-    """A checked call or run. Making one reads no values."""
-
-    @property
-    def outputs(self) -> tuple[Layout, ...]: ...
-    @property
-    def seconds(self) -> float: ...
-    @property
-    def peak_bytes(self) -> int: ...
-    def explain(self) -> dict[str, Any]: ...
-    def run(self) -> Outcome: ...
-
-
-class Preparer:
-    """All work passes here on its way to the runtime, so a subclass can send it elsewhere."""
-
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
-
-    def call(self, op: Op, arguments: Mapping[str, Any]) -> Prepared:
-        return prepare(self.runtime, op, arguments)
-
-    def run(self, linked: Linked, inputs: list[Handle]) -> Prepared:
-        return PreparedRun(self.runtime, linked, inputs)
+__all__ = ["Computed", "OpWork", "PipelineWork", "Prepared", "Preparer"]
 
 
 @dataclass(slots=True)
@@ -68,7 +33,10 @@ class Computed:
 
 
 class OpWork:
+    """`weights` names the resident matrix that a matmul queries. Only such a call can be batched."""
+
     pipeline_name = None
+    weights: str | None = None
 
     def __init__(self, runtime: Runtime, op: Op, given: Mapping[str, Any], input_dtype: object) -> None:
         self._runtime, self._op, self._given, self._input_dtype = runtime, op, given, input_dtype
@@ -76,36 +44,22 @@ class OpWork:
         self._refs = _refs_among(given)
         self.residents = [ref.name for ref in self._refs]
         self.results = op.results
+        for side in ("a", "b") if op.name == "matmul" else ():
+            if isinstance(given.get(side), ResidentRef):
+                self._weights_side, self.weights = side, given[side].name
 
     def prepare(self, preparer: Preparer, snapshot: Snapshot) -> Prepared:
         return preparer.call(self._op, self._arguments(snapshot) if self._refs else self.parsed)
+
+    def as_run(self, snapshot: Snapshot) -> tuple[Linked, list[Handle]] | None:
+        """The query against its `weights`, as a pipeline of one step."""
+        return matmul_as_run(self._runtime, self._arguments(snapshot), self._weights_side)
 
     def _arguments(self, snapshot: Snapshot) -> dict[str, Any]:
         if all(snapshot.find(ref.name).dtype == ref.dtype for ref in self._refs):
             return _resolved(self.parsed, snapshot)
         # Text takes the dtype of the operand that it meets, which has been replaced.
         return parse_arguments(self._runtime, self._op, _resolved(self._given, snapshot), self._input_dtype)
-
-    @property
-    def weights(self) -> str | None:
-        """The name of the resident matrix that a matmul queries."""
-        side = self._weights_side()
-        return None if side is None else str(self._given[side].name)
-
-    def _weights_side(self) -> str | None:
-        sides = ("b", "a") if self._op is MATMUL else ()
-        return next((side for side in sides if isinstance(self._given.get(side), ResidentRef)), None)
-
-    def as_run(self, snapshot: Snapshot) -> tuple[Linked, list[Handle]] | None:
-        """A query against a resident matrix as a pipeline of one step."""
-        engine, side = self._runtime._engine, self._weights_side()
-        (a, b), options = MATMUL.bind((), self._arguments(snapshot))
-        query, weights = (a, b) if side == "b" else (b, a)
-        if side is None or not isinstance(query, Handle | np.ndarray):
-            return None
-        (query,) = to_operands(engine, OPS["astype"], (query,))
-        types = query._layout.dtype, query._layout.rank, weights.dtype, len(weights.shape)
-        return Linked(_matmul_plans(engine, side, *types, MATMUL.settle(options)), [weights]), [query]
 
 
 class PipelineWork:
@@ -161,21 +115,3 @@ def _resolved_value(value: Any, snapshot: Snapshot) -> Any:
     if isinstance(value, list):
         return [_resolved_value(item, snapshot) for item in value]
     return snapshot.tensor(value.name) if isinstance(value, ResidentRef) else value
-
-
-@lru_cache(maxsize=64)
-def _matmul_plans(
-    engine: Engine,
-    side: str,
-    dtype: DType,
-    rank: int,
-    weights_dtype: DType,
-    weights_rank: int,
-    options: tuple[Any, ...],
-) -> Plans:
-    builder = GraphBuilder(lambda _: TensorType(weights_dtype, (1,) * weights_rank))
-    builder.add_input("query", {"dtype": dtype, "shape": [-1] * rank})
-    keywords: dict[str, Any] = {"a": "query", "b": "query", side: Ref("weights")}
-    keywords |= {option.name: value for option, value in zip(MATMUL.options, options, strict=True)}
-    builder.add_step(MATMUL, keywords, MATMUL.results)
-    return Plans(engine, builder.finish(MATMUL.results))

@@ -1,4 +1,4 @@
-"""Writes the steps of an op whose result's size depends on values into a graph."""
+"""Writes the steps of a composite into a graph, as one whose result's size depends on values needs."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
@@ -7,7 +7,7 @@ from shunter._graph import Argument
 from shunter._graph.types import TensorType
 from shunter._layout import Layout, dense
 from shunter._ops.base import Op
-from shunter._ops.composite import Cutting, Ops, Placeholder
+from shunter._ops.composite import Composite, Ops, Placeholder
 from shunter._ops.elementwise import ASTYPE
 from shunter._ops.movement import FULL
 from shunter._ops.numbers import is_number, operand_layouts
@@ -62,7 +62,7 @@ class _Steps(Ops):
 
 def inline(
     builder: _Builder,
-    op: Cutting,
+    op: Composite,
     arguments: Sequence[Argument],
     settled: tuple[Any, ...],
     out: Sequence[str],

@@ -1,13 +1,13 @@
 """Views that add, drop, turn or reorder axes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from shunter._dtypes import Shape, shape_text
 from shunter._errors import ArgumentError, OutOfRangeError, ShapeError
 from shunter._layout import Layout, strided
-from shunter._ops.base import REQUIRED, Option
-from shunter._ops.views import Transpose, View, slice_axis
+from shunter._ops.base import REQUIRED, Cut, Option
+from shunter._ops.views import Transpose, View, ViewCall, slice_axis
 from shunter._sizes import assume, equal, maximum, minimum
 
 
@@ -58,6 +58,10 @@ class Squeeze(_OfAxes):
                 f"squeeze: x is {shape_text(x.shape)}, and only an axis of size 1 can go, not {options[0]}"
             )
         return _with_axes(x, (axis for axis in range(x.rank) if axis not in dropped)), 0
+
+    def cuts(self, call: ViewCall) -> Iterator[Cut]:
+        """Unless its axes are named, it would drop that of a part which is one long."""
+        return iter(()) if call.options[0] is None else super().cuts(call)
 
 
 class Flip(_OfAxes):

@@ -223,7 +223,7 @@ class Op:
         raise NotImplementedError
 
     def cuts(self, call: Any) -> Iterable[Cut]:
-        """The ways to split a call that is too large for a device."""
+        """The axes along which it is independent. Batches, shards and calls too large for a device all rely on them."""
         return ()
 
     def options_for_part(self, options: tuple[Any, ...], cut: Cut, size: int) -> tuple[Any, ...]:
@@ -348,6 +348,10 @@ def float_dtype(dtype: DType) -> DType:
 
 def without_half(dtype: DType) -> DType:
     return FLOAT32 if dtype == FLOAT16 else dtype
+
+
+def with_size(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 def broadcast_axis(shape: Shape, from_end: int) -> int | None:

@@ -1,17 +1,27 @@
 """Ops that show the same storage another way, and run no kernel."""
 
+import itertools
 import math
 import operator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from shunter._dtypes import FLOAT32, shape_text
-from shunter._errors import ArgumentError, OutOfRangeError, ShapeError
+from shunter._errors import ArgumentError, OutOfRangeError, ShapeError, ShunterError
 from shunter._layout import Layout, broadcast_strides, dense, reshaped_strides, strided
-from shunter._ops.base import Op, Option, broadcasts_to, parse_size
+from shunter._ops.base import Call, Cut, Op, Option, broadcasts_to, call_type, parse_size, with_size
 from shunter._ops.gathering import NO_INDEX, unfilled_index
 from shunter._sizes import Size, assume, choose, equal, exact_quotient, is_certain, maximum, minimum
 
 _BEYOND_ANY_SIZE = 2**62
+_BEYOND_ANY_BATCH = 2**20
+
+
+@call_type
+class ViewCall(Call):
+    """No backend is given this call."""
+
+    options: tuple[Any, ...]
 
 
 class View(Op):
@@ -26,6 +36,34 @@ class View(Op):
         assert seen, "a dense tensor has every view"
         return (dense(seen[0].dtype, seen[0].shape),)
 
+    def describe(self, inputs: tuple[Layout, ...], options: tuple[Any, ...]) -> ViewCall:
+        outputs = self.result_layouts(inputs, options)
+        return ViewCall(self, inputs, outputs, outputs[0].dtype, 0, options)
+
+    def cuts(self, call: ViewCall) -> Iterator[Cut]:
+        """The axes that it shows whole and in order, and still would if they were much longer."""
+        (x,), (result,) = call.inputs, call.outputs
+        for axis, size in enumerate(x.shape):
+            longer = size + _BEYOND_ANY_BATCH
+            # Only this axis has a stride, which shows where it goes.
+            strides = with_size((0,) * x.rank, axis, x.dtype.itemsize)
+            try:
+                seen = self.view(strided(x.dtype, with_size(x.shape, axis, longer), strides), call.options)
+            except ShunterError:
+                continue
+            if seen and seen[1] == 0:
+                for place, stride in enumerate(seen[0].strides):
+                    is_whole = seen[0].shape == with_size(result.shape, place, longer) and result.shape[place] == size
+                    if is_whole and stride == strides[axis]:
+                        yield Cut(place, (axis,))
+
+
+class _ToShape(View):
+    options = (Option.sizes("shape"),)
+
+    def options_for_part(self, options: tuple[Any, ...], cut: Cut, size: int) -> tuple[Any, ...]:
+        return (with_size(options[0], cut.output_axis, size),)
+
 
 class AsFloatBits(View):
     def view(self, x: Layout, options: tuple[Any, ...]) -> tuple[Layout, int] | None:
@@ -35,9 +73,7 @@ class AsFloatBits(View):
 AS_FLOAT_BITS = AsFloatBits("as_float_bits", "int32 as float32, with the same bits. Only composites use it.")
 
 
-class Reshape(View):
-    options = (Option.sizes("shape"),)
-
+class Reshape(_ToShape):
     def view(self, x: Layout, options: tuple[Any, ...]) -> tuple[Layout, int] | None:
         shape = options[0]
         known = math.prod(size for size in shape if size != -1)
@@ -50,6 +86,13 @@ class Reshape(View):
             )
         strides = reshaped_strides(x.shape, x.strides, shape, x.dtype.itemsize)
         return None if strides is None else (strided(x.dtype, shape, strides), 0)
+
+    def cuts(self, call: ViewCall) -> Iterator[Cut]:
+        """The axes that keep their size, with as many elements before them as there were."""
+        old, new = call.inputs[0].shape, call.outputs[0].shape
+        for axis, place in itertools.product(range(len(old)), range(len(new))):
+            if old[axis] == new[place] and math.prod(old[:axis]) == math.prod(new[:place]):
+                yield Cut(place, (axis,))
 
 
 class Transpose(View):
@@ -89,8 +132,7 @@ class Narrow(View):
         return seen, start * x.strides[axis] * (seen.size > 0)
 
 
-class BroadcastTo(View):
-    options = (Option.sizes("shape"),)
+class BroadcastTo(_ToShape):
     repeats = True
 
     def view(self, x: Layout, options: tuple[Any, ...]) -> tuple[Layout, int]:
@@ -98,6 +140,11 @@ class BroadcastTo(View):
         if not (all(assume(size >= 0) for size in shape) and broadcasts_to(x.shape, shape)):
             raise ShapeError(f"broadcast_to: x is {shape_text(x.shape)}, and does not broadcast to {shape!r:.200}")
         return strided(x.dtype, shape, broadcast_strides(x.shape, x.strides, shape)), 0
+
+    def cuts(self, call: ViewCall) -> Iterator[Cut]:
+        old, new = call.inputs[0].shape, call.outputs[0].shape
+        added = len(new) - len(old)
+        return (Cut(added + axis, (axis,)) for axis, size in enumerate(old) if size == new[added + axis])
 
 
 class SlidingWindow(View):

@@ -1,24 +1,24 @@
 """The queues in which calls wait for their turn at the processor."""
 
-from __future__ import annotations
-
 import threading
 from bisect import bisect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
-from shunter_service.admission.batching import MOST_BATCH_ROWS, Query
+from shunter.serving.batches import MOST_BATCH_ROWS
 
 # A call waits only behind those whose estimate lies between the same two bounds.
 LANE_BOUNDS_SECONDS = (0.002, 0.1, 3.0)
 
 
-class Waiting(Protocol):
-    @property
-    def ticket(self) -> object: ...
-    @property
-    def query(self) -> Query | None: ...
+class Waiting(NamedTuple):
+    """Jobs with equal keys can share a batch. One whose key is None runs alone."""
+
+    job: Any
+    ticket: object
+    batch_key: Hashable = None
+    rows: int = 0
 
 
 @dataclass(slots=True)
@@ -50,29 +50,31 @@ class Lanes:
             was_taken, lane.is_taken = lane.is_taken, True
         return not was_taken
 
-    def join(self, lane: Lane, job: Waiting, check_queue: Callable[[], None]) -> bool:
+    def join(self, lane: Lane, waiting: Waiting, check_queue: Callable[[], None]) -> bool:
         """Tells whether the lane was free, and is now the caller's to pass on."""
         with self._lock:
             if was_taken := lane.is_taken:
                 check_queue()
-            lane.waiting.append(job)
+            lane.waiting.append(waiting)
             lane.is_taken = True
         return not was_taken
 
     def next_turn(self, lane: Lane) -> list[Any]:
-        """The job that has waited longest, and those that can share its matmul."""
+        """The job that has waited longest, and those that can share its batch."""
         with self._lock:
-            turn, rest, rows = lane.waiting[:1], [], 0
-            if turn and (first := turn[0].query):
-                rows = first.form.rows
-            for job in lane.waiting[1:]:
-                query = job.query
-                if rows and query and first and query.key == first.key and rows + query.form.rows <= MOST_BATCH_ROWS:
-                    turn.append(job)
-                    rows += query.form.rows
+            if not lane.waiting:
+                return []
+            first, *others = lane.waiting
+            if first.batch_key is None:
+                lane.waiting = others
+                return [first.job]
+            turn, rows, lane.waiting = [first.job], first.rows, []
+            for each in others:
+                if each.batch_key == first.batch_key and rows + each.rows <= MOST_BATCH_ROWS:
+                    turn.append(each.job)
+                    rows += each.rows
                 else:
-                    rest.append(job)
-            lane.waiting = rest
+                    lane.waiting.append(each)
         return turn
 
     def leave_if_empty(self, lane: Lane) -> bool:
@@ -88,8 +90,8 @@ class Lanes:
     def withdraw(self, ticket: object) -> bool:
         with self._lock:
             for lane in self._lanes:
-                for position, job in enumerate(lane.waiting):
-                    if job.ticket is ticket:
+                for position, each in enumerate(lane.waiting):
+                    if each.ticket is ticket:
                         del lane.waiting[position]
                         return True
         return False

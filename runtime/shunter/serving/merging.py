@@ -4,9 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from shunter import NO_INDEX, Runtime, Tensor, topk
 from shunter._dtypes import Array
+from shunter._functions.several_results import topk
 from shunter._layout import Layout
+from shunter._ops.gathering import NO_INDEX
+from shunter._runtime import Runtime
+from shunter._tensor import Tensor
 
 
 def joined(runtime: Runtime, layout: Layout, parts: Sequence[Array], axis: int) -> Tensor:

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from shunter._graph import Argument, Graph, Ref, Step
+from shunter._graph.axes import Key, keywords_for_part
 from shunter._graph.json_form import write_graph
 from shunter._graph.types import TensorType
 from shunter._layout import Layout
-from shunter_service.cluster.splitting import Key, OnShards, Operand, ShardStep
+from shunter.serving.sharding import OnShards, Operand, ShardStep
 
 _SHARD = Ref("shard")
 
@@ -29,7 +29,7 @@ def shard_graph(stage: OnShards, layouts: Mapping[Key, Layout], rows: int) -> st
     for name in (name for each in stage.spread.steps for name in each.step.out):
         names[name] = f"result{len(names)}"
 
-    steps = [_renamed(each, names) for each in stage.spread.steps]
+    steps = [_for_a_shard(each, names, rows) for each in stage.spread.steps]
     if stage.merge == "topk":
         steps[-1] = replace(steps[-1], keywords={**steps[-1].keywords, "k": min(rows, steps[-1].keywords["k"])})
     # The JSON has only the outputs' names.
@@ -37,7 +37,7 @@ def shard_graph(stage: OnShards, layouts: Mapping[Key, Layout], rows: int) -> st
     return write_graph(Graph(inputs, (_SHARD.name,), tuple(steps), outputs), {})
 
 
-def _renamed(each: ShardStep, names: Mapping[Operand | Key, str]) -> Step:
+def _for_a_shard(each: ShardStep, names: Mapping[Operand | Key, str], rows: int) -> Step:
     def argument(x: Operand | bool | int | float) -> Argument:
         if not isinstance(x, Operand):
             return x
@@ -45,5 +45,6 @@ def _renamed(each: ShardStep, names: Mapping[Operand | Key, str]) -> Step:
 
     step = each.step
     operand_names = step.op.operand_names(len(each.operands), step.options)
-    keywords: dict[str, Any] = {**step.keywords, **dict(zip(operand_names, map(argument, each.operands), strict=True))}
+    keywords = keywords_for_part(step, each.cut, rows)
+    keywords.update(zip(operand_names, map(argument, each.operands), strict=True))
     return replace(step, keywords=keywords, out=tuple(names[name] for name in step.out))

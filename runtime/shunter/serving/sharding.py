@@ -7,24 +7,23 @@ as long as each op has a cut along that axis, and is computed only once somethin
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import TypeAlias, TypeGuard
 
 import numpy as np
 
-from shunter import ArgumentError
-from shunter._graph import Argument, Graph, Literal, Ref, Step, step_text
+from shunter._errors import ArgumentError
+from shunter._graph import Argument, Graph, Ref, Step, step_text
+from shunter._graph.axes import Key, SizedGraph, SizedStep, source_keys
 from shunter._graph.builder import naming
 from shunter._graph.types import TensorType
-from shunter._layout import Layout, dense
+from shunter._layout import Layout
 from shunter._ops.along_axis import TopKCall
-from shunter._ops.base import Call, broadcast_axis
+from shunter._ops.base import Cut, broadcast_axis
 from shunter._ops.gathering import TakeCall
 from shunter._ops.matmul import MatmulCall
-from shunter._ops.numbers import NUMBERS, number_array, number_dtypes
-from shunter._ops.views import Transpose, View
-from shunter._sizes import Values
+from shunter._ops.numbers import NUMBERS
+from shunter._ops.views import AS_FLOAT_BITS, View
 
-Key: TypeAlias = str | Ref | Literal
 _FLOPS_FOR_A_BYTE = 10
 
 
@@ -41,6 +40,7 @@ class Operand:
 class ShardStep:
     step: Step
     operands: tuple[Operand | bool | int | float, ...]
+    cut: Cut
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,49 +103,39 @@ def split(
                 f"{step_text(number, step.op.name, step.out)}: a pipeline that reads a sharded tensor can have no "
                 "write, and no size or branch that depends on values; do that in a second pipeline"
             )
-    values = Values(graph.sizes_in_call([layout.shape for layout in layouts], sizes))
-    splitter = _Splitter(dict(zip(source_keys(graph), layouts, strict=True)), matrices, names_steps)
+    sized = SizedGraph(graph, layouts, sizes)
+    splitter = _Splitter(sized, source_keys(graph), matrices, names_steps)
     for number, step in graph.live_steps():
         with naming(step_text(number, step.op.name, step.out)) if names_steps else nullcontext():
-            splitter.add(replace(step.with_sizes(values), number=number))
+            for each in sized.add(number, step, expands=any(map(splitter.is_only_on_shards, step.arguments))):
+                splitter.add(each)
     return splitter.finish(list(graph.outputs))
 
 
-def source_keys(graph: Graph) -> list[Key]:
-    return [*graph.inputs, *map(Ref, graph.refs)]
-
-
 class _Splitter:
-    def __init__(self, layouts: Mapping[Key, Layout], matrices: Mapping[Key, Key], names_steps: bool) -> None:
+    def __init__(
+        self, sized: SizedGraph, sources: Sequence[Key], matrices: Mapping[Key, Key], names_steps: bool
+    ) -> None:
         self._names_steps = names_steps
-        self._layouts = {key: dense(layout.dtype, layout.shape) for key, layout in layouts.items()}
+        self._layouts = {key: sized.layout(key) for key in sources}
         self._spread = {key: Spread(first, 0) for key, first in matrices.items()}
         self._gathered: set[Key] = set()
         self._stages: list[list[Step] | Gather | TakeRows | OnShards] = []
         self._work = 0.0
 
-    def add(self, step: Step) -> None:
-        op, inputs, options = step.op, self._operand_layouts(step), step.op.settle(step.options)
-        spread = {
-            position: self._spread[x]
-            for position, x in enumerate(step.arguments)
-            if not isinstance(x, NUMBERS) and x in self._spread
-        }
-        if isinstance(op, View):
-            (self._layouts[step.out[0]],) = op.result_layouts(inputs, options)
-            if spread and isinstance(op, Transpose):
-                rank = inputs[0].rank
-                axes = [axis % rank for axis in options[0] or reversed(range(rank))]
-                x = spread[0]
-                self._spread[step.out[0]] = self._continued(step, x, [x.axis], axes.index(x.axis))
-                return
-        else:
-            call = op.describe(inputs, options)
-            self._layouts.update(zip(step.out, call.outputs, strict=True))
+    def is_only_on_shards(self, x: Argument) -> TypeGuard[Key]:
+        return x in self._spread and x not in self._gathered
+
+    def add(self, sized: SizedStep) -> None:
+        step, call = sized.step, sized.call
+        tensors = zip((*step.arguments, *step.out), (*call.inputs, *call.outputs), strict=True)
+        self._layouts.update((x, layout) for x, layout in tensors if not isinstance(x, NUMBERS))
+        if not isinstance(step.op, View):
             self._work += call.bytes + call.flops / _FLOPS_FOR_A_BYTE
-            for position in sorted(spread, key=lambda position: -inputs[position].nbytes):
-                if self._follow(step, call, position, spread[position]):
-                    return
+        spread = {at: self._spread[x] for at, x in enumerate(step.arguments) if self.is_only_on_shards(x)}
+        for position in sorted(spread, key=lambda position: -call.inputs[position].nbytes):
+            if self._follow(sized, position, spread[position]):
+                return
         for argument in step.arguments:
             self._gather(argument)
         if not self._stages or not isinstance(self._stages[-1], list):
@@ -153,30 +143,22 @@ class _Splitter:
         assert isinstance(self._stages[-1], list)
         self._stages[-1].append(step)
 
-    def _operand_layouts(self, step: Step) -> tuple[Layout, ...]:
-        self._layouts |= {x: dense(x.array.dtype, x.array.shape) for x in step.arguments if isinstance(x, Literal)}
-        types: list[Any] = [type(x) if isinstance(x, NUMBERS) else self._layouts[x].dtype for x in step.arguments]
-        return tuple(
-            dense(number_array(step.op, x, number_dtypes(step.op, *types)[position]).dtype, ())
-            if isinstance(x, NUMBERS)
-            else self._layouts[x]
-            for position, x in enumerate(step.arguments)
-        )
-
-    def _follow(self, step: Step, call: Call, position: int, x: Spread) -> bool:
+    def _follow(self, sized: SizedStep, position: int, x: Spread) -> bool:
         """Takes the step to where this operand's rows are, if it can."""
-        op = step.op
-        if cut := next((cut for cut in op.cuts(call) if cut.input_axes[position] == x.axis), None):
-            self._spread.update(dict.fromkeys(step.out, self._continued(step, x, cut.input_axes, cut.output_axis)))
+        step, call, op = sized.step, sized.call, sized.step.op
+        if op is AS_FLOAT_BITS:  # A pipeline's JSON cannot name it.
+            return False
+        if cut := next((cut for cut in sized.cuts if cut.input_axes[position] == x.axis), None):
+            self._spread.update(dict.fromkeys(step.out, self._continued(step, x, cut)))
         elif isinstance(call, MatmulCall):  # The rows are what it sums over.
             (a, b), (transpose_a, transpose_b) = call.inputs, (call.transpose_a, call.transpose_b)
             inner = max(0, a.rank - 1 - transpose_a), b.rank - 2 + transpose_b if b.rank > 1 else 0
             unrounded = replace(step, keywords={**step.keywords, "dtype": call.computed_in.name})
-            self._stages.append(OnShards(self._continued(unrounded, x, inner, 0), step.out, "sum"))
+            self._stages.append(OnShards(self._continued(unrounded, x, Cut(0, inner)), step.out, "sum"))
         elif isinstance(call, TopKCall) and position == 0 and call.axes == (x.axis,):
             from_end = x.axis - call.inputs[0].rank
-            axes = [x.axis, *(broadcast_axis(mask.shape, from_end) for mask in call.inputs[1:])]
-            self._stages.append(OnShards(self._continued(step, x, axes, x.axis), step.out, "topk"))
+            axes = x.axis, *(broadcast_axis(mask.shape, from_end) for mask in call.inputs[1:])
+            self._stages.append(OnShards(self._continued(step, x, Cut(x.axis, axes)), step.out, "topk"))
         elif isinstance(call, TakeCall) and position == 0 and not x.steps:
             self._gather(step.arguments[1])
             place = step_text(step.number or 0, op.name, step.out) if self._names_steps else None
@@ -185,10 +167,10 @@ class _Splitter:
             return False
         return True
 
-    def _continued(self, step: Step, lead: Spread, axes: Sequence[int | None], output_axis: int) -> Spread:
+    def _continued(self, step: Step, lead: Spread, cut: Cut) -> Spread:
         operands: list[Operand | bool | int | float] = []
         earlier: list[ShardStep] = []
-        for x, axis in zip(step.arguments, axes, strict=True):
+        for x, axis in zip(step.arguments, cut.input_axes, strict=True):
             if isinstance(x, NUMBERS):
                 operands.append(x)
             elif (own := self._spread.get(x)) and (own.matrix, own.axis) == (lead.matrix, axis):
@@ -197,10 +179,10 @@ class _Splitter:
             else:
                 self._gather(x)
                 operands.append(Operand(x, axis, is_spread=False))
-        return Spread(lead.matrix, output_axis, (*dict.fromkeys(earlier), ShardStep(step, tuple(operands))))
+        return Spread(lead.matrix, cut.output_axis, (*dict.fromkeys(earlier), ShardStep(step, tuple(operands), cut)))
 
     def _gather(self, key: Argument) -> None:
-        if not isinstance(key, NUMBERS) and key in self._spread and key not in self._gathered:
+        if self.is_only_on_shards(key):
             self._gathered.add(key)
             x = self._spread[key]
             self._stages.append(OnShards(x, (str(key),), "concat") if x.steps else Gather(x.matrix, key))

@@ -6,21 +6,22 @@ from typing import Any, cast
 
 import numpy as np
 
-from shunter import Runtime, Tensor
 from shunter._dtypes import INT64, Array
 from shunter._execution.plans import Plans
 from shunter._graph import Argument, Graph, Literal
+from shunter._graph.axes import Key, source_keys
 from shunter._graph.builder import naming
 from shunter._ops.gathering import NO_INDEX, out_of_range
 from shunter._ops.numbers import NUMBERS
 from shunter._pipeline import Linked
+from shunter._runtime import Runtime
+from shunter._tensor import Tensor
+from shunter.serving import merging
 from shunter.serving.calls import Outcome, memory_limit
 from shunter.serving.runs import PreparedRun
-from shunter_service.cluster import merging
-from shunter_service.cluster.matrix import ShardedMatrix
-from shunter_service.cluster.placement import Shard
-from shunter_service.cluster.shard_graph import sent_operands, shard_graph
-from shunter_service.cluster.splitting import Gather, Key, OnFront, OnShards, Split, Stage, TakeRows, source_keys
+from shunter.serving.shard_graph import sent_operands, shard_graph
+from shunter.serving.sharded_matrix import RowRange, Sharded
+from shunter.serving.sharding import Gather, OnFront, OnShards, Split, Stage, TakeRows
 
 _ROUND_TRIP_SECONDS = 1e-3
 _SLOWEST_BYTES_PER_SECOND = 1e9  # stands in while there is no worker
@@ -47,11 +48,11 @@ class ShardedRun:
     def __init__(self, runtime: Runtime, program: Program, sources: Sequence[Any]) -> None:
         self._runtime, self._program, self._layouts = runtime, program, program.split.layouts
         self._sources = dict(zip(source_keys(program.graph), sources, strict=True))
-        self._matrices = {key: x for key, x in self._sources.items() if isinstance(x, ShardedMatrix)}
+        self._matrices = {key: x for key, x in self._sources.items() if isinstance(x, Sharded)}
         self._backend = ""
-        workers = {shard.worker for x in self._matrices.values() for shard in x.placement.shards()}
-        speed = sum(worker.bytes_per_second for worker in workers) or _SLOWEST_BYTES_PER_SECOND
-        self.outputs = tuple(self._layouts[name] for name in program.graph.outputs)
+        speed = max(x.bytes_per_second for x in self._matrices.values()) or _SLOWEST_BYTES_PER_SECOND
+        self.output_names = list(program.graph.outputs)
+        self.outputs = tuple(self._layouts[name] for name in self.output_names)
         self.seconds = _ROUND_TRIP_SECONDS + program.split.work_bytes / speed
         self.peak_bytes = sum(map(self._bytes_for, program.split.stages))
 
@@ -131,11 +132,11 @@ class ShardedRun:
         rows[(rows < 0) & ~unfilled] += length  # the unfilled stay negative, and so in no shard
         order = np.argsort(rows)
 
-        def places_in(shard: Shard) -> Array:
+        def places_in(shard: RowRange) -> Array:
             first, last = np.searchsorted(rows, (shard.start, shard.stop), sorter=order)
             return order[first:last]
 
-        def job_of(shard: Shard) -> Array | None:
+        def job_of(shard: RowRange) -> Array | None:
             return own if (own := rows[places_in(shard)] - shard.start).size else None
 
         tensor, taken = self._runtime._new(self._layouts[stage.out])
@@ -150,12 +151,12 @@ class ShardedRun:
         operands = [(_array_of(x.key, values), x.axis) for x in sent_operands(stage)]
         pinned = None if (selector := engine.selector.get()) == "auto" else selector
 
-        def job_of(shard: Shard) -> tuple[str, list[Array], str | None]:
+        def job_of(shard: RowRange) -> tuple[str, list[Array], str | None]:
             inputs = [np.asarray(_part_of(array, along, shard), order="C") for array, along in operands]
-            return self._program.text_for(stage, shard.count), inputs, pinned
+            return self._program.text_for(stage, shard.stop - shard.start), inputs, pinned
 
         answers = self._matrices[stage.spread.matrix].placement.on_shards("run", job_of)
-        self._backend = max(answers, key=lambda answer: answer[0].count)[1][1]
+        self._backend = max(answers, key=lambda answer: answer[0].stop - answer[0].start)[1][1]
         parts = [arrays for _, (arrays, _) in answers]
         if stage.merge == "sum":
             return [merging.summed(runtime, self._layouts[stage.out[0]], [part for (part,) in parts])]
@@ -173,5 +174,5 @@ def _array_of(x: Argument, values: Mapping[Key, Any]) -> Array:
     return x.array if isinstance(x, Literal) else cast(Array, values[x].numpy())
 
 
-def _part_of(array: Array, axis: int | None, shard: Shard) -> Array:
+def _part_of(array: Array, axis: int | None, shard: RowRange) -> Array:
     return array if axis is None else array[(slice(None),) * axis + (slice(shard.start, shard.stop),)]
