@@ -1,11 +1,17 @@
 """Stored pipelines as steps of others, and pipelines that their resident tensors no longer fit."""
 
 import json
+import time
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 import shunter
+from shunter.serving.pipelines import StoredPipeline
+from shunter_service import warming
+from shunter_service.store import Store
+from shunter_service.work import Preparer
 
 RANDOM = np.random.default_rng(0)
 DOCS = RANDOM.standard_normal((20, 4), np.float32)
@@ -267,3 +273,36 @@ def test_a_restart_keeps_the_steps_live(start_service, tmp_path, refused):
     file, other = encoder(tmp_path, 2)
     put(service, "encoder", file)
     assert outputs(service, "search", x=TOKENS)["id"] == hits(other)
+
+
+def test_stored_pipelines_are_warm_before_ready(start_service, tmp_path):
+    service = start_service()
+    put_search(service, tmp_path)
+    service.process.terminate()
+    service.process.wait(60)
+    (tmp_path / "inner.json").write_text(
+        json.dumps(pipeline({"x": [-1]}, [{"op": "cos", "x": "x", "out": "y"}], ["y"]))
+    )
+    outer = pipeline({"x": [-1]}, [{"pipeline": "inner", "inputs": {"x": "x"}, "out": "y"}], ["y"])
+    (tmp_path / "outer.json").write_text(json.dumps(outer))
+
+    service = start_service(*(f"--model={name}={tmp_path / name}.json" for name in ("inner", "outer")))
+    while service.get("/ready").status_code != 200:
+        time.sleep(0.01)
+    assert {"cos", "matmul+topk"} <= {row["op"] for row in service.get("/profile").json()["ops"]}
+    kernels = service.get("/pipelines/search/plan").json()["actions"]
+    assert [(x["steps"], x["group"]) for x in kernels[-2:]] == [([1, 2], "matmul+topk"), ([3], "take")]
+    assert outputs(service, "outer", x=[0])["y"] == [1]
+
+
+def test_a_loop_that_never_ends_does_not_keep_the_service_from_being_ready(tmp_path, monkeypatch):
+    monkeypatch.setattr(warming, "_MOST_SECONDS", 1.0)
+    with shunter.Runtime() as rt, closing(Store(rt, tmp_path / "data")) as store:
+        endless = rt.compile(lambda x: shunter.while_loop(lambda s: s > 0, lambda s: s * 1, x), {"x": {"shape": []}})
+        (tmp_path / "endless.json").write_text(endless.to_json().replace("float32", "int32"))
+        store.loaded.wait()
+        store.put_pipeline("endless", StoredPipeline.from_path(rt, tmp_path / "endless.json", store.snapshot.find))
+        with closing(warming.Warmer(rt, store, Preparer(rt))) as warmer:
+            warmer.start()
+            assert warmer.done.wait(60)
+        assert sum(row["calls"] for row in rt.profile()["ops"]) > 10

@@ -14,7 +14,7 @@ from shunter import ShunterError, __version__
 from shunter._errors import suggest
 from shunter_service.admission.ticket import release_frames
 from shunter_service.errors import TimeLimitError
-from shunter_service.http import run_routes, snapshot_routes, tensor_routes, unconverted
+from shunter_service.http import pipeline_routes, run_routes, snapshot_routes, tensor_routes, unconverted
 from shunter_service.http.access import Access
 from shunter_service.http.answers import Answer, error_answer, internal_error, refusal
 from shunter_service.http.api_docs import completed
@@ -28,7 +28,7 @@ from shunter_service.monitoring.requests import SCOPE_KEY
 ROUTERS = (
     tensor_routes.router,
     snapshot_routes.router,
-    unconverted.pipelines,
+    pipeline_routes.router,
     run_routes.router,
     v2.inference_router,
     v2.router,

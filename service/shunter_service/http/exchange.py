@@ -19,6 +19,7 @@ from shunter_service.monitoring.requests import NO_ROUTE, SCOPE_KEY, RequestCoun
 from shunter_service.monitoring.work import WorkTotals
 from shunter_service.settings import Settings
 from shunter_service.store import Store
+from shunter_service.warming import Warmer
 
 _LISTS = (b"accept", b"accept-encoding")  # which may be spread over several lines
 
@@ -43,6 +44,7 @@ class Service:
         if self.cluster:
             self.scheduler.preparer = self.cluster.preparer
             self.cluster.start_tending(self.store)
+        self.warmer = Warmer(runtime, self.store, self.scheduler.preparer)
 
     def why_not_alive(self) -> str | None:
         return self._required_gpu.why_lost() if self._required_gpu else None
@@ -52,6 +54,8 @@ class Service:
             return "the service is shutting down"
         if not self.store.loaded.is_set():
             return "the resident tensors and pipelines are still being loaded"
+        if not self.warmer.done.is_set():
+            return "the pipelines are still being warmed"
         if self._required_gpu and (reason := self._required_gpu.why_missing()):
             return reason
         return self.cluster.why_not_ready(self.store) if self.cluster else None

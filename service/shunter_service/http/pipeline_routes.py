@@ -1,9 +1,12 @@
-"""The routes of stored pipelines. Their docstrings are their summaries in the API's docs."""
+"""The routes of stored pipelines."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field, NonNegativeInt
 
 from shunter import ArgumentError, FormatError
 from shunter._formats import MEDIA_TYPES
@@ -16,37 +19,117 @@ from shunter_service.http.body import Body, receive_body
 from shunter_service.http.conditional import conditional_answer
 from shunter_service.http.decoding import Decoder
 from shunter_service.http.exchange import Exchange
+from shunter_service.http.json_models import Deleted, DTypeName, JsonObject, NotLoaded, StoredName
+from shunter_service.http.routing import ANY_ADMITTED, TAKES_PRECONDITIONS, Admitted, PipelineName, raw_body, responses
 from shunter_service.preconditions import Preconditions, read_preconditions
 from shunter_service.storage.snapshot import describe_not_loaded
 from shunter_service.store import Snapshot, checked_name
 
+_SAVED = [MEDIA_TYPES["safetensors"]]
+_EXAMPLE = {
+    "version": 2,
+    "inputs": {"x": {"dtype": "float32", "shape": [-1, 2]}},
+    "steps": [
+        {"op": "matmul", "a": "x", "b": [[1, 0, -1], [0, 1, 1]], "out": "scores"},
+        {"op": "softmax", "x": "scores", "out": "probabilities"},
+    ],
+    "outputs": ["probabilities"],
+}
 
-async def list_pipelines(exchange: Exchange) -> Answer:
-    """Each pipeline's inputs and outputs, its steps, the resident tensors that it uses, and its own weights' bytes."""
+
+class InputJson(BaseModel):
+    dtype: DTypeName = "float32"
+    shape: list[int | str]
+
+
+class StepJson(BaseModel, extra="allow"):
+    """It has its op's own arguments too. A string names an input or an earlier out."""
+
+    op: str | None = None
+    pipeline: Annotated[StoredName | None, Field(description="A stored pipeline to run, in place of an op.")] = None
+    out: StoredName | list[StoredName] | dict[str, StoredName] | None = None
+
+
+class PipelineJson(BaseModel):
+    version: Annotated[int, Field(ge=1, le=2)]
+    inputs: dict[str, InputJson] = {}
+    sizes: dict[str, NonNegativeInt] = {}
+    requires: list[str] = []
+    steps: list[StepJson]
+    outputs: StoredName | list[StoredName]
+
+
+class PipelineInfo(BaseModel):
+    name: StoredName
+    inputs: dict[str, JsonObject]
+    sizes: dict[str, int] = {}
+    outputs: list[str]
+    output_types: dict[str, JsonObject]
+    steps: int
+    refs: list[StoredName]
+    pipelines: list[StoredName]
+    bytes: int
+    state: Literal["ready", "unavailable"]
+    reason: str
+    notes: list[str] = []
+
+
+class PipelineList(BaseModel):
+    pipelines: list[PipelineInfo]
+    not_loaded: list[NotLoaded] = []
+
+
+router = APIRouter(tags=["Pipelines"], responses=ANY_ADMITTED)
+_CONDITIONAL = [TAKES_PRECONDITIONS]
+
+
+@router.get("/pipelines", response_model=PipelineList, dependencies=_CONDITIONAL, responses=responses(304, 412))
+async def list_pipelines(exchange: Admitted) -> Answer:
+    """Each pipeline's inputs and outputs, what it uses, its own weights' bytes, and whether it can run."""
     return await exchange.ticket.in_worker(_list, exchange)
 
 
-async def put_pipeline(exchange: Exchange) -> Answer:
+@router.put(
+    "/pipelines/{name}",
+    response_model=PipelineInfo,
+    dependencies=_CONDITIONAL,
+    responses=responses(400, 404, 409, 412, 507),
+    openapi_extra=raw_body(PipelineJson, _EXAMPLE, _SAVED),
+)
+async def put_pipeline(exchange: Admitted, name: PipelineName) -> Answer:
     """Checks and stores a pipeline: an ONNX model, a saved file, or JSON, whose refs name resident tensors."""
-    name = checked_name(exchange.scope["path_params"]["name"], "a pipeline")
+    checked_name(name, "a pipeline")
     preconditions = read_preconditions(exchange.scope["headers"])
     check = partial(exchange.service.store.check_pipeline, name, preconditions)  # and again, as it is written
     body = await receive_body(exchange, streams_binary=True, recycle=False, check=check)
     return await exchange.ticket.in_worker(_put, exchange, name, body, preconditions)
 
 
-async def get_pipeline(exchange: Exchange) -> Answer:
-    """The pipeline's JSON; or, if Accept names safetensors, a saved file with every tensor that it uses."""
-    return await exchange.ticket.in_worker(_get, exchange)
+@router.get(
+    "/pipelines/{name}",
+    response_model=JsonObject,
+    dependencies=_CONDITIONAL,
+    responses=responses(304, 404, 406, 409, 412, also=_SAVED),
+)
+async def get_pipeline(exchange: Admitted, name: PipelineName) -> Answer:
+    """The pipeline's JSON; or, if Accept names safetensors, a saved file with all that it uses."""
+    return await exchange.ticket.in_worker(_get, exchange, name)
 
 
-async def delete_pipeline(exchange: Exchange) -> Answer:
+@router.delete(
+    "/pipelines/{name}", response_model=Deleted, dependencies=_CONDITIONAL, responses=responses(404, 409, 412, 507)
+)
+async def delete_pipeline(exchange: Admitted, name: PipelineName) -> Answer:
     """Forgets the pipeline and its own weights. Runs that have begun finish first."""
-    name = exchange.scope["path_params"]["name"]
-    await exchange.ticket.in_worker(
-        exchange.service.store.delete_pipeline, name, read_preconditions(exchange.scope["headers"])
-    )
+    preconditions = read_preconditions(exchange.scope["headers"])
+    await exchange.ticket.in_worker(exchange.service.store.delete_pipeline, name, preconditions)
     return json_answer({"deleted": name})
+
+
+@router.get("/pipelines/{name}/plan", response_model=JsonObject, responses=responses(404, 409))
+async def get_plan(exchange: Admitted, name: PipelineName) -> Answer:
+    """Its kernels, their devices and their times, for the sizes of its latest run. Nothing is run."""
+    return await exchange.ticket.in_worker(lambda: json_answer(exchange.service.warmer.plan(name)))
 
 
 def _list(exchange: Exchange) -> Answer:
@@ -106,16 +189,14 @@ def _put(exchange: Exchange, name: str, body: Body, preconditions: Preconditions
     exchange.stopwatch.lap("decode")
     tag = exchange.service.store.put_pipeline(name, pipeline, preconditions)
     exchange.stopwatch.lap("compute")
-    snapshot = exchange.service.store.snapshot
-    snapshot = replace(snapshot, pipelines={**snapshot.pipelines, name: pipeline})  # even if it is gone again
+    snapshot = exchange.service.store.snapshot.with_pipeline(name, pipeline)  # even if it is gone again
     notes = [reason for user in sorted(snapshot.users_of([name])) if (reason := snapshot.why_not_ready(user))]
     answer = json_answer(_describe(snapshot, name) | ({"notes": notes} if notes else {}))
     answer.add_header("etag", tag)
     return answer
 
 
-def _get(exchange: Exchange) -> Answer:
-    name = exchange.scope["path_params"]["name"]
+def _get(exchange: Exchange, name: str) -> Answer:
     format = accepted_format(exchange.header(b"accept"), among=("json", "safetensors"))
     with exchange.service.store.reading(pipeline=name) as snapshot:
         pipeline, is_json = snapshot.find_pipeline(name), format == "json"

@@ -78,6 +78,7 @@ def run_server(runtime: Runtime, listener: socket.socket, settings: Settings, an
         try:
             _serve(service, listener, tls, announce, log)
         finally:
+            service.warmer.close()
             if service.cluster:
                 service.cluster.close()
             service.store.close()
@@ -87,9 +88,10 @@ def _store_models(service: Service) -> None:
     """All are read first, so that a start that fails for one has replaced nothing."""
     store, files = service.store, service.settings.models
     store.loaded.wait()
-    models = {
-        name: StoredPipeline.from_path(service.runtime, path, store.snapshot.find) for name, path in files.items()
-    }
+    models, snapshot = {}, store.snapshot
+    for name, path in files.items():
+        models[name] = StoredPipeline.from_path(service.runtime, path, snapshot.find, partial(snapshot.as_step, name))
+        snapshot = snapshot.with_pipeline(name, models[name])
     for name, model in models.items():
         store.put_pipeline(name, model)
 
@@ -100,6 +102,7 @@ def _serve(service: Service, listener: socket.socket, tls: ssl.SSLContext | None
     log.hide(keys)
     if settings.models:
         _store_models(service)
+    service.warmer.start()
     config = uvicorn.Config(
         Observed(create_app(service, keys), service.requests, log),
         log_config=None,
@@ -116,7 +119,7 @@ def _serve(service: Service, listener: socket.socket, tls: ssl.SSLContext | None
         signal.signal(number, server.handle_exit)
     config.load()
     gc.freeze()  # A full collection of all that was imported would stall the event loop.
-    service.store.loaded.wait(_SHORT_LOAD_SECONDS)
+    service.warmer.done.wait(_SHORT_LOAD_SECONDS)
     announce(keys)
     log_hardware_in_background(service.runtime)
     server.run([listener, *(listener.dup() for _ in range(_ACCEPTS_AT_ONCE - 1))])

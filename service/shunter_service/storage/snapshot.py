@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import Any, cast
 
@@ -159,6 +159,9 @@ class Snapshot:
         self.find_pipeline(inner)
         if max(below.values()) + max(_reached(outer, self.users_of).values()) + 2 > _DEEPEST:
             raise LimitError(f"pipelines that run each other nest at most {_DEEPEST} deep")
+
+    def with_pipeline(self, name: str, pipeline: StoredPipeline) -> "Snapshot":
+        return replace(self, pipelines={**self.pipelines, name: pipeline})
 
     def as_step(self, outer: str, inner: str) -> Fitted:
         self.check_step(outer, inner)

@@ -30,13 +30,9 @@ def model_config(snapshot: Snapshot, name: str) -> dict[str, Any]:
     return {"name": name, "platform": PLATFORM, "backend": PLATFORM, "max_batch_size": 0, **tensors}
 
 
-def why_not_ready(snapshot: Snapshot, name: str) -> str:
-    return snapshot.why_not_ready(name)
-
-
 def index(snapshot: Snapshot, only_ready: bool) -> list[dict[str, str]]:
     snapshot.check_loaded()
-    reasons = {name: why_not_ready(snapshot, name) for name in {*snapshot.pipelines, *snapshot.pipelines_not_loaded}}
+    reasons = {name: snapshot.why_not_ready(name) for name in {*snapshot.pipelines, *snapshot.pipelines_not_loaded}}
     return [
         {"name": name, "version": VERSION, "state": "UNAVAILABLE" if reason else "READY", "reason": reason}
         for name, reason in sorted(reasons.items())

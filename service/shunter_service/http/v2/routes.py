@@ -1,5 +1,6 @@
 """The /v2 routes."""
 
+import asyncio
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any, TypeVar
@@ -98,7 +99,8 @@ async def model_ready(exchange: Probe) -> messages.ModelReadiness:
     _check_ready(exchange)
     name, snapshot = _model_name(exchange), exchange.service.store.snapshot
     # The store's own errors would name other pipelines and files to someone without the key.
-    if name not in snapshot.pipelines or models.why_not_ready(snapshot, name):
+    reason = await asyncio.to_thread(snapshot.why_not_ready, name) if name in snapshot.pipelines else "unknown"
+    if reason:
         raise NotFoundError(f"no model {name!r:.140} is ready")
     return messages.ModelReadiness(name=name, ready=True)
 
