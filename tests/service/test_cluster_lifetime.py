@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 
 import numpy as np
@@ -100,6 +101,25 @@ def test_workers_of_a_scheduler_come_and_go(dask_cluster, tmp_path, npy, refused
     with running_service(tmp_path / "log", "--cluster", address, *FLAGS) as front:
         eventually(lambda: front.get("/ready").status_code == 200)
         check_search(front, "docs", matrix)
+
+
+@pytest.mark.slow
+def test_a_schedulers_idle_timeout_counts_only_once_the_front_has_gone(tmp_path, npy):
+    """The scheduler is in this process, so that its timeout can begin once all are there."""
+    distributed = pytest.importorskip("distributed")
+    options = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(**options, local_directory=tmp_path) as cluster:
+        scheduler = cluster.scheduler
+        with running_service(tmp_path / "log", "--cluster", cluster.scheduler_address, *FLAGS) as front:
+            eventually(lambda: front.get("/ready").status_code == 200)
+            ok(front.put("/tensors/docs", content=npy(DOCS)))
+            scheduler.idle_timeout, until = 2, time.monotonic() + 5
+            while time.monotonic() < until:
+                check_held(front, "docs", DOCS)
+                time.sleep(0.2)
+            assert scheduler.status == distributed.Status.running
+        assert "Traceback" not in (tmp_path / "log").read_text()
+        eventually(lambda: scheduler.status == distributed.Status.closed)
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
+from distributed import Client
 from distributed.comm.addressing import get_address_host, normalize_address
 from distributed.comm.core import Comm, connect
 from distributed.core import ConnectionPool, send_recv
@@ -28,6 +29,7 @@ _SILENT_SECONDS = 10.0  # after which a worker counts as lost
 _ADOPTION_SECONDS = 120.0  # GPU drivers open meanwhile
 _LISTING_SECONDS = 0.25
 _RETRY_SECONDS = 5.0
+_TASK_SECONDS = 0.5
 
 
 class WorkerLostError(Exception):
@@ -156,9 +158,11 @@ class Workers:
                 "start one with `dask scheduler`, or use --cluster local"
             ) from None
         self._listing = asyncio.create_task(self._keep_listing())
+        self._using = asyncio.create_task(self._keep_in_use(security))
 
     async def _list(self, address: str) -> None:
         listed = await asyncio.wait_for(self._pool(normalize_address(address)).ncores(), _CONNECT_SECONDS + 2)
+        self._listed_at = address
         for worker_address in sorted(listed.keys() - self._leases.keys()):
             self._leases[worker_address] = asyncio.create_task(self._hold_lease(worker_address))
 
@@ -173,6 +177,18 @@ class Workers:
                 if was_there:
                     _log.warning("the Dask scheduler does not answer, so no workers can join: %s", error)
                 was_there = False
+
+    async def _keep_in_use(self, security: Security | None) -> None:
+        """The scheduler sees none of our calls, and without tasks its idle timeout would end the workers."""
+        options = {"asynchronous": True, "set_as_default": False, "security": security, "timeout": _CONNECT_SECONDS}
+        while True:
+            with suppress(Exception):  # The listing tells of a scheduler that is gone.
+                async with Client(self._listed_at, **options) as client:  # type: ignore[no-untyped-call]
+                    while client.status == "running":
+                        task = client.submit(int, pure=False)
+                        await asyncio.sleep(_TASK_SECONDS)
+                        task.release()
+            await asyncio.sleep(_TASK_SECONDS)
 
     async def _hold_lease(self, address: str) -> None:
         worker = Worker(f"worker:{next(self._numbers)}", address, self._security)
@@ -220,9 +236,9 @@ class Workers:
             worker.memory_limit, worker.bytes_per_second = await worker.ask("measure")
 
     async def _close(self) -> None:
-        for task in (self._listing, *self._leases.values()):
+        for task in (self._listing, self._using, *self._leases.values()):
             task.cancel()
-        ending = asyncio.gather(*(worker.ask("end") for worker in self.ready()), return_exceptions=True)
+        ending = asyncio.gather(self._using, *(worker.ask("end") for worker in self.ready()), return_exceptions=True)
         with suppress(TimeoutError):
             await asyncio.wait_for(ending, _CONNECT_SECONDS)
         for worker in self._ready:
