@@ -6,8 +6,6 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from shunter.serving.batches import MOST_BATCH_ROWS
-
 # A call waits only behind those whose estimate lies between the same two bounds.
 LANE_BOUNDS_SECONDS = (0.002, 0.1, 3.0)
 
@@ -18,7 +16,7 @@ class Waiting(NamedTuple):
     job: Any
     ticket: object
     batch_key: Hashable = None
-    rows: int = 0
+    share: float = 1.0  # of a full batch
 
 
 @dataclass(slots=True)
@@ -68,11 +66,11 @@ class Lanes:
             if first.batch_key is None:
                 lane.waiting = others
                 return [first.job]
-            turn, rows, lane.waiting = [first.job], first.rows, []
+            turn, filled, lane.waiting = [first.job], first.share, []
             for each in others:
-                if each.batch_key == first.batch_key and rows + each.rows <= MOST_BATCH_ROWS:
+                if each.batch_key == first.batch_key and filled + each.share <= 1:
                     turn.append(each.job)
-                    rows += each.rows
+                    filled += each.share
                 else:
                     lane.waiting.append(each)
         return turn

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias, cast
 from shunter import Runtime, ShunterError, Tensor
 from shunter._layout import Layout
 from shunter._table import duration_text
-from shunter.serving.batches import Batch, Batcher, Query
+from shunter.serving.batches import MOST_BATCH_ROWS, Batch, Batcher, Query
 from shunter.serving.calls import Outcome
 from shunter.serving.preparing import Prepared, Preparer, backend_in_place_of_blas, layouts_of
 from shunter_service.admission.lanes import LANE_BOUNDS_SECONDS, Lane, Waiting
@@ -24,6 +24,8 @@ from shunter_service.work import Computed, OpWork, PipelineWork
 
 # Below this, stacking a request's rows costs more than it saves.
 _WORTH_BATCHING_SECONDS = 1e-4
+# A batch answers none of its requests until all their fronts have run, one after another.
+_MOST_FRONT_SECONDS = 0.1
 _UNPINNED = nullcontext()
 _NO_FRONT = Outcome({}, "", 0, 0.0)
 _log = logging.getLogger("shunter")
@@ -92,9 +94,7 @@ class Scheduler:
                 self._pass_on(lane)
             return self._answer(job, computed)
 
-        waiting = Waiting(job, job.ticket)
-        if may_batch and (query := self._query(job, snapshot)):
-            waiting = Waiting(job, job.ticket, (query.key, job.work.weights, job.backend), query.rows)
+        waiting = self._waiting_for_a_batch(job, snapshot) if may_batch else Waiting(job, job.ticket)
         job.ticket.stopwatch.lap("compute")
         if queues.lanes.join(lane, waiting, queues.check_room):
             # The turn comes after the requests that have arrived already, so that they can share it.
@@ -186,6 +186,15 @@ class Scheduler:
     def _query(self, job: Job, snapshot: Snapshot) -> Query | None:
         run = None if job.explain or job.store else job.work.as_run(snapshot)
         return self._batcher.query(*run, tables=snapshot.residents) if run else None
+
+    def _waiting_for_a_batch(self, job: Job, snapshot: Snapshot) -> Waiting:
+        if not (query := self._query(job, snapshot)):
+            return Waiting(job, job.ticket)
+        share = query.rows / MOST_BATCH_ROWS
+        if front := query.front:
+            with self._pinned(job.backend):
+                share = max(share, self.preparer.run(front, query.inputs).seconds / _MOST_FRONT_SECONDS)
+        return Waiting(job, job.ticket, (query.key, job.work.weights, job.backend), share)
 
     def _run_in_batches(self, jobs: list[Job], done: dict[Job, Computed]) -> None:
         """Those that waited together may yet differ: in what their fronts give, or since the store has changed."""
