@@ -1,11 +1,10 @@
-"""What goes back: the format that a client accepts, tensors in it, and errors."""
+"""What goes back: tensors in a format, and errors."""
 
 import asyncio
 import json
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
-from operator import mul
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,12 +12,11 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from shunter import FormatError, LimitError, ShunterError
-from shunter._dtypes import BOOL, DTYPES, FLOAT16, FLOAT32, FLOAT64, Array, is_integer, shape_text
+from shunter._dtypes import Array
 from shunter._errors import ContentError
 from shunter._formats import MEDIA_TYPES, Format, write
 from shunter._formats.arrays import Bytes
 from shunter._formats.csv_layout import NoNumbersError
-from shunter._layout import Layout
 from shunter_service.errors import (
     BusyError,
     ClientGoneError,
@@ -30,7 +28,6 @@ from shunter_service.errors import (
     TimeLimitError,
     VersionError,
 )
-from shunter_service.http.large_json import is_large, print_large
 from shunter_service.http.negotiation import accepted_format as accepted_format
 
 Arrays: TypeAlias = Mapping[str, "Array | Arrays"]
@@ -38,15 +35,8 @@ Arrays: TypeAlias = Mapping[str, "Array | Arrays"]
 _log = logging.getLogger("shunter")
 
 _BY_NAME = ("npz", "safetensors")
-_TEXT = ("json", "csv", "tsv")
-
-_MOST_TEXT_BYTES = 2 << 30
 _MOST_HEADER_BYTES = 4096
 _JOINED_BYTES = 1 << 16
-# With its comma.
-_LONGEST_NUMBER = {BOOL: 6, FLOAT16: 12, FLOAT32: 16, FLOAT64: 25} | {
-    dtype: len(f"{np.iinfo(dtype).min or np.iinfo(dtype).max},") for dtype in filter(is_integer, DTYPES)
-}
 
 
 class UnauthorizedError(ShunterError):
@@ -136,7 +126,7 @@ def _open_object(arrays: Arrays) -> Iterator[Bytes]:
     for position, (name, value) in enumerate(arrays.items()):
         yield f'{", " if position else "{"}"{name}": '.encode()
         if isinstance(value, np.ndarray):
-            yield from print_large(value) if is_large(value) else write(value, "json")
+            yield from write(value, "json")
         else:
             yield from [*_open_object(value), b"}"]
 
@@ -167,19 +157,3 @@ def refusal(status_code: int, code: str, message: str) -> Answer:
     if header := _ERROR_HEADERS.get(status_code):
         answer.add_header(*header)
     return answer
-
-
-def check_text_size(layouts: Iterable[Layout], format: Format, memory_limit: int) -> int:
-    """The most bytes of text that an answer has. It is refused if they pass the limit, before any are computed."""
-    if format not in _TEXT:
-        return 0
-    size, limit = 0, min(memory_limit, _MOST_TEXT_BYTES)
-    for layout in layouts:
-        lists = sum(accumulate(layout.shape[:-1], mul))
-        size += layout.size * _LONGEST_NUMBER[layout.dtype] + 3 * lists
-        if size > limit:
-            raise LimitError(
-                f"the result is {shape_text(layout.shape)}, which as text may need {size:,} bytes, and the limit is "
-                f"{limit:,}; accept {MEDIA_TYPES['npz']} or another binary format"
-            )
-    return size

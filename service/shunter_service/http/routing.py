@@ -56,8 +56,8 @@ async def _admitted(request: Request, _key: Annotated[object, NEEDS_KEY]) -> Exc
 
 
 async def _declare_preconditions(
-    if_match: Annotated[str | None, Header(alias="If-Match", description="ETags, or *.")] = None,
-    if_none_match: Annotated[str | None, Header(alias="If-None-Match", description="ETags, or *.")] = None,
+    if_match: Annotated[str, Header(alias="If-Match", description="ETags, or *.")] = "",
+    if_none_match: Annotated[str, Header(alias="If-None-Match", description="ETags, or *.")] = "",
 ) -> None:
     """`read_preconditions` reads them, since several lines of one name make one list."""
 

@@ -7,8 +7,9 @@ from shunter import Tensor
 from shunter._dtypes import Array
 from shunter._formats import Format
 from shunter._layout import Layout
+from shunter.serving.text_size import check_text_size
 from shunter_service.admission.scheduler import AnswerBytes, Job
-from shunter_service.http.answers import Answer, check_text_size, file_answer, json_answer
+from shunter_service.http.answers import Answer, file_answer, json_answer
 from shunter_service.http.decoding import DecodedCall
 from shunter_service.http.exchange import Exchange
 from shunter_service.http.negotiation import accepted_format

@@ -11,11 +11,11 @@ from shunter import ArgumentError, FormatError, Tensor
 from shunter._dtypes import Array
 from shunter._formats import JsonValue, TextTensor
 from shunter._formats.text_tensor import parse_input_dtype
-from shunter._layout import dense
 from shunter._ops.base import parse_integers
 from shunter.serving.calls import Operand, ResidentRef
+from shunter.serving.text_size import check_text_size
 from shunter_service.cluster.upload import Upload
-from shunter_service.http.answers import Answer, check_text_size, file_answer, json_answer
+from shunter_service.http.answers import Answer, file_answer, json_answer
 from shunter_service.http.body import Body, receive_body
 from shunter_service.http.conditional import conditional_answer
 from shunter_service.http.decoding import Content, Decoder
@@ -155,7 +155,7 @@ def _put(exchange: Exchange, name: str, body: Body) -> Answer:
 def _get(exchange: Exchange, name: str, options: RowOptions) -> Answer:
     array, version = exchange.service.store.read_rows(name, options.row, options.count)
     format = accepted_format(exchange.header(b"accept"))
-    check_text_size([dense(array.dtype, (array.size,))], format, exchange.service.memory_limit)
+    check_text_size([array], format, exchange.service.memory_limit, flat=True)
 
     def encode() -> Answer:
         if format == "json":

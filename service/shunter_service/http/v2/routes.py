@@ -9,9 +9,10 @@ from fastapi import APIRouter, Depends, Header, Path
 from pydantic import NonNegativeInt
 
 from shunter import LimitError, __version__
-from shunter._layout import Layout, dense
+from shunter._layout import Layout
+from shunter.serving.text_size import check_text_size
 from shunter_service.errors import BusyError, NotFoundError
-from shunter_service.http.answers import Answer, check_text_size
+from shunter_service.http.answers import Answer
 from shunter_service.http.body import Body, receive_body
 from shunter_service.http.decoding import DecodedCall, without_encoding
 from shunter_service.http.exchange import Exchange
@@ -177,9 +178,9 @@ def _answer_bytes(
     outputs = dict(zip(results, layouts, strict=True))
     if not outputs.keys() >= request.outputs.keys():
         raise BusyError("the model was replaced by one with other outputs while the request waited")
-    as_text = [dense(x.dtype, (x.size,)) for name, x in outputs.items() if request.outputs.get(name) is False]
+    as_text = [x for name, x in outputs.items() if request.outputs.get(name) is False]
     try:
-        text_bytes = check_text_size(as_text, "json", limit)
+        text_bytes = check_text_size(as_text, "json", limit, flat=True)
     except LimitError as error:
         raise LimitError(f"{str(error).rpartition('; ')[0]}; ask for the output with binary_data") from None
     binary_bytes = sum(x.nbytes for name, x in outputs.items() if request.outputs.get(name))
