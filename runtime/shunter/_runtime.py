@@ -6,8 +6,8 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
-from functools import wraps
-from typing import TYPE_CHECKING, Any, ParamSpec, Self, cast
+from functools import cached_property, wraps
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Self, cast, overload
 
 import numpy as np
 
@@ -31,6 +31,7 @@ from shunter._pipeline import Pipeline
 from shunter._tensor import Tensor
 
 if TYPE_CHECKING:
+    from shunter._execution.limits import LimitProbe
     from shunter._pipeline.chain import Chain
 
 FilePath = str | os.PathLike[str]
@@ -261,7 +262,7 @@ class Runtime:
         definition, arguments, values = on_parts(self._engine, definition, arguments, values)
         operands = to_operands(self._engine, definition, arguments, values)
         if isinstance(definition, Composite):
-            from shunter._execution.composites import explain_composite
+            from shunter._execution.composite_report import explain_composite
 
             return explain_composite(self._engine, definition, operands, values)
         if isinstance(definition, View):
@@ -321,20 +322,47 @@ class Runtime:
     def profiling(self, enabled: bool) -> None:
         self._engine.profiling = bool(enabled)
 
-    def profile(self, format: str = "json") -> dict[str, Any]:
-        """Cycles, seconds, bytes, GFLOPS and percentiles for each op, backend, dtype and set of shapes.
+    @overload
+    def profile(self, format: Literal["text"], *, all_rows: bool = False) -> str: ...
 
-        With the format "trace", the latest kernels and transfers instead; saved as JSON, that opens in Perfetto.
+    @overload
+    def profile(self, format: Literal["json", "trace"] = "json") -> dict[str, Any]: ...
+
+    def profile(self, format: str = "json", *, all_rows: bool = False) -> dict[str, Any] | str:
+        """Time, rate and reason for each kernel, and cycles and percentiles for each of its sets of shapes.
+
+        The format "text" gives one screen of it, or with `all_rows` everything, and calls `measure_limits` first.
+        With "trace", the latest kernels and transfers instead; saved as JSON, that opens in Perfetto.
         """
-        if format not in ("json", "trace"):
-            raise ArgumentError(f"profile: format must be json or trace, not {format!r:.80}")
+        if format not in ("json", "text", "trace"):
+            raise ArgumentError(f"profile: format must be json, text or trace, not {format!r:.80}")
         self._engine.in_flight.collect()
-        return self._engine.profiler.trace() if format == "trace" else self._engine.profiler.report()
+        if format == "trace":
+            return self._engine.profiler.trace()
+        if format == "json":
+            return self._engine.profiler.report(self._limits.known)
+        from shunter._profiling.text import profile_text
 
-    def print_profile(self) -> None:
-        from shunter._profiling.profiler import profile_text
+        self.measure_limits()
+        return profile_text(self.profile(), all_rows)
 
-        print(profile_text(self.profile()))
+    def print_profile(self, *, all_rows: bool = False) -> None:
+        print(self.profile("text", all_rows=all_rows))
+
+    def measure_limits(self) -> None:
+        """Measures the FMA peak and memory bandwidth of the devices in the profile, which then gives shares of them.
+
+        It takes about 0.1 s, or no time if they were measured lately.
+        """
+        self._engine.in_flight.collect()
+        if not self._engine._closed:
+            self._limits.measure(self._engine.profiler.kinds_in_use())
+
+    @cached_property
+    def _limits(self) -> "LimitProbe":
+        from shunter._execution.limits import LimitProbe
+
+        return LimitProbe(self._engine.options, self._engine.hardware)
 
     def reset_profile(self) -> None:
         self._engine.reset_profile()

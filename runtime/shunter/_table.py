@@ -28,3 +28,11 @@ def size_text(size: int) -> str:
         if size >> power:
             return f"{size / (1 << power):.4g} {unit}"
     return f"{size} B"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."

@@ -21,7 +21,7 @@ def test_the_profile_counts_ops_and_requests(service):
     assert (matmul["route"], matmul["calls"], matmul["errors"]) == ("POST /tensor/matmul", 3, 0)
     assert all(matmul[f"{phase}_seconds"] > 0 for phase in ("queue", "decode", "compute", "encode"))
     assert (unknown["route"], unknown["errors"]) == ("POST /tensor/{op}", 3)
-    assert re.search(r"matmul .*1x2, 2x1(.|\n)*POST /tensor/matmul +3", service.get("/profile?format=text").text)
+    assert re.search(r"POST /tensor/matmul +3(.|\n)*matmul .*1x2, 2x1", service.get("/profile?format=text").text)
     assert service.get("/profile?format=xml").status_code == 422
     service.delete("/profile")
     profile = service.get("/profile").json()

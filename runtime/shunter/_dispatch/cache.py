@@ -25,7 +25,7 @@ CREATE TABLE IF NOT EXISTS measurements (
     PRIMARY KEY (driver, backend, op, dtypes, layout, buckets, variant)
 ) WITHOUT ROWID
 """
-_PATIENCE_SECONDS = 0.05  # for another process's write; a user's call may be waiting on us
+_LOCK_TIMEOUT_SECONDS = 0.05  # for another process's write; a user's call may be waiting on us
 
 
 class TuningCache:
@@ -62,8 +62,8 @@ class TuningCache:
     def put(self, key: TuningKey, entrant: Entrant, measurement: Measurement) -> None:
         self._unsaved[key, entrant] = measurement
 
-    def save(self, patient: bool) -> None:
-        """What cannot be written now is kept for the next try. `patient` is for when no call waits on us."""
+    def save(self, may_wait: bool) -> None:
+        """What cannot be written now is kept for the next try. `may_wait` is for when no call waits on us."""
 
         def insert(database: sqlite3.Connection) -> None:
             rows = [
@@ -76,7 +76,7 @@ class TuningCache:
                 )
                 for (key, entrant), result in self._unsaved.items()
             ]
-            if patient:
+            if may_wait:
                 database.execute("PRAGMA busy_timeout = 2000")
             database.execute("PRAGMA synchronous = OFF")
             with database:
@@ -96,7 +96,9 @@ class TuningCache:
 
     def _transact(self, mode: str, work: Callable[[sqlite3.Connection], _T], retry: bool = True) -> _T | None:
         try:
-            with closing(sqlite3.connect(f"{self.path.as_uri()}?mode={mode}", _PATIENCE_SECONDS, uri=True)) as database:
+            with closing(
+                sqlite3.connect(f"{self.path.as_uri()}?mode={mode}", _LOCK_TIMEOUT_SECONDS, uri=True)
+            ) as database:
                 return work(database)
         except sqlite3.Error as error:
             _log.debug("the tuning cache %s was not used: %s", self.path, error)

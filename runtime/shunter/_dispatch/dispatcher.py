@@ -1,18 +1,25 @@
 """AutoDispatcher: the devices that may run a call, and the backend and variant on each."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+import math
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from shunter._backends.hardware import Hardware, backends_of
 from shunter._backends.interface import HOST, Backend, Device, SeparateDevice, Variant
-from shunter._dispatch.decision import Candidate
+from shunter._dispatch.decision import (
+    ESTIMATED,
+    FROM_A_SMALLER_TRIAL,
+    FROM_A_TRIAL,
+    FROM_NEARBY_SIZES,
+    MEASURED,
+    least_sure,
+)
 from shunter._dispatch.measurements import Entrant, Measurements, Results, TuningKey
 from shunter._errors import BackendUnavailableError
 from shunter._native import Reuse
 from shunter._ops.base import Call
 from shunter._options import Options
-from shunter._table import duration_text
 
 SWITCH_MARGIN = 0.03
 HOPELESS = 2.5  # times the best estimate: never tried
@@ -46,11 +53,15 @@ class Field:
 @dataclass(frozen=True, slots=True)
 class Choice:
     winner: Contender
-    reason: str
+    reason: str  # for the profile, whose rows outlast a call and cover many sizes: so it has ratios, and no times
     seconds: Mapping[Entrant, float]  # predicted, for the kernel alone
     results: Results  # that it rests on
     untried: tuple[Contender, ...]  # what the tuner should still measure
-    is_measured: bool = False  # in this bucket, or in those around it
+    tried: Collection[Entrant] = ()  # in this bucket, or in those around it
+
+    @property
+    def is_measured(self) -> bool:
+        return bool(self.tried)
 
     @property
     def is_wrong(self) -> bool:
@@ -134,9 +145,8 @@ class AutoDispatcher:
         shortlist = _shortlist(contenders)
         between = known.interpolate(field.key) if not factors else None
         if between and all(each.entrant in between for each in shortlist):
-            factors, basis, shortlist = between, "between measured sizes", []
-        else:
-            basis = "measured" if any(each.entrant in factors for each in contenders) else "estimated"
+            factors, shortlist = between, []
+        tried = [each.entrant for each in contenders if each.entrant in factors]
         seconds = {each.entrant: each.estimate * _factor_for(each.entrant, factors) for each in contenders}
 
         def cost(contender: Contender) -> float:
@@ -160,13 +170,17 @@ class AutoDispatcher:
         untried = [each for each in untried if (field.key, each.entrant) not in known.unmeasurable]
         if self._options.tuning != "online" or not field.call.outputs[0].size or 0 in field.key.buckets:
             untried = []
-        rival = min((each for each in contenders if each.backend is not winner.backend), key=cost, default=None)
-        reason = f"{basis}: {duration_text(cost(winner))} with {winner.variant.name}"
-        if rival:
-            reason += f", against {duration_text(cost(rival))} on {rival.backend.name}"
+        evidence = evidence_for(field.call, winner, results, tried)
+        reason = f"{evidence}: {winner.variant.name}"
+        if rival := min((each for each in contenders if each.backend is not winner.backend), key=cost, default=None):
+            reason += f", {cost(rival) / cost(winner):.2f} times as fast as {rival.backend.name}"
+            if (of_ratio := least_sure([evidence, evidence_for(field.call, rival, results, tried)])) != evidence:
+                reason += f" ({of_ratio})"
+            if cost(rival) < cost(winner):
+                reason += f", {why_not(field.call, rival, winner, seconds, tried)}"
         if field.selector != "auto":
             reason = f"pinned to {field.selector}; {reason}"
-        return Choice(winner, reason, seconds, results, tuple(untried), basis != "estimated")
+        return Choice(winner, reason, seconds, results, tuple(untried), tried)
 
     def untried(self, field: Field, known: Measurements) -> Sequence[Contender]:
         return self.choose(field, known).untried
@@ -200,12 +214,12 @@ def _in_context_of(guest: SeparateDevice, backends: Sequence[Backend], whole_car
 
 
 def _shortlist(contenders: Sequence[Contender]) -> list[Contender]:
-    """Each hopeful backend's best guess, and then their other variants."""
-    hopeful = [each for each in contenders if each.estimate <= HOPELESS * contenders[0].estimate]
-    hopeful = [each for each in hopeful if each.variant.has_core]
-    leaders = list({each.backend: each for each in reversed(hopeful)}.values())[::-1]
-    leaders.sort(key=hopeful.index)
-    others = [each for each in hopeful if each not in leaders]
+    """Of those whose estimate gives them a chance: each backend's best guess, and then their other variants."""
+    promising = [each for each in contenders if each.estimate <= HOPELESS * contenders[0].estimate]
+    promising = [each for each in promising if each.variant.has_core]
+    leaders = list({each.backend: each for each in reversed(promising)}.values())[::-1]
+    leaders.sort(key=promising.index)
+    others = [each for each in promising if each not in leaders]
     return leaders + others[: max(0, _MOST_TRIED - len(leaders))]
 
 
@@ -223,23 +237,25 @@ def _factor_for(entrant: Entrant, factors: Mapping[Entrant, float]) -> float:
     return sorted(alike)[len(alike) // 2] if alike else 1.0
 
 
-def candidates_of(
-    field: Field, choice: Choice, transfer_seconds: float, live_seconds: Mapping[str, float]
-) -> Iterator[Candidate]:
-    """Each backend's best variant. `live_seconds` gives the backends that have run this very call, and their times."""
-    winner = choice.winner
-    # A specimen is smaller and warmer than the real call, so the winner's real time corrects the others'.
-    live = live_seconds.get(winner.backend.name)
-    correction = live / choice.seconds[winner.entrant] if live else 1.0
-    best = {winner.backend: winner}
-    for each in sorted(
-        (c for c in field.contenders if c.entrant in choice.seconds), key=lambda c: choice.seconds[c.entrant]
-    ):
-        best.setdefault(each.backend, each)
-    for backend, each in best.items():
-        tried, seconds = each.entrant in choice.results, choice.seconds[each.entrant] * correction
-        if not tried:
-            seconds = live_seconds.get(backend.name, seconds)
-        yield Candidate(
-            backend.name, seconds, transfer_seconds, tried or backend.name in live_seconds, each.variant.name
-        )
+def evidence_for(call: Call, contender: Contender, results: Results, tried: Container[Entrant]) -> str:
+    """For the time that a choice predicts for a contender."""
+    if not (trial := results.get(contender.entrant)):
+        return FROM_NEARBY_SIZES if contender.entrant in tried else ESTIMATED
+    work = call.core.flops or call.core.bytes
+    if trial.work < work:
+        return FROM_A_SMALLER_TRIAL
+    is_this_call = call.core is call and trial.work == work and math.isclose(trial.estimate, contender.estimate)
+    return MEASURED if is_this_call else FROM_A_TRIAL
+
+
+def why_not(
+    call: Call, rival: Contender, winner: Contender, seconds: Mapping[Entrant, float], tried: Collection[Entrant]
+) -> str:
+    """A clause on why a rival whose figure is the better one did not win."""
+    if tried and rival.entrant not in tried:
+        return "which has had no trial"
+    if seconds[rival.entrant] >= seconds[winner.entrant]:
+        return "but the choice goes by trials and the model, not by calls"
+    if _handicap(call, rival, winner) > 1:
+        return f"whose narrower vectors must lead by {_NARROWER_HANDICAP - 1:.0%} more at this size"
+    return f"which must lead by {SWITCH_MARGIN:.0%} to take over"

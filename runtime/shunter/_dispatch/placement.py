@@ -16,7 +16,6 @@ from shunter._backends.interface import Device, SeparateDevice
 from shunter._dispatch.dispatcher import SWITCH_MARGIN
 from shunter._memory.copies import Demand, copies_of, copy_on
 from shunter._native import Storage
-from shunter._table import duration_text
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,13 +90,3 @@ def credit_the_losers(chosen: Quote, quotes: Sequence[Quote]) -> bool:
                 credit = storage.credit or {}
                 storage.credit = {**credit, quote.device: credit.get(quote.device, 0.0) + lost * price / total}
     return regretted
-
-
-def placement_reason(quotes: Sequence[Quote]) -> str:
-    def text(quote: Quote) -> str:
-        times = f"{duration_text(quote.kernel_seconds)} + {duration_text(quote.transfer_seconds)} of transfers"
-        if quote.credit_seconds:
-            times += f", less {duration_text(quote.credit_seconds)} already lost by not moving"
-        return f"{quote.device.id} takes {times}"
-
-    return "; ".join(map(text, quotes[:2]))

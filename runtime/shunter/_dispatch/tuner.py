@@ -25,7 +25,7 @@ _CHEAPEST_TRIAL_SECONDS = 0.002
 _QUIET_SECONDS = 0.02
 _QUIET_CPU_SHARE = 0.3
 _WINDOW_SECONDS = 0.7  # after the last call; with one more trial, all is still within a second
-_MOST_JOBS = 256
+_MOST_REQUESTS = 256
 _MOST_SPOILED = 20
 
 # One trial at a time in the process. A fork waits for it, since the child would inherit its locks.
@@ -48,7 +48,7 @@ class Experiment(Protocol):
 
 
 @dataclass(slots=True)
-class _Job:
+class _Request:
     key: TuningKey
     experiment: Experiment
     spoiled: int = 0
@@ -63,8 +63,8 @@ class AutoTuner:
         self._on_news = on_news
         self.cache: TuningCache | None = None
         self._known: dict[Device, Measurements] = {}
-        self._jobs: dict[tuple[TuningKey, str, Device], _Job] = {}  # the most recently wanted last
-        self._warm: _Job | None = None  # the one whose specimen is in memory
+        self._requests: dict[tuple[TuningKey, str, Device], _Request] = {}  # the most recently wanted last
+        self._warm: _Request | None = None  # the one whose specimen is in memory
         self._spent_seconds = 0.0  # on callers' threads
         self._clear_at = 0.0
         self._thread: threading.Thread | None = None
@@ -82,14 +82,14 @@ class AutoTuner:
 
     @property
     def pending(self) -> int:
-        return sum(bool(job.experiment.untried()) for job in list(self._jobs.values()))
+        return sum(bool(request.experiment.untried()) for request in list(self._requests.values()))
 
     def request(self, field: Field, experiment: Callable[[], Experiment]) -> None:
         name = field.key, field.selector, field.device
-        job = self._jobs.get(name) or _Job(field.key, experiment())
+        request = self._requests.get(name) or _Request(field.key, experiment())
         self._drop(name)
-        self._jobs[name] = job
-        for oldest in list(self._jobs)[:-_MOST_JOBS]:
+        self._requests[name] = request
+        for oldest in list(self._requests)[:-_MOST_REQUESTS]:
             self._drop(oldest)
         if not (self._thread and self._thread.is_alive()) and not self._stopping.is_set():
             self._thread = threading.Thread(target=self._use_idle_time, name="shunter-tuner", daemon=True)
@@ -100,11 +100,11 @@ class AutoTuner:
 
     def _drop(self, name: tuple[TuningKey, str, Device]) -> None:
         with suppress(KeyError):  # another thread may just have done so
-            del self._jobs[name]
+            del self._requests[name]
 
     def forget(self, device: Device) -> None:
         self._known.pop(device, None)
-        for name in [name for name in list(self._jobs) if name[-1] is device]:
+        for name in [name for name in list(self._requests) if name[-1] is device]:
             self._drop(name)
 
     def hold_off(self, seconds: float) -> None:
@@ -132,25 +132,25 @@ class AutoTuner:
 
     def finish(self) -> None:
         """Runs every pending trial now."""
-        while self._jobs and not self._stopping.is_set():
+        while self._requests and not self._stopping.is_set():
             time.sleep(max(0, self._clear_at - time.monotonic()))
             with _trial_turn:
                 if trial := self._next_trial():
                     self._run(*trial)
         with _trial_turn:
-            self._rest(patient=True)
+            self._rest(may_wait=True)
 
     def stop(self) -> None:
         self._stopping.set()
         if self._thread and self._thread is not threading.current_thread():
             self._thread.join()
-        self._jobs.clear()
+        self._requests.clear()
         with _trial_turn:
-            self._rest(patient=True)
+            self._rest(may_wait=True)
 
     def _use_idle_time(self) -> None:
         calls, last_call, quiet = activity.started, time.monotonic(), False
-        while self._jobs and not self._stopping.is_set() and time.monotonic() < last_call + _WINDOW_SECONDS:
+        while self._requests and not self._stopping.is_set() and time.monotonic() < last_call + _WINDOW_SECONDS:
             if not quiet:
                 quiet = self._wait_and_listen()
             if activity.running or activity.started != calls:
@@ -170,50 +170,50 @@ class AutoTuner:
         stopped = self._stopping.wait(_QUIET_SECONDS)
         return not stopped and time.process_time() - before < _QUIET_CPU_SHARE * _QUIET_SECONDS
 
-    def _next_trial(self, allowance_seconds: float | None = None) -> tuple[_Job, Contender] | None:
-        """The newest job's first, but those that leave threads spinning only after its others."""
-        for name, job in reversed(list(self._jobs.items())):
-            untried = sorted(job.experiment.untried(), key=lambda contender: contender.backend.linger_seconds)
-            if not untried or job.spoiled > _MOST_SPOILED:
+    def _next_trial(self, allowance_seconds: float | None = None) -> tuple[_Request, Contender] | None:
+        """The newest request's first, but those that leave threads spinning only after its others."""
+        for name, request in reversed(list(self._requests.items())):
+            untried = sorted(request.experiment.untried(), key=lambda contender: contender.backend.linger_seconds)
+            if not untried or request.spoiled > _MOST_SPOILED:
                 self._drop(name)
                 continue
-            cost = job.experiment.cost_seconds(untried[0]) + untried[0].backend.linger_seconds
-            return (job, untried[0]) if allowance_seconds is None or cost <= allowance_seconds else None
+            cost = request.experiment.cost_seconds(untried[0]) + untried[0].backend.linger_seconds
+            return (request, untried[0]) if allowance_seconds is None or cost <= allowance_seconds else None
         return None
 
-    def _run(self, job: _Job, contender: Contender) -> bool:
-        if self._warm and self._warm is not job:
+    def _run(self, request: _Request, contender: Contender) -> bool:
+        if self._warm and self._warm is not request:
             self._warm.experiment.release()
-        self._warm = job
+        self._warm = request
         start = self._profiler.clock.now()
         try:
-            measurement = job.experiment.measure(contender)
+            measurement = request.experiment.measure(contender)
         except KernelError:
-            self._known[contender.backend.device].give_up(job.key, contender.entrant)
+            self._known[contender.backend.device].give_up(request.key, contender.entrant)
             self._on_news()
             return True
         except Exception:  # a trial is never a reason for a user's call to fail
-            _log.debug("a trial of %s for %s failed", contender.entrant, job.key, exc_info=True)
-            measurement, job.spoiled = None, _MOST_SPOILED
+            _log.debug("a trial of %s for %s failed", contender.entrant, request.key, exc_info=True)
+            measurement, request.spoiled = None, _MOST_SPOILED
         self._profiler.add_trial(self._profiler.clock.now() - start)
         self.hold_off(contender.backend.linger_seconds)
         if measurement is None:
-            job.spoiled += 1
+            request.spoiled += 1
             return False
         if measurement.rejected:
-            _log.warning("%s (%s) gave a wrong answer for %s and is rejected", *contender.entrant, job.key)
-        measurement = self._known[contender.backend.device].add(job.key, contender.entrant, measurement)
+            _log.warning("%s (%s) gave a wrong answer for %s and is rejected", *contender.entrant, request.key)
+        measurement = self._known[contender.backend.device].add(request.key, contender.entrant, measurement)
         if self.cache:
-            self.cache.put(job.key, contender.entrant, measurement)
+            self.cache.put(request.key, contender.entrant, measurement)
         self._on_news()
         return True
 
-    def _rest(self, patient: bool = False) -> None:
+    def _rest(self, may_wait: bool = False) -> None:
         if self._warm:
             self._warm.experiment.release()
             self._warm = None
         if self.cache:
-            self.cache.save(patient)
+            self.cache.save(may_wait)
 
 
 def _stop_all() -> None:

@@ -1,72 +1,196 @@
 """What a pipeline's `explain` says."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
 from typing import Any, Self
 
-from shunter._backends.interface import SeparateDevice
+from shunter._backends.interface import Device, SeparateDevice
+from shunter._dispatch.decision import ESTIMATED, Candidate, basis_of, figure_text, least_sure
+from shunter._dispatch.dispatcher import Choice
+from shunter._dispatch.explaining import (
+    candidates_of,
+    cost_text,
+    device_text,
+    first_of_each_backend,
+    reason_on_device,
+    total_seconds,
+)
+from shunter._dispatch.placement import rank_devices
 from shunter._execution.actions import DeviceStretch, Launch, Stretch, Transfer
+from shunter._execution.binding import Binding
 from shunter._execution.engine import Engine
-from shunter._execution.plan import Sizes
+from shunter._execution.plan import PlacedPlan, Sizes
 from shunter._execution.planner import Task
 from shunter._execution.plans import Plans
+from shunter._memory.copies import Demand
 from shunter._native import Handle
-from shunter._table import duration_text, size_text, text_table
+from shunter._table import counted, duration_text, size_text, text_table
+
+_MOST_OTHER_VARIANTS = 2  # of the backend that was chosen
+
+
+class _KernelFigures:
+    """A kernel's candidates on each device that may run it. Kernels that share a binding share these."""
+
+    def __init__(self, engine: Engine, task: Task) -> None:
+        live_seconds = engine.sites.live_seconds(task.site, task.node.options)
+        bindings = task.site.bindings | {task.device: task.binding}
+        choices = {on: _present_choice(engine, binding) for on, binding in bindings.items()}
+        self.by_device = {on: candidates_of(x.field, choices[on], live_seconds) for on, x in bindings.items()}
+        self.choice = choices[task.device]
+        self.chosen, *others = self.by_device[task.device]
+        self.measured_seconds = live_seconds.get(self.choice.winner.entrant)
+        variants = [each for each in others if each.backend == self.chosen.backend][:_MOST_OTHER_VARIANTS]
+        backends = first_of_each_backend(each for own in self.by_device.values() for each in own)
+        rivals = [each for each in backends if each.backend != self.chosen.backend]
+        self.alternatives = sorted([*variants, *rivals], key=total_seconds)
+        self.reason = self.choice.reason
+        if not engine.dispatcher.follows_rule:
+            here = [each for each in self.alternatives if each in others]
+            self.reason = reason_on_device(task.binding.field, self.choice, [self.chosen, *here])
+
+
+def _present_choice(engine: Engine, binding: Binding) -> Choice:
+    """With the trials since the plan's last review, unless they change the winner: the next run still has the old."""
+    fresh = engine.dispatcher.choose(binding.field, engine.tuner.known(binding.field.device))
+    return fresh if fresh.winner is binding.choice.winner else binding.choice
 
 
 def describe_plan(plans: Plans, tensors: list[Handle], sizes: Sizes = ()) -> dict[str, Any]:
+    return report_plan(plans, tensors, sizes)[0]
+
+
+def report_plan(plans: Plans, tensors: list[Handle], sizes: Sizes = ()) -> tuple[dict[str, Any], list[Candidate]]:
+    """The plan as JSON, and its candidates: itself, and then each other device that could run all of it."""
     if plans.cut:
         first = plans.first_part(tensors, sizes or plans.default_sizes)
-        nothing = {"predicted_seconds": 0.0, "native_calls": 0, "peak_bytes": {}, "actions": []}
+        described, candidates = report_plan(*first) if first else (_summary("", 0.0, ESTIMATED, []), [])
         reason = f"it is cut at {plans.graph.first_cut}, and what follows is planned once that has run"
-        return (describe_plan(*first) if first else nothing) | {"steps": plans.graph.step_count, "reason": reason}
+        return described | {"steps": plans.graph.step_count, "reason": reason}, candidates
     engine = plans.engine
     engine.in_flight.collect()
     plan = plans.find_placed(tensors, sizes or plans.default_sizes)
+    tasks = plan.arrangement.tasks
+    shared = {binding: _KernelFigures(engine, task) for binding, task in {x.binding: x for x in tasks}.items()}
     actions: list[dict[str, Any]] = []
-    tasks = {task.binding: task for task in plan.arrangement.tasks}
-    measured = {binding: _measured_seconds(task, engine) for binding, task in tasks.items()}
     for action in plan.assembly.actions:
         if isinstance(action, Transfer):
-            ends = (action.device, action.source)
-            link = next(end.links[way] for way, end in enumerate(ends) if isinstance(end, SeparateDevice))
-            transfer = {"source": action.source.id, "target": action.device.id, "bytes": action.size}
-            actions.append(transfer | {"predicted_seconds": link.seconds_for(action.size)})
+            actions.append(_transfer(action))
         else:
             assert isinstance(action, Launch | Stretch | DeviceStretch)
             own = [action.task] if isinstance(action, Launch) else action.tasks
-            actions += [_kernel(task, measured[task.binding]) for task in own]
-    return {
+            actions += [_kernel(task, shared[task.binding]) for task in own]
+    candidates = _whole_plans(plan, tensors, [shared[task.binding] for task in tasks])
+    # After its first clause, the planner's sentence has the times of the call that the plan was made in.
+    reason = plan.arrangement.reason.partition(";")[0]
+    if len({task.device for task in tasks}) > 1:
+        # Devices work at the same time, so this is less than the sum of the actions.
+        seconds, evidence = plan.arrangement.seconds, ESTIMATED
+        reason += f"; on all its devices, the kernels take {cost_text(candidates[0])}"
+        alone = candidates[1:]
+    elif candidates:
+        seconds, evidence = total_seconds(candidates[0]), candidates[0].evidence
+        evidence = ESTIMATED if candidates[0].transfer_seconds else evidence
+        alone = candidates if candidates[1:] else []
+    else:
+        seconds, evidence, alone = 0.0, ESTIMATED, []
+    if alone:
+        reason += f"; alone, {', and '.join(map(device_text, alone))}"
+        if any(total_seconds(each) < seconds for each in alone) and not engine.dispatcher.follows_rule:
+            reason += "; a plan counts its weights' upload once, and moves only for a clear gain"
+    return _summary(reason, seconds, evidence, candidates) | {
         "steps": plans.graph.step_count,
-        "reason": plan.arrangement.reason,
-        "predicted_seconds": plan.arrangement.seconds,
         "native_calls": sum(isinstance(action, Stretch | DeviceStretch) for action in plan.assembly.actions),
         "peak_bytes": plan.assembly.peak_bytes,
         "actions": actions,
+    }, candidates
+
+
+def _summary(reason: str, seconds: float, evidence: str, candidates: list[Candidate]) -> dict[str, Any]:
+    return {
+        "steps": 0,
+        "reason": reason,
+        **_prediction(seconds, evidence),
+        "candidates": [
+            {name: value for name, value in asdict(each).items() if name != "variant"} for each in candidates
+        ],
+        "native_calls": 0,
+        "peak_bytes": {},
+        "actions": [],
     }
 
 
-def _measured_seconds(task: Task, engine: Engine) -> float | None:
-    binding, call = task.binding, task.node.call
-    backend = binding.choice.winner.backend
-    if binding.live_ticks:
-        return engine.clock.seconds(binding.live_ticks) + backend.overhead_seconds
-    # A first run has a binding of its own, from before its weights were known to be reused.
-    return engine.sites.live_seconds(call.op, call.operands, task.node.options).get(backend.name)
+def _prediction(seconds: float, evidence: str) -> dict[str, Any]:
+    return {"predicted_seconds": seconds, "basis": basis_of(evidence), "evidence": evidence}
 
 
-def _kernel(task: Task, measured: float | None) -> dict[str, Any]:
-    binding, call = task.binding, task.node.call
-    backend = binding.choice.winner.backend
+def _whole_plans(plan: PlacedPlan, tensors: list[Handle], kernels: Sequence[_KernelFigures]) -> list[Candidate]:
+    tasks = plan.arrangement.tasks
+    if not tasks:
+        return []
+    groups = ", ".join(task.node.call.label for task in tasks)
+    storages = [x._storage for x in (*tensors, *plan.constants) if x._layout.rank]
+    result_bytes = sum(x.layout.nbytes for _, x in plan.assembly.outputs)
+
+    def summed(parts: list[Candidate], transfer_seconds: float) -> Candidate:
+        backends = dict.fromkeys(part.backend for part in parts)
+        busiest = max(backends, key=lambda name: sum(part.kernel_seconds for part in parts if part.backend == name))
+        seconds, evidence = sum(part.kernel_seconds for part in parts), least_sure(part.evidence for part in parts)
+        return Candidate.of(busiest, groups, seconds, evidence, transfer_seconds)
+
+    def moving_to(device: Device) -> float:
+        return rank_devices({device: 0.0}, storages, result_bytes, Demand())[0].transfer_seconds
+
+    used = {task.device for task in tasks}
+    able = [device for device in kernels[0].by_device if all(device in each.by_device for each in kernels)]
+    alone = {on: summed([each.by_device[on][0] for each in kernels], moving_to(on)) for on in able}
+    if len(used) == 1:
+        own = alone.pop(tasks[0].device)
+    else:
+        moves = (_transfer(action) for action in plan.assembly.actions if isinstance(action, Transfer))
+        own = summed([each.chosen for each in kernels], sum(move["predicted_seconds"] for move in moves))
+    return [own, *sorted(alone.values(), key=total_seconds)]
+
+
+def _transfer(action: Transfer) -> dict[str, Any]:
+    ends = (action.device, action.source)
+    link = next(end.links[way] for way, end in enumerate(ends) if isinstance(end, SeparateDevice))
+    return {
+        "source": action.source.id,
+        "target": action.device.id,
+        "bytes": action.size,
+        "predicted_seconds": link.seconds_for(action.size),
+        "basis": ESTIMATED,
+    }
+
+
+def _kernel(task: Task, figures: _KernelFigures) -> dict[str, Any]:
+    call, chosen = task.node.call, figures.chosen
     return {
         "steps": list(task.node.steps),
         "group": call.label,
         "dtype": call.outputs[0].dtype.name,
         "shape": list(call.outputs[0].shape),
-        "backend": backend.name,
-        "variant": binding.choice.winner.variant.name,
-        "predicted_seconds": binding.predicted_seconds,
-        "measured_seconds": measured,
+        "backend": chosen.backend,
+        "variant": chosen.variant,
+        **_prediction(chosen.kernel_seconds, chosen.evidence),
+        "measured_seconds": figures.measured_seconds,
+        "reason": figures.reason,
+        "alternatives": [
+            {"backend": each.backend, "variant": each.variant, **_prediction(each.kernel_seconds, each.evidence)}
+            for each in figures.alternatives
+        ],
+        "notes": list(_notes(task, figures.choice)),
     }
+
+
+def _notes(task: Task, choice: Choice) -> Iterator[str]:
+    """Sentences on the ways to run this kernel that were not open to it."""
+    for entrant, cause in task.site.set_aside.items():
+        yield f"{entrant.backend} ({entrant.variant}) is set aside: {cause}"
+    for entrant, result in choice.results.items():
+        if result.rejected:
+            yield f"{entrant.backend} ({entrant.variant}) gave a wrong answer in a trial"
 
 
 class PlanText(str):
@@ -81,14 +205,28 @@ class PlanText(str):
     def of(cls, plan: dict[str, Any]) -> Self:
         kernels = [action for action in plan["actions"] if "group" in action]
         transfers = [action for action in plan["actions"] if "group" not in action]
-        measured = [action["measured_seconds"] for action in kernels]
-        header = ("steps", "group", "result", "backend", "predicted", "measured", "variant")
+        measured = [action["measured_seconds"] for action in kernels if action["measured_seconds"] is not None]
+        if kernels and not measured:
+            so_far = "measured in kernels: not yet run"
+        else:
+            some = "kernels" if len(measured) == len(kernels) else f"{len(measured)} of {len(kernels)} kernels"
+            so_far = f"measured in {some}: {duration_text(sum(measured))}"
+        header = ("steps", "group", "result", "backend", "time", "basis", "variant")
+        heading, *rows = text_table(header, map(_row, plan["actions"]), numeric=range(4, 5)).split("\n")
         lines = [
-            f"{_counted(plan['steps'], 'step')} in {_counted(len(kernels), 'kernel')}, "
+            f"{counted(plan['steps'], 'step')} in {counted(len(kernels), 'kernel')}, "
             f"{sum('+' in action['group'] for action in kernels)} fused; {plan['reason']}",
-            text_table(header, map(_row, plan["actions"]), numeric=range(4, 6)),
-            f"predicted: {duration_text(plan['predicted_seconds'])}; measured in kernels: "
-            + (duration_text(sum(measured)) if None not in measured else "not yet run"),
+            heading,
+        ]
+        indent, seen = " " * (heading.index("group") + 2), set()
+        for row, action in zip(rows, plan["actions"], strict=True):
+            lines.append(row)
+            # A model's layers repeat, and what is said of the first holds for the others.
+            if "group" in action and (remarks := (action["group"], *_remarks(action))) not in seen:
+                seen.add(remarks)
+                lines += [indent + remark for remark in remarks[1:]]
+        lines += [
+            f"predicted: {figure_text(plan['predicted_seconds'], plan['evidence'])}; {so_far}",
             f"transfers: {len(transfers)}, {size_text(sum(action['bytes'] for action in transfers))}",
             "peak memory: "
             + (", ".join(f"{size_text(size)} on {on}" for on, size in plan["peak_bytes"].items()) or "0 B"),
@@ -96,25 +234,26 @@ class PlanText(str):
         return cls("\n".join(lines))
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _row(action: dict[str, Any]) -> tuple[str, ...]:
-    predicted = duration_text(action["predicted_seconds"])
+    figure = duration_text(action["predicted_seconds"]), action["basis"]
     if "group" not in action:
-        return (
-            "",
-            "transfer",
-            size_text(action["bytes"]),
-            f"{action['source']} to {action['target']}",
-            predicted,
-            "",
-            "",
-        )
-    measured = "" if action["measured_seconds"] is None else duration_text(action["measured_seconds"])
+        return "", "transfer", size_text(action["bytes"]), f"{action['source']} to {action['target']}", *figure, ""
     result = f"{action['dtype']}{action['shape']}"
-    return _ranges(action["steps"]), action["group"], result, action["backend"], predicted, measured, action["variant"]
+    return _ranges(action["steps"]), action["group"], result, action["backend"], *figure, action["variant"]
+
+
+def _remarks(kernel: dict[str, Any]) -> Iterator[str]:
+    """The lines under a kernel's row."""
+    others = [
+        f"{each['variant'] if each['backend'] == kernel['backend'] else each['backend']} "
+        + figure_text(each["predicted_seconds"], each["basis"])
+        for each in kernel["alternatives"]
+    ]
+    if others:
+        yield f"or {', '.join(others)}"
+    if any(each["predicted_seconds"] < kernel["predicted_seconds"] for each in kernel["alternatives"]):
+        yield f"why: {kernel['reason']}"
+    yield from (f"note: {note}" for note in kernel["notes"])
 
 
 def _ranges(numbers: Iterable[int]) -> str:

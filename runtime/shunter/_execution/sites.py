@@ -1,6 +1,7 @@
 """The bounded table of calls that have been decided, and keeping their choices up with the measurements."""
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from functools import partial
 from typing import Any
@@ -9,17 +10,23 @@ from shunter._backends.cpu.problems import problem_words
 from shunter._backends.hardware import Hardware
 from shunter._backends.interface import Device, KernelError, SeparateDevice
 from shunter._dispatch.cache import TuningCache
-from shunter._dispatch.decision import Decision
-from shunter._dispatch.dispatcher import HOPELESS, AutoDispatcher, Field, candidates_of
-from shunter._dispatch.measurements import Entrant
-from shunter._dispatch.placement import Quote, placement_reason, rank_devices
+from shunter._dispatch.decision import Candidate, Decision
+from shunter._dispatch.dispatcher import HOPELESS, SWITCH_MARGIN, AutoDispatcher, Field
+from shunter._dispatch.explaining import (
+    candidates_of,
+    device_text,
+    first_of_each_backend,
+    reason_on_device,
+    total_seconds,
+)
+from shunter._dispatch.measurements import Entrant, TuningKey
+from shunter._dispatch.placement import Quote, rank_devices
 from shunter._dispatch.report import tuning_entries
 from shunter._dispatch.tuner import AutoTuner
 from shunter._dtypes import shape_text
 from shunter._errors import BackendUnavailableError, LimitError
 from shunter._execution.binding import Binding, Site
 from shunter._execution.trials import Trials
-from shunter._layout import Layout
 from shunter._memory.foreign import guest_of
 from shunter._native import CALL_SECONDS, Handle, Launches, Reuse
 from shunter._ops.base import Call, Op
@@ -56,10 +63,10 @@ class Sites:
         selector: str,
         reuse: Reuse,
         guest: SeparateDevice | None,
-        patient: bool,
+        waits_for_drivers: bool,
     ) -> Site:
-        """For a node of a pipeline. With `patient`, drivers are waited for."""
-        if patient and self.dispatcher.wants_gpu(selector):
+        """For a node of a pipeline."""
+        if waits_for_drivers and self.dispatcher.wants_gpu(selector):
             self._hardware.drivers.open_all()
         key = call.op, call.operands, settled, selector, reuse, True, guest
         return self._reviewed(key, call, self._sites.get(key), 0)
@@ -181,32 +188,44 @@ class Sites:
         return sorted(quotes, key=lambda q: isinstance(q.device, SeparateDevice) and needed > limit_on(q.device))
 
     def reason(self, binding: Binding, quotes: list[Quote]) -> str:
+        """For the profile."""
         if len(quotes) < 2 or self.dispatcher.follows_rule:
             return binding.choice.reason
-        return f"{placement_reason(quotes)}; on {binding.field.device.id}, {binding.choice.reason}"
+        return f"the quickest device that has room, with transfers; {binding.choice.reason}"
 
     def tuning_report(self) -> dict[str, Any]:
+        in_use: defaultdict[Device, dict[TuningKey, set[Entrant]]] = defaultdict(dict)
+        for site in list(self._sites.values()):
+            for device, binding in list(site.bindings.items()):
+                field, choice, known = binding.field, binding.choice, self.tuner.known(device)
+                if known.get(field.key) is not choice.results:
+                    choice = self.dispatcher.choose(field, known)
+                in_use[device].setdefault(field.key, set()).add(choice.winner.entrant)
         return {
             "mode": "off" if self.dispatcher.follows_rule else self._options.tuning,
             "pending": self.tuner.pending,
             "entries": [
                 entry
                 for device in self._hardware.devices
-                for entry in tuning_entries(device.id, self.tuner.known(device))
+                for entry in tuning_entries(device.id, self.tuner.known(device), in_use[device])
             ],
         }
 
-    def live_seconds(self, op: Op, inputs: tuple[Layout, ...], settled: tuple[Any, ...]) -> dict[str, float]:
-        """The best recent time of each backend that has run this very call, packed or not, under any selector."""
-        live: dict[str, float] = {}
-        for name, ticks in self._launches.times_of(problem_words(op.describe(inputs, settled))):
-            live[name] = min(self._clock.seconds(ticks) + CALL_SECONDS, live.get(name, math.inf))
-        for key, site in list(self._sites.items()):
-            for binding in site.bindings.values() if key[:3] == (op, inputs, settled) else ():
+    def live_seconds(self, site: Site, settled: tuple[Any, ...]) -> dict[Entrant, float]:
+        """The best recent time of each variant that has run this very call, under any selector."""
+        call, live = site.call, dict[Entrant, float]()
+        for key, other in list(self._sites.items()):
+            for binding in other.bindings.values() if key[:3] == (call.op, call.operands, settled) else ():
                 if binding.live_ticks:
-                    backend = binding.choice.winner.backend
-                    seconds = self._clock.seconds(binding.live_ticks) + backend.overhead_seconds
-                    live[backend.name] = min(seconds, live.get(backend.name, seconds))
+                    winner = binding.choice.winner
+                    seconds = self._clock.seconds(binding.live_ticks) + winner.backend.overhead_seconds
+                    live[winner.entrant] = min(seconds, live.get(winner.entrant, math.inf))
+        if host := site.bindings.get(self._hardware.host):
+            # Native code names only the backend. It takes the winner's variant, or else the model's best.
+            entrants = [each.entrant for each in (host.choice.winner, *host.field.contenders)]
+            for name, ticks in self._launches.times_of(problem_words(call)):
+                if entrant := next((each for each in entrants if each.backend == name), None):
+                    live[entrant] = min(self._clock.seconds(ticks) + CALL_SECONDS, live.get(entrant, math.inf))
         return live
 
     def explain(self, op: Op, operands: Operands, settled: tuple[Any, ...], selector: str) -> Decision:
@@ -221,16 +240,38 @@ class Sites:
             for device, binding in used.bindings.items():
                 if device in site.bindings and binding.choice.results is site.bindings[device].choice.results:
                     site.bindings[device] = binding  # which knows its live time
-        live_seconds = self.live_seconds(op, key[1], settled)
-        quotes = self.quotes(site, operands)
-        bindings = [site.bindings[quote.device] for quote in quotes]
-        candidates = [
-            candidate
-            for binding, quote in zip(bindings, quotes, strict=True)
-            for candidate in candidates_of(binding.field, binding.choice, quote.transfer_seconds, live_seconds)
-        ]
-        candidates.sort(key=lambda candidate: candidate.kernel_seconds + candidate.transfer_seconds)
-        return Decision(bindings[0].choice.winner.backend.name, self.reason(bindings[0], quotes), tuple(candidates))
+        live_seconds, quotes = self.live_seconds(site, settled), self.quotes(site, operands)
+        by_device = []
+        for quote in quotes:
+            binding = site.bindings[quote.device]
+            variants = candidates_of(binding.field, binding.choice, live_seconds, quote.transfer_seconds)
+            by_device.append(first_of_each_backend(variants))
+        chosen = site.bindings[quotes[0].device]
+        if self.dispatcher.follows_rule:
+            reason = chosen.choice.reason
+        else:
+            reason = reason_on_device(chosen.field, chosen.choice, by_device[0])
+            if len(quotes) > 1:
+                placement = _placement_reason(quotes, [own[0] for own in by_device])
+                reason = f"{placement}; on {chosen.field.device.id}, {reason}"
+        candidates = sorted((each for own in by_device for each in own), key=total_seconds)
+        return Decision(chosen.choice.winner.backend.name, reason, tuple(candidates))
+
+
+def _placement_reason(quotes: list[Quote], winners: list[Candidate]) -> str:
+    """Both lists have an entry for each device, the chosen one first."""
+    at = min(range(1, len(winners)), key=lambda at: total_seconds(winners[at]))
+    reason = f"{device_text(winners[0])}; {device_text(winners[at])}"
+    chosen, rival = quotes[0], quotes[at]
+    if total_seconds(winners[at]) >= total_seconds(winners[0]):
+        return reason
+    if rival.seconds < chosen.seconds * (1 - SWITCH_MARGIN):
+        return f"{reason}, but cannot hold the call"
+    if chosen.credit_seconds:
+        return f"{reason}, but earlier calls lost enough by not moving the operands to pay for that"
+    if rival.seconds < chosen.seconds:
+        return f"{reason}, but must lead by {SWITCH_MARGIN:.0%} to take over"
+    return f"{reason}, but a device's calls count only once three have run under this selector"
 
 
 def reuse_of(op: Op, operands: Operands) -> Reuse:

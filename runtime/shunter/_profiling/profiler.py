@@ -1,13 +1,14 @@
 """Totals and percentiles for each op, backend, dtype and set of shapes."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from shunter._dtypes import Shape
 from shunter._native import ProfileRows, Tally, Timeline
 from shunter._profiling.clock import Clock
+from shunter._profiling.roofline import Limits, kernels_of, share_of_limit
 from shunter._profiling.trace import Kind, trace_of
-from shunter._table import duration_text, text_table
 
 # Past this many rows, further shapes share one row for each op, backend and dtype.
 MOST_ROWS = 1024
@@ -49,8 +50,12 @@ class Profiler:
     def tuning_totals(self) -> dict[str, Any]:
         return {"trials": self._trials.calls, "seconds": self.clock.seconds(self._trials.ticks)}
 
-    def report(self) -> dict[str, Any]:
-        ops = [
+    def kinds_in_use(self) -> set[tuple[str, str, str]]:
+        """The op, backend and dtype of the calls so far."""
+        return {kind for kind, _, _, tally in self._rows.list() if tally.calls}
+
+    def report(self, limits: Mapping[str, Limits]) -> dict[str, Any]:
+        ops: list[dict[str, Any]] = [
             {"op": op, "backend": backend, "dtype": dtype, "shapes": [list(shape) for shape in shapes]}
             | self._totals(tally)
             | self._speeds(tally)
@@ -58,9 +63,12 @@ class Profiler:
             for (op, backend, dtype), shapes, reason, tally in sorted(self._rows.list(), key=lambda row: row[-1].id)
             if tally.calls
         ]
+        ops = [row | share_of_limit([row], limits) for row in sorted(ops, key=lambda row: -row["cycles"])]
         return {
             "clock": {"source": self.clock.source, "hz": self.clock.hz},
-            "ops": sorted(ops, key=lambda row: -row["cycles"]),
+            "limits": {device: own.describe() for device, own in limits.items()},
+            "kernels": kernels_of(ops, limits),
+            "ops": ops,
             "transfers": [
                 {"source": source, "target": target} | ({"route": route} if route else {}) | self._totals(tally)
                 for (source, target, route), tally in list(self._transfers.items())
@@ -96,33 +104,3 @@ class Profiler:
             for percent in (50, 99)
         }
         return {"gflops": tally.flops / self.clock.seconds(max(1, tally.ticks)) / 1e9} | percentiles
-
-
-def profile_text(report: dict[str, Any]) -> str:
-    header = ("op", "backend", "dtype", "shapes", "calls", "cycles", "time", "p50", "p99", "bytes", "GFLOPS")
-    rows = [
-        (
-            *(row[name] for name in header[:3]),
-            ", ".join("x".join(map(str, shape)) or "scalar" for shape in row["shapes"]) or "others",
-            f"{row['calls']:,}",
-            f"{row['cycles']:,}",
-            *(duration_text(row[name]) for name in ("seconds", "p50_seconds", "p99_seconds")),
-            f"{row['bytes']:,}",
-            f"{row['gflops']:.1f}",
-        )
-        for row in report["ops"]
-    ]
-    clock, tuning = report["clock"], report["tuning"]
-    return "\n".join(
-        [
-            text_table(header, rows, numeric=range(4, len(header))),
-            *(
-                f"{move['source']} to {move['target']}: {move['calls']:,} transfers, {move['bytes']:,} bytes, "
-                + duration_text(move["seconds"])
-                + (f", {move['route']}" if "route" in move else "")
-                for move in report["transfers"]
-            ),
-            f"clock: {clock['source']} at {clock['hz'] / 1e9:.4f} GHz; "
-            f"tuning: {tuning['trials']} trials in {duration_text(tuning['seconds'])}",
-        ]
-    )

@@ -13,17 +13,16 @@ from typing import Annotated, Any
 import typer
 
 from shunter import ArgumentError, BackendUnavailableError, Runtime
-from shunter._backends.interface import HOST
 from shunter._dtypes import DType
 from shunter._ops.base import Op
-from shunter._ops.composite import Cutting
-from shunter._ops.views import View
 from shunter._table import duration_text
+from shunter.serving.benchmarking import allowed_backends, flops_of, wait_until_quiet
 from shunter.serving.calls import PreparedCall, prepare
 from shunter_service.cli.flags import named_values, with_runtime_flags
 from shunter_service.cli.output import note, print_table, with_progress
 from shunter_service.cli.workloads import DTypeName, OpNames, Sizes, choose, dtype_flag, resident_arguments
 
+_CPU = "cpu"
 _OPS = ("matmul", "softmax", "add")
 _LONGEST_CALL_SECONDS = 0.25
 _TIMING_SECONDS = 0.08
@@ -109,15 +108,12 @@ def bench(
 def _time_all(
     runtime: Runtime, workloads: list[tuple[Op, int]], dtype: DType
 ) -> tuple[list[Timing], list[dict[str, Any]]]:
-    names, engine = runtime.backends(), runtime._engine
-    if engine.options.backend != "auto":
-        names = [backend.name for backend in engine.dispatcher.select(engine.options.backend)]
+    names = allowed_backends(runtime)
     timings, skipped = [], []
     previous = None
     for name, (op, size) in with_progress("Timing", [(name, each) for name in names for each in workloads]):
         if previous not in (None, name):
-            # Another library's threads spin for a while after its last call, and would slow the next backend.
-            time.sleep(engine.dispatcher.select(str(previous))[0].linger_seconds)
+            wait_until_quiet(runtime, str(previous))
         previous = name
         arguments = resident_arguments(runtime, op, size, dtype)
         with runtime.use(name):
@@ -126,11 +122,11 @@ def _time_all(
                 continue
             call = prepare(runtime, op, arguments)
             seconds, host_seconds = _median_seconds(call), None
-            if not all(other.startswith(HOST) for other in names):
+            if not all(other.startswith(_CPU) for other in names):
                 # Arrays are never kept on a device, so each call sends them again.
                 arrays = tuple(operand.numpy() for operand in call.operands)
                 host_seconds = _median_seconds(replace(call, operands=arrays), reads=True)
-        timings.append(Timing(op.name, size, name, seconds, _flops(call) / seconds / 1e9, host_seconds))
+        timings.append(Timing(op.name, size, name, seconds, flops_of(call) / seconds / 1e9, host_seconds))
     return timings, skipped
 
 
@@ -141,10 +137,10 @@ def find_crossovers(timings: list[Timing]) -> list[dict[str, Any]]:
         best: defaultdict[int, dict[str, float]] = defaultdict(dict)
         for timing in sorted((each for each in timings if each.op == op), key=attrgetter(column), reverse=True):
             best[timing.size][timing.device] = getattr(timing, column)
-        sizes = sorted((size for size in best if {HOST, device} <= best[size].keys()), reverse=True)
-        return min(takewhile(lambda size: best[size][device] < best[size][HOST], sizes), default=None)
+        sizes = sorted((size for size in best if {_CPU, device} <= best[size].keys()), reverse=True)
+        return min(takewhile(lambda size: best[size][device] < best[size][_CPU], sizes), default=None)
 
-    if not any(timing.device == HOST for timing in timings):
+    if not any(timing.device == _CPU for timing in timings):
         return []
     return [
         {
@@ -153,7 +149,7 @@ def find_crossovers(timings: list[Timing]) -> list[dict[str, Any]]:
             "from_host_data": start(op, device, "host_seconds"),
             "from_resident_data": start(op, device, "seconds"),
         }
-        for op, device in dict.fromkeys((timing.op, timing.device) for timing in timings if timing.device != HOST)
+        for op, device in dict.fromkeys((timing.op, timing.device) for timing in timings if timing.device != _CPU)
     ]
 
 
@@ -178,12 +174,6 @@ def _median_seconds(call: PreparedCall, reads: bool = False) -> float:
         call.runtime.synchronize()
         samples.append(time.perf_counter() - start)
     return statistics.median(samples)
-
-
-def _flops(call: PreparedCall) -> float:
-    if isinstance(call.op, View | Cutting):
-        return 0
-    return call.op.describe(tuple(x._layout for x in call.operands), call.op.settle(call.options)).flops
 
 
 def _print_op(op: str, dtype: DType, timings: list[Timing], winners: list[Timing]) -> None:

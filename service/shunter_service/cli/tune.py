@@ -4,7 +4,9 @@ from typing import Any
 
 from shunter import ArgumentError, Runtime
 from shunter._table import duration_text
+from shunter.serving.benchmarking import tune_now
 from shunter.serving.calls import prepare
+from shunter.serving.reports import tuning_report
 from shunter_service.cli.flags import with_runtime_flags
 from shunter_service.cli.output import note, print_table, with_progress
 from shunter_service.cli.workloads import DTypeName, OpNames, Sizes, choose, dtype_flag, resident_arguments
@@ -19,20 +21,18 @@ def tune(
     """Measure the backends now and fill the cache, so that later runs start with the winners."""
     workloads, operand_dtype = choose(ops, _OPS, sizes), dtype_flag(dtype)
     with Runtime(**runtime_options) as runtime:
-        if runtime._tuning_report()["mode"] != "online":
+        if tuning_report(runtime)["mode"] != "online":
             raise ArgumentError("tune measures, so it needs --tuning online and --no-deterministic")
         runtime.backends()  # Waits for the drivers.
         rows = []
         for op, size in with_progress("Tuning", workloads):
             arguments = resident_arguments(runtime, op, size, operand_dtype)
-            call = prepare(runtime, op, arguments)
-            for _ in range(2 if op.weights >= 0 else 1):  # Weights are packed on their second use.
-                runtime._engine.forget_rules()  # or a small call would pass the tuner by
-                call.run()
-            runtime._engine.tuner.finish()
+            tune_now(prepare(runtime, op, arguments))
             decision = runtime.explain(op.name, **arguments)
             winner = next(each for each in decision.candidates if each.backend == decision.backend)
-            rows.append((op.name, str(size), duration_text(winner.kernel_seconds), winner.backend, winner.variant))
-        totals = runtime._tuning_report()
-    print_table(f"Winners in {operand_dtype}", ("op", "size", "time", "backend", "variant"), rows, range(1, 3))
+            time = duration_text(winner.kernel_seconds)
+            rows.append((op.name, str(size), time, winner.basis, winner.backend, winner.variant))
+        totals = tuning_report(runtime)
+    header = ("op", "size", "time", "basis", "backend", "variant")
+    print_table(f"Winners in {operand_dtype}", header, rows, range(1, 3))
     note(f"{totals['trials']} trials in {duration_text(totals['seconds'])}")

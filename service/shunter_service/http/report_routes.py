@@ -1,15 +1,31 @@
 """The routes that tell how the service is doing. Their docstrings are their summaries in the API's docs."""
 
 import asyncio
-from typing import Any
+from typing import Annotated, Literal
 
-from shunter._profiling.profiler import profile_text
-from shunter._table import duration_text, text_table
-from shunter_service.admission.stopwatch import PHASES
+from pydantic import BaseModel, Field
+
+from shunter._dispatch.report import tuning_text
+from shunter.serving.reports import tuning_report
 from shunter_service.http.answers import Answer, json_answer, refusal
 from shunter_service.http.exchange import Exchange
-from shunter_service.http.options import ProfileOptions, by_name, validate
+from shunter_service.http.options import by_name, validate
 from shunter_service.monitoring.metrics import MEDIA_TYPE, Scrape
+from shunter_service.monitoring.profile_text import requests_text
+
+_AllRows = Annotated[bool, Field(description="With format=text, every row in place of one screen.")]
+
+
+class TuningOptions(BaseModel):
+    format: Annotated[Literal["json", "text"], Field(description="text gives a table.")] = "json"
+    all: _AllRows = False
+
+
+class ProfileOptions(BaseModel):
+    format: Annotated[
+        Literal["json", "text", "trace"], Field(description="text gives tables, and trace opens in Perfetto.")
+    ] = "json"
+    all: _AllRows = False
 
 
 async def health(exchange: Exchange) -> Answer:
@@ -34,7 +50,13 @@ async def devices(exchange: Exchange) -> Answer:
 
 async def tuning(exchange: Exchange) -> Answer:
     """What has been measured, and which backend wins."""
-    return await exchange.ticket.in_worker(lambda: json_answer(exchange.service.runtime._tuning_report()))
+    options = validate(TuningOptions, by_name(exchange.query()))
+
+    def answer() -> Answer:
+        report = tuning_report(exchange.service.runtime)
+        return json_answer(report) if options.format == "json" else _text_answer(tuning_text(report, options.all))
+
+    return await exchange.ticket.in_worker(answer)
 
 
 async def metrics(exchange: Exchange) -> Answer:
@@ -44,18 +66,19 @@ async def metrics(exchange: Exchange) -> Answer:
 
 
 async def get_profile(exchange: Exchange) -> Answer:
-    """Cycles, seconds, bytes and GFLOPS for each op and backend, and the time in each phase for each route."""
+    """Where the time goes: each route's phases, and each kernel's time, reason and share of the machine's limit."""
     options = validate(ProfileOptions, by_name(exchange.query()))
-    requests = exchange.service.totals.report()
+    runtime, cluster, requests = exchange.service.runtime, exchange.service.cluster, exchange.service.totals.report()
 
     def answer() -> Answer:
         if options.format == "trace":
-            return json_answer(exchange.service.runtime.profile("trace"))
-        report = exchange.service.runtime.profile()
-        if options.format == "json":
-            workers = {"workers": cluster.profiles()} if (cluster := exchange.service.cluster) else {}
-            return json_answer(report | {"requests": requests} | workers)
-        return Answer([f"{profile_text(report)}\n\n{_requests_text(requests)}\n".encode()], "text/plain")
+            return json_answer(runtime.profile("trace"))
+        workers = cluster.profiles() if cluster else []
+        if options.format == "text":
+            kernels = runtime.profile("text", all_rows=options.all)
+            return _text_answer(f"{requests_text(requests, workers, options.all)}\n\n{kernels}")
+        runtime.measure_limits()
+        return json_answer(runtime.profile() | {"requests": requests} | ({"workers": workers} if cluster else {}))
 
     return await exchange.ticket.in_worker(answer)
 
@@ -69,10 +92,5 @@ async def reset_profile(exchange: Exchange) -> Answer:
     return json_answer({"status": "reset"})
 
 
-def _requests_text(requests: list[dict[str, Any]]) -> str:
-    header = ("route", "calls", "errors", *PHASES)
-    rows = [
-        (row["route"], f"{row['calls']:,}", f"{row['errors']:,}", *(duration_text(row[f"{p}_seconds"]) for p in PHASES))
-        for row in requests
-    ]
-    return text_table(header, rows, numeric=range(1, len(header)))
+def _text_answer(text: str) -> Answer:
+    return Answer([f"{text}\n".encode()], "text/plain")

@@ -2,9 +2,9 @@
 
 import logging
 import threading
-from dataclasses import asdict
 
 from shunter import Runtime
+from shunter.serving.reports import Gpus, default_selector
 
 _log = logging.getLogger("shunter")
 
@@ -13,19 +13,19 @@ class RequiredGpu:
     """For --require-gpu. A restart may bring back a card that was lost, but hardly one that was never found."""
 
     def __init__(self, runtime: Runtime) -> None:
-        self._hardware = runtime._engine.hardware
+        self._gpus = Gpus(runtime)
         self._has_logged = False
 
     def why_missing(self) -> str | None:
-        if self._hardware.gpus():
+        if self._gpus.working():
             return None
         return self.why_lost() or "no GPU is working, and --require-gpu asks for one; GET /devices says why"
 
     def why_lost(self) -> str | None:
-        lost = [device for device in self._hardware.others if device.failure and device.kind != "software"]
-        if not lost or self._hardware.gpus():
+        lost = self._gpus.lost()
+        if not lost or self._gpus.working():
             return None
-        causes = "; ".join(f"{device.id}: {device.failure}" for device in lost)
+        causes = "; ".join(f"{device}: {cause}" for device, cause in lost.items())
         reason = f"the GPU that --require-gpu asks for was lost ({causes}); restart the service"
         if not self._has_logged:
             self._has_logged = True
@@ -38,17 +38,9 @@ def log_hardware_in_background(runtime: Runtime) -> None:
 
 
 def _log_hardware(runtime: Runtime) -> None:
-    hardware = runtime._engine.hardware
-    hardware.drivers.open_all()
-    gpus = [device.id for device in hardware.gpus()]
-    unavailable = [asdict(entry) for entry in hardware.unavailable]
-    for device in hardware.others:
-        if device.failure:
-            unavailable.append({"api": device.id, "reason": device.failure, "fix": "restart the service"})
-        elif device.kind == "software":
-            reason = "it is a software device, which runs only what is pinned to it"
-            unavailable.append({"api": device.id, "reason": reason, "fix": "give the service a GPU and its driver"})
-    message = f"serving on the CPU and {', '.join(gpus)}" if gpus else "serving on the CPU alone"
-    if (selector := runtime._engine.options.backend) != "auto":
+    gpus = Gpus(runtime)
+    unavailable, working = gpus.unusable(), gpus.working()
+    message = f"serving on the CPU and {', '.join(working)}" if working else "serving on the CPU alone"
+    if (selector := default_selector(runtime)) != "auto":
         message = f"serving with ops pinned to {selector}"
     _log.info(message, extra={"fields": {"unavailable": unavailable}})
