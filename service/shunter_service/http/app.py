@@ -14,7 +14,7 @@ from shunter import ShunterError, __version__
 from shunter._errors import suggest
 from shunter_service.admission.ticket import release_frames
 from shunter_service.errors import TimeLimitError
-from shunter_service.http import pipeline_routes, run_routes, snapshot_routes, tensor_routes, unconverted
+from shunter_service.http import pipeline_routes, report_routes, run_routes, snapshot_routes, tensor_routes
 from shunter_service.http.access import Access
 from shunter_service.http.answers import Answer, error_answer, internal_error, refusal
 from shunter_service.http.api_docs import completed
@@ -32,7 +32,7 @@ ROUTERS = (
     run_routes.router,
     v2.inference_router,
     v2.router,
-    unconverted.reports,
+    report_routes.router,
 )
 # FastAPI's middleware and dependencies would cost these more than a small op does. So their handlers take only the
 # exchange, and are called directly.

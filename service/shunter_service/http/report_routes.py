@@ -3,44 +3,63 @@
 import asyncio
 from typing import Annotated, Literal
 
+from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
+from starlette.responses import PlainTextResponse
 
 from shunter._dispatch.report import tuning_text
 from shunter.serving.reports import tuning_report
 from shunter_service.http.answers import Answer, json_answer, refusal
-from shunter_service.http.exchange import Exchange
-from shunter_service.http.options import by_name, validate
+from shunter_service.http.json_models import JsonObject
+from shunter_service.http.options import RouteOptions
+from shunter_service.http.routing import ANY_ADMITTED, ANY_PROBE, NEEDS_KEY, Admitted, Probe, responses
 from shunter_service.monitoring.metrics import MEDIA_TYPE, Scrape
 from shunter_service.monitoring.profile_text import requests_text
 
+router = APIRouter(tags=["Reports"])
+
+_JSON_OR_TEXT = ANY_ADMITTED | responses(also=["text/plain"])
 _AllRows = Annotated[bool, Field(description="With format=text, every row in place of one screen.")]
 
 
-class TuningOptions(BaseModel):
+class TuningOptions(RouteOptions):
     format: Annotated[Literal["json", "text"], Field(description="text gives a table.")] = "json"
     all: _AllRows = False
 
 
-class ProfileOptions(BaseModel):
+class ProfileOptions(RouteOptions):
     format: Annotated[
         Literal["json", "text", "trace"], Field(description="text gives tables, and trace opens in Perfetto.")
     ] = "json"
     all: _AllRows = False
 
 
-async def health(exchange: Exchange) -> Answer:
+class ServiceStatus(BaseModel):
+    status: str
+
+
+class DeviceList(BaseModel):
+    devices: list[JsonObject]
+    unavailable: list[JsonObject]
+    workers: list[JsonObject] = []
+
+
+@router.get("/health", response_model=ServiceStatus, responses=ANY_PROBE)
+async def health(exchange: Probe) -> Answer:
     """Whether the service is alive, or has lost a GPU that it requires. Needs no key."""
     reason = exchange.service.why_not_alive()
     return refusal(503, "busy", reason) if reason else json_answer({"status": "ok"})
 
 
-async def ready(exchange: Exchange) -> Answer:
+@router.get("/ready", response_model=ServiceStatus, responses=ANY_PROBE)
+async def ready(exchange: Probe) -> Answer:
     """Whether the service takes work. Needs no key."""
     reason = exchange.service.why_not_ready()
     return refusal(503, "busy", reason) if reason else json_answer({"status": "ready"})
 
 
-async def devices(exchange: Exchange) -> Answer:
+@router.get("/devices", response_model=DeviceList, responses=ANY_ADMITTED)
+async def devices(exchange: Admitted) -> Answer:
     """The devices that were found, and why others were not."""
     runtime, cluster = exchange.service.runtime, exchange.service.cluster
     return await exchange.ticket.in_worker(
@@ -48,9 +67,9 @@ async def devices(exchange: Exchange) -> Answer:
     )
 
 
-async def tuning(exchange: Exchange) -> Answer:
+@router.get("/tuning", response_model=JsonObject, responses=_JSON_OR_TEXT)
+async def tuning(exchange: Admitted, options: Annotated[TuningOptions, Query()]) -> Answer:
     """What has been measured, and which backend wins."""
-    options = validate(TuningOptions, by_name(exchange.query()))
 
     def answer() -> Answer:
         report = tuning_report(exchange.service.runtime)
@@ -59,15 +78,16 @@ async def tuning(exchange: Exchange) -> Answer:
     return await exchange.ticket.in_worker(answer)
 
 
-async def metrics(exchange: Exchange) -> Answer:
+@router.get("/metrics", response_class=PlainTextResponse, dependencies=[NEEDS_KEY], responses=responses(401, 403, 431))
+async def metrics(exchange: Probe) -> Answer:
     """Metrics in Prometheus's text format."""
     # Not through the queue, since they matter most when it is full.
     return Answer([await asyncio.to_thread(Scrape.of(exchange.service).render)], MEDIA_TYPE)
 
 
-async def get_profile(exchange: Exchange) -> Answer:
+@router.get("/profile", response_model=JsonObject, responses=_JSON_OR_TEXT)
+async def get_profile(exchange: Admitted, options: Annotated[ProfileOptions, Query()]) -> Answer:
     """Where the time goes: each route's phases, and each kernel's time, reason and share of the machine's limit."""
-    options = validate(ProfileOptions, by_name(exchange.query()))
     runtime, cluster, requests = exchange.service.runtime, exchange.service.cluster, exchange.service.totals.report()
 
     def answer() -> Answer:
@@ -83,7 +103,8 @@ async def get_profile(exchange: Exchange) -> Answer:
     return await exchange.ticket.in_worker(answer)
 
 
-async def reset_profile(exchange: Exchange) -> Answer:
+@router.delete("/profile", response_model=ServiceStatus, responses=ANY_ADMITTED)
+async def reset_profile(exchange: Admitted) -> Answer:
     """Starts the profile afresh."""
     await exchange.ticket.in_worker(exchange.service.work_totals.reset_profile)
     if cluster := exchange.service.cluster:
