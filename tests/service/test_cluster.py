@@ -302,6 +302,23 @@ PIPELINES = {
         step("subtract", "best", a="scores", b="peak"),
         step("argmin", "index", x="best", axis=1),
     ],
+    "stored norms, a filter and ids": [
+        step("vecdot", "squares", a="q", b="q"),
+        step("expand_dims", "own", x="squares", axis=1),
+        SCORES,
+        step("subtract", "nearer", a=ref("bias"), b="scores"),
+        step("add", "distances", a="nearer", b="own"),
+        step("equal", "allowed", a=ref("bias"), b=2),
+        step("topk", ["best", "rows"], x="distances", k=6, mask="allowed", largest=False),
+        step("take", "index", x=ref("bias"), indices="rows", fill=-9),
+    ],
+    "norms from the rows": [
+        SCORES,
+        step("vecdot", "squares", a=ref("docs"), b=ref("docs")),
+        step("reshape", "row", x="squares", shape=[1, -1]),
+        step("subtract", "distances", a="row", b="scores"),
+        step("topk", BEST, x="distances", k=6, largest=False),
+    ],
     "a named size": [SCORES, step("topk", BEST, x="scores", k="_q_0")],
 }
 

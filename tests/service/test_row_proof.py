@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import shunter
+from shunter._ops import OPS
 from shunter._pipeline.inputs import as_tensor
 from shunter.serving.batches import Batch, Batcher
 from shunter.serving.runs import PreparedRun
@@ -192,6 +193,27 @@ def test_a_filter_with_no_rule_runs_in_the_front(runtime):
 def test_what_mixes_rows_after_a_front_runs_alone(runtime):
     requests = [{"tokens": np.arange(2 * length).reshape(2, -1)} for length in (2, 3, 3)]
     assert check_batch(runtime, [*POOLED, SCORES, step("softmax", "y", x="x", axis=0)], requests, {"docs"}) == 3
+
+
+def pipelines_of_each_op(runtime, request):
+    """After the scores, each op that takes them for all of its operands, along each axis if it has that option."""
+    for op in OPS.values():
+        operands = {name: ["x", "x"] if op.variadic else "x" for name in op.operands}
+        for axis in ({"axis": 0}, {"axis": 1}) if "axis" in op.parameters() else ({},):
+            try:
+                pipeline = load(runtime, request, [SCORES, step(op.name, list(op.results), **operands, **axis)])
+                pipeline(**request)
+            except shunter.ShunterError:
+                continue
+            if operands and not pipeline._latest().plans.cut:
+                yield pipeline
+
+
+def test_each_op(runtime):
+    """The scores are square, so that only values show a wrong axis."""
+    requests = [{"q": q} for q in np.random.default_rng(4).normal(size=(2, COUNT, WIDTH))]
+    batched = [bool(batches_of(runtime, each, requests)) for each in pipelines_of_each_op(runtime, requests[0])]
+    assert min(batched.count(True), 3 * batched.count(False)) > 80
 
 
 def random_step(rng, names, others):

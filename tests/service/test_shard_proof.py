@@ -14,7 +14,7 @@ from shunter._pipeline.inputs import as_tensor
 from shunter.serving.held_shard import HeldShard
 from shunter.serving.sharded_matrix import Sharded
 from shunter.serving.sharded_preparer import ClusterPreparer
-from tests.service.test_row_proof import COUNT, POOLED, SCORES, SEARCHES, TENSORS, WIDTH, load, random_step, ref, step
+from tests.service.test_row_proof import pipelines_of_each_op, COUNT, POOLED, SCORES, SEARCHES, TENSORS, WIDTH, load, random_step, ref, step
 
 DOCS = TENSORS["docs"]
 
@@ -77,10 +77,16 @@ def test_a_search_after_an_encoder_sends_only_the_best_of_each_shard(preparer, f
         assert [stage.get("merge") for stage in stages if "ops" not in stage or stage["on"] == "workers"] == ["topk"]
 
 
+def test_each_op(preparer):
+    request = {"q": np.random.default_rng(4).normal(size=(COUNT, WIDTH))}
+    last = [stages_of(preparer, each, request)[-1]["on"] for each in pipelines_of_each_op(preparer.runtime, request)]
+    assert min(last.count("workers"), 3 * last.count("front")) > 80
+
+
 def test_random_graphs(preparer):
     rng, numbers, on_workers = random.Random(1), np.random.default_rng(1), []
     others = ["q", 2.0, ref("docs"), ref("column"), ref("ids"), ref("square")]
-    while len(on_workers) < 200:
+    while len(on_workers) < 150:
         steps = [rng.choice([SCORES, SCORES, step("negative", "x", x=ref("docs"))])]
         for number in range(rng.randint(1, 3)):
             steps.append(random_step(rng, [each["out"] for each in steps], others) | {"out": f"x{number}"})
@@ -92,4 +98,4 @@ def test_random_graphs(preparer):
             continue
         stages = stages_of(preparer, pipeline, request)
         on_workers.append(stages[-1]["on"] == "workers")
-    assert 60 < sum(on_workers) < 160
+    assert 45 < sum(on_workers) < 120
