@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import shunter
+from shunter_service.admission.lanes import Lanes, Waiting
 from tests.conformance.quantized import bound_of, matrix_in
 from tests.service.connections import all_at_once
 
@@ -127,3 +128,13 @@ def test_deterministic_batches_nothing(start_service, npy):
     answers = all_at_once(service, [("/tensor/matmul?b=library&transpose_b=true", npy(queries(seed=0)), NPZ)] * 8)
     assert batch_sizes(answers) == [1] * 8
     assert len({answer.content for answer in answers}) == 1
+
+
+def test_a_turn_takes_those_with_the_first_ones_key_until_the_batch_is_full():
+    lanes = Lanes()
+    lane = lanes.lane_for(0.01)
+    for job, (key, share) in enumerate(
+        [("a", 0.5), (None, 0), ("b", 2), ("a", 0.75), ("a", 0.5), (None, 0), ("b", 0.1)]
+    ):
+        lanes.join(lane, Waiting(job, object(), key, share), lambda: None)
+    assert [lanes.next_turn(lane) for _ in range(8)] == [[0, 4], [1], [2], [3], [5], [6], [], []]

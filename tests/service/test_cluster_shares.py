@@ -1,6 +1,7 @@
 """How a worker is timed, and how many rows that gives it."""
 
 import numpy as np
+import pytest
 
 from shunter import Runtime
 from shunter_service.cluster.shards import Shards
@@ -25,3 +26,11 @@ def test_a_workers_speed_is_that_of_reading_every_row(monkeypatch):
         monkeypatch.setattr(runtime, "reset_profile", lambda: None)
         Shards(runtime).measure()
         assert {row["op"] for row in runtime.profile()["ops"]} == {"matmul"}
+
+
+def test_local_workers_are_given_no_key(monkeypatch):
+    local = pytest.importorskip("shunter_service.cluster.local")
+    for name in ("SHUNTER_API_KEY", "SHUNTER_READ_KEY"):
+        monkeypatch.setenv(name, "sesame")
+    with Runtime() as runtime:
+        assert "sesame" not in local.LocalWorkers(runtime, 2)._environment.values()

@@ -8,13 +8,24 @@ import numpy as np
 import pytest
 
 import shunter
-from shunter._layout import dense
 from shunter._pipeline import Linked
 from shunter._pipeline.inputs import as_tensor
 from shunter.serving.held_shard import HeldShard
 from shunter.serving.sharded_matrix import Sharded
 from shunter.serving.sharded_preparer import ClusterPreparer
-from tests.service.test_row_proof import pipelines_of_each_op, COUNT, POOLED, SCORES, SEARCHES, TENSORS, WIDTH, load, random_step, ref, step
+from tests.service.test_row_proof import (
+    COUNT,
+    POOLED,
+    SCORES,
+    SEARCHES,
+    TENSORS,
+    WIDTH,
+    load,
+    pipelines_of_each_op,
+    random_step,
+    ref,
+    step,
+)
 
 DOCS = TENSORS["docs"]
 
@@ -54,7 +65,7 @@ def stages_of(preparer, pipeline, request):
     """Checks the results too."""
     runtime = preparer.runtime
     linked, inputs = pipeline._latest().taking_sizes(request)
-    tensors = linked.tensors | {"docs": Sharded("docs", dense(DOCS.dtype, DOCS.shape), ThreeShards(runtime), runtime)}
+    tensors = linked.tensors | {"docs": Sharded.of("docs", DOCS.dtype, DOCS.shape, ThreeShards(runtime), runtime)}
     prepared = preparer.run(
         Linked(linked.plans, list(tensors.values()), sizes=linked.sizes),
         [as_tensor(runtime._engine, x) for x in inputs.values()],

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 
+from shunter._detect.limits import usable_memory_bytes
 from shunter._dtypes import Array, DType, Shape
 from shunter._execution.plans import Plans
 from shunter._execution.recent import Recent
@@ -18,6 +21,13 @@ from shunter._pipeline.tracing import type_of
 from shunter._runtime import Runtime
 from shunter.serving.calls import memory_limit
 from shunter.serving.runs import PreparedRun
+
+
+def options_for_holders(runtime: Runtime, count: int) -> dict[str, Any]:
+    """For so many runtimes beside this one, which divide its threads and the machine's memory between them."""
+    engine = runtime._engine
+    threads, memory = max(1, engine.hardware.host.threads // count), usable_memory_bytes() * 3 // 4 // count
+    return asdict(engine.options) | {"threads": threads, "memory_limit": memory}
 
 
 class HeldShard:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from shunter._dtypes import Array, DType, Shape, shape_text
 from shunter._errors import LimitError
-from shunter._layout import Layout
+from shunter._layout import Layout, dense
 from shunter._runtime import Runtime
 from shunter._tensor import Tensor
 from shunter.serving.calls import memory_limit
@@ -36,6 +36,10 @@ class Sharded:
     _layout: Layout
     placement: ShardHolders
     runtime: Runtime
+
+    @classmethod
+    def of(cls, name: str, dtype: DType, shape: Shape, placement: ShardHolders, runtime: Runtime) -> Self:
+        return cls(name, dense(dtype, shape), placement, runtime)
 
     @property
     def shape(self) -> Shape:

@@ -13,23 +13,21 @@ from dataclasses import asdict
 import dask
 
 from shunter import Runtime, ShunterError
-from shunter._detect.limits import usable_memory_bytes
+from shunter.serving.held_shard import options_for_holders
 from shunter_service.cluster.credentials import Credentials
 from shunter_service.cluster.nodes import start_nodes
 
 _CLOSING_SECONDS = 5
+_KEYS = ("SHUNTER_API_KEY", "SHUNTER_READ_KEY")  # which the workers have no use for
 
 
 class LocalWorkers:
     """They share the front's threads and its options, but not its memory limit."""
 
     def __init__(self, runtime: Runtime, count: int) -> None:
-        options = asdict(runtime._engine.options) | {
-            "threads": max(1, runtime._engine.hardware.host.threads // count),
-            "memory_limit": usable_memory_bytes() * 3 // 4 // count,
-        }
+        options = options_for_holders(runtime, count)
         own = {f"SHUNTER_{name.upper()}": str(value) for name, value in options.items() if value is not None}
-        self._environment = {name: value for name, value in os.environ.items() if name != "SHUNTER_API_KEY"} | own
+        self._environment = {name: value for name, value in os.environ.items() if name not in _KEYS} | own
         self._count = count
         self.credentials = Credentials.generate()
         self._process: subprocess.Popen[str] | None = None

@@ -146,7 +146,8 @@ class Workers:
 
     async def _start(self, address: str, security: Security | None) -> None:
         # Its lines about closed connections would only repeat ours, with tracebacks.
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        for name in ("distributed", "distributed.client"):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
         try:
             self._security = (security or Security()).get_connection_args("client")  # type: ignore[no-untyped-call]
             self._pool = await ConnectionPool(connection_args=self._security, timeout=_CONNECT_SECONDS)
