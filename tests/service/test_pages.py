@@ -1,58 +1,15 @@
-"""The dashboard and /docs, in a Chromium that can reach only loopback."""
+"""The dashboard's devices, form and plot, and what both pages share."""
 
 import json
 import re
-import shutil
 
 import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.drivers import missing
+from tests.service.browser import MARKUP, browser, section, visit  # noqa: F401
 
-MARKUP = "<img src=x onerror=alert(1)>"
-# No name resolves, and no address but this one.
-ONLY_LOOPBACK = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium")):
-        missing("chromium", "the browser")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=[*ONLY_LOOPBACK, "--disable-gpu"])
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a page. It must then ask no other origin for anything, break no policy and throw no error."""
-    context, faults = browser.new_context(), []
-    context.set_default_timeout(60_000)
-
-    def open_page(service, path="/", width=1280, **reports):
-        page, origin = context.new_page(), f"http://127.0.0.1:{service.port}"
-        page.set_viewport_size({"width": width, "height": 900})
-        page.on("request", lambda sent: sent.url.startswith((f"{origin}/", "data:")) or faults.append(sent.url))
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: faults.append(dialog.message))
-        page.on("console", lambda said: said.type != "error" or is_refusal(said.text) or faults.append(said.text))
-        for name in reports:  # These stand in for what only other hardware would report.
-            page.route(f"**/{name}", lambda route, _, name=name: route.fulfill(json=reports[name]))
-        page.goto(origin + path)
-        return page
-
-    def is_refusal(text):
-        return re.search("Failed to load resource: .* status of (401|422)", text)
-
-    yield open_page
-    context.close()
-    assert not faults
-
-
-def section(page, title):
-    return page.get_by_role("region", name=title, exact=True)
+# ruff: noqa: F811
 
 
 def test_pages_carry_a_policy_and_can_be_cached(service):
@@ -101,7 +58,7 @@ def test_the_form_works_by_keyboard_on_a_narrow_screen(service, visit):
     outcome = page.locator("#outcome")
     expect(outcome).to_contain_text("Ran on cpu/scalar")
     expect(outcome).to_contain_text("[9007199254740995]")
-    expect(outcome.get_by_role("row", name=re.compile("cpu.scalar .* (measured|estimated)"))).to_be_visible()
+    expect(outcome.get_by_role("row", name=re.compile("cpu.scalar .* (measured|scaled|estimated)"))).to_be_visible()
     assert page.evaluate("() => document.documentElement.scrollWidth") == 320
 
     page.get_by_label("Arguments").fill(json.dumps({"a": [1], "b": [2], MARKUP: 1}))
@@ -120,7 +77,8 @@ def test_a_kernel_that_is_set_aside_is_shown_with_its_device(service, visit):
 def test_the_plot_compares_devices_by_work_done_and_leaves_out_wrong_answers(service, visit):
     def entry(side, *candidates):
         named = [dict(zip(("backend", "work", "seconds", "rejected"), each, strict=True)) for each in candidates]
-        return {"op": "add", "dtypes": "float32", "layout": MARKUP, "sizes_up_to": [side], "candidates": named}
+        sizes = {"sizes_up_to": [side], "sizes": {"elements": side}}
+        return {"op": "add", "dtypes": "float32", "layout": MARKUP, "candidates": named} | sizes
 
     entries = [
         entry(4096, ("cpu/scalar", 10, 1, False)),
@@ -131,6 +89,7 @@ def test_the_plot_compares_devices_by_work_done_and_leaves_out_wrong_answers(ser
     page = visit(service, tuning={"mode": "online", "pending": 0, "entries": entries})
     expect(page.locator("#plot rect")).to_have_text(["cpu/scalar wins at 16", "cuda:0/tiled wins at 4096"])
     page.get_by_text("As a table").click()
+    expect(page.locator("#plot-table th").first).to_have_text("Sizes up to elements")
     cells = ["16", "cpu/scalar", "100%", "10%", "4096", "cuda:0/tiled", "25%", "100%"]
     expect(page.locator("#plot-table td")).to_have_text(cells)
     heights = [float(dot.get_attribute("cy")) for dot in page.locator("#plot circle").all()]

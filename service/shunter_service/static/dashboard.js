@@ -1,44 +1,63 @@
 // Fills the dashboard, and keeps it up to date while it can be seen.
 
-import { showDevices, showProfile, showTensors } from "./reports.js";
+import { showDevices } from "./devices.js";
+import { loadPipelines, setUpPipelines } from "./pipelines.js";
+import { setUpProfile, showProfile } from "./profile.js";
 import { setUpRun } from "./run.js";
-import { getJson } from "./service.js";
+import { NoAnswerError, askForKey, getJson, storedKey } from "./service.js";
+import { checkReadiness, reportsBegan, reportsEnded, showStatus } from "./status.js";
+import { showTensors } from "./tensors.js";
 import { byId, offer } from "./view.js";
 import { setUpWinners, showWinners } from "./winners.js";
 
 const REFRESH_MILLISECONDS = 2000;
-let formIsReady = false;
+const main = document.querySelector("main");
+let refreshing = Promise.resolve();
 
 async function loadForm() {
-  if (formIsReady) return;
-  setUpRun(await getJson("openapi.json"), refresh);
-  formIsReady = true;
-  document.querySelector("main").hidden = false;
+  if (main.hidden) setUpRun(await getJson("openapi.json"), refresh);
+  main.hidden = false;
+  byId("change-key").hidden = !storedKey();
 }
 
 async function loadHardware() {
-  const [report, tuning] = await Promise.all([getJson("devices"), getJson("tuning")]);
+  const report = await getJson("devices");
   const backends = report.devices.flatMap((device) => device.backends);
   showDevices(report);
   offer(byId("backend"), ["auto", ...backends]);
-  showWinners(tuning, backends);
+  showWinners(await getJson("tuning"), backends);
 }
 
-async function refresh() {
-  let problem = "";
-  try {
-    await loadForm();
-    await Promise.all([loadHardware(), getJson("profile").then(showProfile), getJson("tensors").then(showTensors)]);
-  } catch (error) {
-    problem = `Not up to date: ${error.message}`;
+const loadProfile = () => getJson("profile").then(showProfile);
+const loadTensors = () => getJson("tensors").then(showTensors);
+
+// One at a time, since a browser opens few connections to a host, and /ready must always get one.
+async function loadReports() {
+  let failure = null;
+  reportsBegan();
+  for (const load of [loadForm, loadHardware, loadProfile, loadTensors, loadPipelines]) {
+    await load().catch((error) => (failure ??= error));
+    if (failure instanceof NoAnswerError) break;
   }
-  if (byId("status").textContent !== problem) byId("status").textContent = problem;
+  reportsEnded(failure);
+}
+
+// Each waits for the one before, so that an older report never replaces a newer one.
+const refresh = () => (refreshing = refreshing.then(loadReports));
+
+async function keepDoing(task) {
+  await task();
+  for (;;) {
+    await new Promise((resolve) => setTimeout(resolve, REFRESH_MILLISECONDS));
+    if (byId("live").checked && !document.hidden) await task();
+  }
 }
 
 setUpWinners();
+setUpProfile(refresh);
+setUpPipelines(refresh);
 offer(byId("backend"), ["auto"]);
-await refresh();
-for (;;) {
-  await new Promise((resolve) => setTimeout(resolve, REFRESH_MILLISECONDS));
-  if (byId("live").checked && !document.hidden) await refresh();
-}
+byId("live").addEventListener("change", showStatus);
+byId("change-key").addEventListener("click", () => askForKey("Give the key to use from now on.").then(refresh));
+keepDoing(checkReadiness);
+keepDoing(refresh);

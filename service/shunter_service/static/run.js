@@ -1,9 +1,10 @@
 // The form that runs an op and shows the decision.
 
 import { request } from "./service.js";
-import { byId, count, duration, element, quiet, show, sizes, table } from "./view.js";
+import { byId, count, duration, element, problem, quiet, show, sizes, table } from "./view.js";
 
 const MOST_CHARACTERS = 2000;
+let latest = null;
 
 export function setUpRun(description, afterRun) {
   const examples = new Map();
@@ -25,28 +26,33 @@ export function setUpRun(description, afterRun) {
   byId("op").addEventListener("change", showExample);
   byId("run").addEventListener("submit", async (event) => {
     event.preventDefault();
-    show(byId("outcome"), quiet("Running…"));
-    show(byId("outcome"), await run().catch((error) => element("p", { class: "error" }, error.message)));
+    const [op, body] = [byId("op").value, byId("arguments").value];
+    // Nobody will see the earlier answer, so its work is stopped, unless its result is to be stored.
+    if (latest && !latest.body.includes('"store"')) latest.control.abort();
+    const call = (latest = { op, body, control: new AbortController() });
+    const showOutcome = (content) => call === latest && show(byId("outcome"), element("h3", {}, op), content);
+    showOutcome(quiet("Running…"));
+    showOutcome(await run(call).catch((error) => problem(error.message)));
     afterRun();
   });
 }
 
-async function run() {
+async function run({ op, body, control }) {
   const query = new URLSearchParams({ explain: true, backend: byId("backend").value });
-  const options = { method: "POST", body: byId("arguments").value, headers: { "Content-Type": "application/json" } };
-  const text = await (await request(`tensor/${byId("op").value}?${query}`, options)).text();
+  const options = { method: "POST", body, headers: { "Content-Type": "application/json" }, signal: control.signal };
+  const text = await (await request(`tensor/${op}?${query}`, options)).text();
   const answer = JSON.parse(text);
   const columns = [
     ["Backend", (row) => (row.backend === answer.decision.backend ? element("strong", {}, row.backend) : row.backend)],
     ["Kernel", (row) => duration(row.kernel_seconds), "number"],
     ["Transfer", (row) => duration(row.transfer_seconds), "number"],
-    ["Source", (row) => (row.measured ? "measured" : "estimated")],
+    ["Basis", (row) => row.evidence],
     ["Variant", (row) => row.variant],
   ];
   // The values come first. They are shown as they were sent, since JavaScript would round a large int64.
   const values = text.slice(1, text.indexOf('"shape"')).replace(/,\s*$/, "") || JSON.stringify(answer.stored);
   return [
-    element("h3", {}, `Ran on ${answer.backend} in ${duration(answer.seconds)} (${count(answer.cycles)} cycles)`),
+    element("p", {}, `Ran on ${answer.backend} in ${duration(answer.seconds)} (${count(answer.cycles)} cycles)`),
     element("p", {}, answer.decision.reason),
     answer.decision.candidates.length > 0 && table("Candidates", columns, answer.decision.candidates),
     quiet(`${answer.dtype}, ${sizes(answer.shape)}`),

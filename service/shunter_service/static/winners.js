@@ -1,7 +1,7 @@
 // The plot of the tuner's measurements: each backend's speed at each size, as a share of the fastest.
 
 import { getJson, request } from "./service.js";
-import { byId, element, offer, quiet, shape, show, sizes, table } from "./view.js";
+import { byId, element, offer, percent, quiet, shape, show, sizes, table } from "./view.js";
 
 const HEIGHT = 300;
 const MARGIN = { left: 46, right: 10, top: 30, bottom: 76 };
@@ -17,7 +17,6 @@ let backendOrder = [];
 
 const seriesOf = (entry) => `${entry.op} ${entry.dtypes.replace("->", " → ")} ${entry.layout}`.trim();
 const product = (numbers) => numbers.reduce((a, b) => a * b, 1);
-const percent = (share) => `${Math.round(share * 100)}%`;
 
 function commonest(names) {
   const counts = new Map();
@@ -63,6 +62,7 @@ function draw() {
   const series = byId("series").value;
   const columns = columnsOf(series);
   const backends = [...new Set(columns.flatMap(({ shares }) => [...shares.keys()]))].sort();
+  const sizeNames = Object.keys(entries.find((entry) => seriesOf(entry) === series)?.sizes ?? {}).join("×");
   const legend = backends.map((backend) =>
     element("li", {}, shape("svg", { width: 28, height: 10 }, line(backend, "0,5 28,5")), backend),
   );
@@ -70,6 +70,7 @@ function draw() {
     byId("plot"),
     plot(series, columns, backends, byId("plot").clientWidth),
     element("ul", { class: "legend" }, legend),
+    sizeNames && quiet(`Each size is the upper end of a range of ${sizeNames}.`),
     quiet("Kernel speed as a share of the fastest, without transfers. A backend with no chance is not measured."),
   );
   const shares = backends.map((backend) => [
@@ -77,8 +78,8 @@ function draw() {
     (column) => (column.shares.has(backend) ? percent(column.shares.get(backend)) : ""),
     "number",
   ]);
-  const named = [["Sizes up to", (column) => column.label], ["Winner", (column) => column.winner], ...shares];
-  show(byId("plot-table"), table(series, named, columns));
+  const named = [[`Sizes up to ${sizeNames}`, (column) => column.label], ["Winner", (column) => column.winner], ...shares];
+  show(byId("plot-table"), table(series, named, columns, { name: "winners" }));
 }
 
 const placeOf = (backend) => Math.max(0, backendOrder.indexOf(backend));
@@ -130,7 +131,7 @@ async function measure() {
     byId("measuring").textContent = `Running matmul on ${side}×${side}…`;
     const body = new FormData();
     for (const name of ["a", "b"]) body.append(name, squareNpy(side), `${name}.npy`);
-    await (await request("tensor/matmul", { method: "POST", body, headers: { Accept: "application/x-npy" } })).blob();
+    await request("tensor/matmul", { method: "POST", body, headers: { Accept: "application/x-npy" } });
     for (let polls = 0, pending = 1; pending && polls < MOST_POLLS; polls++) {
       await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
       const tuning = await getJson("tuning");
