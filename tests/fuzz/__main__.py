@@ -4,57 +4,41 @@ An input is saved in FOLDER for each place that fails. Python's coverage guides 
 """
 
 import gc
-import json
 import random
 import sys
 import traceback
 import warnings
+from functools import partial
 from pathlib import Path
 from types import FunctionType
 
 import atheris
 
+import shunter._onnx.folding
+import shunter._onnx.importer
 import shunter._pipeline.loaded
+from tests.fuzz.models import models_of_each_operator
+from tests.fuzz.mutations import changed_expression, changed_json, changed_model, changed_request
 from tests.fuzz.targets import TARGETS
 
-_SERVICE_PARSERS = ("forms", "v2.request")
-_TRACED = ("shunter._formats", "shunter.serving.repeats", "shunter._graph", "python_multipart")
-_TRACED += tuple(f"shunter_service.http.{module}" for module in _SERVICE_PARSERS)
-_NUMBERS = [0, 1, -1, 2, -2, 3, 33, 0.5, 2**31, 2**62, 2**63, -(2**63), 10**30, 10**400, 1e308, float("nan")]
-_ODD = [*_NUMBERS, None, True, "", "n", "x", "-", "NaN", "\ud800", "\0", "int8", "bool", "float16", "BF16", [], {}]
-
-
-def _with_one_value_changed(value, rng):
-    if isinstance(value, dict | list) and value and rng.random() < 0.93:
-        key = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
-        if rng.random() < 0.04:
-            del value[key]
-        else:
-            value[key] = _with_one_value_changed(value[key], rng)
-        return value
-    odd = rng.choice(_ODD)
-    return rng.choice([odd, odd, odd, [odd], [value, odd], {"shape": [0, odd], "data": []}, {"ref": odd}])
+_TRACED = ("shunter._formats", "shunter._graph", "shunter._onnx", "shunter._sizes", "shunter.serving")
+_TRACED += ("python_multipart", *(f"shunter_service.http.{module}" for module in ("forms", "decoding", "v2.request")))
+# With the share of the inputs whose bytes are changed instead.
+_CHANGES = {
+    "safetensors": (partial(changed_json, start=8), 0.5),
+    "repeats": (changed_request, 0.3),
+    "large_json": (changed_request, 0.6),
+    "onnx": (changed_model, 0.15),
+    "sizes": (changed_expression, 0.3),
+    "composed": (changed_json, 0.1),
+}
 
 
 def _mutate(data, max_size, seed):
     rng = random.Random(seed)
-    if name in ("repeats", "large_json"):
-        target, line_end, body = data.partition(b"\n")
-        return (target + line_end + _mutate_json(body, max_size, rng, 0))[:max_size]
-    return _mutate_json(data, max_size, rng, 8 if name == "safetensors" else 0)
-
-
-def _mutate_json(data, max_size, rng, start):
-    """Changed bytes seldom leave JSON valid, so half of the time a value in it is changed instead."""
-    try:
-        value, length = json.JSONDecoder().raw_decode(data[start:].decode("latin-1"))
-    except (ValueError, RecursionError):
-        value = None
-    if value is None or rng.random() < 0.5:
-        return atheris.Mutate(data, max_size)
-    text = json.dumps(_with_one_value_changed(value, rng)).encode()
-    prefix, rest = len(text).to_bytes(8, "little")[:start], data[start + length :].lstrip(b" ")
-    return (prefix + text + rest)[:max_size]
+    change, share_of_bytes = _CHANGES.get(name, (changed_json, 0.5))
+    changed = change(data, rng) if rng.random() > share_of_bytes else None
+    return (changed or atheris.Mutate(data, max_size))[:max_size]
 
 
 def _try(data):
@@ -73,7 +57,7 @@ def _try(data):
 name, folder = sys.argv[1], Path(sys.argv[2])
 parse, seeds = TARGETS[name]
 (corpus := folder / name).mkdir(parents=True, exist_ok=True)
-for number, content in enumerate(seeds()):
+for number, content in enumerate([*seeds(), *(models_of_each_operator() if name == "onnx" else ())]):
     (corpus / str(number)).write_bytes(content)
 # Atheris's import hook never sees the modules of an editable install.
 for function in gc.get_objects():

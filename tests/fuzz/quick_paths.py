@@ -1,55 +1,20 @@
 """The service's quicker ways to read an op's JSON, each against the ordinary way. An input is `OP?QUERY`, a line end
 and the body."""
 
-import asyncio
 import json
-import tempfile
-from functools import cache
-from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 
-import shunter
-from shunter._formats import json_runs
+from shunter._formats import Outline, json_runs
 from shunter._ops import OPS
-from shunter.serving.repeats import Outline
-from shunter_service.http.app import create_app
-from shunter_service.http.exchange import Service
 from shunter_service.samples import sample_arguments
-from shunter_service.settings import Settings
-
-
-@cache
-def _served():
-    folder = tempfile.TemporaryDirectory()
-    runtime = shunter.Runtime(backend="cpu", threads=1, tuning="off", profiling=False, memory_limit="16MiB")
-    unset = dict.fromkeys(("key_file", "tls_cert", "tls_key", "cluster"))
-    unset |= dict.fromkeys(("api_keys", "tls_client_cas"), ())
-    settings = Settings(Path(folder.name), 1 << 20, 8, 60, allowed_hosts=(), require_gpu=False, log_level="", **unset)
-    service = Service(runtime, settings)
-    service.store.loaded.wait()
-    return create_app(service, ()), asyncio.Runner(), folder
+from tests.fuzz.served import answer
 
 
 def _answer(data):
-    """Its status, and its fields but for the timings."""
-    (app, runner, _), sent = _served(), []
     target, _, body = data.partition(b"\n")
-    op, _, query = target.partition(b"?")
-    messages = [{"type": "http.request", "body": body}]
-
-    async def receive():
-        return messages.pop() if messages else await asyncio.Future()
-
-    async def send(message):
-        sent.append(message)
-
-    scope = {"type": "http", "method": "POST", "path": f"/tensor/{op.decode('latin-1')}", "query_string": query}
-    runner.run(app(scope | {"headers": []}, receive, send))
-    assert sent[0]["status"] != 500
-    fields = json.loads(b"".join(message["body"] for message in sent[1:]), parse_float=str)
-    return sent[0]["status"], {k: v for k, v in fields.items() if k not in ("cycles", "seconds")}
+    return answer("POST", b"/tensor/" + target, body)
 
 
 def _plain_answer(data):

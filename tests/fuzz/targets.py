@@ -18,7 +18,10 @@ from shunter._ops import OPS
 from shunter_service.http import forms
 from shunter_service.http.v2.request import read_request
 from shunter_service.samples import sample_arguments
+from tests.fuzz.models import models, parse_model
 from tests.fuzz.quick_paths import parse_in_runs, parse_repeated, requests
+from tests.fuzz.served import small_runtime
+from tests.fuzz.sizes import EXPRESSIONS, parse_expression, parse_requests, requests_to_pipelines
 
 LIMIT = 1 << 20
 _MATRIX = np.arange(6.0).reshape(2, 3)
@@ -86,28 +89,23 @@ def parse_form(data):
     assert sorted(value for _, value in fields) == sorted(part.decode(errors="replace") for part in parts)
 
 
-@cache
-def _runtime():
-    return shunter.Runtime(backend="cpu", threads=1, tuning="off", profiling=False, memory_limit="16MiB")
-
-
 def parse_pipeline(data):
     """What loads must also be written, load again, and run or be refused."""
     tensors = {"w": np.ones((2, 2), np.float32)}
-    pipeline = _runtime().load_pipeline(data, tensors)
+    pipeline = small_runtime().load_pipeline(data, tensors)
     if any(step.backend for step in pipeline._latest().plans.graph.steps):
         return  # which would open drivers
     inputs = {}
     for name, declared in pipeline._latest().plans.graph.inputs.items():
         inputs[name] = np.ones([min(n, 3) if isinstance(n, int) else 2 for n in declared.shape[:6]], declared.dtype)
     pipeline(**inputs)
-    _runtime().load_pipeline(pipeline.to_json(), tensors)
+    small_runtime().load_pipeline(pipeline.to_json(), tensors)
 
 
 @cache
 def _model():
     inputs = {"x": {"dtype": "float64", "shape": [-1, 2]}, "n": {"dtype": "int64", "shape": [-1]}}
-    return _runtime().compile(lambda x, n: (x + 1, n + 1), inputs, ["y", "m"])._latest().plans.graph
+    return small_runtime().compile(lambda x, n: (x + 1, n + 1), inputs, ["y", "m"])._latest().plans.graph
 
 
 def parse_inference(data):
@@ -138,7 +136,12 @@ def _pipelines():
         steps = [{"op": "matmul", "a": "q", "b": {"ref": "w"}, "out": "x"}]
         defaults = {name: value for name, value in op.parameters().items() if name not in arguments}
         steps += [{"op": op.name, **defaults, **arguments, **first, "out": op.results}]
-        graph = {"version": 2, "inputs": {"q": {"dtype": "float32", "shape": ["n", 2]}}, "steps": steps}
+        graph = {
+            "version": 2,
+            "inputs": {"q": {"dtype": "float32", "shape": ["n", 2]}},
+            "sizes": {"k": 2},
+            "steps": steps,
+        }
         yield json.dumps(graph | {"outputs": op.results}, default=np.ndarray.tolist).encode()
 
 
@@ -175,6 +178,9 @@ TARGETS = {
     ),
     "multipart": (parse_form, lambda: [_FORM]),
     "pipeline": (parse_pipeline, _pipelines),
+    "onnx": (parse_model, models),
+    "sizes": (parse_expression, lambda: map(str.encode, EXPRESSIONS)),
+    "composed": (parse_requests, requests_to_pipelines),
     "inference": (parse_inference, _inferences),
     "repeats": (parse_repeated, lambda: requests(2)),
     "large_json": (parse_in_runs, lambda: requests(5)),

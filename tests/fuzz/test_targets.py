@@ -46,6 +46,11 @@ HARD = {
             b'"astype", "x": 1, "dtype": "(%s,)f4"' % (b"9" * 40),
         ]
     ],
+    "sizes": [
+        text + b" " * spaces
+        for text in (b"m + broadcast(n + 1, k - 2) >= 0", b"broadcast(n + 1, k - 9)")
+        for spaces in range(4)
+    ],
     "inference": [b'{"inputs": [], "id": %s}' % DIGITS, b'{"inputs": [], "id": "\\ud800"}', b"\n", DEEP],
 }
 
@@ -55,6 +60,11 @@ def test_the_seeds_are_read(name):
     parse, seeds = TARGETS[name]
     for seed in seeds():
         parse(seed)
+
+
+def test_the_pipelines_that_run_others_are_stored_and_answer():
+    parse, seeds = TARGETS["composed"]
+    assert {status for seed in seeds() for status in parse(seed)} == {200}
 
 
 @pytest.mark.parametrize(("name", "number"), [(name, n) for name in HARD for n in range(len(HARD[name]))])

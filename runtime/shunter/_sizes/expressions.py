@@ -157,8 +157,8 @@ def broadcast(*sizes: int) -> int:
     numbers = [x for x in others if not isinstance(x, Size)]
     if numbers or len(others) < 2:
         return min(numbers or others, default=1)
-    highest = max(_bounds(x)[1] for x in others)
-    return _call("broadcast", others, (0, highest))
+    lows, highs = zip(*map(_bounds, others), strict=True)
+    return _call("broadcast", others, (min(0, *lows), max(highs)))  # An expression in a pipeline may be negative.
 
 
 def exact_quotient(a: int, b: int) -> int | None:
