@@ -219,3 +219,9 @@ def rebuild(value):
 def test_documents_agree_with_the_json_module(document, spaced):
     text = f" {json.dumps(document, indent=2)}\n" if spaced else json.dumps(document, ensure_ascii=False)
     assert rebuild(JsonValue.parse(text.encode())) == document
+
+
+@pytest.mark.parametrize("text", [b"```json\n[[1, 2]]\n```", b'// one\r\n/* two */\n {"data": [1, 2]}'])
+def test_json_under_a_comment_is_not_taken_for_bad_csv(text):
+    with pytest.raises(FormatError, match="comment or a Markdown fence"):
+        read(text, max_bytes=1000)

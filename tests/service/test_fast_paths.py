@@ -41,6 +41,17 @@ def test_a_repeated_request(service, path, template, values):
         assert repeated.headers.keys() == ordinary.headers.keys()
 
 
+@pytest.mark.parametrize(
+    ("query", "member"), [("?store=kept", ""), ("", ', "store": "kept"'), ("", ', "\\u0073tore": "kept"')]
+)
+def test_a_repeated_request_still_stores(service, query, member):
+    service.post("/tensor/abs", json={"x": [1]})
+    for value in (2, 3):
+        assert "stored" in service.post(f"/tensor/abs{query}", content=f'{{"x": [{value}]{member}}}').json()
+        assert service.get("/tensors/kept").json()["data"] == [value]
+    service.delete("/tensors/kept")
+
+
 def test_large_json_in_and_out(service, refused):
     a = np.random.default_rng(0).standard_normal((300, 400), np.float32)
     answer = service.post("/tensor/add", json={"a": a.tolist(), "b": {"data": a[0].tolist()}})

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from shunter._formats.csv_options import CsvOptions
     from shunter._formats.files import FileError, Loaded, load_path, read_path, save_path
     from shunter._formats.headers import ArrayHeader
+    from shunter._formats.json_outline import Outline
     from shunter._formats.json_text import JsonValue
     from shunter._formats.names import MEDIA_TYPES, Format, format_named
     from shunter._formats.packing import Budget
@@ -28,6 +29,7 @@ __all__ = [
     "Format",
     "JsonValue",
     "Loaded",
+    "Outline",
     "StreamedMatrix",
     "TextTensor",
     "check_size",
@@ -49,6 +51,7 @@ _MODULES = (
     "csv_options",
     "text_tensor",
     "json_text",
+    "json_outline",
     "packing",
     "reading",
     "writing",

@@ -89,10 +89,10 @@ class JsonValue:
     def kind(self) -> JsonKind:
         return _KINDS.get(self._source[0], "number")
 
-    def fields(self, max_members: int = _MAX_MEMBERS) -> dict[str, "JsonValue"]:
+    def fields(self) -> dict[str, "JsonValue"]:
         """An object's values by name."""
         fields = {}
-        for name_begin, name_end, begin, end in self._members("object", max_members):
+        for name_begin, name_end, begin, end in self._members("object"):
             if name_end - name_begin < 80 and (plain := _PLAIN_NAME.fullmatch(self._source, name_begin, name_end)):
                 name = plain[1].decode()
             else:
@@ -104,7 +104,7 @@ class JsonValue:
 
     def items(self) -> list["JsonValue"]:
         """An array's values. Not for the numbers of a tensor: there may be 16,384 at most."""
-        members = enumerate(self._members("array", _MAX_MEMBERS))
+        members = enumerate(self._members("array"))
         return [self._member(begin, end, f"{self.path}[{index}]") for index, (_, _, begin, end) in members]
 
     def to_python(self, max_bytes: int = _MAX_PYTHON_BYTES) -> Any:
@@ -170,16 +170,16 @@ class JsonValue:
     def _place(self, indices: Iterable[int] = ()) -> str:
         return self.path + "".join(f"[{index}]" for index in indices) or "the JSON document"
 
-    def _members(self, kind: JsonKind, limit: int) -> list[list[int]]:
+    def _members(self, kind: JsonKind) -> list[list[int]]:
         if self.kind != kind:
             raise ContentError(f"{self._place()} must be an {kind}, not a JSON {self.kind}")
         members = self._known_members
         if members is None:
             offset = self._offset
             checked = [(each.begin - offset, each.end - offset) for each in self._long_lists if each.begin > offset]
-            members = _text.json_members(self._source, limit + 1, *checked)
-        if len(members) > limit:
-            raise LimitError(f"{self._place()} has more than {limit:,} members")
+            members = _text.json_members(self._source, _MAX_MEMBERS + 1, *checked)
+        if len(members) > _MAX_MEMBERS:
+            raise LimitError(f"{self._place()} has more than {_MAX_MEMBERS:,} members")
         return members
 
     def _member(self, begin: int, end: int, path: str) -> "JsonValue":
@@ -211,15 +211,10 @@ def write_json(array: Array) -> Iterator[bytes]:
 
 
 def _print_lists(array: Array) -> Iterator[bytes]:
-    dtype = DTYPES.index(array.dtype)
-
-    def print_run(run: tuple[int, Array]) -> bytes:
-        first, elements = run
-        return _text.print_json(elements, dtype, first, array.shape)
-
+    dtype, shape = DTYPES.index(array.dtype), array.shape
     if array.size <= _RUN_ELEMENTS:
-        return iter([print_run((0, array.ravel()))])
-    return map_in_threads(print_run, _numbered_runs(array))
+        return iter([_text.print_json(array.ravel(), dtype, 0, shape)])
+    return map_in_threads(lambda run: _text.print_json(run[1], dtype, run[0], shape), _numbered_runs(array))
 
 
 def _numbered_runs(array: Array) -> Iterator[tuple[int, Array]]:

@@ -18,6 +18,7 @@ from shunter._formats.text_tensor import TextTensor
 
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 _WORD_VECTOR = re.compile(rb'[^\s"\d]+([ \t]-?\d[\d.e-]*){2}')  # Such as [PAD] 0.1 0.2, which is no JSON.
+_PASTED_JSON = re.compile(rb"\s*+(?:(?://|/\*|```).*+\s*+)++[\[{]")
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x19]")
 
 
@@ -73,4 +74,9 @@ def _read_text(text: memoryview, named: Format | None, options: CsvOptions) -> D
         return Document("json", JsonValue.parse(text))
     if _CONTROL_CHARACTER.search(text[:4096]):
         raise FormatError("the bytes are not npy, npz, safetensors, JSON or CSV")
-    return Document(named or "csv", *read_csv(text, options, tab_separated=named == "tsv"))
+    try:
+        return Document(named or "csv", *read_csv(text, options, tab_separated=named == "tsv"))
+    except FormatError:
+        if named is None and _PASTED_JSON.match(text[:4096]):
+            raise FormatError("the JSON has a comment or a Markdown fence above it; delete that line") from None
+        raise

@@ -35,19 +35,19 @@ class TextTensor:
     shape: Shape
     declared_dtype: DType | None
     _number_dtype: DType
-    kinds: int
+    _kinds: int
     _fill: Callable[[Array, int, bool], None]
     _name_place: Callable[[list[int]], str]
     _read_number: Callable[[], float] | None = None  # for a bare integer, which may be too long for any dtype
 
     @property
     def all_booleans(self) -> bool:
-        return self.kinds == BOOLEAN
+        return self._kinds == BOOLEAN
 
     @property
     def all_integers(self) -> bool:
         """Whether there are numbers, and none is written with a point or an exponent."""
-        return self.kinds == INTEGER
+        return self._kinds == INTEGER
 
     @property
     def is_csv(self) -> bool:
@@ -80,19 +80,17 @@ class TextTensor:
         """
         asked = (self.declared_dtype, parse_input_dtype(input_dtype))
         chosen = next(each for each in (*asked, dtype, self.default_dtype) if each is not None)
+        exact = self.all_integers and all(each is None for each in asked)
         memory = allocate("the parsed text", math.prod(self.shape) * chosen.itemsize, max_bytes)
-        self.fill(array := np.frombuffer(memory, chosen), may_round=any(each is not None for each in asked))
-        return array.reshape(self.shape)
-
-    def fill(self, array: Array, *, may_round: bool = False) -> None:
-        """Parses into a contiguous array that has as many elements."""
+        array = np.frombuffer(memory, chosen)
         try:
-            self._fill(array, DTYPES.index(array.dtype), self.kinds == INTEGER and not may_round)
+            self._fill(array, DTYPES.index(chosen), exact)
         except _text.Fault as fault:
             problem, place, number = fault.args
-            way_out = self._way_out(problem, array.dtype)
+            way_out = self._way_out(problem, chosen)
             where = self._name_place(place)
-            raise DTypeError(f"{where}: {number} {_PROBLEMS[problem]} {array.dtype}; {way_out}") from None
+            raise DTypeError(f"{where}: {number} {_PROBLEMS[problem]} {chosen}; {way_out}") from None
+        return array.reshape(self.shape)
 
     def _way_out(self, problem: str, failed: DType) -> str:
         if problem == "overflow" and failed == FLOAT64:

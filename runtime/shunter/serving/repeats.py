@@ -5,14 +5,14 @@ came of it is kept. Anything unusual, and any number that does not fit, goes the
 """
 
 import json
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from shunter._errors import DTypeError, ShunterError
-from shunter._formats.json_text import JsonValue, write_json
+from shunter._formats.json_outline import Outline
+from shunter._formats.json_text import write_json
 from shunter._formats.text_tensor import TextTensor
 from shunter._layout import Layout
 from shunter._ops.base import Op
@@ -21,38 +21,8 @@ from shunter._runtime import Runtime
 from shunter._tensor import Tensor
 from shunter.serving.calls import prepare, run_op
 
-_MOST_BODY_BYTES = 1 << 15
-_MOST_MEMBERS = 16
-_MOST_OTHER_BYTES = 64  # of a member that is not a list
 _MOST_RESULT_BYTES = 1 << 14
 _MOST_SECONDS = 1e-4
-
-
-@dataclass(slots=True)
-class Outline:
-    """`key` is all of a JSON object but the numbers in its `lists`."""
-
-    key: Hashable
-    lists: dict[str, TextTensor]
-
-    @classmethod
-    def of(cls, body: memoryview) -> Self | None:
-        if len(body) > _MOST_BODY_BYTES or bytes(body[:1]) != b"{":
-            return None
-        key: list[Hashable] = []
-        lists = {}
-        try:
-            for name, value in JsonValue.parse(body).fields(_MOST_MEMBERS).items():
-                if value.kind == "array":
-                    tensor = lists[name] = value.lists_to_tensor(None, None)
-                    key.append((name, tensor.shape, tensor.kinds))
-                elif len(value.text) <= _MOST_OTHER_BYTES:
-                    key.append((name, bytes(value.text)))
-                else:
-                    return None
-        except ShunterError:
-            return None
-        return cls(tuple(key), lists)
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,12 +60,10 @@ class Repeat:
     def decode(self, outline: Outline) -> tuple[Any, ...] | None:
         """The operands, or None if a number does not fit the dtype that was chosen before."""
         engine, operands = self._runtime._engine, []
-        try:
-            for name, layout in self._operands.items():
-                outline.lists[name].fill(array := np.empty(layout.shape, layout.dtype))
-                operands.append(engine.borrow(array, layout))
-        except DTypeError:
-            return None
+        for name, layout in self._operands.items():
+            if not outline.fill(name, array := np.empty(layout.shape, layout.dtype)):
+                return None
+            operands.append(engine.borrow(array, layout))
         return tuple(operands)
 
     def run(self, operands: tuple[Any, ...]) -> tuple[Tensor, ...]:

@@ -6,10 +6,10 @@ from typing import Any
 
 from shunter import ArgumentError, ShunterError, Tensor
 from shunter._dtypes import Array
-from shunter._formats import MEDIA_TYPES
+from shunter._formats import MEDIA_TYPES, Outline
 from shunter._ops import find_op
 from shunter._ops.base import Op
-from shunter.serving.repeats import Outline, Repeat
+from shunter.serving.repeats import Repeat
 from shunter_service.errors import NotFoundError
 from shunter_service.http.answers import Answer
 from shunter_service.http.body import Body, receive_body
