@@ -63,7 +63,7 @@ def parse_expression(data):
 def parse_requests(data):
     """Stores the pipelines of a JSON object in order, and runs each with its `body` and `query`."""
     try:
-        given = dict(json.loads(data))
+        given = {**json.loads(data)}
         query = urlencode(given.get("query", {})).encode()
     except (ValueError, TypeError, RecursionError):
         return []
@@ -81,9 +81,10 @@ def parse_requests(data):
             statuses.append(answer("POST", f"/pipelines/{name}/run?".encode() + query, body)[0])
             statuses.append(answer("GET", f"/v2/models/{name}".encode())[0])
     finally:
-        for name in _NAMES * len(_NAMES):  # One that is in use stays until its user has gone.
-            answer("DELETE", f"/pipelines/{name}".encode())
-    assert not answer("GET", b"/pipelines")[1]["pipelines"]
+        left = list(reversed(_NAMES))
+        for _ in _NAMES:  # One that is in use stays until its user has gone.
+            left = [name for name in left if answer("DELETE", f"/pipelines/{name}".encode())[0] == 409]
+    assert not left
     return statuses
 
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from shunter._formats.json_text import JsonValue
     from shunter._formats.names import MEDIA_TYPES, Format, format_named
     from shunter._formats.packing import Budget
-    from shunter._formats.reading import Document, is_binary, read
+    from shunter._formats.reading import Document, read
     from shunter._formats.streaming import StreamedMatrix
     from shunter._formats.text_tensor import TextTensor, parse_input_dtype
     from shunter._formats.writing import write
@@ -36,7 +36,6 @@ __all__ = [
     "checked_shape",
     "element_bytes",
     "format_named",
-    "is_binary",
     "load_path",
     "parse_input_dtype",
     "read",

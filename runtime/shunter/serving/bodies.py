@@ -4,10 +4,12 @@ from typing import cast
 
 import numpy as np
 
-from shunter._dtypes import INT8, Array, DType, supported_dtype
+from shunter._dtypes import INT8, Array, DType, is_widened, supported_dtype, widened_dtype
 from shunter._execution.rows import with_spare
+from shunter._formats.reading import is_binary
 from shunter._layout import dense, strided
 from shunter._memory import as_bytes, storage_on
+from shunter._onnx import is_onnx
 from shunter._runtime import Runtime
 from shunter._tensor import Tensor
 
@@ -44,3 +46,13 @@ def own_tensor(runtime: Runtime, array: Array, named: DType | None, source: Pool
     dtype = supported_dtype(array, named)
     in_place = source.tensor_over(array) if source and dtype == array.dtype else None
     return runtime.tensor(array, dtype) if in_place is None else in_place
+
+
+def widened_bytes(array: Array) -> int:
+    """Of the copy that the array may become as a tensor; 0 if its dtype is kept."""
+    return array.size * widened_dtype(array.dtype).itemsize if is_widened(array.dtype) else 0
+
+
+def is_binary_file(start: bytes) -> bool:
+    """Whether a body that begins so is npy, npz, safetensors or ONNX."""
+    return is_binary(start[:16]) or is_onnx(start)

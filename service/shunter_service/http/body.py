@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 from shunter import LimitError, Runtime, Tensor
 from shunter._dtypes import Array, DType
-from shunter._formats import is_binary
-from shunter._onnx import is_onnx
-from shunter.serving.bodies import PooledBytes, own_tensor
+from shunter.serving.bodies import PooledBytes, is_binary_file, own_tensor
 from shunter_service.admission.memory import COUNTED_FROM_BYTES
 from shunter_service.admission.queues import BULKY_BYTES
 from shunter_service.errors import BusyError
@@ -88,7 +86,7 @@ async def receive_body(
         await exchange.ticket.wait_for_memory(declared)
 
     start = await stream.peek(_SNIFFED_BYTES)
-    if streams_binary and not (is_binary(start[:_SNIFFED_BYTES]) or is_onnx(start)):
+    if streams_binary and not is_binary_file(start):
         limit = service.max_body
         _check_size(service, declared, limit)
     try:

@@ -9,12 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from shunter import ArgumentError, FormatError, ShunterError
-from shunter._dtypes import MAX_RANK, Array, is_widened, widened_dtype
+from shunter._dtypes import MAX_RANK, Array
 from shunter._errors import ContentError
 from shunter._formats import Budget, CsvOptions, Document, JsonValue, TextTensor, parse_input_dtype, read
 from shunter._graph import Graph
 from shunter._ops.base import Op
 from shunter._ops.composites.manipulation import AXIS_OR_NONE
+from shunter.serving.bodies import widened_bytes
 from shunter.serving.calls import Operand, ResidentRef, named_arrays, operand_names
 from shunter.serving.pipelines import named_inputs
 from shunter_service.errors import NotFoundError
@@ -76,9 +77,8 @@ class Decoder:
         argument = self._argument(value)
         if isinstance(argument, TextTensor):
             self._exchange.memory.claim(math.prod(argument.shape) * argument.default_dtype.itemsize)
-        elif isinstance(argument, np.ndarray) and is_widened(argument.dtype):
-            widened_bytes = argument.size * widened_dtype(argument.dtype).itemsize
-            self._exchange.memory.hold(widened_bytes)  # for the copy that it may become
+        elif isinstance(argument, np.ndarray):
+            self._exchange.memory.hold(widened_bytes(argument))
         return argument
 
     def _ref(self, name: object) -> ResidentRef:
