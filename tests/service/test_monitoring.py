@@ -213,6 +213,28 @@ def test_what_a_worker_logs_has_the_ids_of_its_request(tmp_path):
     assert [(line["request_id"], line.get("trace_id")) for line in lines] == [("r1", TRACE_ID), ("r2", None)]
 
 
+@pytest.mark.parametrize(("method", "path"), [("GET", "/tensors"), ("POST", "/pipelines/p/run")])
+def test_a_fault_is_a_500_of_the_usual_form_and_is_logged_once(tmp_path, refused, method, path):
+    script = (
+        "from shunter_service import cli, store\n"
+        "store.Snapshot.check_loaded = store.Snapshot.find_pipeline = lambda *_: 1 / 0\n"
+        "cli.main()"
+    )
+    command = [sys.executable, "-c", script, "serve", "--port", "0", "--data-dir", tmp_path]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            url = next(found[1] for line in process.stderr if (found := re.match(r"Serving on (\S+)", line)))
+            answer = httpx.request(
+                method, url + path, headers={"traceparent": TRACEPARENT}, timeout=60, trust_env=False
+            )
+        finally:
+            process.terminate()
+        lines = [line for line in map(json.loads, process.stderr) if line["level"] == "error"]
+    refused(answer, 500, "internal")
+    assert sorted("ZeroDivisionError" in line.get("traceback", "") for line in lines) == [False, True]
+    assert {(line["request_id"], line["trace_id"]) for line in lines} == {(answer.headers["x-request-id"], TRACE_ID)}
+
+
 def test_the_log_says_why_a_gpu_is_missing(service):
     unavailable = service.get("/devices").json()["unavailable"]
     for _ in range(500):

@@ -61,12 +61,6 @@ class PatchOptions(ReadingOptions):
     rows: Annotated[str | None, Field(description="Each row to write, such as 3,17.", pattern=r"\d")] = None
 
 
-class ProfileOptions(RouteOptions):
-    format: Annotated[
-        Literal["json", "text", "trace"], Field(description="text gives tables, and trace opens in Perfetto.")
-    ] = "json"
-
-
 Model = TypeVar("Model", bound=RouteOptions)
 
 

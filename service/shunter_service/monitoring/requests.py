@@ -32,8 +32,9 @@ _TRACEPARENT = re.compile(
 ).fullmatch
 _PIPELINE_NAME = re.compile(r"(?<= /pipelines/)[^/{]+|(?<= /v2/models/)[^/{]+")
 # What probes, scrapers and the dashboard keep asking for.
-_POLLED = {"/health", "/ready", "/v2/health/live", "/v2/health/ready", "/metrics"}
-_POLLED |= {"/devices", "/tuning", "/profile", "/tensors"}
+_POLLED = re.compile(
+    r"/(health|ready|v2/health/(live|ready)|metrics|devices|tuning|profile|tensors|pipelines(/[^/]+/plan)?)"
+).fullmatch
 _MOST_PATH_CHARACTERS = 256
 _MOST_ERROR_BYTES = 4096
 _NO_ANSWER = 499
@@ -186,7 +187,7 @@ class Observed:
 
         path, log = scope["path"], self._log
         if status < 500:
-            routine = path in _POLLED and status < 400 and scope["method"] in ("GET", "HEAD")
+            routine = scope["method"] in ("GET", "HEAD") and status < 400 and _POLLED(path)
             level = logging.DEBUG if routine else logging.INFO
         else:
             level = logging.WARNING if status in (503, 504) else logging.ERROR
