@@ -120,11 +120,11 @@ class Subject:
             pipeline = shunter.default_runtime().compile(function)
             results = pipeline(*operands)
             plan = pipeline.explain(*operands)
-            assert f" {label} " in plan
+            assert not label or f" {label} " in plan
             assert "in 1 kernel," in plan
             return results
 
-        has_matmul = label.startswith("matmul") and self._has("matmul", args[:2], expected[:1])
+        has_matmul = (label or "").startswith("matmul") and self._has("matmul", args[:2], expected[:1])
         if not self.has_every_op and not (self.traits.has_matmul_groups and has_matmul):
             pytest.skip("it has only matmul")
         for way, results in self._answers(call, args, {}):

@@ -74,3 +74,69 @@ def test_values_that_no_sketch_holds(backend, largest):
 def test_masks_that_leave_few_rows_or_none(backend):
     mask = np.random.default_rng(0).random((4, 3000)) < np.array([[0.5], [0.01], [0.001], [0]])
     check_search(backend, numbers((4, 16), 90), numbers((3000, 16), 900, seed=1), 8, mask)
+
+
+def check_scores(backend, scores, queries, rows, *others, count=5, largest=True):
+    """`scores(ops, product, *others)` uses only ops that NumPy rounds as we do."""
+
+    def function(queries, rows, *others):
+        return shunter.topk(scores(shunter, queries @ rows.T, *others), count, largest=largest)
+
+    with np.errstate(all="ignore"):
+        product = (queries.astype(np.float64) @ rows.astype(np.float64).T).astype(np.float32)
+        expected = [x.values for x in REFERENCES["topk"](scores(np, product, *others), count, largest=largest)]
+    backend.variants_run.clear()
+    backend.check_group(None, function, (queries, rows, *others), *expected)
+    if backend.traits.plans_for_host:
+        assert any(name.startswith("screened") for name in backend.variants_run)
+
+
+def with_odd_values(x, seed):
+    x, random = x.copy(), np.random.default_rng(seed)
+    x.flat[random.choice(x.size, 5, replace=False)] = 0, -0.0, np.inf, -np.inf, np.nan
+    return x
+
+
+# Each takes the product, a number for each row of the table, and one for each query.
+SCORES = {
+    "cosine": lambda ops, s, row, query: s / (row * query),
+    "scaled": lambda ops, s, row, query: query * s * row + row,
+    "clipped": lambda ops, s, row, query: ops.minimum(ops.maximum(s / row, -9), 9) * query,
+    "clipped product": lambda ops, s, row, query: ops.minimum(ops.maximum(s * row, -9), 9),
+    "distance": lambda ops, s, row, query: -ops.sqrt(row * query - s / 4 + query),
+    "similarity": lambda ops, s, row, query: 1 / (query + ops.maximum(row - s, 0)),
+    "hidden": lambda ops, s, row, query: ops.where(row < query, s, -np.inf) * query,
+    "filled": lambda ops, s, row, query: ops.where(row > query, 0, s) - row,
+    "threshold": lambda ops, s, row, query: ops.where((s > row) & (s <= 9000), s, query),
+    "without NaN": lambda ops, s, row, query: ops.where(s / row != s / row, -np.inf, s / row),
+    "twice": lambda ops, s, row, query: ops.abs(s) * (s - row) + s / query - ops.floor(s / 7),
+}
+
+
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("name", SCORES)
+def test_ops_between_the_product_and_topk(backend, name, largest):
+    if not backend.traits.plans_for_host:
+        pytest.skip("only the CPU screens, and GPUs may round a quotient otherwise")
+    rows, queries = numbers((1100, 17), 200, seed=1), numbers((7, 17), 30)
+    rows[::50] = rows[3]
+    rows[[5, 700]], queries[0, 1:] = 0, 0
+    rows[[9, 800], 0] = 0  # so that a product is zero, inside its bounds
+    of_rows, of_queries = numbers((1100,), 400, seed=2), with_odd_values(numbers((7, 1), 90, seed=3), 0)
+    check_scores(backend, SCORES[name], queries, rows, np.abs(of_rows) + 1, np.abs(of_queries), largest=largest)
+    of_rows = with_odd_values(of_rows, 1)
+    of_rows[[5, 9, 800]] = 0, 0, np.inf
+    check_scores(backend, SCORES[name], queries, rows, of_rows, of_queries, largest=largest)
+
+
+@pytest.mark.parametrize(("queries", "share"), [(1, 0), (1, 0.03), (20, 0.002), (20, 0.03), (3, 0.6)])
+def test_filters_of_any_width(backend, queries, share):
+    if not backend.traits.plans_for_host:
+        pytest.skip("only the CPU skips rows")
+    random, rows = np.random.default_rng(0), numbers((2100, 16), 200, seed=1)
+    rows[::7], rows[[4, 2000], 3] = rows[1], np.nan
+    q, bias = numbers((queries, 16), 30), numbers((2100,), 999, seed=2)
+    for mask in (random.random(2100) < share, random.random((queries, 2100)) < share):
+        check_search(backend, q, rows, 6, mask)
+        check_scores(backend, lambda ops, s, mask: ops.where(mask, s, -np.inf), q, rows, mask)
+        check_scores(backend, lambda ops, s, mask, bias: ops.where(mask, 7, s) + bias, q, rows, ~mask, bias)

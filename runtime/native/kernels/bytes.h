@@ -125,10 +125,6 @@ float sketch(Whole* __restrict out, const float* x, Index length, float most_uni
   return unit;
 }
 
-void upper_bounds(float* __restrict out, const std::int32_t* dots, const float* units, float margin, Index count) {
-  for (Index i = 0; i < count; ++i) out[i] = (static_cast<float>(dots[i]) + margin) * units[i];
-}
-
 constexpr ByteKernels kByteKernels{
     {multiply_tiles<std::int32_t, BytePair>, stage_byte_rows<BytePair>, pack_byte_panels<BytePair>},
 #if SHUNTER_BYTE_DOTS
@@ -145,8 +141,7 @@ constexpr ByteKernels kByteKernels{
 #endif
     kQuadBias,
     sketch<std::int8_t>,
-    sketch<std::int16_t>,
-    upper_bounds};
+    sketch<std::int16_t>};
 
 }  // namespace
 }  // namespace shunter

@@ -256,17 +256,33 @@ void pack_panels(void* panel_block, Matrix b, Index depth, Index columns) {
 constexpr int kDotRows = kTileRows * kTileVectors >= 24 ? 4 : kTileRows * kTileVectors >= 12 ? 3 : 2;
 constexpr int kDotColumns = 4;
 
-template <class T, class B, int kRows, int kColumns>
-SHUNTER_INLINE void dot_tile(const Product& p, const T* a, const B* b, T* c, Index spacing) {
-  const Index a_stride = p.a_stride, b_stride = p.b_stride * spacing, depth = p.depth;
-  const Index ahead =
-      p.upcoming ? reinterpret_cast<const B*>(p.upcoming) - static_cast<const B*>(p.b) : 1024 / sizeof(B);
+// A tile's columns, from its b and c on. `upcoming` is what to fetch while one is read, in elements from b.
+struct SpacedColumns {
+  static constexpr bool kAlwaysFetches = false;
+  Index spacing, stride, ahead;
+  Index at(int column) const { return column * spacing; }
+  Index upcoming(int column) const { return column * spacing * stride + ahead; }
+};
+
+struct ChosenColumns {
+  static constexpr bool kAlwaysFetches = true;
+  const Index *own, *next;
+  Index stride;
+  Index at(int column) const { return own[column]; }
+  Index upcoming(int column) const { return next[column] * stride; }
+};
+
+template <class T, class B, int kRows, int kColumns, class Columns>
+SHUNTER_INLINE void dot_tile(const Product& p, const T* a, const B* b, T* c, Columns columns) {
+  const Index a_stride = p.a_stride, depth = p.depth;
   Vector<T> sums[kRows][kColumns] = {};
   const auto add_products = [&](Index k, auto read) __attribute__((always_inline)) {
     SHUNTER_UNROLL
     for (int column = 0; column < kColumns; ++column) {
-      const Vector<T> from_b = read(b + column * b_stride + k);
-      if constexpr (kVectorBytes >= 32 && kRows > 1) __builtin_prefetch(b + column * b_stride + k + ahead);
+      const Vector<T> from_b = read(b + columns.at(column) * columns.stride + k);
+      if constexpr (kVectorBytes >= 32 && (kRows > 1 || Columns::kAlwaysFetches)) {
+        __builtin_prefetch(b + columns.upcoming(column) + k);
+      }
       SHUNTER_UNROLL
       for (int r = 0; r < kRows; ++r) sums[r][column] += read(a + r * a_stride + k) * from_b;
     }
@@ -284,33 +300,49 @@ SHUNTER_INLINE void dot_tile(const Product& p, const T* a, const B* b, T* c, Ind
       store(totals, fold_each<T, kTogether>(sums[r] + first, plus));
       SHUNTER_UNROLL
       for (int i = 0; i < kTogether; ++i) {
-        T& out = c[r * p.c_stride + (first + i) * spacing * p.c_column_stride];
+        T& out = c[r * p.c_stride + columns.at(first + i) * p.c_column_stride];
         out = p.accumulate ? out + totals[i] : totals[i];
       }
     }
   }
 }
 
-template <class T, class B, int kColumns, int kRows = kDotRows>
-SHUNTER_INLINE void dot_columns(const Product& p, Index row, Index column, Index spacing) {
+template <class T, class B, int kColumns, int kRows = kDotRows, class Columns>
+SHUNTER_INLINE void dot_columns(const Product& p, Index row, Index column, Columns columns) {
   for (; row + kRows <= p.rows; row += kRows) {
     dot_tile<T, B, kRows, kColumns>(p, static_cast<const T*>(p.a) + row * p.a_stride,
                                     static_cast<const B*>(p.b) + column * p.b_stride,
-                                    static_cast<T*>(p.c) + row * p.c_stride + column * p.c_column_stride, spacing);
+                                    static_cast<T*>(p.c) + row * p.c_stride + column * p.c_column_stride, columns);
   }
-  if constexpr (kRows > 1) dot_columns<T, B, kColumns, kRows - 1>(p, row, column, spacing);
+  if constexpr (kRows > 1) dot_columns<T, B, kColumns, kRows - 1>(p, row, column, columns);
+}
+
+template <class T, class B>
+__attribute__((noinline)) void multiply_chosen_dots(const Product& p) {
+  const Index *own = p.chosen, *end = own + p.columns;
+  for (; end - own >= kDotColumns; own += kDotColumns) {
+    const Index* next = own + smaller(kDotColumns, end - own - kDotColumns);
+    dot_columns<T, B, kDotColumns>(p, 0, 0, ChosenColumns{own, next, p.b_stride});
+  }
+  for (; own < end; ++own) dot_columns<T, B, 1>(p, 0, 0, ChosenColumns{own, own, p.b_stride});
 }
 
 template <class T, class B = T>
 void multiply_dots(const Product& p) {
+  if (p.chosen) return multiply_chosen_dots<T, B>(p);
+  const Index ahead =
+      p.upcoming ? reinterpret_cast<const B*>(p.upcoming) - static_cast<const B*>(p.b) : 1024 / sizeof(B);
+  const SpacedColumns adjacent{1, p.b_stride, ahead};
   // A tile's columns are far apart, so that each is one long stream for the prefetcher; an odd spacing keeps them
   // in different cache sets.
   Index spacing = p.columns / kDotColumns;
   if (spacing > 2 && spacing % 2 == 0) --spacing;
-  for (Index column = 0; column < spacing; ++column) dot_columns<T, B, kDotColumns>(p, 0, column, spacing);
+  for (Index column = 0; column < spacing; ++column)
+    dot_columns<T, B, kDotColumns>(p, 0, column, SpacedColumns{spacing, p.b_stride, ahead});
   Index column = spacing * kDotColumns;
-  for (; column + kDotColumns <= p.columns; column += kDotColumns) dot_columns<T, B, kDotColumns>(p, 0, column, 1);
-  for (; column < p.columns; ++column) dot_columns<T, B, 1>(p, 0, column, 1);
+  for (; column + kDotColumns <= p.columns; column += kDotColumns)
+    dot_columns<T, B, kDotColumns>(p, 0, column, adjacent);
+  for (; column < p.columns; ++column) dot_columns<T, B, 1>(p, 0, column, adjacent);
 }
 
 }  // namespace

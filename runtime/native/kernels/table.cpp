@@ -7,6 +7,7 @@
 #include "kernels/elementwise.h"
 #include "kernels/fold.h"
 #include "kernels/gemm.h"
+#include "kernels/intervals.h"
 #include "kernels/norm.h"
 #include "kernels/product.h"
 #include "kernels/quantized.h"
@@ -96,6 +97,7 @@ constinit const KernelTable SHUNTER_TABLE = {
     .mark_true = mark_true,
     .numeric = {SHUNTER_DTYPES(SHUNTER_NUMERIC)},
     .bytes = kByteKernels,
+    .intervals = kIntervalKernels,
     .halves = half_kernels<Half>(),
     .quantized = {quantized_kernels<4>(), quantized_kernels<8>(), quantized_kernels<16>()},
 };

@@ -65,6 +65,7 @@ struct Product {
   // What will be multiplied next, which is fetched evenly meanwhile. Dots take it to lie as b does.
   const char* upcoming = nullptr;
   Index upcoming_bytes = 0;
+  const Index* chosen = nullptr;  // dots only: null, or which columns of b and c to take, `columns` of them
 };
 
 // A piece of several lines. Strides are in elements.
@@ -218,7 +219,19 @@ struct ByteKernels {
   Index quad_bias;  // what their panels add to each term
   float (*sketch_column)(std::int8_t* out, const float* x, Index length, float most_units);
   float (*sketch_row)(std::int16_t* out, const float* x, Index length, float most_units);
-  void (*upper_bounds)(float* out, const std::int32_t* dots, const float* units, float margin, Index count);
+};
+
+// The two ends of each of a block's values: floats, or Bools for a condition.
+struct Intervals {
+  char *low, *high;
+};
+using IntervalKernel = void (*)(Intervals out, const Intervals* inputs, Index count);
+
+struct IntervalKernels {
+  void (*of_products)(Intervals out, const std::int32_t* dots, const float* units, float query_unit, float margin,
+                      Index count);
+  IntervalKernel times_number, over_number, add, subtract, multiply, divide, abs, widen, widen_power;
+  IntervalKernel greater, greater_equal, is_number, is_nan, where;
 };
 
 // float32 against float16, which is converted in registers. They are null where that would be slow.
@@ -270,6 +283,7 @@ struct KernelTable {
   Index (*mark_true)(std::uint64_t* bits, const char* bools, Index count);  // a bit for each; gives how many are set
   NumericKernels numeric[kDTypeCount];
   ByteKernels bytes;
+  IntervalKernels intervals;
   HalfKernels halves;
   QuantizedKernels quantized[3];  // of 4, 8 and 16 bits
 };

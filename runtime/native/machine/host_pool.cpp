@@ -66,6 +66,15 @@ Evictable::Evictable(std::shared_ptr<HostPool> pool, std::shared_ptr<Buffer> con
       pool_(std::move(pool)),
       place_(pool_->evictables_.insert(pool_->evictables_.end(), this)) {}
 
+Evictable::Evictable(std::shared_ptr<HostPool> pool, std::shared_ptr<Buffer>* owners)
+    : Evictable(std::move(pool), std::shared_ptr<Buffer>()) {
+  held_ = owners;
+}
+
+void Evictable::evict() {
+  if (held_ == &buffer || held_->use_count() == 1) held_->reset();
+}
+
 Evictable::~Evictable() { pool_->evictables_.erase(place_); }
 
 std::shared_ptr<Buffer> HostPool::allocate(Index bytes, bool recycle) {
@@ -97,7 +106,7 @@ std::shared_ptr<Buffer> HostPool::reserve(Index bytes) {
 void HostPool::make_room(Index capacity, Index bytes) {
   if (used_ + capacity > limit_ && used_ - evictable_bytes() + capacity <= limit_) {
     for (Evictable* evictable : evictables_) {
-      if (used_ + capacity > limit_) evictable->buffer.reset();
+      if (used_ + capacity > limit_) evictable->evict();
     }
   }
   if (used_ + capacity > limit_) {
@@ -131,14 +140,14 @@ void HostPool::keep_at_most(Index spare_bytes) {
 
 void HostPool::close() {
   closed_ = true;
-  for (Evictable* evictable : evictables_) evictable->buffer.reset();
+  for (Evictable* evictable : evictables_) evictable->evict();
   keep_at_most(0);
 }
 
 Index HostPool::evictable_bytes() const {
   Index total = 0;
   for (const Evictable* evictable : evictables_) {
-    if (evictable->buffer) total += capacity_for(evictable->buffer->size);
+    if (const auto& buffer = *evictable->held_) total += capacity_for(buffer->size);
   }
   return total;
 }

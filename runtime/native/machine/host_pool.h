@@ -39,12 +39,19 @@ class Buffer {
 class Evictable {
  public:
   Evictable(std::shared_ptr<HostPool> pool, std::shared_ptr<Buffer> contents);
+  // For a buffer that stays where its owner has it, and is evicted only while nobody else holds it.
+  Evictable(std::shared_ptr<HostPool> pool, std::shared_ptr<Buffer>* owners);
   Evictable(const Evictable&) = delete;
   ~Evictable();
 
   std::shared_ptr<Buffer> buffer;  // null once evicted
 
  private:
+  friend class HostPool;
+
+  void evict();
+
+  std::shared_ptr<Buffer>* held_ = &buffer;
   std::shared_ptr<HostPool> pool_;
   std::list<Evictable*>::iterator place_;
 };

@@ -32,6 +32,8 @@ void plan_matmul(PlanWriter& plan, const Problem& problem, const Variant& varian
 PanelForm panel_form(const Target& target, const Problem& problem, const Variant& variant);
 
 Methods search_methods(const Target& target, const Problem& problem, const Factors& p, Reuse reuse);
+// Why a search cannot be screened, even if its table is reused. Empty if it can.
+std::string screening_obstacle(const Problem& problem);
 Work screened_work(const Target& target, const Problem& problem, const Factors& p);
 void plan_search(PlanWriter& plan, const Problem& problem, const Variant& variant);
 PanelForm sketch_form(const Target& target, const Factors& p);

@@ -41,9 +41,11 @@ struct Storage : std::enable_shared_from_this<Storage> {
   Storage(const Storage&) = delete;
 
   Index size = 0;
-  std::shared_ptr<Buffer> host;    // null while the host's copy is stale or being written
-  nb::object copies = nb::none();  // the current copies on other devices, if there are any
-  nb::object credit = nb::none();  // for each device, the seconds lost so far by not being there
+  std::shared_ptr<Buffer> host;             // null while the host's copy is stale or being written
+  nb::object copies = nb::none();           // the current copies on other devices, if there are any
+  nb::object credit = nb::none();           // for each device, the seconds lost so far by not being there
+  nb::object derived = nb::none();          // what is kept of the values computed from it; see _execution/derived.py
+  std::optional<Evictable> evictable_host;  // if it is such a value
   std::list<PackedForm> packed;
   std::uint64_t version = 0;
   Index uses = 0;  // as weights, at this version

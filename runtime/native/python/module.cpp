@@ -80,6 +80,11 @@ void bind_memory(nb::module_& m) {
       .def_rw("uses", &Storage::uses)
       .def_rw("copies", &Storage::copies, nb::for_setter("value"_a.none()))
       .def_rw("credit", &Storage::credit, nb::for_setter("value"_a.none()))
+      .def_rw("derived", &Storage::derived, nb::for_setter("value"_a.none()))
+      .def("let_evict",
+           [](Storage& self, std::shared_ptr<HostPool> pool) {
+             self.evictable_host.emplace(std::move(pool), &self.host);
+           })
       .def("weak", &Storage::weak_reference)
       .def_rw("is_owned", &Storage::is_owned)
       .def_rw("never_packs", &Storage::never_packs)

@@ -1,5 +1,7 @@
 #include "python/planning.h"
 
+#include "planning/matmul.h"
+
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -64,9 +66,9 @@ void bind_planning(nb::module_& m) {
       .value("FRESH", Reuse::kFresh)
       .value("REUSED", Reuse::kReused)
       .value("OWNED", Reuse::kOwned);
-  nb::class_<Problem>(m, "Problem").def("__init__", [](Problem* self, const std::vector<Index>& words) {
-    new (self) Problem(words);
-  });
+  nb::class_<Problem>(m, "Problem")
+      .def("__init__", [](Problem* self, const std::vector<Index>& words) { new (self) Problem(words); })
+      .def("screening_obstacle", screening_obstacle);
   nb::class_<Variant>(m, "Variant")
       .def(
           "__init__",

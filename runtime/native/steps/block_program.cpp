@@ -58,10 +58,19 @@ void BlockProgram::gather(const Run& run, const Load& load, const Block& block, 
                       : load.source == kConstant
                           ? Matrix{reinterpret_cast<char*>(const_cast<Index*>(&operand.offset)), 0, 0}
                           : corner_of(operand.matrix(run, outer, block.outer), block.row, block.column);
-  if (last.from != from.data || last.rows != block.rows || last.columns != block.columns) {
+  const bool covers = last.columns == block.columns || (block.rows == 1 && last.columns > block.columns);
+  if (last.from != from.data || last.rows != block.rows || !covers) {
     kernels_.copy[operand.dtype](dense(scratch, operand.dtype, block), from, block.rows, block.columns);
     last = {from.data, block.rows, block.columns};
   }
+}
+
+char* BlockProgram::load(const Run& run, Index number, const Block& block, char* scratch) const {
+  const auto& [source, slot, operand] = loads_[number];
+  if (source == kInPlace) return corner_of(operand.matrix(run, outer, block.outer), block.row, block.column).data;
+  auto* gathered = reinterpret_cast<Gathered*>(scratch + slot_count_ * slot_bytes_);
+  gather(run, loads_[number], block, {}, gathered[number], scratch + slot * slot_bytes_);
+  return scratch + slot * slot_bytes_;
 }
 
 // In pieces, because a processor has only a few lines on their way at once.

@@ -32,6 +32,8 @@ class BlockProgram {
   const Index block_rows, block_columns;
 
  private:
+  friend class Bounds;  // which runs the instructions on intervals
+
   static constexpr std::size_t kMostRegisters = 256;
 
   using enum Source;
@@ -62,6 +64,8 @@ class BlockProgram {
 
   void gather(const Run& run, const Load& load, const Block& block, const Matrix& target, Gathered& last,
               char* scratch) const;
+  // The values of a load other than the target, for a block of one row.
+  char* load(const Run& run, Index number, const Block& block, char* scratch) const;
   // The instructions, on registers whose loads are done. Gives the last register.
   const char* apply(Run& run, const char** registers, Index size, char* target, char* scratch) const;
   void apply_and_prefetch(const Instruction& instruction, char* result, const char* const* registers, Index size) const;

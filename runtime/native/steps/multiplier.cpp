@@ -287,6 +287,22 @@ class DotMatmul final : public BlockedMultiplier {
     work_bytes = a_bytes_ + b_bytes;
   }
 
+  void multiply_chosen(Run& run, const Block& block, std::span<const Index> columns, Matrix c,
+                       char* scratch) const override {
+    const bool stages_b = work_bytes > a_bytes_;
+    if (stages_b) return Multiplier::multiply_chosen(run, block, columns, c, scratch);
+    const auto multiply_dots = read_as_ == kFloat16 ? kernels.halves.multiply_dots : numeric.multiply_dots;
+    for (Index first = 0; first < k; first += block_depth) {
+      const Index depth = std::min(block_depth, k - first);
+      const Matrix left = contiguous_rows(corner_of(a.matrix(run, batch, block.outer), block.row, first), a.dtype,
+                                          dtype, block.rows, depth, scratch);
+      const Matrix right = corner_of(b.matrix(run, batch, block.outer), first, block.column);
+      multiply_dots({left.data, elements(left.row_stride), right.data, right.column_stride / kItemSize[read_as_], 0,
+                     c.data, elements(c.row_stride), elements(c.column_stride), block.rows, std::ssize(columns), depth,
+                     first > 0, nullptr, 0, columns.data()});
+    }
+  }
+
  private:
   static constexpr Index kStagedColumns = 8;
 

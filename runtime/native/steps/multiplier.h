@@ -15,6 +15,13 @@ class Multiplier {
 
   // Computes `block`, at most block_rows by block_columns, into `c`, and applies the epilogue if there is one.
   virtual void multiply(Run& run, const Block& block, Matrix c, char* scratch) const = 0;
+  // Only these columns of `block`, counted from its first. For a multiplier without an epilogue.
+  virtual void multiply_chosen(Run& run, const Block& block, std::span<const Index> columns, Matrix c,
+                               char* scratch) const {
+    for (Index column : columns) {
+      multiply(run, {block.outer, block.row, block.column + column, block.rows, 1}, corner_of(c, 0, column), scratch);
+    }
+  }
   virtual Index scratch_bytes() const = 0;
 
   const Sizes batch;

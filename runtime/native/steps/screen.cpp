@@ -8,7 +8,7 @@
 namespace shunter {
 namespace {
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kInfinity = std::numeric_limits<float>::infinity(), kUnknown = std::numeric_limits<float>::quiet_NaN();
 constexpr Index kScoresWorthOneAlone = 8;  // a score by itself costs about as much as this many in a block
 
 }  // namespace
@@ -26,39 +26,44 @@ Screen::Screen(const KernelTable& table, Words& words, const Multiplier& product
       room_(8 * kept + 256),
       query_stride_(round_up(steps_, 16) | 16),
       dot_stride_(round_up(block_columns_, 16) | 16),
-      largest_(largest) {
-  if (block_columns_ > Ranking::kLongestPiece) throw std::invalid_argument("a screen's block is too long");
+      largest_(largest),
+      bounds_(table, read_optional_program(table, words)) {
   const auto reserve = [&](Index bytes) {
     return std::exchange(bytes_.total, bytes_.total + round_up(bytes, kScratchAlignment));
   };
   const Index rows = product.block_rows;
   bytes_.queries = reserve(rows * query_stride_ * 4);
   bytes_.dots = reserve(rows * dot_stride_ * 4);
-  bytes_.uppers = reserve(round_up(block_columns_, Ranking::kRun) * sizeof(float));
+  bytes_.bounds = reserve(bounds_.scratch_bytes());
   bytes_.sieves = reserve(rows * sizeof(Sieve));
   bytes_.lowers = reserve(rows * kept_ * sizeof(float));
   bytes_.passed = reserve(rows * room_ * sizeof(Passed));
   bytes_.staging = reserve(staging_bytes(a_, kFloat32, 1, depth_));
 }
 
-// Gives its margin. For the smallest scores it is negated.
-float Screen::sketch_query(std::int16_t* out, Matrix query, char* staging) const {
+void Screen::sketch_query(std::int16_t* out, Sieve& sieve, Matrix query, char* staging) const {
   const auto* x = reinterpret_cast<const float*>(contiguous_rows(query, a_.dtype, kFloat32, 1, depth_, staging).data);
   const Index most_units = std::min<Index>(32767, std::numeric_limits<std::int32_t>::max() / (127 * depth_));
   const double unit = kernels.bytes.sketch_row(out, x, depth_, static_cast<float>(most_units));
   if (depth_ % 2) out[depth_] = 0;
-  if (unit == kInfinity) return kInfinity;
   double margin = 1;
-  for (Index i = 0; i < depth_; ++i) {
+  for (Index i = 0; i < depth_ && unit != kInfinity; ++i) {
     const double units = x[i] * (1 / unit);
     margin += 127 * std::abs(units - out[i]) + 0.51 * std::abs(units);
-    if (!largest_) out[i] = static_cast<std::int16_t>(-out[i]);
   }
-  return static_cast<float>(margin);
+  sieve.unit = static_cast<float>(unit);
+  sieve.margin = static_cast<float>(margin);
+}
+
+inline std::pair<float, float> Screen::ranked(Intervals bounds, Index at) const {
+  const float low = reinterpret_cast<const float*>(bounds.low)[at],
+              high = reinterpret_cast<const float*>(bounds.high)[at];
+  if (!(low <= high)) return {kUnknown, kUnknown};
+  return largest_ ? std::pair(low, high) : std::pair(-high, -low);
 }
 
 bool Screen::admit(Sieve& sieve, Index column, float lower, float upper) const {
-  if (lower > sieve.bar) {
+  if (!std::isnan(lower) && !(lower <= sieve.bar)) {
     if (sieve.lower_count == kept_) std::pop_heap(sieve.lowers, sieve.lowers + sieve.lower_count--, std::greater{});
     sieve.lowers[sieve.lower_count++] = lower;
     std::push_heap(sieve.lowers, sieve.lowers + sieve.lower_count, std::greater{});
@@ -86,19 +91,51 @@ void Screen::score_all(const Run& run, Sieve& sieve, const Scorer& score) const 
   sieve.passed_count = 0;
 }
 
-Index Screen::sift(const Run& run, const Block& part, Matrix masks, char* scratch, const Scorer& score) const {
+Index Screen::sift_piece(Run& run, Sieve& sieve, const Block& piece, Matrix masks, char* scratch,
+                         const Scorer& score) const {
+  const Intervals of_runs = bounds_.of_runs(run, piece, scratch);
+  const Index runs = divide_up(piece.columns, Ranking::kRun);
+  float highest[Bounds::kLongestPiece / Ranking::kRun];
+  for (Index r = 0; r < runs; ++r) highest[r] = ranked(of_runs, r).second;
+  const auto reaching = kernels.numeric[kFloat32].reaching;
+  Index scored = 0;
+  for (Index r = 0; r < runs; ++r) {
+    if (highest[r] <= sieve.bar) continue;
+    const Index first = piece.column + r * Ranking::kRun;
+    const Index length = std::min(Ranking::kRun, piece.columns - r * Ranking::kRun);
+    const Intervals bounds = bounds_.of_columns(r * Ranking::kRun, length, scratch);
+    // Either end may be the NaN that says that a score is not known.
+    const float bar = largest_ ? sieve.bar : -sieve.bar;
+    auto candidates = reaching(bounds.high, length, &bar, largest_) | reaching(bounds.low, length, &bar, largest_);
+    if (masks.data)
+      candidates &= visible_in(kernels, {corner_of(masks, piece.row, 0).data, masks.column_stride}, first, length);
+    for (; candidates; candidates &= candidates - 1) {
+      const Index i = std::countr_zero(candidates);
+      const auto [lower, upper] = ranked(bounds, i);
+      if (upper <= sieve.bar || !admit(sieve, first + i, lower, upper)) continue;
+      scored += sieve.passed_count;
+      score_all(run, sieve, score);
+    }
+  }
+  return scored;
+}
+
+Index Screen::sift(Run& run, const Block& part, Matrix masks, char* scratch, const Scorer& score) const {
   auto* queries = reinterpret_cast<std::int16_t*>(scratch + bytes_.queries);
   auto* dots = reinterpret_cast<std::int32_t*>(scratch + bytes_.dots);
-  auto* uppers = reinterpret_cast<float*>(scratch + bytes_.uppers);
+  const Intervals products = bounds_.begin(scratch + bytes_.bounds);
   const std::span sieves(reinterpret_cast<Sieve*>(scratch + bytes_.sieves), part.rows);
   for (Index row = 0; row < part.rows; ++row) {
     const Matrix query = corner_of(a_.matrix(run, {}, 0), part.row + row, 0);
-    sieves[row] = {row, sketch_query(queries + 2 * row * query_stride_, query, scratch + bytes_.staging), -kInfinity,
+    sieves[row] = {row,
+                   0,
+                   0,
+                   kUnknown,
                    reinterpret_cast<float*>(scratch + bytes_.lowers) + row * kept_,
                    reinterpret_cast<Passed*>(scratch + bytes_.passed) + row * room_};
+    sketch_query(queries + 2 * row * query_stride_, sieves[row], query, scratch + bytes_.staging);
   }
 
-  const NumericKernels& floats = kernels.numeric[kFloat32];
   const Index width = Panels(kernels).panel_width(kInt8);
   const auto panels_at = [&](Index column) { return sketch_.start(run) + column * 2 * steps_; };
   Index done = 0, scored = 0;
@@ -114,25 +151,13 @@ Index Screen::sift(const Run& run, const Block& part, Matrix masks, char* scratc
     kernels.bytes.pairs.multiply_tiles(p);
 
     const float* units = reinterpret_cast<const float*>(panels_at(column_room_)) + first;
-    const Index runs = divide_up(columns, Ranking::kRun);
-    std::fill(uppers + columns, uppers + runs * Ranking::kRun, -kInfinity);
     for (Sieve& sieve : sieves) {
-      const std::int32_t* line = dots + sieve.row * dot_stride_;
-      float highest[Ranking::kRunsAtOnce];
-      kernels.bytes.upper_bounds(uppers, line, units, sieve.margin, columns);
-      floats.fold_rows[kMax](highest, uppers, runs, Ranking::kRun, Ranking::kRun);
-      for (Index r = 0; r < runs; ++r) {
-        if (highest[r] < sieve.bar) continue;
-        const Index start = r * Ranking::kRun, length = std::min(Ranking::kRun, columns - start);
-        for (auto hopeful = floats.reaching(uppers + start, length, &sieve.bar, true); hopeful;
-             hopeful &= hopeful - 1) {
-          const Index i = start + std::countr_zero(hopeful);
-          if (uppers[i] < sieve.bar || (masks.data && !*corner_of(masks, part.row + sieve.row, first + i).data))
-            continue;
-          if (!admit(sieve, first + i, (static_cast<float>(line[i]) - sieve.margin) * units[i], uppers[i])) continue;
-          scored += sieve.passed_count;
-          score_all(run, sieve, score);
-        }
+      for (Index start = 0; start < columns; start += bounds_.piece_columns()) {
+        const Block piece{0, part.row + sieve.row, first + start, 1,
+                          std::min(bounds_.piece_columns(), columns - start)};
+        kernels.intervals.of_products(products, dots + sieve.row * dot_stride_ + start, units + start, sieve.unit,
+                                      sieve.margin, piece.columns);
+        scored += sift_piece(run, sieve, piece, masks, scratch + bytes_.bounds, score);
       }
     }
   }

@@ -2,6 +2,7 @@
 // A task keeps a shortlist for each of some rows over one part of the columns; the parts' lists are merged at the end.
 #include <cstring>
 
+#include "steps/filter.h"
 #include "steps/screen.h"
 
 namespace shunter {
@@ -26,22 +27,25 @@ class SearchStep final : public Step {
         kept_(std::min(ranking_.k, ranking_.length)),
         score_stride_(round_up(multiplier_->block_columns * item_, kScratchAlignment) + kScratchAlignment) {
     if (words.next()) screen_ = std::make_unique<Screen>(table, words, *multiplier_, kept_, ranking_.wants_largest());
+    if (words.next()) filter_ = std::make_unique<Filter>(table, words, *multiplier_);
     const Index list_bytes = sizeof(Shortlist<Scored>) + ranking_.capacity * sizeof(Scored);
     own_bytes_ = round_up(multiplier_->scratch_bytes() + multiplier_->block_rows * (score_stride_ + list_bytes),
                           kScratchAlignment);
-    worker_scratch_bytes = own_bytes_ + (screen_ ? screen_->scratch_bytes() : 0);
+    worker_scratch_bytes =
+        own_bytes_ + std::max(screen_ ? screen_->scratch_bytes() : 0, filter_ ? filter_->scratch_bytes() : 0);
     if (parts_ > 1) shared_scratch_bytes = lines() * parts_ * kept_ * sizeof(Scored);
   }
 
   void run(Run& run) const override {
     const Multiplier& p = *multiplier_;
     const Index down = divide_up(p.m, p.block_rows);
+    const bool is_filtered = filter_ && filter_->is_narrow(run, run.scratch);
     for_ranges(run, p.batch.product() * parts_ * down, 1, [&](Index number, Index, char* scratch) {
       const Index row = number % down * p.block_rows, column = number / down % parts_ * part_columns_;
       search(run,
              {number / down / parts_, row, column, std::min(p.block_rows, p.m - row),
               std::min(part_columns_, p.n - column)},
-             scratch);
+             is_filtered, scratch);
     });
     if (parts_ == 1 || run.cancelled) return;
     for_ranges(run, lines(), items_in_range(64 * parts_ * kept_), [&](Index first, Index last, char*) {
@@ -62,7 +66,7 @@ class SearchStep final : public Step {
     return reinterpret_cast<Scored*>(shared_scratch(run)) + (line * parts_ + part) * kept_;
   }
 
-  void search(Run& run, const Block& part, char* scratch) const {
+  void search(Run& run, const Block& part, bool is_filtered, char* scratch) const {
     const Multiplier& p = *multiplier_;
     const Matrix scores{scratch + p.scratch_bytes(), score_stride_, item_};
     auto* lists = reinterpret_cast<Shortlist<Scored>*>(scores.data + p.block_rows * score_stride_);
@@ -71,11 +75,16 @@ class SearchStep final : public Step {
 
     const Matrix masks = mask_.empty() ? Matrix{} : mask_[0].matrix(run, p.batch, part.outer);
     const auto score = [&](const Block& block) {
-      p.multiply(run, block, scores, scratch);
+      if (is_filtered) {
+        filter_->multiply(run, block, scores, scratch + own_bytes_);
+      } else {
+        p.multiply(run, block, scores, scratch);
+      }
       ranking_.in_its_type([&]<class T>(T) { offer<T>(block, scores, masks, lists + (block.row - part.row)); });
     };
     const auto score_one = [&](Index row, Index column) { score({part.outer, part.row + row, column, 1, 1}); };
-    Index done = screen_ ? screen_->sift(run, part, masks, scratch + own_bytes_, std::ref(score_one)) : 0;
+    Index done =
+        screen_ && !is_filtered ? screen_->sift(run, part, masks, scratch + own_bytes_, std::ref(score_one)) : 0;
     for (; done < part.columns && !run.cancelled; done += p.block_columns) {
       score({part.outer, part.row, part.column + done, part.rows, std::min(p.block_columns, part.columns - done)});
     }
@@ -121,6 +130,7 @@ class SearchStep final : public Step {
   std::vector<Operand> mask_;  // none or one
   Index item_, parts_, kept_, score_stride_, own_bytes_;
   std::unique_ptr<Screen> screen_;  // or null
+  std::unique_ptr<Filter> filter_;  // or null
 };
 
 }  // namespace

@@ -29,6 +29,17 @@ struct Mask {
   Index stride;
 };
 
+// A bit for each of at most 64 places from `first` on: whether the mask shows it.
+inline std::uint64_t visible_in(const KernelTable& kernels, Mask mask, Index first, Index length) {
+  std::uint64_t bits = 0;
+  if (mask.stride == 1) {
+    kernels.mark_true(&bits, mask.start + first, length);
+  } else {
+    for (Index i = 0; i < length; ++i) bits |= std::uint64_t{mask.start[(first + i) * mask.stride] != 0} << i;
+  }
+  return bits;
+}
+
 class Ranking {
  public:
   static constexpr Index kRun = 64, kRunsAtOnce = 32, kLongestPiece = kRun * kRunsAtOnce;
@@ -41,6 +52,7 @@ class Ranking {
         k(words.next()),
         filler_bits(words.next()),
         capacity(std::min(length, 2 * k + 8) + 1),
+        kernels_(kernels),
         fold_(kernels.numeric[dtype].fold_rows[largest_ ? kMax : kMin]),
         reaching_(kernels.numeric[dtype].reaching) {}
 
@@ -65,16 +77,17 @@ class Ranking {
       // A NaN hides the best number of its run.
       if (list.barred && rank_of(extremes[r]) >= list.bar && extremes[r] == extremes[r]) continue;
       const Index length_of_run = std::min(kRun, size - r * kRun);
-      std::uint64_t hopeful = ~std::uint64_t{0} >> (kRun - length_of_run);
+      std::uint64_t candidates = ~std::uint64_t{0} >> (kRun - length_of_run);
       if (one_run || list.barred) {
         const T bar = one_run ? extremes[r] : value_of<T>(list.bar);
-        hopeful = reaching_(piece + r * kRun, length_of_run, &bar, largest_);
+        candidates = reaching_(piece + r * kRun, length_of_run, &bar, largest_);
       }
-      for (; hopeful; hopeful &= hopeful - 1) {
-        const Index i = r * kRun + std::countr_zero(hopeful);
+      if (mask.start) candidates &= visible_in(kernels_, mask, start + r * kRun, length_of_run);
+      for (; candidates; candidates &= candidates - 1) {
+        const Index i = r * kRun + std::countr_zero(candidates);
         if (one_run && piece[i] != extremes[r] && piece[i] == piece[i]) continue;
         const Index rank = rank_of(piece[i]);
-        if ((list.barred && rank >= list.bar) || (mask.start && !mask.start[(start + i) * mask.stride])) continue;
+        if (list.barred && rank >= list.bar) continue;
         Entry& entry = place_for(list, rank);
         entry.rank = rank;
         entry.index = start + i;
@@ -139,6 +152,7 @@ class Ranking {
     list.barred = true;
   }
 
+  const KernelTable& kernels_;
   const FoldKernel fold_;
   const decltype(NumericKernels::reaching) reaching_;
 };
