@@ -171,14 +171,15 @@ def test_every_kind_of_op_can_be_tried_and_none_of_ours_is_rejected(dtype):
         assert not [entry for entry in entries if any(row["rejected"] for row in entry["candidates"])]
 
 
-def test_a_search_is_tuned_although_no_trial_can_screen():
+def test_a_screened_search_has_trials():
     with shunter.Runtime() as rt:
         rows, query = rt.randn((30_000, 64), seed=0), rt.randn((3, 64), seed=1)
         search = rt.compile(lambda q: shunter.topk(q @ rows.T, 5))
         for _ in range(3):
             search(query)
+            search.explain(query)  # which asks for the trials that a later review would
             rt._engine.tuner.finish()
         entries = rt._tuning_report()["entries"]
         assert entries
         assert not [row for entry in entries for row in entry["candidates"] if row["rejected"]]
-        assert "screened" in search.explain(query)
+        assert any(row["variant"].startswith("screened") for entry in entries for row in entry["candidates"])

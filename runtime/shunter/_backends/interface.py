@@ -175,10 +175,15 @@ class Variant:
     method: str
     settings: tuple[tuple[str, int], ...] = ()
     packs: bool = False  # whether it keeps a packed form of the weights
-    has_core: bool = True  # if not, it exists only for a group, and no trial can run it
+    has_core: bool = True
 
     def __getitem__(self, setting: str) -> int:
         return dict(self.settings)[setting]
+
+    @property
+    def is_screened(self) -> bool:
+        """Whether it is a search's first pass over a sketch, which a bare matmul cannot have."""
+        return self.method == "screened"
 
     @property
     def name(self) -> str:

@@ -12,6 +12,7 @@ from shunter._backends.interface import HOST, DeviceError, DeviceFullError, Kern
 from shunter._execution.actions import run_sequence
 from shunter._execution.assembly import assemble
 from shunter._execution.binding import REVIEW_SECONDS, REVIEW_SECONDS_WHILE_TUNING, ChooseAgainError, Site
+from shunter._execution.derived import Derived
 from shunter._execution.planner import Arrangement, Planner
 from shunter._layout import Layout
 from shunter._native import Handle, KernelSequence
@@ -40,11 +41,13 @@ class Plan(ABC):
 
     is_exact = True  # whether it is kept only for the sizes that it was made for
 
-    def __init__(self, engine: Engine, arrangement: Arrangement, constants: list[Handle]) -> None:
+    def __init__(
+        self, engine: Engine, arrangement: Arrangement, constants: list[Handle], derived: Derived | None
+    ) -> None:
         self.arrangement = arrangement  # for the call that it was made in
         self.is_stale = False
         self.runs = 0
-        self._engine, self.constants = engine, constants
+        self._engine, self.constants, self.derived = engine, constants, derived
         self._tasks = list({task.binding: task for task in arrangement.tasks}.values())
         self.has_rivals = any(len(task.site.bindings) > 1 for task in self._tasks)
         self._drivers_seen = engine.hardware.drivers.found
@@ -54,16 +57,30 @@ class Plan(ABC):
     def covers(self, tensors: list[Handle], sizes: Sizes) -> bool:
         return True
 
-    @abstractmethod
-    def forecast(self, tensors: list[Handle], sizes: Sizes) -> Forecast: ...
+    def held(self, tensors: list[Handle]) -> list[Handle]:
+        """For planning, a tensor for each of the schedule's `held` buffers."""
+        return self.constants + self.derived.peek(tensors) if self.derived else self.constants
+
+    def forecast(self, tensors: list[Handle], sizes: Sizes) -> Forecast:
+        own = self._forecast(tensors, sizes)
+        if not self.derived:
+            return own
+        size, seconds = self.derived.cost(tensors)
+        return own._replace(host_bytes=own.host_bytes + size, seconds=own.seconds + seconds)
 
     @abstractmethod
-    def _run(self, tensors: list[Handle], sizes: Sizes) -> list[Handle]: ...
+    def _forecast(self, tensors: list[Handle], sizes: Sizes) -> Forecast: ...
+
+    @abstractmethod
+    def _run(self, tensors: list[Handle], held: list[Handle], sizes: Sizes) -> list[Handle]: ...
 
     def run(self, tensors: list[Handle], sizes: Sizes) -> list[Handle]:
         if self._profile_epoch != self._engine.profile_epoch:
             self._adopt()
-        outputs = self._run(tensors, sizes)
+        if self.derived:
+            outputs = self.derived.use(tensors, lambda values: self._run(tensors, self.constants + values, sizes))
+        else:
+            outputs = self._run(tensors, self.constants, sizes)
         self.runs += 1
         return outputs
 
@@ -137,43 +154,56 @@ class Plan(ABC):
 class PlacedPlan(Plan):
     """For one set of sizes, on any devices. Python issues its actions one by one."""
 
-    def __init__(self, engine: Engine, arrangement: Arrangement, schedule: Schedule, given: dict[int, Handle]) -> None:
-        super().__init__(engine, arrangement, [given[buffer] for buffer in schedule.constants])
+    def __init__(
+        self,
+        engine: Engine,
+        arrangement: Arrangement,
+        schedule: Schedule,
+        given: dict[int, Handle],
+        derived: Derived | None,
+    ) -> None:
+        super().__init__(engine, arrangement, [given[buffer] for buffer in schedule.constants], derived)
+        self.schedule = schedule
         self.assembly = assemble(engine, arrangement.tasks, given, schedule.outputs)
-        self._rest: list[Any] = [*self.constants, *[None] * (self.assembly.slot_count - len(given))]
+        self._unfilled: list[Any] = [None] * (self.assembly.slot_count - len(given))
 
-    def forecast(self, tensors: list[Handle], sizes: Sizes) -> Forecast:
+    def _forecast(self, tensors: list[Handle], sizes: Sizes) -> Forecast:
         outputs = [x.layout for _, x in self.assembly.outputs]
         return Forecast(
             outputs, self.assembly.peak_bytes.get(HOST, 0), self.arrangement.seconds, self._seconds_by_backend()
         )
 
-    def _run(self, tensors: list[Handle], sizes: Sizes) -> list[Handle]:
+    def _run(self, tensors: list[Handle], held: list[Handle], sizes: Sizes) -> list[Handle]:
         if not self.runs:
             self._check_kernels()
-        return self.assembly.run(self._engine, tensors, self._rest)
+        return self.assembly.run(self._engine, tensors, held + self._unfilled)
 
 
 class DevicePlan(Plan):
     """All on one GPU, as one submission, for the sizes in its buckets that meet its guards."""
 
     def __init__(
-        self, engine: Engine, arrangement: Arrangement, constants: list[Handle], sequence: DeviceSequence
+        self,
+        engine: Engine,
+        arrangement: Arrangement,
+        constants: list[Handle],
+        derived: Derived | None,
+        sequence: DeviceSequence,
     ) -> None:
-        super().__init__(engine, arrangement, constants)
+        super().__init__(engine, arrangement, constants, derived)
         self.sequence = sequence
 
     def covers(self, tensors: list[Handle], sizes: Sizes) -> bool:
         return self.sequence.native.covers(tensors, sizes)
 
-    def forecast(self, tensors: list[Handle], sizes: Sizes) -> Forecast:
-        outputs, _ = self.sequence.native.forecast(tensors + self.constants, sizes)
+    def _forecast(self, tensors: list[Handle], sizes: Sizes) -> Forecast:
+        outputs, _ = self.sequence.native.forecast(tensors + self.held(tensors), sizes)
         return Forecast(outputs, 0, self.arrangement.seconds, self._seconds_by_backend())
 
-    def _run(self, tensors: list[Handle], sizes: Sizes) -> list[Handle]:
+    def _run(self, tensors: list[Handle], held: list[Handle], sizes: Sizes) -> list[Handle]:
         if not self.runs:
             self._check_kernels()
-        return self.sequence.run(self._engine, tensors + self.constants, sizes)
+        return self.sequence.run(self._engine, tensors + held, sizes)
 
 
 class NativePlan(Plan):
@@ -188,32 +218,33 @@ class NativePlan(Plan):
         arrangement: Arrangement,
         schedule: Schedule,
         constants: list[Handle],
+        derived: Derived | None,
         sequence: KernelSequence,
         names_in: Callable[[list[Handle], Sizes], Mapping[str, int]],
     ) -> None:
-        super().__init__(engine, arrangement, constants)
+        super().__init__(engine, arrangement, constants, derived)
         self._schedule, self.sequence, self._names_in = schedule, sequence, names_in
         self._selector = engine.selector.get()
         self._unlike_nodes = list({(node.signature, node.backend): node for node in schedule.nodes}.values())
 
     def covers(self, tensors: list[Handle], sizes: Sizes) -> bool:
-        return self.sequence.covers(self._engine, tensors + self.constants, sizes)
+        return self.sequence.covers(self._engine, tensors + self.held(tensors), sizes)
 
-    def forecast(self, tensors: list[Handle], sizes: Sizes) -> Forecast:
-        outputs, peak, seconds = self.sequence.forecast(self._engine, tensors + self.constants, sizes)
+    def _forecast(self, tensors: list[Handle], sizes: Sizes) -> Forecast:
+        outputs, peak, seconds = self.sequence.forecast(self._engine, tensors + self.held(tensors), sizes)
         return Forecast(outputs, peak, sum(seconds.values()), seconds)
 
-    def _run(self, tensors: list[Handle], sizes: Sizes) -> list[Handle]:
+    def _run(self, tensors: list[Handle], held: list[Handle], sizes: Sizes) -> list[Handle]:
         def node_at(stage: int) -> Node:
             return Filler(self._names_in(tensors, sizes)).node(self._schedule.nodes[stage])
 
-        return run_sequence(self._engine, self.sequence, tensors + self.constants, sizes, node_at)
+        return run_sequence(self._engine, self.sequence, tensors + held, sizes, node_at)
 
     def _review(self, tensors: list[Handle], sizes: Sizes) -> bool:
         """The kernels are reviewed at this call's sizes, so the tuner meets the buckets in which time is spent."""
         engine, filler = self._engine, Filler(self._names_in(tensors, sizes))
         is_tuning = self.has_rivals and super()._review(tensors, sizes)
-        given = dict(enumerate(tensors)) | dict(zip(self._schedule.constants, self.constants, strict=True))
+        given = dict(enumerate(tensors)) | dict(zip(self._schedule.held, self.held(tensors), strict=True))
         planner = Planner(engine, self._schedule, given, set(), self._selector)
         for site in (planner.site(filler.node(node)) for node in self._unlike_nodes):
             is_tuning |= self._review_site(site)

@@ -14,9 +14,10 @@ import numpy as np
 
 from shunter._backends.interface import HOST
 from shunter._dtypes import Array
-from shunter._errors import ArgumentError, BackendUnavailableError, DTypeError, ShunterError
+from shunter._errors import ArgumentError, BackendUnavailableError, DTypeError, LimitError, ShunterError
 from shunter._execution.binding import CannotReplayError, ChooseAgainError
 from shunter._execution.cuts import CutGraph, Segment
+from shunter._execution.derived import Derived, SourceChangedError
 from shunter._execution.plan import DevicePlan, NativePlan, PlacedPlan, Plan, Sizes
 from shunter._execution.planner import Arrangement, Planner
 from shunter._execution.recent import Recent
@@ -29,6 +30,7 @@ from shunter._memory.foreign import guest_of
 from shunter._native import Handle, plan_key
 from shunter._ops.base import Op
 from shunter._scheduling import Schedule
+from shunter._scheduling.derived import split_derived
 from shunter._scheduling.filling import Filler
 from shunter._scheduling.lowering import schedule
 from shunter._sizes import Case, Size, Values, equal, named
@@ -44,6 +46,10 @@ class _Scheduled:
     schedule: Schedule
     constants: list[Handle]
     guards: Sequence[Size]
+    derived: Derived | None
+
+    def held(self, tensors: list[Handle]) -> list[Handle]:
+        return self.constants + (self.derived.peek(tensors) if self.derived else [])
 
 
 class Plans:
@@ -74,13 +80,18 @@ class Plans:
         if self.cut:
             self._check_dtypes(tensors)
             return self.cut.run(tensors, sizes)
-        can_replay = True
+        can_replay = keeps = True
         while True:
-            plan = self.find(tensors, sizes)
+            plan = self.find(tensors, sizes, keeps=keeps)
             try:
                 return (plan if can_replay else self._fallback_of(plan, tensors, sizes)).run(tensors, sizes)
             except CannotReplayError:
                 can_replay = False
+            except (SourceChangedError, LimitError):
+                # A plan that computes everything itself reads one version, and frees each value once it is used.
+                if not plan.derived:
+                    raise
+                keeps = False
             except ChooseAgainError:
                 plan.is_stale = True
             except BackendUnavailableError:
@@ -89,14 +100,24 @@ class Plans:
                     raise
                 plan.is_stale = True
 
-    def find(self, tensors: list[Handle], sizes: Sizes, patient: bool = False) -> Plan:
-        """For a graph without cuts. With `patient`, drivers are waited for."""
+    def find(self, tensors: list[Handle], sizes: Sizes, patient: bool = False, keeps: bool = True) -> Plan:
+        """For a graph without cuts. With `patient`, drivers are waited for. Without `keeps`, no value is derived."""
+        plan = self._find(tensors, sizes, patient, keeps)
+        if plan.derived and plan.derived.obstacle(tensors):
+            return self._find(tensors, sizes, patient, False)
+        return plan
+
+    def derived(self, tensors: list[Handle], sizes: Sizes) -> Derived | None:
+        """What it would keep, unless something is in the way."""
+        return self._scheduled_for(tensors, sizes, True)[0].derived
+
+    def _find(self, tensors: list[Handle], sizes: Sizes, patient: bool, keeps: bool) -> Plan:
         engine, hardware = self.engine, self.engine.hardware
         engine.check_open()
         guest = guest_of(x._storage for x in tensors) if hardware.guests else None
         selector, has_drivers = engine.selector.get(), bool(hardware.drivers.found)
         buckets = sizes if selector in self._selectors_by_bucket else None
-        key: Hashable = plan_key(tensors, self._varying, has_drivers, buckets), selector, guest
+        key: Hashable = plan_key(tensors, self._varying, has_drivers, buckets), selector, guest, keeps
         for plan in self._plans.get(key) or ():
             if not self._variables.names or plan.covers(tensors, sizes):
                 if self._holds(plan, tensors, sizes):
@@ -106,10 +127,11 @@ class Plans:
         for plan in self._plans.get(exact_key) or ():
             if self._holds(plan, tensors, sizes):
                 return plan
-        plan = self._new_plan(tensors, sizes, patient)
+        scheduled, filled, given = self._scheduled_for(tensors, sizes, keeps)
+        plan = self._new_plan(scheduled, filled, given, sizes, patient)
         if isinstance(plan, DevicePlan) and not plan.is_exact:
             self._selectors_by_bucket.add(selector)
-            key = plan_key(tensors, self._varying, has_drivers, sizes), selector, guest
+            key = plan_key(tensors, self._varying, has_drivers, sizes), selector, guest, keeps
         if plan.is_exact and self._variables.names:
             self._plans.put(exact_key, [plan])
         else:
@@ -138,13 +160,13 @@ class Plans:
     def _placed(self, plan: Plan, tensors: list[Handle], sizes: Sizes) -> PlacedPlan:
         if isinstance(plan, PlacedPlan):
             return plan
-        _, filled, given = self._scheduled_for(tensors, sizes)
+        _, filled, given = self._scheduled_for(tensors, sizes, plan.derived is not None)
         planner = self._planner(filled, given)
         if isinstance(plan, DevicePlan):
-            return PlacedPlan(self.engine, planner.arrange(False, False), filled, given)
-        return PlacedPlan(
-            self.engine, planner.all_on(self.engine.hardware.host, plan.arrangement.reason), filled, given
-        )
+            arrangement = planner.arrange(False, False)
+        else:
+            arrangement = planner.all_on(self.engine.hardware.host, plan.arrangement.reason)
+        return PlacedPlan(self.engine, arrangement, filled, given, plan.derived)
 
     def _holds(self, plan: Plan, tensors: list[Handle], sizes: Sizes) -> bool:
         if plan.runs >= plan.arrangement.runs_until_moving and not plan.is_stale:
@@ -152,9 +174,10 @@ class Plans:
             return False
         return plan.still_holds(tensors, sizes)
 
-    def _new_plan(self, tensors: list[Handle], sizes: Sizes, patient: bool) -> Plan:
-        engine = self.engine
-        scheduled, filled, given = self._scheduled_for(tensors, sizes)
+    def _new_plan(
+        self, scheduled: _Scheduled, filled: Schedule, given: dict[int, Handle], sizes: Sizes, patient: bool
+    ) -> Plan:
+        engine, tensors = self.engine, list(given.values())[: len(given) - len(filled.held)]
         arrangement, self._moves_weights = self._planner(filled, given).arrange(self._moves_weights, patient), False
         is_at_home = all(x._storage.is_on_host or not x._storage.copies for x in tensors)
         if is_at_home and len(arrangement.tasks) == len(filled.nodes) and all(x.is_native for x in arrangement.tasks):
@@ -166,7 +189,7 @@ class Plans:
             plan = self._device_plan(scheduled, filled, arrangement, tensors, sizes)
             if plan.covers(tensors, sizes):
                 return plan
-        return PlacedPlan(engine, arrangement, filled, given)
+        return PlacedPlan(engine, arrangement, filled, given, scheduled.derived)
 
     def _guards_of(self, scheduled: _Scheduled, tensors: list[Handle]) -> list[int]:
         guards: list[int] = [*self._input_guards, *self.graph.requires, *scheduled.guards]
@@ -187,14 +210,14 @@ class Plans:
             {task.node: task.binding for task in arrangement.tasks},
         )
         nodes = [(node, bindings[own]) for node, own in zip(made.nodes, filled.nodes, strict=True)]
-        sources = [*range(len(tensors)), *made.constants]
-        scalars = {at for at, x in zip(sources, tensors + scheduled.constants, strict=True) if not x._layout.rank}
+        sources = [*range(len(tensors)), *made.held]
+        scalars = {at for at, x in zip(sources, tensors + scheduled.held(tensors), strict=True) if not x._layout.rank}
         is_exact = engine.plans_exactly(any(len(task.site.bindings) > 1 for task in arrangement.tasks))
         example = Example(
             self._variables, self._names_in(tensors, sizes), self._guards_of(scheduled, tensors), is_exact
         )
         sequence = DeviceSequence(engine, nodes, sources, scalars, made.outputs, example)
-        plan = DevicePlan(engine, arrangement, scheduled.constants, sequence)
+        plan = DevicePlan(engine, arrangement, scheduled.constants, scheduled.derived, sequence)
         plan.is_exact = is_exact
         return plan
 
@@ -210,9 +233,9 @@ class Plans:
             own = {str(size) for x in self.graph.inputs.values() for size in x.shape} | {*self.graph.sizes}
             values = self._names_in(tensors, sizes)
             guards += (named(name) <= 1 << max(0, values[name] - 1).bit_length() for name in own & values.keys())
-        sources = [*range(len(tensors)), *made.constants]
+        sources = [*range(len(tensors)), *made.held]
         sequence = write_sequence(nodes, sources, made.outputs, self._variables, guards)
-        plan = NativePlan(engine, arrangement, made, scheduled.constants, sequence, self._names_in)
+        plan = NativePlan(engine, arrangement, made, scheduled.constants, scheduled.derived, sequence, self._names_in)
         plan.is_exact = may_leave and engine.dispatcher.follows_rule  # or its device would depend on earlier calls
         return plan
 
@@ -220,27 +243,37 @@ class Plans:
         lasting = given.keys() - range(len(self.graph.inputs))
         return Planner(self.engine, filled, given, lasting, self.engine.selector.get())
 
-    def _scheduled_for(self, tensors: list[Handle], sizes: Sizes) -> tuple[_Scheduled, Schedule, dict[int, Handle]]:
+    def _scheduled_for(
+        self, tensors: list[Handle], sizes: Sizes, keeps: bool
+    ) -> tuple[_Scheduled, Schedule, dict[int, Handle]]:
         """The schedule, the same with this call's sizes, and the tensors of the buffers that no node fills."""
         actual = [x._layout for x in tensors]
         self._check_dtypes(tensors)
         own_sizes = self.graph.sizes_in_call([x.shape for x in actual], sizes)
         names, layouts = self._names_in(tensors, sizes), self._general(actual)
-        known, values = self._schedules.get(layouts) or [], Values(names)
+        known, values = self._schedules.get((layouts, keeps)) or [], Values(names)
         try:
             scheduled = next((each for each in known if all(map(values.fill, each.guards))), None)
             if not scheduled:
-                with Case(names).entered() as case:
-                    made = schedule(self.graph, layouts, None, self.evaluate)
-                scheduled = _Scheduled(made, list(map(self._constant, made.constants.values())), list(case.guards))
-                self._schedules.put(layouts, [scheduled, *known][:_MOST_CASES])
+                scheduled = self._schedule(layouts, names, keeps)
+                self._schedules.put((layouts, keeps), [scheduled, *known][:_MOST_CASES])
             filled = Filler(names).schedule(scheduled.schedule)
         except ShunterError:
             if names:  # This raises the same with numbers, which say more than names.
                 schedule(self.graph, actual, own_sizes, self.evaluate)
             raise
-        constants = dict(zip(scheduled.schedule.constants, scheduled.constants, strict=True))
-        return scheduled, filled, dict(enumerate(tensors)) | constants
+        held = dict(zip(filled.held, scheduled.held(tensors), strict=True))
+        return scheduled, filled, dict(enumerate(tensors)) | held
+
+    def _schedule(self, layouts: Sequence[Layout], names: dict[str, int], keeps: bool) -> _Scheduled:
+        keeps = keeps and bool(self.graph.inputs) and not self.written
+        resident = range(len(self.graph.inputs), len(layouts)) if keeps else range(0)
+        with Case(names).entered() as case:
+            made = schedule(self.graph, layouts, None, self.evaluate, resident)
+        made, recipes = split_derived(made, resident) if resident else (made, [])
+        constants = {buffer: self._constant(array) for buffer, array in made.constants.items()}
+        derived = Derived(self.engine, recipes, constants) if recipes else None
+        return _Scheduled(made, list(constants.values()), list(case.guards), derived)
 
     def _check_dtypes(self, tensors: list[Handle]) -> None:
         for (name, declared), x in zip(self.graph.inputs.items(), tensors, strict=False):

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from shunter._layout import strided
 from shunter._memory import as_array, as_bytes
 from shunter._native import HostBuffer, Reuse, activity
 from shunter._ops.base import Call, Specimen
+from shunter._ops.fused import SearchCall, search_specimen
 from shunter._ops.gathering import LARGEST_SPECIMEN_INTEGER
 from shunter._profiling.clock import system_clock
 
@@ -36,6 +36,7 @@ _TOLERANCES = {2: 4e-3, 4: 5e-5, 8: 1e-12}
 
 @dataclass(frozen=True, slots=True)
 class _Bench:
+    call: Call
     inputs: list[HostBuffer]
     outputs: list[HostBuffer]
     rows: slice
@@ -49,20 +50,30 @@ class Trials:
         self._field = field
         self.untried = untried
         self._host = host
+        self._specimens: dict[bool, tuple[Specimen, Call]] = {}
         self._bench: _Bench | None = None
 
-    @cached_property
-    def _specimen(self) -> tuple[Specimen, Call]:
+    def _specimen(self, contender: Contender) -> tuple[Specimen, Call]:
+        """Of the call's main op. A screened variant exists only for a whole search, and so is tried on one."""
+        is_screened = contender.variant.is_screened
+        if is_screened not in self._specimens:
+            guess = next(each for each in self._field.contenders if each.variant.is_screened == is_screened)
+            self._specimens[is_screened] = self._cut_down(guess)
+        return self._specimens[is_screened]
+
+    def _cut_down(self, guess: Contender) -> tuple[Specimen, Call]:
         """The real call's extents, with the largest halved until a sample is quick and small."""
-        real, guess = self._field.call.core, next(each for each in self._field.contenders if each.variant.has_core)
+        group, real = self._field.call, self._field.call.core
         extents = list(real.op.workload(real).extents)
         device = self._field.device
         most_bytes = LARGEST_SPECIMEN_BYTES
         if isinstance(device, SeparateDevice) and device.kind != "software":
             most_bytes = max(4096, min(_LARGEST_GPU_SPECIMEN_BYTES, self._host.budget.limit_on(device) // 8))
         while True:
-            specimen = real.op.specimen(real, tuple(extents))
-            call = real.op.describe(specimen.inputs, specimen.options)
+            specimen, op = real.op.specimen(real, tuple(extents)), real.op
+            if isinstance(group, SearchCall) and guess.variant.is_screened:
+                specimen, op = search_specimen(group, specimen), group.op
+            call = op.describe(specimen.inputs, specimen.options)
             small = _footprint(call) <= most_bytes
             if small and (max(extents) < 4 or guess.backend.estimate(call, guess.variant) <= _LONGEST_SPECIMEN_SECONDS):
                 return specimen, call
@@ -70,7 +81,7 @@ class Trials:
             extents[largest] = (extents[largest] + 1) // 2
 
     def cost_seconds(self, contender: Contender) -> float:
-        call = self._specimen[1]
+        call = self._specimen(contender)[1]
         samples = (1 + _FEWEST_SAMPLES) * contender.backend.estimate(call, contender.variant)
         return _SETUP_SECONDS + _footprint(call) / _SETUP_BYTES_PER_SECOND + samples
 
@@ -78,11 +89,13 @@ class Trials:
         self._bench = None
 
     def measure(self, contender: Contender) -> Measurement | None:
-        backend, call = contender.backend, self._specimen[1]
+        backend, (specimen, call) = contender.backend, self._specimen(contender)
         activity.begin_trial()
         calls = activity.started
         try:
-            bench = self._bench = self._bench or self._prepare()
+            if self._bench and self._bench.call is not call:
+                self.release()
+            bench = self._bench = self._bench or self._prepare(specimen, call)
             for buffer in bench.outputs:
                 as_bytes(buffer).fill(-1)  # or the last contender's answer would pass
             kernel = compile_for_use(backend, call, contender.variant, self._field.cache_dir)
@@ -102,7 +115,7 @@ class Trials:
         if activity.started != calls or (backend.device is self._host and share < _LEAST_CPU_SHARE):
             return None
         seconds = system_clock().seconds(sorted(samples)[len(samples) // 4]) + backend.overhead_seconds
-        right = self._is_right(backend.device, regions[len(call.inputs) :], bench)
+        right = self._is_right(backend.device, regions[-len(call.outputs) :], bench)
         return Measurement(
             seconds, backend.estimate(call, contender.variant), call.flops or call.bytes, rejected=not right
         )
@@ -115,8 +128,7 @@ class Trials:
             return device.allocate(size, False, self._host.budget)
         return device.allocate(size, recycle=False)
 
-    def _prepare(self) -> _Bench:
-        specimen, call = self._specimen
+    def _prepare(self, specimen: Specimen, call: Call) -> _Bench:
         inputs, outputs = ([self._allocate(self._host, x.nbytes) for x in side] for side in (call.inputs, call.outputs))
         for seed, (buffer, layout) in enumerate(zip(inputs, call.inputs, strict=True)):
             flat = as_bytes(buffer).view(layout.dtype)
@@ -138,6 +150,7 @@ class Trials:
                 layouts[position] = strided(x.dtype, shape, strides)
                 regions[position] = inputs[position], rows.start * x.strides[0]
         return _Bench(
+            call,
             inputs,
             outputs,
             rows,
@@ -153,20 +166,22 @@ class Trials:
         return [as_array(buffer, layout) for buffer, layout in zip(outputs, call.outputs, strict=True)]
 
     def _place(self, device: Device, kernel: Kernel, bench: _Bench) -> list[Region]:
-        call = self._specimen[1]
+        call = bench.call
         buffers: list[Any] = bench.inputs + bench.outputs
         if isinstance(device, SeparateDevice):
             for position, layout in enumerate(call.inputs + call.outputs):
                 source, buffers[position] = buffers[position], self._allocate(device, layout.nbytes)
                 device.upload(source, buffers[position]).wait()
         if packing := kernel.packing:
-            weights, buffers[call.op.weights] = buffers[call.op.weights], self._allocate(device, packing.size)
+            form = self._allocate(device, packing.size)
             scratch = self._allocate(device, packing.kernel.scratch_bytes)
-            packing.kernel.launch([(weights, 0), (buffers[call.op.weights], 0)], scratch, is_trial=True).wait()
+            packing.kernel.launch([(buffers[call.op.weights], 0), (form, 0)], scratch, is_trial=True).wait()
+            place = packing.place(call.op.weights, len(call.inputs))
+            buffers[place : place + (not packing.beside)] = [form]
         return [(buffer, 0) for buffer in buffers]
 
     def _is_right(self, device: Device, regions: Sequence[Region], bench: _Bench) -> bool:
-        layouts = self._specimen[1].outputs
+        layouts = bench.call.outputs
         for (source, _), buffer, layout, expected in zip(regions, bench.outputs, layouts, bench.expected, strict=True):
             if isinstance(device, SeparateDevice):
                 device.download(source, buffer).wait()

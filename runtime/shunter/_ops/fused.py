@@ -10,10 +10,12 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from shunter._dtypes import FLOAT32, DType, Shape
 from shunter._layout import Layout, dense
 from shunter._ops.along_axis import FOLDS, TOPK, TopKCall
-from shunter._ops.base import COUNT, Call, Cut, Op, Program, broadcast_axis, call_type, without_half
+from shunter._ops.base import COUNT, Call, Cut, Op, Program, Specimen, broadcast_axis, call_type, without_half
 from shunter._ops.elementwise import ASTYPE, ELEMENTWISE
 from shunter._ops.matmul import MATMUL
 from shunter._ops.quantized import QUANTIZED_MATMUL
@@ -23,6 +25,7 @@ Run = Callable[[Op, tuple[Any, ...], tuple[Any, ...]], Any]  # from an op, its o
 _OPS = {op.name: op for op in (*ELEMENTWISE, *FOLDS)}
 _COSTS = {kernel: op.cost for op in ELEMENTWISE for kernel in op.formulas}
 _CHEAP = 4
+_PATTERN_LENGTHS = 4099, 65521  # primes, so that rows do not repeat
 
 
 def cost_of(program: Program) -> int:
@@ -93,7 +96,7 @@ class Map(Fused):
 
 
 class Separable(Fused):
-    """A group that cannot be halved. Where it is too large for its device, it runs as two ops, which can."""
+    """A group that runs as two ops where it is too large for its device. Those can then be halved."""
 
     @abstractmethod
     def run_apart(self, run: Run, operands: tuple[Any, ...], options: tuple[Any, ...]) -> tuple[Any, ...]: ...
@@ -106,6 +109,15 @@ class MapFold(Separable):
         label, shape, program, name, reduction = options
         core = _OPS[name].describe((dense(_result_dtype(program, inputs), shape),), reduction)
         return self._call(inputs, core, label, shape, program)
+
+    def cuts(self, call: GroupCall) -> Iterator[Cut]:
+        """Only along the first axis, which is the same one in the program's shape and in the result."""
+        if Cut(0, (0,)) in call.core.op.cuts(call.core):
+            yield from (Cut(0, axes) for axes in _broadcast_axes(call, call.inputs)[:1])
+
+    def options_for_part(self, options: tuple[Any, ...], cut: Cut, size: int) -> tuple[Any, ...]:
+        label, shape, *rest = options
+        return label, (size, *shape[1:]), *rest
 
     def run_apart(self, run: Run, operands: tuple[Any, ...], options: tuple[Any, ...]) -> tuple[Any, ...]:
         label, shape, program, name, reduction = options
@@ -170,6 +182,18 @@ class MatmulTopK(Separable):
         scores = run(MATMUL_MAP, inputs, (label, program, 2, matmul)) if program else run(MATMUL, inputs, matmul)
         best = run(TOPK, (scores, *masks), (k, -1, largest))
         return tuple(run(ASTYPE, (x.mT,), (x.dtype,)) if transposed else x for x in best)
+
+
+def search_specimen(call: SearchCall, product: Specimen) -> Specimen:
+    """A bare search over the specimen of its matmul, for the same share of the table's rows.
+
+    The values are whole and of both signs. So every variant finds the same rows, and a sketch rules out most.
+    """
+    k = max(1, call.topk.k * product.inputs[1].shape[-1] // call.shape[-1])
+    random = np.random.default_rng(0)
+    patterns = tuple(random.integers(-31, 32, length, np.int8) for length in _PATTERN_LENGTHS)
+    options = call.label, (), product.options, k, call.topk.largest, False, False
+    return Specimen(product.inputs, options, product.by_rows, patterns)
 
 
 def last_two_swapped(items: Sequence[int]) -> Shape:

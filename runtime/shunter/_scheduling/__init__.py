@@ -57,3 +57,9 @@ class Schedule:
     constants: dict[int, Array]
     nodes: Sequence[Node]
     outputs: tuple[Value, ...]
+    derived: tuple[int, ...] = ()  # buffers that are computed from the refs alone, and kept; see derived.py
+
+    @property
+    def held(self) -> list[int]:
+        """The buffers that neither the caller gives nor a node fills."""
+        return [*self.constants, *self.derived]

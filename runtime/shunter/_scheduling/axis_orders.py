@@ -1,7 +1,7 @@
 """The axes in which an op is computed. An op that reads a view is computed on what the view shows, where that pays.
 
 A convolution's result lies with its channels last. The ops that follow keep it so, and then no convolution has to copy
-its images. And elementwise ops on a reshaped product are done in the product's own shape, so that they fuse with it.
+its images. And elementwise ops and topk on a view of a product are done in the product's own shape, to fuse with it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 
 from shunter._dtypes import Shape
 from shunter._layout import broadcast_strides, dense, reshaped_strides, strided
-from shunter._ops.along_axis import Reduction
+from shunter._ops.along_axis import TOPK, Reduction
 from shunter._ops.base import Op, broadcast_shape
 from shunter._ops.elementwise import ASTYPE, Elementwise
 from shunter._ops.gathering import TAKE
@@ -73,20 +73,58 @@ def in_a_products_shape(
 ) -> Moved | None:
     """For an elementwise op. `products` are the results of products, and of the elementwise ops that follow them."""
     seen = [x for x in operands if isinstance(x, Value) and x.buffer in products]
-    if not seen or any(x == products[x.buffer] for x in seen[-1:]):
+    if not seen:
         return None
     x, product = seen[-1], products[seen[-1].buffer]
     shape = broadcast_shape(*(each.layout.shape for each in operands))
-    if not (is_all_of(x, product) and shape and same_shape(shape, x.layout.shape)):
+    if not (
+        shape and is_all_of(x, product) and same_shape(shape, (1,) * (len(shape) - x.layout.rank) + x.layout.shape)
+    ):
         return None
-    moved: list[Term] = []
-    for each in operands:
-        layout, own = each.layout, product.layout.shape
-        strides = reshaped_strides(
-            shape, broadcast_strides(layout.shape, layout.strides, shape), own, layout.dtype.itemsize
-        )
-        if strides is None:
-            return None
-        sizes = tuple(1 if stride == 0 else size for size, stride in zip(own, strides, strict=True))
-        moved.append(product if each == x else each._replace(layout=strided(layout.dtype, sizes, strides)))
-    return Moved(moved, options, shape=shape)
+    if x == product and len(shape) == x.layout.rank:
+        return None
+    moved = [product if each == x else _reshaped(each, shape, product.layout.shape) for each in operands]
+    return None if None in moved else Moved(cast(list[Term], moved), options, shape=shape)
+
+
+def in_a_products_order(
+    op: Op, operands: Sequence[Term], options: tuple[Any, ...], products: Mapping[int, Value]
+) -> Moved | None:
+    """For an elementwise op or a topk on a transposed product."""
+    scores = [x for x in operands if isinstance(x, Value) and x.buffer in products and x.layout.rank == 2]
+    if not any(x != products[x.buffer] == permuted(x, (1, 0)) for x in scores):
+        return None
+    if any(x.layout.rank > 2 for x in operands):
+        return None
+    if op is TOPK:
+        k, axis, largest = options
+        options = k, 1 - op.axis_of(operands[0].layout, axis), largest
+    return Moved([permuted(cast(Any, x), (1, 0)) if x.layout.rank else x for x in operands], options, (1, 0))
+
+
+def along_a_products_axis(
+    operands: Sequence[Term], options: tuple[Any, ...], products: Mapping[int, Value]
+) -> Moved | None:
+    """For a topk on a reshaped product, such as one without its axes of size 1."""
+    (x, *masks), (k, _, largest) = operands, options
+    if not isinstance(x, Value) or (product := products.get(x.buffer, x)) == x or not is_all_of(x, product):
+        return None
+    call, own = TOPK.describe(tuple(each.layout for each in operands), options), product.layout
+    line = x.layout.shape[call.axes[0]], x.layout.strides[call.axes[0]]
+    axes = [axis for axis in range(own.rank) if same_shape(line, (own.shape[axis], own.strides[axis]))]
+    moved = [_reshaped(mask, x.layout.shape, own.shape) for mask in masks]
+    if not axes or None in moved:
+        return None
+    return Moved([product, *cast(list[Term], moved)], (k, axes[-1], largest), shape=call.outputs[0].shape)
+
+
+def _reshaped(x: Term, shape: Shape, wanted: Shape) -> Term | None:
+    """For an operand that is broadcast to `shape`."""
+    layout = x.layout
+    strides = reshaped_strides(
+        shape, broadcast_strides(layout.shape, layout.strides, shape), wanted, layout.dtype.itemsize
+    )
+    if strides is None:
+        return None
+    sizes = tuple(1 if stride == 0 else size for size, stride in zip(wanted, strides, strict=True))
+    return x._replace(layout=strided(layout.dtype, sizes, strides))

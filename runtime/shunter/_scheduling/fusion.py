@@ -17,7 +17,7 @@ from shunter._sizes import same
 
 _MOST_REGISTERS = 240  # the block interpreter has 256
 _MOST_KEPT_WAITING = 4  # results of other kernels, which stay in memory until the group runs
-_LARGEST_K = 1024  # beyond, the shortlists would be as large as a block of scores
+LARGEST_K = 1024  # beyond, the shortlists would be as large as a block of scores
 _MOST_IN_A_LABEL = 8
 
 
@@ -59,8 +59,10 @@ class _Group:
     waiting: set[int] = field(default_factory=set)
 
 
-def fuse(nodes: Sequence[Unfused], outputs: Sequence[Value], memory_of: Callable[[int], int]) -> list[Node]:
-    """`memory_of` is equal for buffers that may share memory."""
+def fuse(
+    nodes: Sequence[Unfused], outputs: Sequence[Value], memory_of: Callable[[int], int], resident: range
+) -> list[Node]:
+    """`memory_of` is equal for buffers that may share memory. What comes of `resident` ones may be kept."""
     readers: defaultdict[int, list[tuple[Unfused | None, Term]]] = defaultdict(list)
     for node in nodes:
         for x in node.inputs:
@@ -69,7 +71,7 @@ def fuse(nodes: Sequence[Unfused], outputs: Sequence[Value], memory_of: Callable
     for x in (*outputs, *(node.target for node in nodes if node.target)):
         readers[x.buffer].append((None, x))
     group_of: dict[Unfused, _Group] = {}
-    deadlines = _next_writes(nodes, memory_of)
+    deadlines, derived = _next_writes(nodes, memory_of), _derived_from(resident, nodes)
 
     def sole_reader(node: Unfused) -> _Group | None:
         """The group that reads the node's result, if no other does, and it reads it just as it is."""
@@ -99,7 +101,9 @@ def fuse(nodes: Sequence[Unfused], outputs: Sequence[Value], memory_of: Callable
 
     products = defaultdict(list)
     for node in nodes:
-        if _is_plain_product(node) and (group := sole_reader(node)) and not group.last:
+        group = sole_reader(node) if _is_plain_product(node) else None
+        # A product that can be kept stays apart from ops that cannot.
+        if group and not group.last and (node not in derived or group.elementwise[0] in derived):
             products[group].append(node)
     for group, (node, *others) in products.items():
         # Of two products, neither is made to wait for the other: they may run on two devices at once.
@@ -136,6 +140,15 @@ def _next_writes(nodes: Sequence[Unfused], memory_of: Callable[[int], int]) -> d
     return deadlines
 
 
+def _derived_from(resident: range, nodes: Sequence[Unfused]) -> set[Unfused]:
+    known, derived = set(resident), set()
+    for node in nodes:
+        if (read := {x.buffer for x in node.inputs if isinstance(x, Value)}) and read <= known:
+            known.update(x.buffer for x in node.outputs)
+            derived.add(node)
+    return derived
+
+
 def _has_room(group: _Group, registers: int, waiting: set[int]) -> bool:
     return group.registers + registers <= _MOST_REGISTERS and len(group.waiting | waiting) <= _MOST_KEPT_WAITING
 
@@ -154,7 +167,7 @@ def _can_search(matmul: Unfused, scores: Unfused, topk: Unfused) -> bool:
         return False
     rank, (axis,) = scores.call.outputs[0].rank, topk.call.axes
     along_a_matrix = axis == rank - 1 or all(x.rank == 2 for x in matmul.call.inputs)
-    return along_a_matrix and bool(0 < topk.call.k <= _LARGEST_K)
+    return along_a_matrix and bool(0 < topk.call.k <= LARGEST_K)
 
 
 def _node(group: _Group) -> Node:

@@ -16,6 +16,7 @@ from shunter._errors import LimitError, ShunterError
 from shunter._graph import Argument, Graph, Literal, Ref, Step, step_text
 from shunter._graph.aliasing import written_names
 from shunter._layout import Layout, dense, strided
+from shunter._ops.along_axis import TOPK
 from shunter._ops.base import Call, Op
 from shunter._ops.composite import Composite, Ops, Placeholder
 from shunter._ops.definitions import DEFINITIONS
@@ -27,7 +28,13 @@ from shunter._ops.movement import Arange, Full, FullCall
 from shunter._ops.numbers import is_number, number_array, number_dtype, number_dtypes, number_type
 from shunter._ops.views import View
 from shunter._scheduling import Node, Schedule, Value
-from shunter._scheduling.axis_orders import Moved, in_a_products_shape, with_channels_last
+from shunter._scheduling.axis_orders import (
+    Moved,
+    along_a_products_axis,
+    in_a_products_order,
+    in_a_products_shape,
+    with_channels_last,
+)
 from shunter._scheduling.fusion import Generated, Term, Unfused, fuse
 from shunter._sizes import Size, Values, fixed, sizes_in
 
@@ -41,13 +48,23 @@ _OVER_IMAGES = {"conv", "conv_transpose", "max_pool", "avg_pool"}
 _IN_EVERY_LAYER = {"erf", "tanh", "sigmoid", "mean", "sum", "softmax", "layer_norm", "rms_norm"}  # one, that is
 
 
-def schedule(graph: Graph, layouts: Sequence[Layout], sizes: Mapping[str, int] | None, evaluate: Evaluate) -> Schedule:
-    """`layouts` are the inputs' and then the refs'. Without `sizes`, the names stay names, and a Case must be open."""
+def schedule(
+    graph: Graph,
+    layouts: Sequence[Layout],
+    sizes: Mapping[str, int] | None,
+    evaluate: Evaluate,
+    resident: range = range(0),
+) -> Schedule:
+    """`layouts` are the inputs' and then the refs'. Without `sizes`, the names stay names, and a Case must be open.
+
+    What is computed from the `resident` buffers alone may be kept.
+    """
     lowering, values = _Lowering(len(layouts), evaluate), None if sizes is None else Values(sizes)
     sources: list[str | Ref] = [*graph.inputs, *map(Ref, graph.refs)]
     lowering.terms |= {name: Value(buffer, layouts[buffer]) for buffer, name in enumerate(sources)}
     lowering.written = written_names(graph)
     lowering.has_images = any(step.op.name in _OVER_IMAGES for step in graph.steps)
+    lowering.has_topk = any(step.op.name == TOPK.name for step in graph.steps)
     for number, step in graph.live_steps():
         try:
             lowering.add(number, step.with_sizes(values) if values else step)
@@ -56,7 +73,7 @@ def schedule(graph: Graph, layouts: Sequence[Layout], sizes: Mapping[str, int] |
     outputs = tuple(map(lowering.output, graph.outputs))
     if not lowering.written:
         lowering.recognize_layers(outputs)
-    return lowering.finish(outputs)
+    return lowering.finish(outputs, resident)
 
 
 def expansion(call: Call) -> Schedule:
@@ -87,7 +104,7 @@ class _Lowering:
         self.constants: dict[int, Array] = {}
         self.nodes: list[Unfused] = []
         self.written: Container[Argument] = ()  # the names of the tensors that a step changes, and of their views
-        self.has_images = False
+        self.has_images = self.has_topk = False
         self._products: dict[int, Value] = {}  # by buffer: their results, and those of elementwise ops on them
         self._sources, self._evaluate = sources, evaluate
         self._writes = Counter[int]()  # so far, by memory
@@ -144,14 +161,20 @@ class _Lowering:
             operands[0] = self._as_a_mask(operands[0], operands[1].layout.dtype)
         if not (moved := self._moved(op, operands, options)):
             return self._compute(op, operands, options, origin)
-        return [moved.restored(cast(Value, self._compute(op, moved.operands, moved.options, origin)[0]))]
+        return [moved.restored(cast(Value, x)) for x in self._compute(op, moved.operands, moved.options, origin)]
 
     def _moved(self, op: Op, operands: Sequence[Term], options: tuple[Any, ...]) -> Moved | None:
         if self.written or not (self.has_images or self._products) or self._are_constant(operands):
             return None
         if self.has_images and (moved := with_channels_last(op, operands, options, self._products)):
             return moved
-        return in_a_products_shape(operands, options, self._products) if isinstance(op, Elementwise) else None
+        if op is TOPK:
+            moved = along_a_products_axis(operands, options, self._products)
+        elif isinstance(op, Elementwise):
+            moved = in_a_products_shape(operands, options, self._products)
+        else:
+            return None
+        return moved or (in_a_products_order(op, operands, options, self._products) if self.has_topk else None)
 
     def recognize_layers(self, outputs: Sequence[Value]) -> None:
         """Replaces the last node of each pattern by nodes that fill its buffer, and drops what is no longer read."""
@@ -199,13 +222,16 @@ class _Lowering:
         self._unclaimed.discard(x.buffer)
         return x
 
-    def finish(self, outputs: tuple[Value, ...]) -> Schedule:
+    def finish(self, outputs: tuple[Value, ...], resident: range = range(0)) -> Schedule:
         used = {_buffer_of(x) for node in self.nodes for x in (*node.inputs, node.target) if x} | {
             *map(_buffer_of, outputs)
         }
         unused = self._masks.keys() - used
         nodes = fuse(
-            [x for x in self.nodes if not (x.outputs and x.outputs[0].buffer in unused)], outputs, self._memory_of
+            [x for x in self.nodes if not (x.outputs and x.outputs[0].buffer in unused)],
+            outputs,
+            self._memory_of,
+            resident,
         )
         read = {x.buffer for node in nodes for x in node.inputs}
         constants = {buffer: array for buffer, array in self.constants.items() if buffer in read}

@@ -27,5 +27,6 @@ def is_all_of(x: Value, result: Value) -> bool:
     """Whether it is the dense result, in any shape."""
     if x == result:
         return True
-    is_dense = x.offset == 0 and x.layout == dense(x.layout.dtype, x.layout.shape)
+    axes = zip(x.layout.shape, x.layout.strides, dense(x.layout.dtype, x.layout.shape).strides, strict=True)
+    is_dense = x.offset == 0 and all(same(size, 1) or same(own, wanted) for size, own, wanted in axes)
     return is_dense and same(x.layout.size, result.layout.size)

@@ -15,6 +15,7 @@ from shunter._backends.planning import raise_fault
 from shunter._errors import LimitError
 from shunter._native import Reuse
 from shunter._ops.base import Call
+from shunter._ops.fused import SearchCall
 from shunter._profiling.clock import system_clock
 
 _WORTH_COMPARING = 1.5  # times the best estimate
@@ -65,6 +66,11 @@ class SimdBackend(Backend):
         return _NativeKernel(call, _native.Program(self.target.isa.name, plan, system_clock().native, seconds, threads))
 
 
+def screening_obstacle(call: SearchCall) -> str:
+    """Why it cannot be screened, even if its table is reused; or nothing."""
+    return _problem(call).screening_obstacle()
+
+
 @lru_cache(maxsize=16)  # each backend asks about the same call several times
 def _problem(call: Call) -> _native.Problem:
     return _native.Problem(problem_words(call))
@@ -74,7 +80,7 @@ def _problem(call: Call) -> _native.Problem:
 def _variant(method: str, transposed: bool, depth: int, columns: int, threads: int, packs: bool) -> Variant:
     blocks = (("depth", depth), ("columns", columns)) if depth else ()
     name = method + _TRANSPOSED if transposed else method
-    return Variant(name, (*blocks, ("threads", threads)), packs, has_core=method != "screened")
+    return Variant(name, (*blocks, ("threads", threads)), packs)
 
 
 @lru_cache(maxsize=1024)
