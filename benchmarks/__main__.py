@@ -24,6 +24,7 @@ from benchmarks.new_shapes_report import measure_new_shapes
 from benchmarks.plots import write_plots
 from benchmarks.primitives import measure_primitives
 from benchmarks.race import Race
+from benchmarks.search import measure_search
 
 _PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 _MOST_FLOPS_FOR_NARROW_KERNELS = 1e9
@@ -96,7 +97,8 @@ def main() -> None:
     if unknown := [group for group in arguments.groups if group not in known]:
         parser.error(f"there is no group {unknown[0]}")
     groups = arguments.groups or known
-    if arguments.write and set() < set(groups) & set(case_groups) < set(case_groups):
+    races = bool(set(groups) & set(case_groups) - {"search"})  # By itself, search is only its own table.
+    if arguments.write and races and not set(case_groups) <= set(groups):
         parser.error("the groups of cases share their tables, so --write takes all of them or none")
 
     # Some hosts set these to hold OpenBLAS to older kernels, which would weaken NumPy.
@@ -105,7 +107,7 @@ def main() -> None:
     sections: dict[str, str] = {}
     with tempfile.TemporaryDirectory() as cache:
         os.environ["SHUNTER_CACHE_DIR"] = cache
-        if set(groups) & set(case_groups):
+        if races:
             run, sections["targets"] = _race(groups, arguments.rounds, shunter.Runtime())
             sections["cases"] = report.case_table(run)
             if arguments.write:
@@ -119,6 +121,8 @@ def main() -> None:
             sections["shapes"] = measure_new_shapes(threads)
         if "primitives" in groups:
             sections["primitives"] = measure_primitives(threads, arguments.rounds)
+        if "search" in groups:
+            sections["search"] = measure_search(threads, arguments.rounds)
         if "kmeans" in groups:
             sections["kmeans"] = measure_kmeans(threads, arguments.rounds)
         if "budgets" in groups:
