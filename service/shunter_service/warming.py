@@ -13,7 +13,7 @@ from shunter._native import STOP_TOKEN, StopToken
 from shunter.serving.memory import HostMemory
 from shunter.serving.samples import sample_inputs, sample_shapes
 from shunter_service.store import Snapshot, Store
-from shunter_service.work import Prepared, Preparer
+from shunter.serving.preparing import Prepared, Preparer
 
 _log = logging.getLogger("shunter")
 

@@ -16,7 +16,6 @@ from shunter.serving.preparing import Prepared, Preparer
 from shunter_service.preconditions import Preconditions
 from shunter_service.store import Resident, Snapshot
 
-__all__ = ["Computed", "OpWork", "PipelineWork", "Prepared", "Preparer"]
 
 
 @dataclass(slots=True)
@@ -81,7 +80,10 @@ class PipelineWork:
         self._inputs: list[Handle] = []
 
     def prepare(self, preparer: Preparer, snapshot: Snapshot) -> Prepared:
-        return preparer.run(*self.as_run(snapshot))
+        linked, inputs = self.as_run(snapshot)
+        prepared = preparer.run(linked, inputs)
+        snapshot.pipelines[self.pipeline_name].note_run(inputs, linked.sizes)
+        return prepared
 
     def as_run(self, snapshot: Snapshot) -> tuple[Linked, list[Handle]]:
         """The pipeline may have been replaced while the request waited, and its inputs are then read again."""

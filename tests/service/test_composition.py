@@ -11,7 +11,7 @@ import shunter
 from shunter.serving.pipelines import StoredPipeline
 from shunter_service import warming
 from shunter_service.store import Store
-from shunter_service.work import Preparer
+from shunter.serving.preparing import Preparer
 
 RANDOM = np.random.default_rng(0)
 DOCS = RANDOM.standard_normal((20, 4), np.float32)

@@ -39,7 +39,7 @@ class _Latest:
     fitted: Fitted | None = None
     error: str = ""
     lock: threading.Lock = field(default_factory=threading.Lock)
-    run: tuple[tuple[Shape, ...], tuple[int, ...]] | None = None  # the shapes of its inputs, and its sizes
+    run: tuple[Sequence[Shape], tuple[int, ...]] | None = None  # the shapes of its inputs, and its sizes
 
 
 @dataclass(frozen=True, slots=True)
@@ -172,6 +172,9 @@ class StoredPipeline:
         parts = [f"the resident tensors are {', '.join(f'{name} {x}' for name, x in present.items()):.1000}"]
         steps = [f"it runs {' and '.join(inner):.300}"] if inner else []
         return "; ".join([str(error), *(parts if present else []), *steps])
+
+    def note_run(self, inputs: Sequence[Handle], sizes: tuple[int, ...]) -> None:
+        self.latest.run = [x._layout.shape for x in inputs], sizes
 
     @property
     def weight_bytes(self) -> int:

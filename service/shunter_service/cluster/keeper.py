@@ -19,7 +19,7 @@ from shunter.serving.calls import memory_limit
 from shunter_service.cluster.local import LocalWorkers
 from shunter_service.cluster.matrix import ShardedMatrix
 from shunter_service.cluster.placement import Placement
-from shunter_service.cluster.preparer import ClusterPreparer
+from shunter.serving.sharded_preparer import ClusterPreparer
 from shunter_service.cluster.workers import Worker, Workers
 from shunter_service.errors import BusyError
 from shunter_service.storage.disk import Disk
@@ -90,14 +90,14 @@ class Cluster:
             placement.release()
             raise
         stored = disk.tensors[name]
-        return ShardedMatrix(name, dense(stored.dtype, stored.shape), placement, self._runtime)
+        return ShardedMatrix.of(name, stored.dtype, stored.shape, placement, self._runtime)
 
     def patch(self, kept: Kept, disk: Disk, name: str, rows: Array, place: int | Sequence[int]) -> ShardedMatrix:
         assert isinstance(kept, ShardedMatrix)
         kept.placement.write(place, rows)
         if not kept.placement.is_whole():
             self._workers.changed.set()
-        return replace(kept, _layout=dense(kept.dtype, disk.tensors[name].shape))
+        return ShardedMatrix.of(name, kept.dtype, disk.tensors[name].shape, kept.placement, self._runtime)
 
     def drop(self, kept: Kept) -> None:
         assert isinstance(kept, ShardedMatrix)

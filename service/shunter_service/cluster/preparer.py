@@ -1,3 +1,0 @@
-from shunter.serving.sharded_preparer import ClusterPreparer
-
-__all__ = ["ClusterPreparer"]
