@@ -1,6 +1,6 @@
 """What a pipeline's `explain` says."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Mapping, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any, Self
 
@@ -104,6 +104,20 @@ def report_plan(plans: Plans, tensors: list[Handle], sizes: Sizes = ()) -> tuple
         "peak_bytes": plan.assembly.peak_bytes,
         "actions": actions,
     }, candidates
+
+
+def joined_plans(parts: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
+    """Of plans that run one after another. Each candidate names its part."""
+    plans = list(parts.values())
+    devices = dict.fromkeys(device for plan in plans for device in plan["peak_bytes"])
+    return {
+        "reason": "; then ".join(f"the {name} is {plan['reason']}" for name, plan in parts.items()),
+        **_prediction(sum(x["predicted_seconds"] for x in plans), least_sure(x["evidence"] for x in plans)),
+        "candidates": [each | {"part": name} for name, plan in parts.items() for each in plan["candidates"]],
+        "native_calls": sum(plan["native_calls"] for plan in plans),
+        "peak_bytes": {device: max(plan["peak_bytes"].get(device, 0) for plan in plans) for device in devices},
+        "actions": [action for plan in plans for action in plan["actions"]],
+    }
 
 
 def _summary(reason: str, seconds: float, evidence: str, candidates: list[Candidate]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -35,6 +35,7 @@ class Linked:
     refs: list[Handle]
     copies: Mapping[int, Copy] = field(default_factory=dict)  # the refs that had to be converted, by position
     sizes: tuple[int, ...] = ()  # the values of the graph's declared sizes, unless all are the defaults
+    tables: Container[str] = ()  # the refs whose rows may grow between runs
 
     def refreshed(self) -> Linked:
         for position, copy in self.copies.items():

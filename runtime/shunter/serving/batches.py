@@ -23,7 +23,7 @@ from shunter._ops import OPS
 from shunter._ops.matmul import MATMUL
 from shunter._pipeline import Linked
 from shunter._runtime import Runtime
-from shunter.serving.fronts import Divided, Divisions
+from shunter.serving.fronts import Divided, divided_at_the_largest
 from shunter.serving.stacking import Stacking, stacking_of
 
 MOST_BATCH_ROWS = 64
@@ -66,7 +66,6 @@ class Query:
 class _Known:
     """About one graph."""
 
-    divisions: Divisions
     ways: Recent[_Way] = field(default_factory=Recent)  # by layouts and sizes
     stacked: dict[Hashable, _Stacked] = field(default_factory=dict)  # by signature
 
@@ -85,7 +84,7 @@ class Batcher:
         if self._is_off or not all(isinstance(x, Handle) for x in inputs):
             return None
         if not (known := self._known.get(linked.plans)):
-            known = self._known.setdefault(linked.plans, _Known(Divisions(linked.plans.graph)))
+            known = self._known.setdefault(linked.plans, _Known())
         layouts = tuple([x._layout for x in (*inputs, *linked.refs)])
         key = layouts, linked.sizes
         way = known.ways.get(key) or known.ways.put(key, _find_way(known, linked, layouts, tables))
@@ -99,7 +98,7 @@ class Batcher:
 
 
 def _find_way(known: _Known, linked: Linked, layouts: Sequence[Layout], tables: Container[str]) -> _Way:
-    graph, divided = linked.plans.graph, known.divisions.at_the_largest(linked, tables)
+    graph, divided = linked.plans.graph, divided_at_the_largest(linked, tables)
     # Stacked whole, only requests of the same length would meet.
     if not (divided and divided.takes_any_length) and (stacking := stacking_of(graph, layouts, linked.sizes)):
         if len(known.stacked) > _MOST_GRAPHS_FOR_EACH_SOURCE:

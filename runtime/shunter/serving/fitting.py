@@ -14,6 +14,8 @@ from shunter._graph.json_form import GraphReader, InnerGraph
 from shunter._graph.positions import lookups
 from shunter._graph.types import TensorType
 from shunter._native import Handle
+from shunter._ops.movement import FULL
+from shunter.serving.fronts import MODEL_STEPS
 from shunter._pipeline import Linked
 from shunter._pipeline.tracing import type_of
 from shunter._runtime import Runtime
@@ -40,13 +42,32 @@ class Fitted:
 
     def link(self, find_resident: Callable[[str], Handle]) -> Linked:
         refs = [self.weights[name] if name in self.weights else find_resident(name) for name in self.plans.graph.refs]
-        return Linked(self.plans, refs)
+        return Linked(self.plans, refs, tables=self.resident_types)
 
     def with_plans_of(self, earlier: "Fitted | None") -> "Fitted":
         """Most steps do not depend on a table's length, and what was planned and measured for them then holds."""
-        if earlier and _outline(earlier.plans.graph) == _outline(self.plans.graph):
-            return replace(self, plans=earlier.plans)
-        return self
+        return replace(self, plans=earlier.plans) if earlier and self.has_the_steps_of(earlier) else self
+
+    def stand_in(self) -> "Fitted":
+        """For a model, a graph of a few steps with the same inputs and outputs, which is quick to check."""
+        graph = self.plans.graph
+        if len(graph.steps) < MODEL_STEPS or self.resident_types or graph.first_cut:
+            return self
+        builder = GraphBuilder(no_pipeline)
+        for name, x in graph.inputs.items():
+            builder.add_input(name, {"dtype": x.dtype, "shape": x.shape})
+        sizes = [builder.add_size(name, default) for name, default in graph.sizes.items()]
+        # Each size is in some step, as it may be in one of the model's.
+        for size in (*sizes, *(size for x in graph.inputs.values() for size in x.shape)):
+            builder.add_step(FULL, {"shape": (size,), "value": 0}, [builder.unused_name("size")])
+        for name, x in graph.outputs.items():
+            if name not in graph.inputs:
+                builder.add_step(FULL, {"shape": x.shape, "value": 0, "dtype": x.dtype}, [name])
+        plans = Plans(self.plans.engine, replace(builder.finish(list(graph.outputs)), requires=graph.requires))
+        return replace(self, plans=plans, weights={})
+
+    def has_the_steps_of(self, other: "Fitted") -> bool:
+        return _outline(self.plans.graph) == _outline(other.plans.graph)
 
 
 def no_pipeline(name: str) -> NoReturn:

@@ -6,6 +6,7 @@ The front may have any steps and sizes. So requests can share the rest even wher
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from weakref import WeakKeyDictionary
 
 from shunter._dtypes import BOOL
 from shunter._execution.cuts import Segment
@@ -18,6 +19,7 @@ from shunter._ops.views import View
 from shunter._pipeline import Linked
 from shunter._sizes import Size, names_in
 
+MODEL_STEPS = 64  # From here on, planning a graph takes milliseconds.
 _PRODUCTS = {"matmul", "quantized_matmul", "einsum", "tensordot"}
 _ELEMENTWISE = {op.name for op in FAMILIES["Elementwise"]}
 _KNOWN_ONCE_RUN = TensorType(BOOL, ())
@@ -30,6 +32,7 @@ class Divided:
         graph, made = plans.graph, {name for step in rest for name in step.out}
         self._front = Plans(plans.engine, front)
         self._rest = Segment(rest, [name for name in graph.outputs if name in made], partial(Plans, plans.engine))
+        self.is_a_model = len(front.steps) >= MODEL_STEPS
         read = {x for step in front.steps for x in step.reads}
         shapes = [x.shape for name, x in graph.inputs.items() if name in read]
         # Such as token ids. The first axis of a matrix is taken to count its queries.
@@ -118,3 +121,12 @@ class Divisions:
             if is_in_rest:
                 rest.append(step)
         return rest[::-1]
+
+
+_divisions = WeakKeyDictionary[Plans, Divisions]()
+
+
+def divided_at_the_largest(whole: Linked, tables: Container[str]) -> Divided | None:
+    """Lone runs and batches get the same front, and so share its plans."""
+    divisions = _divisions.get(whole.plans) or _divisions.setdefault(whole.plans, Divisions(whole.plans.graph))
+    return divisions.at_the_largest(whole, tables)

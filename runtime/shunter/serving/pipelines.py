@@ -3,7 +3,8 @@
 import json
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -35,7 +36,8 @@ _WEIGHT = "weights."
 class _Latest:
     """What a pipeline was last fitted to, and the outcome."""
 
-    basis: object = None
+    types: Mapping[str, TensorType] = field(default_factory=dict)
+    inner: Mapping[str, Fitted] = field(default_factory=dict)
     fitted: Fitted | None = None
     error: str = ""
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -145,7 +147,7 @@ class StoredPipeline:
             return inner.setdefault(name, find_pipeline(name))
 
         fitted = fit(runtime, text, find_ref, find_inner, types)
-        source, latest = runtime.tensor(np.frombuffer(text._source, INT8)), _Latest((types, inner), fitted)
+        source, latest = runtime.tensor(np.frombuffer(text._source, INT8)), _Latest(types, inner, fitted)
         return cls(runtime, source, weights, types, list(inner), fitted.plans.graph, latest)
 
     def fitted(self, find_resident: Callable[[str], Typed], find_pipeline: Callable[[str], Fitted]) -> Fitted:
@@ -154,18 +156,30 @@ class StoredPipeline:
         types = {name: TensorType(x.dtype, x.shape) for name, x in residents.items()}
         inner, latest = {name: find_pipeline(name) for name in self.inner}, self.latest
         with latest.lock:
-            if latest.basis != (types, inner):
-                text = JsonValue.parse(self.source.numpy().tobytes())
-                refs: dict[str, Handle | TensorType] = {**types, **self.weights}
+            if (latest.types, latest.inner) != (types, inner):
                 try:
-                    fitted = fit(self.runtime, text, refs.__getitem__, inner.__getitem__, self.checked_types)
-                    latest.fitted = fitted.with_plans_of(latest.fitted)
+                    latest.fitted = self._fit_again(types, inner)
                 except ShunterError as error:
                     latest.fitted, latest.error = None, self._why_misfit(error, types, inner)
-                latest.basis = types, inner
+                latest.types, latest.inner = types, inner
             if not latest.fitted:
                 raise ShapeError(latest.error)
             return latest.fitted
+
+    def _fit_again(self, types: Mapping[str, TensorType], inner: Mapping[str, Fitted]) -> Fitted:
+        latest, text = self.latest, JsonValue.parse(self.source.numpy().tobytes())
+
+        def fit_to(types: Mapping[str, TensorType], inner: Mapping[str, Fitted]) -> Fitted:
+            refs: dict[str, Handle | TensorType] = {**types, **self.weights}
+            return fit(self.runtime, text, refs.__getitem__, inner.__getitem__, self.checked_types)
+
+        # A table grows often, and to check an encoder's steps again would take many times as long as to run them.
+        if latest.fitted and inner and inner == latest.inner:
+            with suppress(ShunterError):
+                stand_ins = {name: x.stand_in() for name, x in inner.items()}
+                if (now := fit_to(types, stand_ins)).has_the_steps_of(fit_to(latest.types, stand_ins)):
+                    return replace(latest.fitted, outputs=now.outputs, resident_types=now.resident_types)
+        return fit_to(types, inner).with_plans_of(latest.fitted)
 
     def _why_misfit(self, error: ShunterError, types: Mapping[str, TensorType], inner: Mapping[str, Fitted]) -> str:
         present = {name: x for each in inner.values() for name, x in each.resident_types.items()} | dict(types)

@@ -1,6 +1,10 @@
 """Calls and runs alike, as whoever schedules them sees them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from shunter._execution.tensors import new_tensor
+from shunter._execution.plan_report import joined_plans
+from shunter.serving.fronts import MODEL_STEPS, Divided, divided_at_the_largest
 from typing import Any, Protocol
 
 from shunter._backends.interface import HOST
@@ -37,7 +41,50 @@ class Preparer:
         return prepare(self.runtime, op, arguments)
 
     def run(self, linked: Linked, inputs: list[Handle]) -> Prepared:
+        """A model in front of a table is planned apart, or each append to the table would plan it again."""
+        plans = linked.plans
+        if linked.tables and len(plans.graph.steps) > MODEL_STEPS and not plans.cut:
+            divided = divided_at_the_largest(linked, linked.tables)
+            if divided and divided.is_a_model:
+                return RunInTwo(self.runtime, divided, linked, inputs, partial(PreparedRun, self.runtime))
         return PreparedRun(self.runtime, linked, inputs)
+
+
+class RunInTwo:
+    """The front, which makes the query, and then the rest."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        divided: Divided,
+        linked: Linked,
+        inputs: list[Handle],
+        prepare_rest: Callable[[Linked, list[Handle]], Prepared],
+    ) -> None:
+        self._graph, self._prepare_rest = linked.plans.graph, prepare_rest
+        self._rest_after = partial(divided.rest, linked, inputs)
+        front = divided.front(linked)
+        self._front, self._front_graph = PreparedRun(runtime, front, inputs), front.plans.graph
+        layouts = dict(zip(self._front_graph.outputs, self._front.outputs, strict=True))
+        # Only their layouts are read.
+        blanks = {name: new_tensor(runtime._engine, dense(x.dtype, x.shape))[0] for name, x in layouts.items()}
+        rest, rest_inputs = self._rest_after(blanks)
+        self._rest = prepare_rest(rest, rest_inputs)
+        layouts.update(zip(rest.plans.graph.outputs, self._rest.outputs, strict=True))
+        self.outputs = tuple(layouts[name] for name in self._graph.outputs)
+        self.seconds = self._front.seconds + self._rest.seconds
+        self.peak_bytes = self._front.peak_bytes + self._rest.peak_bytes
+
+    def explain(self) -> dict[str, Any]:
+        parts = {"query": self._front.explain(), "search": self._rest.explain()}
+        return {"backend": parts["search"]["backend"], **joined_plans(parts), "steps": self._graph.step_count}
+
+    def run(self) -> Outcome:
+        first = self._front.run()
+        last = self._prepare_rest(*self._rest_after(first.results)).run()
+        results = first.results | last.results
+        named = {name: results[name] for name in self._graph.outputs}
+        return Outcome(named, last.backend, first.cycles + last.cycles, first.seconds + last.seconds)
 
 
 def backend_in_place_of_blas(prepared: Prepared) -> str | None:

@@ -19,8 +19,8 @@ from shunter._pipeline.inputs import as_tensor
 from shunter._pipeline.tracing import type_of
 from shunter._runtime import Runtime
 from shunter.serving.calls import Outcome
-from shunter.serving.fronts import Divided, Divisions
-from shunter.serving.preparing import Prepared, Preparer
+from shunter.serving.fronts import Divided, divided_at_the_largest
+from shunter.serving.preparing import Prepared, Preparer, RunInTwo
 from shunter.serving.runs import PreparedRun
 from shunter.serving.sharded_matrix import Sharded
 from shunter.serving.sharded_runs import Program, ShardedRun
@@ -32,7 +32,6 @@ class ClusterPreparer(Preparer):
         super().__init__(runtime)
         self._calls: Recent[Program] = Recent()
         self._runs: WeakKeyDictionary[Plans, Recent[Program]] = WeakKeyDictionary()
-        self._divisions: WeakKeyDictionary[Plans, Divisions] = WeakKeyDictionary()
 
     def call(self, op: Op, arguments: Mapping[str, Any]) -> Prepared:
         operands, options = op.bind((), arguments)
@@ -53,7 +52,7 @@ class ClusterPreparer(Preparer):
         if not any(isinstance(x, Sharded) for x in sources):
             return super().run(linked, inputs)
         if divided := self._with_an_encoder(linked, inputs):
-            return _EncodedRun(self, divided, linked, inputs)
+            return _ShardedSearch(self.runtime, divided, linked, inputs, self.on_shards)
         return self.on_shards(linked, inputs)
 
     def _with_an_encoder(self, linked: Linked, inputs: list[Handle]) -> Divided | None:
@@ -61,9 +60,8 @@ class ClusterPreparer(Preparer):
         plans = linked.plans
         if plans.cut or any(isinstance(x, Sharded) for x in inputs):
             return None
-        divisions = self._divisions.get(plans) or self._divisions.setdefault(plans, Divisions(plans.graph))
         tables = {name for name, x in linked.tensors.items() if isinstance(x, Sharded)}
-        divided = divisions.at_the_largest(linked, tables)
+        divided = divided_at_the_largest(linked, tables)
         is_of_use = divided and divided.takes_any_length and tables.isdisjoint(divided.front(linked).tensors)
         return divided if is_of_use else None
 
@@ -81,43 +79,11 @@ class ClusterPreparer(Preparer):
         return Program(self.runtime, graph, split(graph, [layout for layout, _ in kinds], matrices, names_steps, sizes))
 
 
-@dataclass(frozen=True, slots=True)
-class _NotYetMade:
-    _layout: Layout
-
-
-class _EncodedRun:
-    """The steps that make the query run as any pipeline does, and then the rest is split."""
-
-    def __init__(self, preparer: ClusterPreparer, divided: Divided, linked: Linked, inputs: list[Handle]) -> None:
-        self._preparer, self._divided, self._linked, self._inputs = preparer, divided, linked, inputs
-        front = divided.front(linked)
-        self._front, self._front_ops = PreparedRun(preparer.runtime, front, inputs), front.plans.graph.steps
-        layouts = dict(zip(front.plans.graph.outputs, self._front.outputs, strict=True))
-        self._rest = self._rest_after({name: _NotYetMade(x) for name, x in layouts.items()})
-        layouts.update(zip(self._rest.output_names, self._rest.outputs, strict=True))
-        self._names = list(linked.plans.graph.outputs)
-        self.outputs = tuple(layouts[name] for name in self._names)
-        self.seconds = self._front.seconds + self._rest.seconds
-        self.peak_bytes = self._front.peak_bytes + self._rest.peak_bytes
-
-    def _rest_after(self, made: Mapping[str, Any]) -> ShardedRun:
-        return self._preparer.on_shards(*self._divided.rest(self._linked, self._inputs, made))
-
+class _ShardedSearch(RunInTwo):
     def explain(self) -> dict[str, Any]:
-        rest, first = self._rest.explain(), {"on": "front", "ops": [step.op.name for step in self._front_ops]}
+        first = {"on": "front", "ops": [step.op.name for step in self._front_graph.steps]}
+        rest = self._rest.explain()
         return rest | {"predicted_seconds": self.seconds, "stages": [first, *rest["stages"]]}
-
-    def run(self) -> Outcome:
-        first = self._front.run()
-        last = self._rest_after(first.results).run()
-        results = first.results | last.results
-        return replace(
-            last,
-            results={name: results[name] for name in self._names},
-            cycles=first.cycles + last.cycles,
-            seconds=first.seconds + last.seconds,
-        )
 
 
 def _kinds(sources: Sequence[Any]) -> tuple[tuple[Any, int | None], ...]:

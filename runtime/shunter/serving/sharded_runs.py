@@ -51,8 +51,7 @@ class ShardedRun:
         self._matrices = {key: x for key, x in self._sources.items() if isinstance(x, Sharded)}
         self._backend = ""
         speed = max(x.bytes_per_second for x in self._matrices.values()) or _SLOWEST_BYTES_PER_SECOND
-        self.output_names = list(program.graph.outputs)
-        self.outputs = tuple(self._layouts[name] for name in self.output_names)
+        self.outputs = tuple(self._layouts[name] for name in program.graph.outputs)
         self.seconds = _ROUND_TRIP_SECONDS + program.split.work_bytes / speed
         self.peak_bytes = sum(map(self._bytes_for, program.split.stages))
 

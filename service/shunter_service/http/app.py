@@ -18,6 +18,7 @@ from shunter_service.http import pipeline_routes, report_routes, run_routes, sna
 from shunter_service.http.access import Access
 from shunter_service.http.answers import Answer, error_answer, internal_error, refusal
 from shunter_service.http.api_docs import completed
+from shunter_service.http.direct import DirectRoutes
 from shunter_service.http.exchange import Exchange, Service
 from shunter_service.http.options import option_error
 from shunter_service.http.pages import PAGES, get_page
@@ -32,27 +33,23 @@ ROUTERS = (
     run_routes.router,
     v2.inference_router,
     v2.router,
+    report_routes.probes,
     report_routes.router,
 )
-# FastAPI's middleware and dependencies would cost these more than a small op does. So their handlers take only the
-# exchange, and are called directly.
-_DIRECT = cast(list[APIRoute], [*run_routes.router.routes, *v2.inference_router.routes])
+_DIRECT = DirectRoutes([run_routes.router, v2.inference_router, tensor_routes.router, report_routes.probes])
 
 
 def create_app(service: Service, keys: Sequence[str]) -> ASGIApp:
     access, api = Access(service.settings, keys), _create_api(needs_key=bool(keys))
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-        """Checks access and admits the request. Its route then decodes, runs and encodes."""
+        """Checks access. The request's route then admits it, decodes, runs and encodes."""
         exchange = Exchange(service, scope, receive)
         try:
             try:
                 access.check(exchange)
-                if handler := _direct_handler(exchange):
-                    exchange.admit()
-                    respond = await handler(exchange)
-                else:
-                    respond = api  # whose routes admit a request through `Admitted`
+                answer = _DIRECT.call(exchange)
+                respond: ASGIApp = await answer if answer else api
             except Exception as error:
                 respond = _failure(exchange, error)
             await respond(scope, receive, send)
@@ -60,16 +57,6 @@ def create_app(service: Service, keys: Sequence[str]) -> ASGIApp:
             exchange.close()  # It has held its place until the answer was sent.
 
     return serve
-
-
-def _direct_handler(exchange: Exchange) -> Callable[[Exchange], Awaitable[ASGIApp]] | None:
-    scope = exchange.scope
-    if scope["method"] == "POST":
-        for route in _DIRECT:
-            if found := route.path_regex.match(scope["path"]):
-                exchange.route, scope["path_params"] = f"POST {route.path}", found.groupdict()
-                return route.endpoint
-    return None
 
 
 def _create_api(needs_key: bool) -> FastAPI:

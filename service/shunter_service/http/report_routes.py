@@ -16,7 +16,7 @@ from shunter_service.http.routing import ANY_ADMITTED, ANY_PROBE, NEEDS_KEY, Adm
 from shunter_service.monitoring.metrics import MEDIA_TYPE, Scrape
 from shunter_service.monitoring.profile_text import requests_text
 
-router = APIRouter(tags=["Reports"])
+router, probes = APIRouter(tags=["Reports"]), APIRouter(tags=["Reports"])
 
 _JSON_OR_TEXT = ANY_ADMITTED | responses(also=["text/plain"])
 _AllRows = Annotated[bool, Field(description="With format=text, every row in place of one screen.")]
@@ -44,14 +44,14 @@ class DeviceList(BaseModel):
     workers: list[JsonObject] = []
 
 
-@router.get("/health", response_model=ServiceStatus, responses=ANY_PROBE)
+@probes.get("/health", response_model=ServiceStatus, responses=ANY_PROBE)
 async def health(exchange: Probe) -> Answer:
     """Whether the service is alive, or has lost a GPU that it requires. Needs no key."""
     reason = exchange.service.why_not_alive()
     return refusal(503, "busy", reason) if reason else json_answer({"status": "ok"})
 
 
-@router.get("/ready", response_model=ServiceStatus, responses=ANY_PROBE)
+@probes.get("/ready", response_model=ServiceStatus, responses=ANY_PROBE)
 async def ready(exchange: Probe) -> Answer:
     """Whether the service takes work. Needs no key."""
     reason = exchange.service.why_not_ready()

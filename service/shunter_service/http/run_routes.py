@@ -1,4 +1,4 @@
-"""POST /tensor/{op} and POST /pipelines/{name}/run. app.py calls their handlers directly."""
+"""POST /tensor/{op} and POST /pipelines/{name}/run. direct.py calls their handlers directly."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any

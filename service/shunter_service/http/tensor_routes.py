@@ -64,12 +64,12 @@ async def list_tensors(exchange: Admitted) -> Answer:
     responses=_ANY_WRITE,
     openapi_extra=raw_body(TensorJson, [[1, 2], [3, 4]], TENSOR_FILES),
 )
-async def put_tensor(exchange: Admitted, name: TensorName, query: Annotated[ReadingOptions, Query()]) -> Answer:
+async def put_tensor(exchange: Admitted, name: TensorName, options: Annotated[ReadingOptions, Query()]) -> Answer:
     """Makes the body, one tensor in any format, resident under this name."""
     checked_name(name)
     exchange.service.store.snapshot.check_loaded()
     if cluster := exchange.service.cluster:
-        named = parse_input_dtype(query.input_dtype)
+        named = parse_input_dtype(options.input_dtype)
         if resident := await Upload(exchange, cluster, name, named, _preconditions(exchange)).put_if_sharded():
             exchange.stopwatch.lap("compute")
             return _with_version(json_answer(resident.describe()), resident.version)
@@ -99,7 +99,7 @@ async def delete_tensor(exchange: Admitted, name: TensorName) -> Answer:
     responses=_ANY_WRITE,
     openapi_extra=raw_body(TensorJson, [[5, 6]], TENSOR_FILES),
 )
-async def patch_tensor(exchange: Admitted, name: TensorName, query: Annotated[PatchOptions, Query()]) -> Answer:
+async def patch_tensor(exchange: Admitted, name: TensorName, options: Annotated[PatchOptions, Query()]) -> Answer:
     """Overwrites or appends rows. If-Match names the version that the change is meant for."""
     exchange.service.store.snapshot.find(name)
     body = await receive_body(exchange, check=partial(_check_early, exchange, name))
@@ -112,7 +112,7 @@ async def patch_tensor(exchange: Admitted, name: TensorName, query: Annotated[Pa
     responses=_ANY_WRITE,
     openapi_extra=raw_body(TensorsByName, {"docs": [[7, 8]]}, TENSOR_FILES),
 )
-async def patch_tensors(exchange: Admitted, query: Annotated[PatchOptions, Query()]) -> Answer:
+async def patch_tensors(exchange: Admitted, options: Annotated[PatchOptions, Query()]) -> Answer:
     """Overwrites or appends rows of several tensors by name, all or none."""
     return await exchange.ticket.in_worker(_patch, exchange, None, await receive_body(exchange))
 
