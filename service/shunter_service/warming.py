@@ -11,9 +11,9 @@ from shunter import LimitError, Runtime, ShapeError, ShunterError
 from shunter._dtypes import Shape
 from shunter._native import STOP_TOKEN, StopToken
 from shunter.serving.memory import HostMemory
+from shunter.serving.preparing import Prepared, Preparer
 from shunter.serving.samples import sample_inputs, sample_shapes
 from shunter_service.store import Snapshot, Store
-from shunter.serving.preparing import Prepared, Preparer
 
 _log = logging.getLogger("shunter")
 

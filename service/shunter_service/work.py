@@ -17,7 +17,6 @@ from shunter_service.preconditions import Preconditions
 from shunter_service.store import Resident, Snapshot
 
 
-
 @dataclass(slots=True)
 class Computed:
     """`results` are tensors if they were stored, and else the same as `arrays`."""

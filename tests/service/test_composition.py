@@ -9,9 +9,9 @@ import pytest
 
 import shunter
 from shunter.serving.pipelines import StoredPipeline
+from shunter.serving.preparing import Preparer
 from shunter_service import warming
 from shunter_service.store import Store
-from shunter.serving.preparing import Preparer
 
 RANDOM = np.random.default_rng(0)
 DOCS = RANDOM.standard_normal((20, 4), np.float32)
@@ -306,3 +306,32 @@ def test_a_loop_that_never_ends_does_not_keep_the_service_from_being_ready(tmp_p
             warmer.start()
             assert warmer.done.wait(60)
         assert sum(row["calls"] for row in rt.profile()["ops"]) > 10
+
+
+def test_a_long_encoder_is_planned_apart_from_its_table(module_service, refused):
+    service = module_service
+    steps = [{"op": "roll", "x": f"v{n}", "shift": 1, "axis": 1, "out": f"v{n + 1}"} for n in range(69)]
+    steps.append({"op": "add", "a": "v69", "b": "n", "out": "q"})
+    put(service, "model", pipeline({"v0": ["n", 4]}, steps, ["q"]))
+    service.put("/tensors/table", json=DOCS.tolist()).raise_for_status()
+
+    def scoring(source):
+        first = {"pipeline": "model", "inputs": {"v0": source}, "out": "q"}
+        product = {"op": "matmul", "a": "q", "b": {"ref": "table"}, "transpose_b": True, "out": "scores"}
+        return pipeline({"x": [-1, 4]}, [first, product], ["scores", "q"])
+
+    put(service, "of_input", scoring("x"))
+    put(service, "of_table", scoring({"ref": "table"}))  # whose length the model's steps then hold
+    table, x = DOCS.astype(np.float64), np.array([[1.0, 2, 3, 4], [0, 1, 0, 1]])
+    for row in RANDOM.standard_normal((3, 1, 4), np.float32):
+        for name, source in (("of_input", x), ("of_table", table)):
+            found, q = outputs(service, name, x=x.tolist()), np.roll(source, 1, 1) + len(source)
+            np.testing.assert_allclose(found["q"], q, rtol=1e-6)
+            np.testing.assert_allclose(found["scores"], q @ table.T, atol=1e-4)
+        service.patch("/tensors/table", json=row.tolist()).raise_for_status()
+        table = np.concatenate([table, row])
+    plan = service.get("/pipelines/of_input/plan").json()
+    assert [each["part"] for each in plan["candidates"]] == ["query", "search"]
+    assert (plan["steps"], plan["actions"][-1]["shape"]) == (2, [2, 23])  # as in its latest run
+    service.put("/tensors/table", json=[[1, 2, 3]]).raise_for_status()
+    refused(run(service, "of_input", x=x.tolist()), 409, "misfit", "table float32[1, 3]")

@@ -15,11 +15,11 @@ from shunter._graph.positions import lookups
 from shunter._graph.types import TensorType
 from shunter._native import Handle
 from shunter._ops.movement import FULL
-from shunter.serving.fronts import MODEL_STEPS
 from shunter._pipeline import Linked
 from shunter._pipeline.tracing import type_of
 from shunter._runtime import Runtime
 from shunter.serving.calls import memory_limit
+from shunter.serving.fronts import MODEL_STEPS
 
 
 class Typed(Protocol):

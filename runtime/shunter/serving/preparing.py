@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from shunter._execution.tensors import new_tensor
-from shunter._execution.plan_report import joined_plans
-from shunter.serving.fronts import MODEL_STEPS, Divided, divided_at_the_largest
 from typing import Any, Protocol
 
 from shunter._backends.interface import HOST
 from shunter._dtypes import Array
+from shunter._execution.plan_report import joined_plans
+from shunter._execution.tensors import new_tensor
 from shunter._layout import Layout, dense
 from shunter._native import Handle
 from shunter._ops.base import Op
 from shunter._pipeline import Linked
 from shunter._runtime import Runtime
 from shunter.serving.calls import BLAS, Outcome, PreparedCall, prepare
+from shunter.serving.fronts import MODEL_STEPS, Divided, divided_at_the_largest
 from shunter.serving.runs import PreparedRun
 
 

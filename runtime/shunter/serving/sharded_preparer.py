@@ -1,7 +1,6 @@
 """Sends the ops and pipelines that use a sharded matrix to the workers. All others run as they do without them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,7 +9,6 @@ from shunter._execution.recent import Recent
 from shunter._graph import Graph
 from shunter._graph.axes import Key, source_keys
 from shunter._graph.builder import GraphBuilder
-from shunter._layout import Layout
 from shunter._native import Handle
 from shunter._ops.base import Op
 from shunter._ops.numbers import NUMBERS
@@ -18,10 +16,8 @@ from shunter._pipeline import Linked
 from shunter._pipeline.inputs import as_tensor
 from shunter._pipeline.tracing import type_of
 from shunter._runtime import Runtime
-from shunter.serving.calls import Outcome
 from shunter.serving.fronts import Divided, divided_at_the_largest
 from shunter.serving.preparing import Prepared, Preparer, RunInTwo
-from shunter.serving.runs import PreparedRun
 from shunter.serving.sharded_matrix import Sharded
 from shunter.serving.sharded_runs import Program, ShardedRun
 from shunter.serving.sharding import split

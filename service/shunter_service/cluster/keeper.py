@@ -6,20 +6,18 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import wait
 from contextlib import ExitStack
-from dataclasses import replace
 from math import prod
 from pathlib import Path
 from typing import Any
 
 from shunter import ArgumentError, LimitError, Runtime, ShunterError
 from shunter._dtypes import Array, DType, Shape
-from shunter._layout import dense
 from shunter._options import parse_integer
 from shunter.serving.calls import memory_limit
+from shunter.serving.sharded_preparer import ClusterPreparer
 from shunter_service.cluster.local import LocalWorkers
 from shunter_service.cluster.matrix import ShardedMatrix
 from shunter_service.cluster.placement import Placement
-from shunter.serving.sharded_preparer import ClusterPreparer
 from shunter_service.cluster.workers import Worker, Workers
 from shunter_service.errors import BusyError
 from shunter_service.storage.disk import Disk

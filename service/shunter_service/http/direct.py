@@ -21,7 +21,11 @@ class _Route:
     """Its handler takes the exchange; and may take `name` from the path, and `options` from the query."""
 
     def __init__(self, method: str, declared: APIRoute) -> None:
-        self.match, self._label, self._handler = declared.path_regex.match, f"{method} {declared.path}", declared.endpoint
+        self.match, self._label, self._handler = (
+            declared.path_regex.match,
+            f"{method} {declared.path}",
+            declared.endpoint,
+        )
         parameters = signature(declared.endpoint).parameters
         self._is_admitted = parameters["exchange"].annotation is Admitted
         self._takes_name = "name" in parameters
