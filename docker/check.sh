@@ -118,7 +118,7 @@ try_extras() {
     if [[ $extras == *,cluster,* ]]; then
         inside dask worker --help >/dev/null || fail "the image cannot be a Dask worker"
     else
-        ! said=$(inside timeout 60 shunter serve --cluster local 2>&1) && [[ $said == *"shunter[cluster]"* ]] ||
+        ! said=$(inside timeout 60 shunter serve --cluster local 2>&1) && [[ $said == *EXTRAS=cluster* ]] ||
             fail "without Dask, --cluster said: $said"
     fi
     if said=$(inside shunter bench --op add --size 8 --plot /tmp/plot.png 2>&1); then

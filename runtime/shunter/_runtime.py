@@ -340,7 +340,7 @@ class Runtime:
         if format == "trace":
             return self._engine.profiler.trace()
         if format == "json":
-            return self._engine.profiler.report(self._limits.known)
+            return self._engine.profiler.report(self._limits.known) | {"profiling": self._engine.profiling}
         from shunter._profiling.text import profile_text
 
         self.measure_limits()

@@ -129,8 +129,8 @@ def test_it_says_why_the_service_is_not_ready(start_service, visit):
     expect(page.locator("#status")).to_have_text(f"Not ready: {service.get('/ready').json()['error']}.")
 
 
-def test_it_says_that_profiling_is_off(module_service, visit):
-    page = visit(module_service, profile=module_service.get("/profile").json() | {"profiling": False})
+def test_it_says_that_profiling_is_off(start_service, visit):
+    page = visit(start_service("--no-profiling"))
     expect(page.get_by_text("Profiling is off")).to_be_visible()
     expect(page.get_by_role("button", name="Save a trace")).to_be_disabled()
 
