@@ -28,7 +28,6 @@ from shunter_service.errors import (
     TimeLimitError,
     VersionError,
 )
-from shunter_service.http.negotiation import accepted_format as accepted_format
 
 Arrays: TypeAlias = Mapping[str, "Array | Arrays"]
 
@@ -94,9 +93,11 @@ class Answer(Response):
         self.add_header(name, json.dumps(value))
 
     def add_decision(self, decision: Mapping[str, Any]) -> None:
-        """Clients and proxies refuse long headers, so a long plan goes without its list of actions."""
+        """Clients and proxies refuse long headers, so a long plan goes without its alternatives, or its actions."""
+        if len(json.dumps(decision)) > _MOST_HEADER_BYTES and "actions" in decision:
+            decision = {**decision, "actions": [_without(action, "alternatives") for action in decision["actions"]]}
         is_long = len(json.dumps(decision)) > _MOST_HEADER_BYTES
-        self.add_json_header("shunter-decision", {k: v for k, v in decision.items() if k != "actions" or not is_long})
+        self.add_json_header("shunter-decision", _without(decision, "actions") if is_long else decision)
 
     def add_notes(self, notes: Sequence[str]) -> None:
         sizes = accumulate(len(json.dumps(note)) + 2 for note in notes)
@@ -157,3 +158,7 @@ def refusal(status_code: int, code: str, message: str) -> Answer:
     if header := _ERROR_HEADERS.get(status_code):
         answer.add_header(*header)
     return answer
+
+
+def _without(fields: Mapping[str, Any], name: str) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if key != name}

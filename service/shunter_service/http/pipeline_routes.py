@@ -14,7 +14,8 @@ from shunter._formats.arrays import element_bytes
 from shunter._graph.types import TensorType
 from shunter._onnx import is_onnx
 from shunter.serving.pipelines import StoredPipeline
-from shunter_service.http.answers import Answer, accepted_format, json_answer
+from shunter_service.http.answers import Answer, json_answer
+from shunter_service.http.negotiation import accepted_format
 from shunter_service.http.body import Body, receive_body
 from shunter_service.http.conditional import conditional_answer
 from shunter_service.http.decoding import Decoder
