@@ -140,3 +140,26 @@ def test_filters_of_any_width(backend, queries, share):
         check_search(backend, q, rows, 6, mask)
         check_scores(backend, lambda ops, s, mask: ops.where(mask, s, -np.inf), q, rows, mask)
         check_scores(backend, lambda ops, s, mask, bias: ops.where(mask, 7, s) + bias, q, rows, ~mask, bias)
+
+
+def test_a_filtered_cosine_search_follows_its_resident_table(backend):
+    if not backend.has_every_op:
+        pytest.skip("it has only matmul")
+    rt, random = backend.runtime, np.random.default_rng(0)
+    rows, queries = random.standard_normal((1500, 32), np.float32), random.standard_normal((2, 32), np.float32)
+    table, tenants = rt.tensor(rows), np.arange(1500) % 3
+
+    @rt.compile
+    def search(q, visible):
+        return shunter.topk(shunter.where(visible, q @ table.T / shunter.norm(table, axis=1), -np.inf), 4)
+
+    for factor in (1, 50):
+        table[7] = rows[7] = factor * queries[0]
+        scores = queries.astype(np.float64) @ rows.T / np.linalg.norm(rows, axis=1)
+        scores[:, tenants != 1] = -np.inf
+        for _ in range(3):
+            with backend.using(rt):
+                values, indices = search(queries, tenants == 1)
+            assert values.backend == backend.name
+            np.testing.assert_array_equal(indices.numpy(), np.argsort(-scores)[:, :4])
+            np.testing.assert_allclose(values.numpy(), -np.sort(-scores)[:, :4], rtol=1e-5)

@@ -226,6 +226,22 @@ def test_a_pipeline_without_inputs_answers_once(rt, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("mode", ["pure", "runtime"])
+def test_a_cosine_search_with_a_filter(rt, tmp_path, mode):
+    rows, queries = (np.random.default_rng(n).standard_normal((n, 64)).astype("f4") for n in (30_000, 2))
+    table, visible = rt.tensor(rows), np.arange(30_000) % 90 == 0
+
+    def function(q, visible):
+        return shunter.topk(shunter.where(visible, q @ table.T / shunter.norm(table, axis=1), -np.inf), 3)[1]
+
+    command = build(rt.compile(function, inputs=declared([queries, visible])), tmp_path, "elf", mode=mode)
+    scores = queries.astype("f8") @ rows.T / np.linalg.norm(rows, axis=1)
+    for mask in (visible, ~visible):
+        (got,) = answers(command, [queries, mask], [("i8", (2, 3))])
+        np.testing.assert_array_equal(got, np.argsort(-np.where(mask, scores, -np.inf))[:, :3])
+
+
+@pytest.mark.slow
 def test_a_search_keeps_its_rows_beside_their_sketch(rt, tmp_path):
     rows, queries = (np.random.default_rng(n).standard_normal((n, 64)).astype("f4") for n in (30_000, 2))
     table = rt.tensor(rows)

@@ -12,6 +12,7 @@ from shunter._execution.derived_rows import patch_rows
 from shunter._execution.rows import copy_with_room
 from shunter.linalg import norm
 from tests.memory.test_versions import write_at_call
+from tests.simulated import Machine
 
 ROWS, WIDTH = 6000, 32
 
@@ -215,3 +216,17 @@ def test_a_patch_makes_stale_what_mixes_rows(rt, computed, op):
         exact = expected.astype(float)
         check_best(searching(rt, steps, t), Q @ (exact - getattr(np, op)(exact, axis=0)).T)
     assert len(computed) == 1 + len(PATCHES)
+
+
+def test_a_plan_on_two_devices_keeps_them_too(computed):
+    machine = Machine()
+    machine.add()
+    steps = [step | {"backend": backend} for step, backend in zip(BY_ROWS["norms"], ["cpu", "gpu", "gpu"], strict=True)]
+    with machine.runtime(tuning="frozen") as rt:
+        t = rt.tensor(normal(ROWS, WIDTH))
+        pipeline = searching(rt, steps, t)
+        for row in (3, 4):
+            t[row] = Q[0] * 2 + row * Q[1]
+            for _ in range(3):
+                check_best(pipeline, Q @ t.numpy().T.astype(float) / np.linalg.norm(t.numpy(), axis=1))
+    assert len(computed) == 2

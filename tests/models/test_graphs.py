@@ -28,7 +28,7 @@ def test_arithmetic_on_shapes_leaves_one_plan_for_all_sizes(rt):
     pipeline = checked(rt, model, *({"x": normal(*shape, 8)} for shape in ((2, 5), (3, 17), (7, 2))))
     plans = pipeline._linked.plans
     assert not plans.cut
-    assert len(plans._schedules.get(plans._general([rt.tensor(normal(2, 5, 8))._layout]))) == 1
+    assert len(plans._schedules.get((plans._general([rt.tensor(normal(2, 5, 8))._layout]), True))) == 1
     assert pipeline(x=normal(0, 3, 8))["y"].shape == (0, 2, 3, 4)
 
 

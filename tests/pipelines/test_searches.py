@@ -8,7 +8,10 @@ from numpy.testing import assert_array_equal
 
 import shunter
 from shunter import astype, maximum, sqrt, topk, where
+from shunter._backends.cpu import simd
+from shunter._dispatch.measurements import Measurement
 from shunter._execution.fast_paths import fast_path_notes
+from shunter._execution.trials import Trials
 from shunter.linalg import norm
 
 ROWS, WIDTH, K = 12_000, 48, 4
@@ -156,3 +159,20 @@ def test_the_notes_follow_the_tables_state():
     assert "deterministic" in notes_after(2, deterministic=True)
     assert "others can write" in notes_after(2, array)
     assert "no room for the table's sketch" in notes_after(3, memory_limit=array.nbytes * 6 // 5)
+
+
+def test_a_screened_variant_that_loses_its_trial_is_not_used(monkeypatch, tmp_path):
+    def measure(self, contender):
+        seconds = contender.estimate * (50 if contender.variant.is_screened else 1)
+        return Measurement(seconds, contender.estimate, 1.0)
+
+    monkeypatch.setattr(Trials, "measure", measure)
+    monkeypatch.setattr(simd, "_WORTH_COMPARING", np.inf)
+    with shunter.Runtime(backend="cpu", cache_dir=tmp_path) as rt:
+        t, q = rt.tensor(whole(ROWS, WIDTH)), whole(40, WIDTH)
+        search = rt.compile(lambda q: topk(q @ t.T, K))
+        for _ in range(3):
+            search(q)
+            search.explain(q)
+            rt._engine.tuner.finish()
+        assert "because by its trial it is no faster than" in notes(search, q)
