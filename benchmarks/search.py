@@ -17,7 +17,7 @@ from shunter._table import duration_text
 ROWS, WIDTH, K, TENANTS, TENANT = 200_000, 384, 10, 100, 7
 QUERY_COUNTS = (1, 8, 32)
 _PAUSE_SECONDS = 0.05  # for the last contender's threads to stop spinning
-_CALLS_IN_A_TURN = 4
+_FEWEST_CALLS_IN_A_TURN, _SHORTEST_TURN_SECONDS = 3, 0.03
 
 
 class Form(NamedTuple):
@@ -110,8 +110,8 @@ def check_hits(name: str, form: Form, scores: Array, hits: Array) -> None:
 
 def _quickest(call: Callable[[Array], Any], q: Array) -> float:
     time.sleep(_PAUSE_SECONDS)
-    times = []
-    for _ in range(_CALLS_IN_A_TURN):
+    times: list[float] = []
+    while len(times) < _FEWEST_CALLS_IN_A_TURN or sum(times) < _SHORTEST_TURN_SECONDS:
         start = time.perf_counter()
         call(q)
         times.append(time.perf_counter() - start)
