@@ -2,7 +2,9 @@
 
 import gzip
 import io
+import json
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -14,8 +16,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from shunter import ArgumentError, FormatError, LimitError
-from shunter._formats import Budget, StreamedMatrix, read, write, zip_records
+from shunter import ArgumentError, FormatError, LimitError, ShunterError
+from shunter._formats import Budget, JsonValue, StreamedMatrix, json_runs, read, write, zip_records
 
 LIMIT = 1 << 30
 MATRIX = np.arange(30_000, dtype=np.uint16).reshape(100, 300)
@@ -24,6 +26,53 @@ MATRIX = np.arange(30_000, dtype=np.uint16).reshape(100, 300)
 def saved(save, *arrays, **named):
     save(file := io.BytesIO(), *arrays, **named)
     return file.getvalue()
+
+
+def outcome(text, path):
+    try:
+        value = JsonValue.parse(text)
+        for step in path:
+            value = value.items()[step] if isinstance(step, int) else value.fields().get(step, value)
+        array = value.to_tensor().to_array(max_bytes=LIMIT)
+    except ShunterError as error:
+        return str(error)
+    return array.dtype, array.shape, array.tobytes()
+
+
+def test_json_in_runs_gives_the_same_values_and_errors(monkeypatch):
+    rng, taken = random.Random(0), 0
+    damage = [b"", b",", b"]", b"[", b"],[", b"e99", b'"', b"true", b"}", b"{}", b",1", b'"NaN",', b" ", b"[]"]
+    for _ in range(600):
+        array = np.arange(400).reshape(rng.choice([(400,), (80, 5), (20, 4, 5), (400, 1)])) * rng.choice([1, 0.5])
+        x = (array > 9 if rng.random() < 0.2 else array).tolist()
+        document, path = rng.choice(
+            [
+                (x, ()),
+                ({"k": 1, "x": x, "y": [1]}, ("x",)),
+                ({"inputs": [{"name": "a", "data": x}, {"data": x}]}, ("inputs", -1)),
+                ({"tensors": [x, x]}, ("tensors", -1)),
+                ({"note": json.dumps(x), "x": x}, (rng.choice(["note", "x"]),)),
+            ]
+        )
+        text = bytearray(rng.choice([b"", b" "]) + json.dumps(document, indent=rng.choice([None, None, 1])).encode())
+        for _ in range(rng.choice([0, 1, 1, 2])):
+            at = rng.choice([rng.randrange(len(text)), len(text) - rng.randint(1, 5)])
+            text[at : at + rng.randint(0, 2)] = rng.choice(damage)
+        expected = outcome(text, path)
+        with monkeypatch.context() as patched:
+            patched.setattr(json_runs, "_RUN_BYTES", 300)
+            taken += bool(json_runs.find_long_lists(memoryview(text)))
+            assert outcome(text, path) == expected, text
+    assert 200 < taken < 550
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_large_json_is_written_and_read(order):
+    array = np.asarray(np.random.default_rng(0).standard_normal((300, 400)), order=order)
+    text = b"".join(write(array, "json"))
+    assert json.loads(text) == array.tolist()
+    assert json_runs.find_long_lists(memoryview(text))
+    np.testing.assert_array_equal(JsonValue.parse(text).to_tensor().to_array(array.dtype, max_bytes=LIMIT), array)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -80,6 +80,11 @@ void faults_are_named() {
   CHECK(problem_of([] { read_json("[16777217]", DType::Float32); }) == "rounded");
   CHECK(problem_of([] { read_json("[1e39]", DType::Float32); }) == "overflow");
   CHECK(problem_of([] { read_json(std::string(1 << 20, '['), DType::Float32); }) == "less nesting");
+  for (const char* text : {"[1,]", "[,1]", "[1 2]", "[[1][2]]", "[1],[2]", "[1", "]", ""}) {
+    CHECK(!problem_of([&] { json_measure(text, 32); }).empty());
+  }
+  const Span checked[] = {{1, 4}};
+  CHECK(json_members("[[?],2]", 4, checked).size() == 2);
   CHECK(problem_of([] { read_csv("1,2\n3\n", DType::Float32, {}); }) == "short");
 }
 
@@ -103,6 +108,7 @@ void damaged_text_is_read_or_refused() {
     const std::string_view text(exact.data(), exact.size());
     const auto dtype = static_cast<DType>(random() % kDTypes);
     const Layout layout{",; \t"[random() % 4], ".,"[random() % 2], random() % 2 == 0, 1, 0, random() % 2};
+    if (problem_of([&] { json_measure(text, 32); }).empty()) json_members(text, 4);  // Measuring checks the syntax.
     ++(problem_of([&] { read_json(text, dtype); }).empty() ? read : refused);
     ++(problem_of([&] { read_csv(text, dtype, layout); }).empty() ? read : refused);
   }

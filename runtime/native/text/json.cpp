@@ -80,7 +80,7 @@ struct Cursor {
 
 }  // namespace
 
-std::vector<Member> json_members(std::string_view text, size_t limit) {
+std::vector<Member> json_members(std::string_view text, size_t limit, std::span<const Span> checked) {
   Cursor cursor{text};
   std::vector<Member> members;
   Member member{};
@@ -96,7 +96,10 @@ std::vector<Member> json_members(std::string_view text, size_t limit) {
       cursor.skip_space();
     }
     if (closers.size() == 1) member[2] = cursor.at;
-    if (const char c = cursor.peek(); c == '[' || c == '{') {
+    while (!checked.empty() && checked[0].first < cursor.at) checked = checked.subspan(1);
+    if (!checked.empty() && checked[0].first == cursor.at) {
+      cursor.at = std::clamp(checked[0].second, cursor.at, text.size());
+    } else if (const char c = cursor.peek(); c == '[' || c == '{') {
       if (closers.size() == kMaxDepth) cursor.expected("less nesting");
       closers += c == '[' ? ']' : '}';
       ++cursor.at;
@@ -135,17 +138,32 @@ std::pair<std::vector<size_t>, unsigned> json_measure(std::string_view text, siz
     shape.push_back(unknown);
     path.push_back(0);
   }
-  do {
+  bool may_close = !path.empty();  // It may not after a comma.
+  while (true) {
     const char c = cursor.skip_space();
-    const size_t begin = cursor.at;
-    if (cursor.take(',')) continue;
-    if (cursor.take('[')) {
+    if (c == '[') {
       if (path.size() == shape.size())
         throw Fault{"ragged", path, "a list, where the first entry is a number"};
       path.push_back(0);
+      ++cursor.at;
+      may_close = true;
       continue;
     }
-    if (!path.empty() && cursor.take(']')) {
+    if (c != ']' || !may_close) {
+      if (c == '{') throw Fault{"element", path, "an object"};
+      const size_t begin = cursor.at;
+      const Kind kind = cursor.scalar();
+      if (!kind) throw Fault{"element", path, excerpt(text.substr(begin, cursor.at - begin))};
+      if (path.size() != shape.size())
+        throw Fault{"ragged", path, "a number, where the first entry is a list"};
+      kinds |= kind;
+      if (kinds & Boolean && kinds != Boolean)
+        throw Fault{"mixed", path, excerpt(text.substr(begin, cursor.at - begin))};
+      if (!path.empty()) ++path.back();
+    }
+    // An element has ended, and perhaps the lists around it.
+    while (cursor.skip_space() == ']' && !path.empty()) {
+      ++cursor.at;
       const size_t length = path.back();
       path.pop_back();
       size_t& size = shape[path.size()];
@@ -154,19 +172,15 @@ std::pair<std::vector<size_t>, unsigned> json_measure(std::string_view text, siz
         throw Fault{"ragged", path,
                     "a list of " + std::to_string(length) + ", where the first has " + std::to_string(size)};
       }
-    } else {
-      if (c == '{') throw Fault{"element", path, "an object"};
-      const Kind kind = cursor.scalar();
-      if (!kind) throw Fault{"element", path, excerpt(text.substr(begin, cursor.at - begin))};
-      if (path.size() != shape.size())
-        throw Fault{"ragged", path, "a number, where the first entry is a list"};
-      kinds |= kind;
-      if (kinds & Boolean && kinds != Boolean)
-        throw Fault{"mixed", path, excerpt(text.substr(begin, cursor.at - begin))};
+      if (!path.empty()) ++path.back();
     }
-    if (!path.empty()) ++path.back();
-  } while (!path.empty());
-  return {shape, kinds};
+    if (path.empty()) {
+      if (cursor.at != text.size()) cursor.expected("the end of the text");
+      return {shape, kinds};
+    }
+    if (!cursor.take(',')) cursor.expected("',' or ']'");
+    may_close = false;
+  }
 }
 
 void json_fill(std::string_view text, const Target& target) {

@@ -84,7 +84,9 @@ NB_MODULE(_text, m) {
       .def_ro("comment_lines", &Table::comment_lines)
       .def_ro("empty_rows", &Table::empty_rows);
 
-  m.def("json_members", [](nb::handle text, size_t limit) { return without_gil(json_members, text, limit); });
+  m.def("json_members", [](nb::handle text, size_t limit, const nb::args& checked) {
+    return without_gil(json_members, text, limit, nb::cast<std::vector<Span>>(checked));
+  });
   m.def("json_measure", [](nb::handle text, size_t max_rank) { return without_gil(json_measure, text, max_rank); });
   m.def("json_fill", [](nb::handle text, nb::handle out, unsigned dtype, bool exact) {
     without_gil(json_fill, text, Target{Buffer(out, PyBUF_WRITABLE).bytes(), DType{dtype}, exact});

@@ -14,7 +14,7 @@ from shunter import _text
 from shunter._dtypes import DTYPES, FLOAT32, MAX_RANK, Array, DType, Shape, parse_dtype
 from shunter._errors import ContentError, FormatError, LimitError, suggest
 from shunter._formats.arrays import PIECE_BYTES, Bytes, check_size, checked_shape, element_runs
-from shunter._formats.json_runs import LongList
+from shunter._formats.json_runs import LongList, find_long_lists
 from shunter._formats.text_tensor import TextTensor
 from shunter._formats.threads import map_in_threads
 
@@ -66,7 +66,7 @@ class JsonValue:
     def parse(cls, utf8: Bytes) -> "JsonValue":
         """The document's outermost value."""
         text = memoryview(utf8)
-        long_lists: tuple[LongList, ...] = ()
+        long_lists = find_long_lists(text)
         source = skip_space(text)
         # Checking finds an object's members anyway, if their offsets need no shifting.
         keep_members = bytes(text[:1]) == b"{"
