@@ -6,6 +6,7 @@ import pytest
 
 from shunter import ShunterError
 from tests.fuzz.targets import TARGETS
+from tests.models.making import model_of
 
 
 def npy_with(header):
@@ -51,6 +52,7 @@ HARD = {
         for text in (b"m + broadcast(n + 1, k - 2) >= 0", b"broadcast(n + 1, k - 9)")
         for spaces in range(4)
     ],
+    "onnx": [model_of('() => (float[1] y) { y = RandomUniform<shape = [1], seed = "a">() }').SerializeToString()],
     "inference": [b'{"inputs": [], "id": %s}' % DIGITS, b'{"inputs": [], "id": "\\ud800"}', b"\n", DEEP],
 }
 

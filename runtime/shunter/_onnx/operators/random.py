@@ -12,7 +12,7 @@ from shunter._ops.base import without_half
 
 
 def _seed(ops: Steps, seed: float | None) -> Any:
-    return ops.fresh_seed() if seed is None else ops.constant(struct.unpack("q", struct.pack("d", seed))[0])
+    return ops.fresh_seed() if seed is None else ops.constant(struct.unpack("q", struct.pack("d", float(seed)))[0])
 
 
 def _kind(like: X | None, shape: Ints, dtype: int | None) -> tuple[Ints, DType]:
