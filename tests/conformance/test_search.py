@@ -139,6 +139,7 @@ def test_filters_of_any_width(backend, queries, share):
     for mask in (random.random(2100) < share, random.random((queries, 2100)) < share):
         check_search(backend, q, rows, 6, mask)
         check_scores(backend, lambda ops, s, mask: ops.where(mask, s, -np.inf), q, rows, mask)
+        check_scores(backend, lambda ops, s, mask: ops.where(mask, -9000, s), q, rows, ~mask, largest=False)
         check_scores(backend, lambda ops, s, mask, bias: ops.where(mask, 7, s) + bias, q, rows, ~mask, bias)
 
 

@@ -103,6 +103,17 @@ Problem visibility_of(const Problem& problem) {
   return visibility;
 }
 
+// The constant's bits, if all that the program does to the product is one `where` with a constant.
+std::optional<Index> fill_bits_of(const Problem& problem) {
+  if (problem.program.empty()) return std::nullopt;
+  const Sizes& inputs = problem.program.back().inputs;
+  const Sizes depends = dependence_on_product(problem);
+  if (inputs.size() != 3 || depends[inputs[0]] || (inputs[1] != 0 && inputs[2] != 0)) return std::nullopt;
+  const Index fill = std::max(inputs[1], inputs[2]) - (depends.size() - std::ssize(problem.program));
+  if (fill < 0 || problem.program[fill].opcode != Operation::kConstant) return std::nullopt;
+  return problem.program[fill].given[0];
+}
+
 // Whether a program gives the same for all rows of the scores.
 bool is_shared_by_rows(const Problem& program) {
   const auto differs = [&](const Sizes& strides) {
@@ -139,7 +150,8 @@ Fields filter_fields(PlanWriter& plan, const Problem& problem, const Variant& ch
   flags.dtype = kBool;
   return Fields().add(multiplier_fields(plan, bare, {Method::kDots}, p, one_column, {}),
                       epilogue_fields(plan, visibility, flags.densely(p.c.shape), visibility.inputs, blocks),
-                      epilogue_fields(plan, problem, p.c, extras_of(problem), blocks), is_shared, most_visible);
+                      epilogue_fields(plan, problem, p.c, extras_of(problem), blocks), is_shared, most_visible,
+                      fill_bits_of(problem));
 }
 
 // How many parts of the rows, and of the columns. Each of the latter starts its shortlists afresh.

@@ -17,7 +17,8 @@ Filter::Filter(const KernelTable& kernels, Words& words, const Multiplier& produ
       visibility_(read_optional_program(kernels, words)),
       epilogue_(read_optional_program(kernels, words)),
       is_shared_(words.next()),
-      most_visible_(words.next()) {
+      most_visible_(words.next()),
+      fill_bits_(words.next() ? std::optional(words.next()) : std::nullopt) {
   const auto reserve = [&](Index bytes) {
     return std::exchange(bytes_.total, bytes_.total + round_up(bytes, kScratchAlignment));
   };
@@ -52,19 +53,24 @@ bool Filter::is_narrow(Run& run, char* scratch) const {
   return 1000 * visible <= most_visible_ * samples * kSampleColumns;
 }
 
-void Filter::multiply(Run& run, const Block& block, Matrix scores, char* scratch) const {
+void Filter::multiply_visible(Run& run, const Block& block, Matrix products, char* scratch, const Found& found) const {
   const auto* columns = reinterpret_cast<const Index*>(scratch + bytes_.columns);
-  for (Index row = 0; row < block.rows; ++row) {
-    std::memset(corner_of(scores, row, 0).data, 0, block.columns * scores.column_stride);
-  }
   visibility_->begin(scratch);
   const Index rows = is_shared_ ? block.rows : 1;
   for (Index row = 0; row < block.rows; row += rows) {
     const std::size_t count = find_visible(run, {0, block.row + row, block.column, 1, block.columns}, scratch);
     if (!count) continue;
     dots_->multiply_chosen(run, {0, block.row + row, block.column, rows, block.columns}, {columns, count},
-                           corner_of(scores, row, 0), scratch + bytes_.dots);
+                           corner_of(products, row, 0), scratch + bytes_.dots);
+    for (Index each = row; found && each < row + rows; ++each) found(each, {columns, count});
   }
+}
+
+void Filter::multiply(Run& run, const Block& block, Matrix scores, char* scratch) const {
+  for (Index row = 0; row < block.rows; ++row) {
+    std::memset(corner_of(scores, row, 0).data, 0, block.columns * scores.column_stride);
+  }
+  multiply_visible(run, block, scores, scratch, {});
   if (!epilogue_) return;
   epilogue_->begin(scratch + bytes_.epilogue);
   epilogue_->compute(run, block, scores, scratch + bytes_.epilogue);

@@ -12,6 +12,9 @@ struct Scored : Candidate {
   Index bits;  // of the score
 };
 
+template <class T>
+using Bits = std::conditional_t<sizeof(T) == 4, std::int32_t, Index>;
+
 class SearchStep final : public Step {
  public:
   SearchStep(const KernelTable& table, Words& words)
@@ -75,6 +78,12 @@ class SearchStep final : public Step {
 
     const Matrix masks = mask_.empty() ? Matrix{} : mask_[0].matrix(run, p.batch, part.outer);
     const auto score = [&](const Block& block) {
+      bool is_done = false;
+      if (is_filtered && filter_->leaves_products()) {
+        ranking_.in_its_type(
+            [&]<class T>(T) { is_done = offer_visible<T>(run, block, scores, lists, scratch + own_bytes_); });
+      }
+      if (is_done) return;
       if (is_filtered) {
         filter_->multiply(run, block, scores, scratch + own_bytes_);
       } else {
@@ -100,6 +109,26 @@ class SearchStep final : public Step {
     }
   }
 
+  // Ranks only the products that the filter leaves. False if a hidden place's fill might be among the best.
+  template <class T>
+  bool offer_visible(Run& run, const Block& block, Matrix scores, Shortlist<Scored>* lists, char* scratch) const {
+    if (const std::optional<Index> bits = filter_->fill_bits()) {
+      const T fill = std::bit_cast<T>(static_cast<Bits<T>>(*bits));
+      const auto excludes_fill = [&](const Shortlist<Scored>& list) { return ranking_.excludes(list, fill); };
+      if (!std::all_of(lists, lists + block.rows, excludes_fill)) return false;
+    }
+    const auto found = [&](Index row, std::span<const Index> columns) {
+      T* line = reinterpret_cast<T*>(corner_of(scores, row, 0).data);
+      for (Index i = 0; i < std::ssize(columns); ++i) line[i] = line[columns[i]];
+      ranking_.offer(lists[row], line, 0, std::ssize(columns), {}, [&](Scored& entry, T score) {
+        entry.index = block.column + columns[entry.index];
+        entry.bits = std::bit_cast<Bits<T>>(score);
+      });
+    };
+    filter_->multiply_visible(run, block, scores, scratch, std::ref(found));
+    return true;
+  }
+
   template <class T>
   void offer(const Block& block, Matrix scores, Matrix masks, Shortlist<Scored>* lists) const {
     for (Index row = 0; row < block.rows; ++row) {
@@ -107,9 +136,8 @@ class SearchStep final : public Step {
       const Mask mask = mask_.empty() ? Mask{} : Mask{corner_of(masks, block.row + row, 0).data, masks.column_stride};
       for (Index start = 0; start < block.columns; start += Ranking::kLongestPiece) {
         const Index size = std::min(Ranking::kLongestPiece, block.columns - start);
-        ranking_.offer(lists[row], line + start, block.column + start, size, mask, [](Scored& entry, T score) {
-          entry.bits = std::bit_cast<std::conditional_t<sizeof(T) == 4, std::int32_t, Index>>(score);
-        });
+        ranking_.offer(lists[row], line + start, block.column + start, size, mask,
+                       [](Scored& entry, T score) { entry.bits = std::bit_cast<Bits<T>>(score); });
       }
     }
   }

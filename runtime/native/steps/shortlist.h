@@ -105,6 +105,12 @@ class Ranking {
     std::sort(list.best, list.best + list.count, kBetter);
   }
 
+  // Whether a value at a later place than those offered so far could not get in.
+  template <class T, class Entry>
+  bool excludes(const Shortlist<Entry>& list, T value) const {
+    return list.barred && rank_of(value) >= list.bar;
+  }
+
   bool wants_largest() const { return largest_; }
 
  private:
