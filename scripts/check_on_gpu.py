@@ -49,7 +49,7 @@ LIST_DEVICES = "import json, shunter; print(json.dumps(shunter.Runtime().devices
 # What `shunter devices --check` runs. The command itself needs packages that a bare host lacks.
 CHECK_DEVICES = """
 import shunter
-from shunter_service.check.report import check_devices
+from shunter.serving.device_check.report import check_devices
 check_devices(shunter.Runtime(tuning="frozen"), f"shunter {shunter.__version__}", None, print)
 """
 

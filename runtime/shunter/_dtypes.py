@@ -72,7 +72,7 @@ def parse_dtype(value: object) -> DType:
         dtype = np.dtype(value)  # type: ignore[call-overload]
         if value is not None:
             return _BY_KIND_AND_SIZE[dtype.kind, dtype.itemsize]
-    except (TypeError, ValueError, KeyError, SyntaxError, OverflowError):
+    except (TypeError, ValueError, KeyError, SyntaxError, OverflowError, DeprecationWarning):
         pass
     raise DTypeError(f"{value!r:.80} is not a dtype that Shunter has; use one of {_NAMES}")
 

@@ -1,6 +1,6 @@
 """The errors that only a service can meet."""
 
-from shunter import ShunterError
+from shunter.serving import ShunterError
 
 
 class NotFoundError(ShunterError):

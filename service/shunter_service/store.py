@@ -9,11 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar, cast
 
-from shunter import LimitError, Runtime, ShapeError, Tensor
-from shunter._dtypes import Array
-from shunter._formats import TextTensor
-from shunter.serving.memory import HostMemory
-from shunter.serving.pipelines import StoredPipeline
+from shunter.serving import Array, HostMemory, LimitError, Runtime, ShapeError, StoredPipeline, Tensor, TextTensor
 from shunter_service.errors import BusyError, InUseError, NotLoadedError
 from shunter_service.preconditions import Preconditions, entity_tag
 from shunter_service.storage.disk import Change, Disk

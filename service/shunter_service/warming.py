@@ -7,12 +7,20 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from shunter import LimitError, Runtime, ShapeError, ShunterError
-from shunter._dtypes import Shape
-from shunter._native import STOP_TOKEN, StopToken
-from shunter.serving.memory import HostMemory
-from shunter.serving.preparing import Prepared, Preparer
-from shunter.serving.samples import sample_inputs, sample_shapes
+from shunter.serving import (
+    STOP_TOKEN,
+    HostMemory,
+    LimitError,
+    Prepared,
+    Preparer,
+    Runtime,
+    Shape,
+    ShapeError,
+    ShunterError,
+    StopToken,
+    sample_inputs,
+    sample_shapes,
+)
 from shunter_service.store import Snapshot, Store
 
 _log = logging.getLogger("shunter")

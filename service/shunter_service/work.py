@@ -4,15 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from shunter import Runtime, Tensor
-from shunter._dtypes import Array
-from shunter._native import Handle
-from shunter._ops.base import Op
-from shunter._pipeline import Linked
-from shunter.serving.batches import matmul_as_run
-from shunter.serving.calls import ResidentRef, parse_arguments
-from shunter.serving.pipelines import parse_inputs
-from shunter.serving.preparing import Prepared, Preparer
+from shunter.serving import (
+    Array,
+    Handle,
+    Linked,
+    Op,
+    Prepared,
+    Preparer,
+    ResidentRef,
+    Runtime,
+    Tensor,
+    matmul_as_run,
+    parse_arguments,
+    parse_inputs,
+)
 from shunter_service.preconditions import Preconditions
 from shunter_service.store import Resident, Snapshot
 

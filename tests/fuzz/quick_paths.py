@@ -8,7 +8,7 @@ import numpy as np
 
 from shunter._formats import Outline, json_runs
 from shunter._ops import OPS
-from shunter_service.samples import sample_arguments
+from shunter.serving.op_samples import sample_arguments
 from tests.fuzz.served import answer
 
 

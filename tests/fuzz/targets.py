@@ -15,9 +15,9 @@ import shunter
 from shunter._dtypes import DTYPES
 from shunter._formats import CsvOptions, JsonValue, StreamedMatrix, npz, read, write
 from shunter._ops import OPS
+from shunter.serving.op_samples import sample_arguments
 from shunter_service.http import forms
 from shunter_service.http.v2.request import read_request
-from shunter_service.samples import sample_arguments
 from tests.fuzz.models import models, parse_model
 from tests.fuzz.quick_paths import parse_in_runs, parse_repeated, requests
 from tests.fuzz.served import small_runtime

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 import shunter
 from shunter._execution import rows as in_place
 from shunter._layout import dense
-from tests.pipelines.plans import whole
+from tests.pipelines.plans import variants_of, whole
 from tests.simulated import Machine
 
 
@@ -89,7 +89,7 @@ def test_a_sketch_follows_the_rows(dtype):
             assert_array_equal(values.numpy(), np.take_along_axis(scores, indices.numpy(), 1))
 
         check(), check()
-        assert "screened" in search.explain(queries, tensor)
+        assert "screened" in variants_of(search, queries, tensor)
         before = forms_of(tensor)
         for place, factors in ((40_000, [1, 2, 3]), ([9, 39_000, 2], [4, 0, np.nan]), (40_001, [-1, 0.5, 100])):
             rows = (queries * np.array(factors)[:, None]).astype(dtype)

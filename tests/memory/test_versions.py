@@ -11,6 +11,7 @@ import pytest
 import shunter
 from shunter._execution import actions, splitting
 from shunter._memory import Memory
+from tests.pipelines.plans import variants_of
 from tests.simulated import Machine
 
 ROWS, WIDTH, WRITTEN = 100_000, 64, [5, 99_993]
@@ -60,7 +61,7 @@ class Search:
 def test_a_write_between_the_table_and_its_sketch(rt, monkeypatch):
     search = Search(rt)
     assert search() == search.answers[1]
-    assert "screened" in search.pipeline.explain(search.q)
+    assert "screened" in variants_of(search.pipeline, search.q)
     written = write_at_call(monkeypatch, Memory, "packed", 1, lambda: search.write(0))
     assert search() in search.answers
     rt.synchronize()

@@ -9,6 +9,7 @@ import shunter
 from tests.drivers import missing
 from tests.export.programs import answers, build
 from tests.models.making import checked, dense_layer, model_of, normal
+from tests.pipelines.plans import variants_of
 
 X = normal(9, 520)
 CONV = "(float[n, 70, h, w] x) => (float[n, 90, a, b] y) { y = Conv<pads = [1, 1, 1, 1]>(x, w) }"
@@ -34,7 +35,7 @@ def test_the_packed_form_replaces_the_original(rt, kind, tmp_path):
     pipeline = checked(rt, model, *({"x": x[:rows]} for rows in (len(x), 1, 2, len(x))), tolerance=2e-4)
     size = len(model.graph.initializer[0].raw_data)
     assert size < used_bytes(rt) < 1.2 * size
-    assert " packed " in pipeline.explain(x)
+    assert "packed" in variants_of(pipeline, x)
 
     pipeline.save(tmp_path / "model.safetensors")
     assert used_bytes(rt) < 1.2 * size

@@ -17,3 +17,8 @@ def plan_of(pipeline, *inputs):
 
 def groups_of(pipeline, *inputs):
     return [action["group"] for action in plan_of(pipeline, *inputs)["actions"] if "group" in action]
+
+
+def variants_of(pipeline, *inputs):
+    """Of the kernels that run. A plan's text also names those that do not."""
+    return " ".join(action["variant"] for action in plan_of(pipeline, *inputs)["actions"] if "group" in action)

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import shunter
-from tests.pipelines.plans import groups_of, whole
+from tests.pipelines.plans import groups_of, variants_of, whole
 
 NO_INDEX = -(2**31)
 IDS = np.array([10, 11, 12, 13])
@@ -227,4 +227,4 @@ def test_a_masked_search_stays_fused_and_screened(rt, version, unfilled):
             assert_array_equal(outputs["index"].numpy(), [[70_000, unfilled, unfilled]])
             assert_array_equal(outputs["ids"].numpy(), [[70_001, -5, -5]])
         assert "matmul+topk" in groups_of(pipeline, q, mask)
-        assert "screened" in pipeline.explain(q, mask)
+        assert "screened" in variants_of(pipeline, q, mask)

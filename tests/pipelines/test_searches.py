@@ -13,6 +13,7 @@ from shunter._dispatch.measurements import Measurement
 from shunter._execution.fast_paths import fast_path_notes
 from shunter._execution.trials import Trials
 from shunter.linalg import norm
+from tests.pipelines.plans import variants_of
 
 ROWS, WIDTH, K = 12_000, 48, 4
 
@@ -85,7 +86,7 @@ def test_a_form_is_screened_and_gives_what_its_ops_give_one_by_one(rt, r, name, 
             for got, wanted in zip(search(q), topk(scores, K, largest=largest), strict=True):
                 assert_array_equal(got.numpy(), wanted.numpy(), strict=True)
             rt.synchronize()
-        assert " screened " in search.explain(q), notes(search, q)
+        assert "screened" in variants_of(search, q), notes(search, q)
         assert "because" not in notes(search, q)
 
 
@@ -98,7 +99,7 @@ def test_a_view_of_one_querys_scores_with_a_mask(rt, r, view):
     for _ in range(3):
         for got, wanted in zip(search(q), function(q), strict=True):
             assert_array_equal(got.numpy(), wanted.numpy(), strict=True)
-    assert " screened " in search.explain(q)
+    assert "screened" in variants_of(search, q)
 
 
 def test_a_table_that_is_normalized_in_the_pipeline(rt, r):
@@ -107,7 +108,7 @@ def test_a_table_that_is_normalized_in_the_pipeline(rt, r):
     scores = q @ t.T / np.maximum(np.linalg.norm(t, axis=1), 1e-9)
     for _ in range(3):
         assert_array_equal(search(q).numpy(), np.argsort(-scores, kind="stable")[:, :K])
-    assert " screened " in search.explain(q)
+    assert "screened" in variants_of(search, q)
     assert notes(search, q).endswith("computed from resident tensors alone, and kept until they change")
 
 

@@ -11,7 +11,8 @@ from importlib.metadata import requires
 import numpy as np
 import pytest
 
-from shunter_service.cli.bench import Timing, find_crossovers
+from shunter_service.cli.bench import find_crossovers
+from shunter_service.cli.workloads import Timing
 
 A = np.array([[1.5, 2.25], [3.0, -4.5], [0.5, 8.0]])
 RUN = [sys.executable, "-m", "shunter_service", "run"]

@@ -19,7 +19,7 @@ import shunter
 from shunter._client import connection
 from shunter._dtypes import DTYPES
 from shunter._ops import OPS
-from shunter_service.samples import sample_arguments
+from shunter.serving.op_samples import sample_arguments
 from tests.conformance.composite_table import function_of
 
 RNG = np.random.default_rng(0)

@@ -335,3 +335,30 @@ def test_a_long_encoder_is_planned_apart_from_its_table(module_service, refused)
     assert (plan["steps"], plan["actions"][-1]["shape"]) == (2, [2, 23])  # as in its latest run
     service.put("/tensors/table", json=[[1, 2, 3]]).raise_for_status()
     refused(run(service, "of_input", x=x.tolist()), 409, "misfit", "table float32[1, 3]")
+
+
+def test_a_plan_says_why_a_search_is_slow_and_norms_follow_a_patch(start_service):
+    service, table = start_service(), RANDOM.standard_normal((5000, 64), np.float32)
+    service.put("/tensors/docs", json=table.tolist()).raise_for_status()
+    steps = [
+        {"op": "norm", "x": {"ref": "docs"}, "axis": 1, "out": "norms"},
+        {"op": "matmul", "a": "q", "b": {"ref": "docs"}, "transpose_b": True, "out": "scores"},
+        {"op": "divide", "a": "scores", "b": "norms", "out": "cosine"},
+        {"op": "topk", "x": "cosine", "k": 1, "out": ["best", "index"]},
+    ]
+    put(service, "all", pipeline({"q": [-1, 64]}, steps, ["index", "cosine"]))
+    notes = service.get("/pipelines/all/plan").json()["notes"]
+    assert any("not fused" in note and "are an output too" in note for note in notes), notes
+
+    put(service, "search", pipeline({"q": [-1, 64]}, steps, ["best", "index"]))
+    for _ in range(3):
+        assert outputs(service, "search", q=table[[7]].tolist())["index"] == [[7]]
+    service.delete("/profile")
+    row = np.full((1, 64), 0.125)
+    for place in ("?row=9", ""):
+        service.patch(f"/tensors/docs{place}", json=row.tolist()).raise_for_status()
+        found = outputs(service, "search", q=row.tolist())
+        assert (found["index"], found["best"]) == ([[9]], [[pytest.approx(1)]])
+    norms = [x["shapes"] for x in service.get("/profile").json()["ops"] if x["op"] == "norm"]
+    assert norms
+    assert "500" not in str(norms)  # Only the rows that were written.

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from shunter._backends.drivers import APIS
+from shunter.serving.device_check import report, running
 from shunter_service import cli
-from shunter_service.check import report, running
 from tests.cuda import shim
 from tests.cuda.shim.machine import Machine as CudaMachine
 from tests.drivers import missing

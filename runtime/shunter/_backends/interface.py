@@ -175,7 +175,6 @@ class Variant:
     method: str
     settings: tuple[tuple[str, int], ...] = ()
     packs: bool = False  # whether it keeps a packed form of the weights
-    has_core: bool = True
 
     def __getitem__(self, setting: str) -> int:
         return dict(self.settings)[setting]

@@ -216,7 +216,6 @@ def _in_context_of(guest: SeparateDevice, backends: Sequence[Backend], whole_car
 def _shortlist(contenders: Sequence[Contender]) -> list[Contender]:
     """Of those whose estimate gives them a chance: each backend's best guess, and then their other variants."""
     promising = [each for each in contenders if each.estimate <= HOPELESS * contenders[0].estimate]
-    promising = [each for each in promising if each.variant.has_core]
     leaders = list({each.backend: each for each in reversed(promising)}.values())[::-1]
     leaders.sort(key=promising.index)
     others = [each for each in promising if each not in leaders]

@@ -78,7 +78,7 @@ def _share_read(device: SeparateDevice, storages: list[Storage], result_bytes: i
     return min(1.0, demand.reads / max(1, demand.results))
 
 
-def credit_the_losers(chosen: Quote, quotes: Sequence[Quote]) -> bool:
+def add_regret(chosen: Quote, quotes: Sequence[Quote]) -> bool:
     """Says whether any other device would have been quicker with the operands there."""
     regretted = False
     for quote in quotes:

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from shunter._dispatch.decision import Candidate, Decision
 from shunter._dtypes import bits_of
 from shunter._errors import ShunterError
 from shunter._execution.plan import DevicePlan, NativePlan
-from shunter._execution.plan_report import describe_plan
 from shunter._execution.plans import Plans
 from shunter._execution.recent import Recent
 from shunter._execution.rules import with_names
@@ -123,19 +121,3 @@ def _learn(engine: Engine, op: Composite, run: Run, arguments: tuple[Any, ...], 
     elif isinstance(plan, DevicePlan):
         sequence = plan.sequence.native
         engine.learn_on_device(*call, sequence, plan.review_at, sequence, plan.has_rivals, dtypes, bits)
-
-
-def explain_composite(engine: Engine, op: Composite, operands: Operands, options: tuple[Any, ...]) -> Decision:
-    if (simpler := simplified(op, operands, options))[0] is not op:
-        return engine.explain(*simpler)
-    check(op, operands, options)
-    plan = describe_plan(*as_run(engine, op, operands, options))
-    reason = f"it is made of other ops; {plan['reason']}"
-    if not (kernels := [action for action in plan["actions"] if "group" in action]):
-        return Decision(engine.hardware.host.reference.name, reason, ())
-    moving = sum(action["predicted_seconds"] for action in plan["actions"] if "group" not in action)
-    backend = max(kernels, key=lambda kernel: kernel["predicted_seconds"])["backend"]
-    is_measured = all(kernel["measured_seconds"] for kernel in kernels)
-    seconds = sum(kernel["measured_seconds" if is_measured else "predicted_seconds"] for kernel in kernels)
-    groups = ", ".join(kernel["group"] for kernel in kernels)
-    return Decision(backend, reason, (Candidate(backend, seconds, moving, is_measured, groups),))

@@ -36,7 +36,7 @@ def add_device_rule(
             _choices.clear()
         _choices[kind] = object()
         return
-    is_tuning = any(site.bindings[each].choice.untried for each in engine.sites.hopeful(site))
+    is_tuning = any(site.bindings[each].choice.untried for each in engine.sites.devices_to_measure(site))
     review_at = engine.clock.now() + engine.clock.ticks(REVIEW_SECONDS_WHILE_TUNING if is_tuning else REVIEW_SECONDS)
     lesson = op, operands, options, op.size_options, _choices.get(kind), review_at
     if engine.learn_on_device(*lesson):

@@ -13,7 +13,7 @@ from shunter._backends.in_flight import InFlight, setting_aside
 from shunter._backends.interface import HOST, DeviceError, DeviceFullError, KernelError, Packing, SeparateDevice, failed
 from shunter._dispatch.decision import Decision
 from shunter._dispatch.dispatcher import AutoDispatcher
-from shunter._dispatch.placement import Quote, credit_the_losers
+from shunter._dispatch.placement import Quote, add_regret
 from shunter._dispatch.tuner import AutoTuner
 from shunter._errors import ArgumentError, LimitError, ShunterError
 from shunter._execution.binding import Binding, ChooseAgainError, Site
@@ -140,8 +140,10 @@ class Engine(_native.Launcher):
                 del quotes[0]
         if self.dispatcher.follows_rule:
             return results, binding if binding is next(iter(site.bindings.values())) else None
-        regretted = credit_the_losers(quotes[0], quotes)
-        others = (site.bindings[device] for device in self.sites.hopeful(site) if device is not quotes[0].device)
+        regretted = add_regret(quotes[0], quotes)
+        others = (
+            site.bindings[device] for device in self.sites.devices_to_measure(site) if device is not quotes[0].device
+        )
         return results, None if regretted or any(other.choice.untried for other in others) else binding
 
     def launch(self, site: Site, binding: Binding, operands: Operands, quotes: list[Quote]) -> Operands:

@@ -148,7 +148,7 @@ class Plan(ABC):
     def _review_site(self, site: Site) -> bool:
         sites = self._engine.sites
         sites.review(site, self._engine.busy_ticks)
-        return any(site.bindings[device].choice.untried for device in sites.hopeful(site))
+        return any(site.bindings[device].choice.untried for device in sites.devices_to_measure(site))
 
 
 class PlacedPlan(Plan):

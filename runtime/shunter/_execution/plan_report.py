@@ -19,6 +19,7 @@ from shunter._dispatch.placement import rank_devices
 from shunter._execution.actions import DeviceStretch, Launch, Stretch, Transfer
 from shunter._execution.binding import Binding
 from shunter._execution.engine import Engine
+from shunter._execution.fast_paths import fast_path_notes
 from shunter._execution.plan import PlacedPlan, Sizes
 from shunter._execution.planner import Task
 from shunter._execution.plans import Plans
@@ -81,8 +82,7 @@ def report_plan(plans: Plans, tensors: list[Handle], sizes: Sizes = ()) -> tuple
             own = [action.task] if isinstance(action, Launch) else action.tasks
             actions += [_kernel(task, shared[task.binding]) for task in own]
     candidates = _whole_plans(plan, tensors, [shared[task.binding] for task in tasks])
-    # After its first clause, the planner's sentence has the times of the call that the plan was made in.
-    reason = plan.arrangement.reason.partition(";")[0]
+    reason = plan.arrangement.reason
     if len({task.device for task in tasks}) > 1:
         # Devices work at the same time, so this is less than the sum of the actions.
         seconds, evidence = plan.arrangement.seconds, ESTIMATED
@@ -103,6 +103,7 @@ def report_plan(plans: Plans, tensors: list[Handle], sizes: Sizes = ()) -> tuple
         "native_calls": sum(isinstance(action, Stretch | DeviceStretch) for action in plan.assembly.actions),
         "peak_bytes": plan.assembly.peak_bytes,
         "actions": actions,
+        "notes": fast_path_notes(plans, plan, tensors, sizes),
     }, candidates
 
 
@@ -117,6 +118,7 @@ def joined_plans(parts: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
         "native_calls": sum(plan["native_calls"] for plan in plans),
         "peak_bytes": {device: max(plan["peak_bytes"].get(device, 0) for plan in plans) for device in devices},
         "actions": [action for plan in plans for action in plan["actions"]],
+        "notes": [note for plan in plans for note in plan["notes"]],
     }
 
 
@@ -131,6 +133,7 @@ def _summary(reason: str, seconds: float, evidence: str, candidates: list[Candid
         "native_calls": 0,
         "peak_bytes": {},
         "actions": [],
+        "notes": [],
     }
 
 
@@ -240,6 +243,7 @@ class PlanText(str):
                 seen.add(remarks)
                 lines += [indent + remark for remark in remarks[1:]]
         lines += [
+            *(f"note: {note}" for note in plan["notes"]),
             f"predicted: {figure_text(plan['predicted_seconds'], plan['evidence'])}; {so_far}",
             f"transfers: {len(transfers)}, {size_text(sum(action['bytes'] for action in transfers))}",
             "peak memory: "

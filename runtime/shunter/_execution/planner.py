@@ -20,7 +20,6 @@ from shunter._native import Handle, Reuse
 from shunter._ops.matmul import MATMUL
 from shunter._scheduling import Node, Schedule
 from shunter._scheduling.sharing import in_parts
-from shunter._table import duration_text
 
 if TYPE_CHECKING:
     from shunter._execution.engine import Engine
@@ -81,10 +80,10 @@ class Planner:
         self._guest = guest_of(x._storage for x in tensors.values())
         self._sites: dict[Node, Site] = {}
 
-    def arrange(self, moves_weights: bool, patient: bool) -> Arrangement:
-        """With `moves_weights`, the lasting tensors' uploads count for nothing. With `patient`, drivers are awaited."""
+    def arrange(self, moves_weights: bool, waits_for_drivers: bool) -> Arrangement:
+        """With `moves_weights`, the lasting tensors' uploads count for nothing."""
         nodes = self._schedule.nodes
-        jobs = [self._job(node, patient) for node in nodes]
+        jobs = [self._job(node, waits_for_drivers) for node in nodes]
         devices = [next(iter(job.costs)) for job in jobs]
         if {device for job in jobs for device in job.costs} == {self._engine.hardware.host}:
             return self.all_on(self._engine.hardware.host, f"all on {HOST}")
@@ -111,18 +110,12 @@ class Planner:
         nodes = self._schedule.nodes
         buffers = self._buffers(nodes, moves_weights)
         best = place(jobs, buffers)
-        alone = {
-            device.id: rehearse(jobs, [device] * len(jobs), buffers).seconds
-            for device in jobs[0].costs
-            if all(device in job.costs for job in jobs)
-        }
         shared_nodes, shared_jobs = self._shared(jobs)
         if len(shared_nodes) > len(nodes):
             shared = place(shared_jobs, self._buffers(shared_nodes, moves_weights))
             if shared.seconds < best.seconds * (1 - _SHARING_MARGIN):
                 nodes, best = shared_nodes, shared
-        others = ", ".join(f"{duration_text(seconds)} on {device} alone" for device, seconds in alone.items())
-        return self._arranged(nodes, best, "placed by cost, with transfers" + f"; it would take {others}" * bool(alone))
+        return self._arranged(nodes, best, "placed by cost, with transfers")
 
     def _shared(self, jobs: list[Job]) -> tuple[list[Node], list[Job]]:
         """The schedule with each large matmul in parts, one for each device, in proportion to their speeds."""
@@ -156,9 +149,9 @@ class Planner:
             shared.append(self._job(concat))
         return nodes, shared
 
-    def _job(self, node: Node, patient: bool = False) -> Job:
+    def _job(self, node: Node, waits_for_drivers: bool = False) -> Job:
         costs: dict[Device, Cost] = {}
-        for device, binding in self.site(node, patient).bindings.items():
+        for device, binding in self.site(node, waits_for_drivers).bindings.items():
             seconds = binding.expected_seconds(self._engine.clock)
             on_host = binding.choice.winner.backend.overhead_seconds if isinstance(device, SeparateDevice) else seconds
             if not (
@@ -170,7 +163,7 @@ class Planner:
         outputs = (node.target.buffer,) if node.target else node.outputs
         return Job(tuple(x.buffer for x in node.operands), outputs, costs, bool(node.target))
 
-    def site(self, node: Node, patient: bool = False) -> Site:
+    def site(self, node: Node, waits_for_drivers: bool = False) -> Site:
         if node not in self._sites:
             call, selector = node.call, node.backend or self._selector
             written = self._tensors.get(node.target.buffer) if node.target else None
@@ -180,7 +173,7 @@ class Planner:
             reuse = Reuse.FRESH if weights is None else weights._storage.reuse
             try:
                 self._sites[node] = self._engine.sites.find_planned(
-                    call, node.options, selector, reuse, self._guest, patient
+                    call, node.options, selector, reuse, self._guest, waits_for_drivers
                 )
             except ShunterError as error:
                 raise type(error)(f"{steps_text(node)}: {error}") from None

@@ -100,18 +100,18 @@ class Plans:
                     raise
                 plan.is_stale = True
 
-    def find(self, tensors: list[Handle], sizes: Sizes, patient: bool = False, keeps: bool = True) -> Plan:
-        """For a graph without cuts. With `patient`, drivers are waited for. Without `keeps`, no value is derived."""
-        plan = self._find(tensors, sizes, patient, keeps)
+    def find(self, tensors: list[Handle], sizes: Sizes, waits_for_drivers: bool = False, keeps: bool = True) -> Plan:
+        """For a graph without cuts. Without `keeps`, no value is derived."""
+        plan = self._find(tensors, sizes, waits_for_drivers, keeps)
         if plan.derived and plan.derived.obstacle(tensors):
-            return self._find(tensors, sizes, patient, False)
+            return self._find(tensors, sizes, waits_for_drivers, False)
         return plan
 
     def derived(self, tensors: list[Handle], sizes: Sizes) -> Derived | None:
         """What it would keep, unless something is in the way."""
         return self._scheduled_for(tensors, sizes, True)[0].derived
 
-    def _find(self, tensors: list[Handle], sizes: Sizes, patient: bool, keeps: bool) -> Plan:
+    def _find(self, tensors: list[Handle], sizes: Sizes, waits_for_drivers: bool, keeps: bool) -> Plan:
         engine, hardware = self.engine, self.engine.hardware
         engine.check_open()
         guest = guest_of(x._storage for x in tensors) if hardware.guests else None
@@ -128,7 +128,7 @@ class Plans:
             if self._holds(plan, tensors, sizes):
                 return plan
         scheduled, filled, given = self._scheduled_for(tensors, sizes, keeps)
-        plan = self._new_plan(scheduled, filled, given, sizes, patient)
+        plan = self._new_plan(scheduled, filled, given, sizes, waits_for_drivers)
         if isinstance(plan, DevicePlan) and not plan.is_exact:
             self._selectors_by_bucket.add(selector)
             key = plan_key(tensors, self._varying, has_drivers, sizes), selector, guest, keeps
@@ -150,7 +150,7 @@ class Plans:
     def find_placed(self, tensors: list[Handle], sizes: Sizes) -> PlacedPlan:
         """What a run would do, with each kernel chosen for these very sizes."""
         self.engine.packer.finish()
-        return self._placed(self.find(tensors, sizes, patient=True), tensors, sizes)
+        return self._placed(self.find(tensors, sizes, waits_for_drivers=True), tensors, sizes)
 
     def _fallback_of(self, plan: Plan, tensors: list[Handle], sizes: Sizes) -> Plan:
         """One that can run kernel by kernel. It is kept for as long as `plan` is used."""
@@ -175,10 +175,13 @@ class Plans:
         return plan.still_holds(tensors, sizes)
 
     def _new_plan(
-        self, scheduled: _Scheduled, filled: Schedule, given: dict[int, Handle], sizes: Sizes, patient: bool
+        self, scheduled: _Scheduled, filled: Schedule, given: dict[int, Handle], sizes: Sizes, waits_for_drivers: bool
     ) -> Plan:
         engine, tensors = self.engine, list(given.values())[: len(given) - len(filled.held)]
-        arrangement, self._moves_weights = self._planner(filled, given).arrange(self._moves_weights, patient), False
+        arrangement, self._moves_weights = (
+            self._planner(filled, given).arrange(self._moves_weights, waits_for_drivers),
+            False,
+        )
         is_at_home = all(x._storage.is_on_host or not x._storage.copies for x in tensors)
         if is_at_home and len(arrangement.tasks) == len(filled.nodes) and all(x.is_native for x in arrangement.tasks):
             plan = self._native_plan(scheduled, arrangement, tensors, sizes)

@@ -85,7 +85,7 @@ class Sites:
         return not any(map(_has_failed, site.bindings))
 
     def review(self, site: Site, busy_ticks: int) -> None:
-        for device in self.hopeful(site):
+        for device in self.devices_to_measure(site):
             binding = self._review(site.bindings[device], busy_ticks)
             if binding is not site.bindings[device] and binding.choice.is_wrong:
                 site.is_stale = True
@@ -137,7 +137,7 @@ class Sites:
                     field.device.set_aside(kernel, "it gave a wrong answer when it was tuned")
         return Binding(field, choice)
 
-    def hopeful(self, site: Site) -> list[Device]:
+    def devices_to_measure(self, site: Site) -> list[Device]:
         """The devices that are worth measuring for this call: those with a chance, and those that have run it."""
         if len(site.bindings) == 1:
             return list(site.bindings)

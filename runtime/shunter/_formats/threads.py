@@ -7,6 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
 
+from shunter._detect.limits import usable_threads
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -16,7 +18,7 @@ _MAX_PENDING = 4 * _MAX_THREADS
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1), "shunter-formats")
+    return ThreadPoolExecutor(min(_MAX_THREADS, usable_threads()), "shunter-formats")
 
 
 os.register_at_fork(after_in_child=_pool.cache_clear)  # A child has none of the threads.

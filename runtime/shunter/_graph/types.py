@@ -26,6 +26,11 @@ class TensorType:
     def __str__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape_in_json()))}]"
 
+    @property
+    def fixed_shape(self) -> list[int]:
+        """With -1 for each size that changes from call to call."""
+        return [-1 if isinstance(size, Size) else size for size in self.shape]
+
     def shape_in_json(self, used: Container[str] = ()) -> list[int | str]:
         """A size that was given as -1 stays so, unless its made-up name is `used`."""
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from shunter._detect.limits import usable_memory_bytes
 from shunter._dtypes import Array, DType, Shape
+from shunter._execution.derived_rows import patch_rows
 from shunter._execution.plans import Plans
 from shunter._execution.recent import Recent
-from shunter._execution.rows import copy_with_room, has_room, overwrite_rows
+from shunter._execution.rows import copy_with_room, has_room
 from shunter._execution.tensors import as_it_is, new_tensor
 from shunter._formats import JsonValue
 from shunter._graph.json_form import read_graph
@@ -49,7 +50,7 @@ class HeldShard:
         tensor = self._tensor
         if isinstance(place, int) and not has_room(tensor, place + len(rows)):
             tensor = copy_with_room(self._engine, tensor, place + len(rows))
-        self._tensor = overwrite_rows(self._engine, tensor, place, rows)  # type: ignore[arg-type]
+        self._tensor = patch_rows(self._engine, tensor, place, rows)  # type: ignore[arg-type]
 
     def take(self, rows: Array) -> Array:
         return self._engine.memory.read(self._tensor)[rows]

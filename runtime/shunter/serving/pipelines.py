@@ -147,7 +147,7 @@ class StoredPipeline:
             return inner.setdefault(name, find_pipeline(name))
 
         fitted = fit(runtime, text, find_ref, find_inner, types)
-        source, latest = runtime.tensor(np.frombuffer(text._source, INT8)), _Latest(types, inner, fitted)
+        source, latest = runtime.tensor(np.frombuffer(text.text, INT8)), _Latest(types, inner, fitted)
         return cls(runtime, source, weights, types, list(inner), fitted.plans.graph, latest)
 
     def fitted(self, find_resident: Callable[[str], Typed], find_pipeline: Callable[[str], Fitted]) -> Fitted:

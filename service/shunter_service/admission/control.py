@@ -4,7 +4,7 @@ import asyncio
 import time
 from typing import Protocol
 
-from shunter.serving.memory import HostMemory
+from shunter.serving import HostMemory
 from shunter_service.admission.memory import Claims, RequestMemory
 from shunter_service.admission.queues import Queues
 from shunter_service.admission.ticket import Ticket

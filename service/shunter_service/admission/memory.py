@@ -4,22 +4,14 @@ The runtime's pool is the one ledger. Memory that a request takes elsewhere, suc
 This file knows how much of the pool is the requests', and so whether waiting would help.
 """
 
-import re
 import threading
-from collections.abc import Callable
-from typing import TypeVar
 
-from shunter import LimitError
-from shunter._native import OverLimit
-from shunter.serving.memory import HostMemory
+from shunter.serving import HostMemory, LimitError
 from shunter_service.errors import BusyError
-
-Result = TypeVar("Result")
 
 # Smaller amounts are bounded by the number of requests.
 COUNTED_FROM_BYTES = 1 << 16
 SHORT_OF_MEMORY = "other requests in flight hold the memory that this one needs"
-_SHORTAGE = re.compile(r"needs (\d+) bytes, but (\d+) of")
 _ROOM_FOR_EACH_BODY_BYTE = 3  # for its parsed form, its result and its answer
 
 
@@ -48,14 +40,7 @@ class RequestMemory:
         return held > 0 and free < wanted and body_bytes <= free + _rounded_up(held)
 
     def is_due_to_others(self, error: BaseException | None, others_bytes: int) -> bool:
-        """Whether the error comes of a refusal by the pool that would have been spared without these bytes."""
-        while error is not None and not isinstance(error, OverLimit):
-            error = error.__context__
-        found = _SHORTAGE.match(str(error)) if others_bytes > 0 else None
-        if not found:
-            return False
-        needed, used, host = int(found[1]), int(found[2]), self.host
-        return needed <= host.limit - max(0, used - host.evictable_bytes - _rounded_up(others_bytes))
+        return others_bytes > 0 and self.host.would_have_fitted(error, _rounded_up(others_bytes))
 
 
 class Claims:
@@ -82,18 +67,6 @@ class Claims:
             except LimitError:
                 raise LimitError(f"the request needs {size:,} more bytes than are left of --memory-limit") from None
             self.hold(size)
-
-    def unpack(self, unpack: Callable[[int], Result], guess: int, limit: int) -> Result:
-        """Calls `unpack(max_bytes)` with no more than has been claimed, and again with more if that is too little."""
-        claimed, size = 0, min(limit, max(guess, COUNTED_FROM_BYTES - 1))
-        while True:
-            self.claim(size - claimed)
-            try:
-                return unpack(size)
-            except LimitError:
-                if size == limit:
-                    raise
-            claimed, size = size, min(limit, 4 * size)
 
     def start_step(self) -> None:
         """What others released before now cannot be why this request runs out."""

@@ -8,12 +8,22 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias, cast
 
-from shunter import Runtime, ShunterError, Tensor
-from shunter._layout import Layout
-from shunter._table import duration_text
-from shunter.serving.batches import MOST_BATCH_ROWS, Batch, Batcher, Query
-from shunter.serving.calls import Outcome
-from shunter.serving.preparing import Prepared, Preparer, backend_in_place_of_blas, layouts_of
+from shunter.serving import (
+    MOST_BATCH_ROWS,
+    Batch,
+    Batcher,
+    Layout,
+    Outcome,
+    Prepared,
+    Preparer,
+    Query,
+    Runtime,
+    ShunterError,
+    Tensor,
+    backend_in_place_of_blas,
+    duration_text,
+    layouts_of,
+)
 from shunter_service.admission.lanes import LANE_BOUNDS_SECONDS, Lane, Waiting
 from shunter_service.admission.queues import Queues
 from shunter_service.admission.ticket import Ticket, stopped_by_all

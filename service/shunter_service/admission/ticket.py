@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from shunter._native import STOP_TOKEN, StopToken
+from shunter.serving import STOP_TOKEN, StopToken
 from shunter_service.admission.memory import SHORT_OF_MEMORY, Claims
 from shunter_service.admission.queues import Queues
 from shunter_service.admission.stopwatch import Stopwatch
@@ -28,15 +28,15 @@ class Ticket:
 
     # The usual values, which most requests never change.
     batch_size = 1
-    _batch: Sequence["Ticket"] = ()
-    _batch_token = StopToken()
+    batch: Sequence["Ticket"] = ()
+    batch_token = StopToken()
     _given_up: Exception | None = None
     _must_finish = _is_closed = False
     _outcome: asyncio.Future[Any] | None = None  # while a thread or a queue has its work
 
     def __init__(self, queues: Queues, memory: Claims, timeout_seconds: float) -> None:
         self._queues, self.memory, self.timeout_seconds = queues, memory, timeout_seconds
-        self.stopwatch, self._ids = Stopwatch(), REQUEST_IDS.get()
+        self.stopwatch, self.log_ids = Stopwatch(), REQUEST_IDS.get()
         self.stop_token = StopToken()  # set when nobody wants the answer any more
         self.deadline = self.stopwatch.started + timeout_seconds
 
@@ -83,7 +83,7 @@ class Ticket:
 
     def step(self, work: Callable[..., None], *arguments: Any) -> None:
         """Does a part of the work that has been queued."""
-        outer, outer_ids = STOP_TOKEN.set(self.stop_token), REQUEST_IDS.set(self._ids)
+        outer, outer_ids = STOP_TOKEN.set(self.stop_token), REQUEST_IDS.set(self.log_ids)
         try:
             self.leave_queue()
             work(*arguments)
@@ -121,8 +121,8 @@ class Ticket:
         self._given_up = error
         if not self._must_finish:
             self.stop_token.set()
-            if all(ticket.stop_token.is_set for ticket in self._batch):
-                self._batch_token.set()
+            if all(ticket.stop_token.is_set for ticket in self.batch):
+                self.batch_token.set()
         if self._queues.withdraw(self):
             self._settle(None, error)
         elif self._outcome and not self._outcome.done() and not self._must_finish:
@@ -160,17 +160,17 @@ def stopped_by_all(tickets: Sequence[Ticket]) -> Iterator[None]:
     """For work that these requests share: it stops when none is wanted any more, and logs as the first."""
     token = StopToken()
     for ticket in tickets:
-        ticket._batch_token, ticket._batch = token, tickets
+        ticket.batch_token, ticket.batch = token, tickets
     if all(ticket.stop_token.is_set for ticket in tickets):
         token.set()
-    outer, outer_ids = STOP_TOKEN.set(token), REQUEST_IDS.set(tickets[0]._ids)
+    outer, outer_ids = STOP_TOKEN.set(token), REQUEST_IDS.set(tickets[0].log_ids)
     try:
         yield
     finally:
         STOP_TOKEN.reset(outer)
         REQUEST_IDS.reset(outer_ids)
         for ticket in tickets:
-            ticket._batch = ()
+            ticket.batch = ()
 
 
 def release_frames(error: BaseException | None) -> None:

@@ -4,13 +4,7 @@ import threading
 from _thread import LockType
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
-
-from shunter._detect.limits import usable_threads
-
-# A worker shares out the pieces of a large body or answer here. They do not hold the GIL.
-CODECS = ThreadPoolExecutor(min(16, usable_threads()), "shunter-codec")
 
 
 class Workers:

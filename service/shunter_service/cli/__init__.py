@@ -8,8 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from shunter import ArgumentError, ShunterError
-from shunter._ops import OPS
+from shunter.serving import OPS, ArgumentError, ShunterError
 from shunter_service.cli.bench import bench
 from shunter_service.cli.devices import devices
 from shunter_service.cli.export import export

@@ -4,7 +4,7 @@ import json
 import statistics
 import time
 from collections import defaultdict
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from itertools import takewhile
 from operator import attrgetter
 from pathlib import Path
@@ -12,35 +12,28 @@ from typing import Annotated, Any
 
 import typer
 
-from shunter import ArgumentError, BackendUnavailableError, Runtime
-from shunter._dtypes import DType
-from shunter._ops.base import Op
-from shunter._table import duration_text
-from shunter.serving.benchmarking import allowed_backends, flops_of, wait_until_quiet
-from shunter.serving.calls import PreparedCall, prepare
+from shunter.serving import (
+    ArgumentError,
+    BackendUnavailableError,
+    DType,
+    Op,
+    PreparedCall,
+    Runtime,
+    allowed_backends,
+    duration_text,
+    flops_of,
+    prepare,
+    wait_until_quiet,
+)
 from shunter_service.cli.flags import named_values, with_runtime_flags
 from shunter_service.cli.output import note, print_table, with_progress
-from shunter_service.cli.workloads import DTypeName, OpNames, Sizes, choose, dtype_flag, resident_arguments
+from shunter_service.cli.workloads import DTypeName, OpNames, Sizes, Timing, choose, dtype_flag, resident_arguments
 
 _CPU = "cpu"
 _OPS = ("matmul", "softmax", "add")
 _LONGEST_CALL_SECONDS = 0.25
 _TIMING_SECONDS = 0.08
 _FEWEST_CALLS = 3
-
-
-@dataclass(frozen=True, slots=True)
-class Timing:
-    op: str
-    size: int
-    backend: str
-    seconds: float
-    gflops: float
-    host_seconds: float | None  # with operands and result on the host; timed only where there are other devices
-
-    @property
-    def device(self) -> str:
-        return self.backend.partition("/")[0]
 
 
 @with_runtime_flags

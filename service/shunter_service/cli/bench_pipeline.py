@@ -6,12 +6,16 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from shunter import BackendUnavailableError, Runtime, ShunterError
-from shunter._formats import CsvOptions
-from shunter._profiling.text import share_text
-from shunter._table import duration_text
-from shunter.serving.benchmarking import SampleRun
-from shunter.serving.reports import default_selector
+from shunter.serving import (
+    BackendUnavailableError,
+    CsvOptions,
+    Runtime,
+    SampleRun,
+    ShunterError,
+    duration_text,
+    options_of,
+    share_text,
+)
 from shunter_service.cli.output import note, print_table
 from shunter_service.cli.run_pipeline import read_pipeline
 
@@ -49,7 +53,7 @@ def bench_pipeline(runtime: Runtime, path: str, words: list[str], shapes: Mappin
 
 
 def _selectors(runtime: Runtime) -> list[str]:
-    if (pinned := default_selector(runtime)) != "auto":
+    if (pinned := options_of(runtime).backend) != "auto":
         return [pinned]
     devices = [device["id"] for device in runtime.devices()["devices"]]
     return devices if devices == ["cpu"] else [*devices, "auto"]

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from shunter import Runtime
+from shunter.serving import Runtime, check_devices
 from shunter_service.cli.flags import with_runtime_flags
 from shunter_service.cli.output import note, print_table
 
@@ -54,7 +54,6 @@ def devices(
 
 
 def _check(as_json: bool, runtime_options: dict[str, Any]) -> None:
-    from shunter_service.check.report import check_devices
     from shunter_service.cli.version import version_text
 
     def show(line: str) -> None:

@@ -5,9 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from shunter import ArgumentError, Runtime
-from shunter._formats import CsvOptions
-from shunter._formats.text_tensor import parse_input_dtype
+from shunter.serving import ArgumentError, CsvOptions, Runtime, export_linked, parse_input_dtype
 from shunter_service.cli.flags import READING_FLAGS, named_values, with_flags, with_runtime_flags
 
 
@@ -36,7 +34,6 @@ def export(
     runtime_options: dict[str, Any],
 ) -> None:
     """Write a pipeline, weights included, as source or as a program that runs without Python."""
-    from shunter.serving.pipeline_files import export_linked
     from shunter_service.cli.run_pipeline import read_pipeline
 
     for source in (pipeline, *(each for word in files or () for each in (word, word.partition("=")[2]))):

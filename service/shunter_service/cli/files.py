@@ -4,11 +4,21 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from shunter import ArgumentError, FormatError
-from shunter._dtypes import Array
-from shunter._formats import MEDIA_TYPES, CsvOptions, JsonValue, format_named, read, read_path, save_path, write
-from shunter._graph.builder import naming
-from shunter.serving.calls import Operand
+from shunter.serving import (
+    MEDIA_TYPES,
+    ArgumentError,
+    Array,
+    CsvOptions,
+    FormatError,
+    JsonValue,
+    Operand,
+    format_named,
+    naming,
+    read,
+    read_path,
+    save_path,
+    write,
+)
 from shunter_service.cli.output import note
 
 _BY_NAME = ("npz", "safetensors")

@@ -10,10 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from shunter import ArgumentError
-from shunter._ops import OPS
-from shunter._ops.base import Op
-from shunter._options import Options, parse_flag
+from shunter.serving import OPS, ArgumentError, Op, Options, parse_flag
 
 Command = Callable[..., None]
 

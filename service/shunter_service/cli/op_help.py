@@ -2,8 +2,7 @@
 
 import textwrap
 
-from shunter._ops import FAMILIES
-from shunter._ops.base import REQUIRED, Op
+from shunter.serving import FAMILIES, REQUIRED, Op
 from shunter_service.cli.flags import NUMBER_OPERANDS, spelling
 
 _WIDTH = 76

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
-from shunter._onnx.progress import LOADING_LOG
+from shunter.serving import LOADING_LOG
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -3,13 +3,9 @@
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from shunter import ArgumentError, ShunterError
-from shunter._dtypes import DType
-
-if TYPE_CHECKING:
-    from shunter_service.cli.bench import Timing
+from shunter.serving import ArgumentError, DType, ShunterError
+from shunter_service.cli.workloads import Timing
 
 _EXTENSIONS = (".png", ".svg", ".pdf")
 _MARKERS = "osD^v<>P"
@@ -25,7 +21,7 @@ def check_plot_path(path: Path) -> None:
         raise ShunterError('--plot needs matplotlib, which is not installed; run pip install "shunter[plot]"')
 
 
-def save_plot(path: Path, timings: Sequence["Timing"], dtype: DType) -> None:
+def save_plot(path: Path, timings: Sequence[Timing], dtype: DType) -> None:
     from matplotlib.figure import Figure
 
     ops = list(dict.fromkeys(timing.op for timing in timings))

@@ -7,12 +7,25 @@ from typing import Annotated, Any
 
 import typer
 
-from shunter import ArgumentError, FormatError, Runtime, Tensor
-from shunter._formats import CsvOptions, JsonValue, TextTensor
-from shunter._formats.text_tensor import parse_input_dtype
-from shunter._ops import OPS, find_op
-from shunter._ops.base import Op
-from shunter.serving.calls import Operand, memory_limit, named_arrays, operand_names, parse_arguments, prepare
+from shunter.serving import (
+    OPS,
+    ArgumentError,
+    CsvOptions,
+    FormatError,
+    JsonValue,
+    Op,
+    Operand,
+    Runtime,
+    Tensor,
+    TextTensor,
+    find_op,
+    memory_limit,
+    named_arrays,
+    operand_names,
+    parse_arguments,
+    parse_input_dtype,
+    prepare,
+)
 from shunter_service.cli.files import check_output, read_file, write_results
 from shunter_service.cli.flags import OP_FLAGS, READING_FLAGS, flags_of, spelling, with_flags, with_runtime_flags
 from shunter_service.cli.output import note

@@ -5,19 +5,25 @@ from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
-from shunter import ArgumentError, Runtime, Tensor
-from shunter._dtypes import Array
-from shunter._errors import suggest
-from shunter._execution.plan_report import PlanText
-from shunter._formats import CsvOptions
-from shunter._graph import Graph
-from shunter._graph.builder import is_name
-from shunter._pipeline import Linked
-from shunter._table import duration_text
-from shunter.serving.calls import Operand, memory_limit
-from shunter.serving.pipeline_files import link_file
-from shunter.serving.pipelines import named_inputs, parse_inputs
-from shunter.serving.runs import PreparedRun
+from shunter.serving import (
+    ArgumentError,
+    Array,
+    CsvOptions,
+    Graph,
+    Linked,
+    Operand,
+    PlanText,
+    PreparedRun,
+    Runtime,
+    Tensor,
+    duration_text,
+    is_name,
+    link_file,
+    memory_limit,
+    named_inputs,
+    parse_inputs,
+    suggest,
+)
 from shunter_service.cli.files import check_output, read_bytes, read_file
 from shunter_service.cli.output import note, showing_progress
 

@@ -12,9 +12,7 @@ from typing import Annotated, Any, Literal
 import platformdirs
 import typer
 
-from shunter import ArgumentError, Runtime, ShunterError
-from shunter._options import parse_bytes
-from shunter.serving.device_states import open_drivers_in_background
+from shunter.serving import ArgumentError, Runtime, ShunterError, open_drivers_in_background, parse_bytes
 from shunter_service.cli.flags import named_values, spelling, with_runtime_flags
 from shunter_service.cli.output import note
 from shunter_service.settings import Settings

@@ -2,11 +2,7 @@
 
 from typing import Any
 
-from shunter import ArgumentError, Runtime
-from shunter._table import duration_text
-from shunter.serving.benchmarking import tune_now
-from shunter.serving.calls import prepare
-from shunter.serving.reports import tuning_report
+from shunter.serving import ArgumentError, Runtime, duration_text, prepare, tune_now, tuning_report
 from shunter_service.cli.flags import with_runtime_flags
 from shunter_service.cli.output import note, print_table, with_progress
 from shunter_service.cli.workloads import DTypeName, OpNames, Sizes, choose, dtype_flag, resident_arguments

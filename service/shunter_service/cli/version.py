@@ -4,7 +4,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
-from shunter import __version__
+from shunter.serving import __version__
 
 _PACKAGE = Path(__file__).parents[1]
 

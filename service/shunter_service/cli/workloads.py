@@ -1,16 +1,12 @@
 """The ops and sizes that `tune` and `bench` run."""
 
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
 import typer
 
-from shunter import ArgumentError, Runtime
-from shunter._dtypes import Array, DType, parse_dtype
-from shunter._errors import DTypeError
-from shunter._ops import find_op
-from shunter._ops.base import Op
-from shunter_service.samples import sample_arguments
+from shunter.serving import ArgumentError, Array, DType, DTypeError, Op, Runtime, find_op, parse_dtype, sample_arguments
 
 OpNames = Annotated[list[str] | None, typer.Option("--op", help="An op to measure; may be repeated.")]
 Sizes = Annotated[
@@ -50,3 +46,17 @@ def resident_arguments(runtime: Runtime, op: Op, size: int, dtype: DType) -> dic
         return runtime.tensor(value, value.dtype) if isinstance(value, np.ndarray) else value
 
     return {name: own(value) for name, value in sample_arguments(op, size, matrix).items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Timing:
+    op: str
+    size: int
+    backend: str
+    seconds: float
+    gflops: float
+    host_seconds: float | None  # with operands and result on the host; timed only where there are other devices
+
+    @property
+    def device(self) -> str:
+        return self.backend.partition("/")[0]

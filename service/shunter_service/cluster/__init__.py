@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from shunter import Runtime, ShunterError
+from shunter.serving import Runtime, ShunterError
 
 if TYPE_CHECKING:
     from shunter_service.cluster.keeper import Cluster

@@ -10,11 +10,19 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from shunter import ArgumentError, LimitError, Runtime, ShunterError
-from shunter._dtypes import Array, DType, Shape
-from shunter._options import parse_integer
-from shunter.serving.calls import memory_limit
-from shunter.serving.sharded_preparer import ClusterPreparer
+from shunter.serving import (
+    ArgumentError,
+    Array,
+    ClusterPreparer,
+    DType,
+    LimitError,
+    Runtime,
+    Shape,
+    ShunterError,
+    memory_limit,
+    options_of,
+    parse_integer,
+)
 from shunter_service.cluster.local import LocalWorkers
 from shunter_service.cluster.matrix import ShardedMatrix
 from shunter_service.cluster.placement import Placement
@@ -36,7 +44,7 @@ class Cluster:
     """`address` is a scheduler's, or `local`, or `local:N` for so many workers."""
 
     def __init__(self, runtime: Runtime, address: str, data_dir: Path) -> None:
-        self._runtime, self._deterministic = runtime, runtime._engine.options.deterministic
+        self._runtime, self._deterministic = runtime, options_of(runtime).deterministic
         self._sharded_from = min(_SHARDED_FROM_BYTES, memory_limit(runtime) // 8)
         self.block_bytes = min(_MOST_BLOCK_BYTES, memory_limit(runtime) // 16)
         self.preparer = ClusterPreparer(runtime)

@@ -10,7 +10,7 @@ from typing import Any
 
 from distributed.protocol.serialize import Serialize
 
-from shunter import Runtime, ShunterError
+from shunter.serving import Runtime, ShunterError
 from shunter_service.cluster.shards import ShardGoneError, Shards
 
 HANDLER = "shunter"

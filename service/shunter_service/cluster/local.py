@@ -12,8 +12,7 @@ from dataclasses import asdict
 
 import dask
 
-from shunter import Runtime, ShunterError
-from shunter.serving.held_shard import options_for_holders
+from shunter.serving import Runtime, ShunterError, options_for_holders
 from shunter_service.cluster.credentials import Credentials
 from shunter_service.cluster.nodes import start_nodes
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from shunter.serving.sharded_matrix import Sharded
+from shunter.serving import Sharded
 from shunter_service.cluster.placement import Placement
 
 

@@ -16,8 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from shunter import LimitError
-from shunter._dtypes import Array
+from shunter.serving import Array, LimitError
 from shunter_service.cluster.shards import ShardGoneError
 from shunter_service.cluster.shares import shares
 from shunter_service.cluster.workers import Worker, WorkerLostError, Workers

@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shunter import Runtime, ShunterError
-from shunter._dtypes import Array, DType, Shape
-from shunter.serving.calls import memory_limit
-from shunter.serving.held_shard import HeldShard
+from shunter.serving import Array, DType, HeldShard, Runtime, Shape, ShunterError, memory_limit
 
 _PROBE_BYTES = 64 << 20  # more than most caches hold
 _PROBE_WIDTH = 384

@@ -8,12 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING, Protocol
 
-from shunter import LimitError
-from shunter._dtypes import DType
-from shunter._formats import StreamedMatrix
+from shunter.serving import DType, LimitError, StreamedMatrix
 from shunter_service.admission.ticket import Ticket
-from shunter_service.http.body import BodyStream
-from shunter_service.http.exchange import Exchange
 from shunter_service.preconditions import Preconditions
 from shunter_service.store import Resident, Store
 
@@ -74,22 +70,3 @@ class ShardedUpload:
         folder = self.store.disk.folder
         with folder.explaining_failure(), tempfile.TemporaryFile(dir=folder.path) as file:
             yield file
-
-
-@dataclass(frozen=True, slots=True)
-class Upload:
-    """The same, for a route that has no `BodyStream`."""
-
-    exchange: Exchange
-    cluster: "Cluster"
-    name: str
-    input_dtype: DType | None
-    preconditions: Preconditions | None
-
-    async def put_if_sharded(self) -> Resident | None:
-        exchange, stream = self.exchange, BodyStream(self.exchange.sender)
-        upload = ShardedUpload(self.cluster, exchange.service.store, exchange.ticket, self.name, self.preconditions)
-        resident = await upload.put(stream, self.input_dtype)
-        if resident is None:
-            exchange.sender.put_back(iter([await stream.next_chunk()]), stream._more)
-        return resident

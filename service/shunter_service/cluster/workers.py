@@ -20,7 +20,7 @@ from distributed.comm.core import Comm, connect
 from distributed.core import ConnectionPool, send_recv
 from distributed.security import Security
 
-from shunter import BackendUnavailableError, LimitError, ShunterError
+from shunter.serving import BackendUnavailableError, LimitError, ShunterError
 from shunter_service.cluster.lease import HANDLER, LeaseEndedError, Parcel, install
 
 _log = logging.getLogger("shunter")

@@ -11,12 +11,18 @@ import numpy as np
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from shunter import FormatError, LimitError, ShunterError
-from shunter._dtypes import Array
-from shunter._errors import ContentError
-from shunter._formats import MEDIA_TYPES, Format, write
-from shunter._formats.arrays import Bytes
-from shunter._formats.csv_layout import NoNumbersError
+from shunter.serving import (
+    MEDIA_TYPES,
+    Array,
+    Bytes,
+    ContentError,
+    Format,
+    FormatError,
+    LimitError,
+    NoNumbersError,
+    ShunterError,
+    write,
+)
 from shunter_service.errors import (
     BusyError,
     ClientGoneError,

@@ -6,12 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from shunter._ops import FAMILIES
-from shunter._ops.base import REQUIRED, Op, Option
-from shunter.serving.calls import operand_names, ops_text
+from shunter.serving import FAMILIES, REQUIRED, Op, Option, operand_names, ops_text, sample_arguments
 from shunter_service.http.json_models import DTYPE_SCHEMA, ErrorAnswer
 from shunter_service.http.routing import FILE
-from shunter_service.samples import sample_arguments
 
 Json: TypeAlias = dict[str, Any]
 

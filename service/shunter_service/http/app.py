@@ -9,8 +9,7 @@ from fastapi.routing import iter_route_contexts
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from shunter import ShunterError, __version__
-from shunter._errors import suggest
+from shunter.serving import ShunterError, __version__, suggest
 from shunter_service.admission.ticket import release_frames
 from shunter_service.errors import TimeLimitError
 from shunter_service.http import pipeline_routes, report_routes, run_routes, snapshot_routes, tensor_routes

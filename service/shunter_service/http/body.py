@@ -3,9 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from shunter import LimitError, Runtime, Tensor
-from shunter._dtypes import Array, DType
-from shunter.serving.bodies import PooledBytes, is_binary_file, own_tensor
+from shunter.serving import Array, DType, LimitError, PooledBytes, Runtime, Tensor, is_binary_file, own_tensor
 from shunter_service.admission.memory import COUNTED_FROM_BYTES
 from shunter_service.admission.queues import BULKY_BYTES
 from shunter_service.errors import BusyError

@@ -8,16 +8,30 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from shunter import ArgumentError, FormatError, ShunterError
-from shunter._dtypes import MAX_RANK, Array
-from shunter._errors import ContentError
-from shunter._formats import Budget, CsvOptions, Document, JsonValue, TextTensor, parse_input_dtype, read
-from shunter._graph import Graph
-from shunter._ops.base import Op
-from shunter._ops.composites.manipulation import AXIS_OR_NONE
-from shunter.serving.bodies import widened_bytes
-from shunter.serving.calls import Operand, ResidentRef, named_arrays, operand_names
-from shunter.serving.pipelines import named_inputs
+from shunter.serving import (
+    AXIS_OR_NONE,
+    MAX_RANK,
+    ArgumentError,
+    Array,
+    Budget,
+    ContentError,
+    CsvOptions,
+    Document,
+    FormatError,
+    Graph,
+    JsonValue,
+    Op,
+    Operand,
+    ResidentRef,
+    ShunterError,
+    TextTensor,
+    named_arrays,
+    named_inputs,
+    operand_names,
+    parse_input_dtype,
+    read,
+    widened_bytes,
+)
 from shunter_service.errors import NotFoundError
 from shunter_service.http.body import Body
 from shunter_service.http.exchange import Exchange

@@ -6,9 +6,7 @@ from urllib.parse import parse_qsl
 
 from starlette.types import Receive, Scope
 
-from shunter import Runtime
-from shunter.serving.calls import memory_limit
-from shunter.serving.memory import HostMemory
+from shunter.serving import HostMemory, Runtime, memory_limit
 from shunter_service.admission.control import Admission
 from shunter_service.admission.scheduler import Scheduler
 from shunter_service.cluster import cluster_at

@@ -9,8 +9,7 @@ import numpy as np
 from python_multipart import MultipartParser
 from python_multipart.multipart import parse_options_header
 
-from shunter import FormatError, LimitError
-from shunter._formats import check_size, format_named
+from shunter.serving import FormatError, LimitError, check_size, format_named
 
 _MOST_PARTS = 1024
 _MOST_FIELD_BYTES = 1 << 16

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, RootModel, WithJsonSchema
 
-from shunter._dtypes import DTYPES
+from shunter.serving import DTYPES
 from shunter_service.store import NAME
 
 NAME_SCHEMA = {"type": "string", "pattern": f"^{NAME.pattern}$"}

@@ -5,15 +5,14 @@ import secrets
 import tempfile
 from pathlib import Path
 
-from shunter import ShunterError
-from shunter._formats.private_files import make_private
+from shunter.serving import ShunterError, private_files
 
 
 def kept_key(path: Path) -> str:
     """The key in this file, which is made if need be. The caller holds the data folder's lock."""
     try:
         if path.exists() and (key := path.read_text(errors="surrogateescape").strip()):
-            make_private(path)  # A copy may have opened it to others.
+            private_files.make_private(path)  # A copy may have opened it to others.
             return key
         return _new_key(path)
     except OSError as error:

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
-from shunter._errors import ContentError
-from shunter._formats import MEDIA_TYPES, Format
+from shunter.serving import MEDIA_TYPES, ContentError, Format
 from shunter_service.errors import NotAcceptableError
 
 Offer = TypeVar("Offer")

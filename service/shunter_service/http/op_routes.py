@@ -4,12 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from shunter import ArgumentError, ShunterError, Tensor
-from shunter._dtypes import Array
-from shunter._formats import MEDIA_TYPES, Outline
-from shunter._ops import find_op
-from shunter._ops.base import Op
-from shunter.serving.repeats import Repeat
+from shunter.serving import MEDIA_TYPES, ArgumentError, Array, Op, Outline, Repeat, ShunterError, Tensor, find_op
 from shunter_service.errors import NotFoundError
 from shunter_service.http.answers import Answer
 from shunter_service.http.body import Body, receive_body

@@ -5,9 +5,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
 
-from shunter import ArgumentError
-from shunter._errors import suggest
-from shunter._formats import CsvOptions
+from shunter.serving import ArgumentError, CsvOptions, suggest
 from shunter_service.store import NAME
 
 

@@ -1,6 +1,6 @@
 """The routes of stored pipelines."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -8,19 +8,14 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter
 from pydantic import BaseModel, Field, NonNegativeInt
 
-from shunter import ArgumentError, FormatError
-from shunter._formats import MEDIA_TYPES
-from shunter._formats.arrays import element_bytes
-from shunter._graph.types import TensorType
-from shunter._onnx import is_onnx
-from shunter.serving.pipelines import StoredPipeline
+from shunter.serving import MEDIA_TYPES, ArgumentError, FormatError, StoredPipeline, TensorType, element_bytes, is_onnx
 from shunter_service.http.answers import Answer, json_answer
-from shunter_service.http.negotiation import accepted_format
 from shunter_service.http.body import Body, receive_body
 from shunter_service.http.conditional import conditional_answer
 from shunter_service.http.decoding import Decoder
 from shunter_service.http.exchange import Exchange
 from shunter_service.http.json_models import Deleted, DTypeName, JsonObject, NotLoaded, StoredName
+from shunter_service.http.negotiation import accepted_format
 from shunter_service.http.routing import ANY_ADMITTED, TAKES_PRECONDITIONS, Admitted, PipelineName, raw_body, responses
 from shunter_service.preconditions import Preconditions, read_preconditions
 from shunter_service.storage.snapshot import describe_not_loaded
@@ -144,12 +139,13 @@ def _list(exchange: Exchange) -> Answer:
 def _describe(snapshot: Snapshot, name: str) -> dict[str, Any]:
     pipeline, reason = snapshot.pipelines[name], snapshot.why_not_ready(name)
     graph = pipeline.graph
+    named = {*graph.sizes, *(size for x in graph.inputs.values() for size in x.shape_in_json())}
     return {
         "name": name,
-        "inputs": _types(graph.inputs),
+        "inputs": _types(graph.inputs, named),
         **({"sizes": graph.sizes} if graph.sizes else {}),
         "outputs": list(graph.outputs),
-        "output_types": {} if reason else _types(snapshot.fitted(name).outputs),
+        "output_types": {} if reason else _types(snapshot.fitted(name).outputs, named),
         "steps": graph.step_count,
         "refs": snapshot.refs_of(name),
         "pipelines": pipeline.inner,
@@ -159,8 +155,13 @@ def _describe(snapshot: Snapshot, name: str) -> dict[str, Any]:
     }
 
 
-def _types(types: Mapping[str, TensorType]) -> dict[str, Any]:
-    return {name: {"dtype": x.dtype.name, "shape": x.shape_in_json()} for name, x in types.items()}
+def _types(types: Mapping[str, TensorType], named: Container[object]) -> dict[str, Any]:
+    """A size that is neither a number nor one that the user has `named` is -1."""
+
+    def shape(x: TensorType) -> list[int | str]:
+        return [size if size in named else fixed for size, fixed in zip(x.shape_in_json(), x.fixed_shape, strict=True)]
+
+    return {name: {"dtype": x.dtype.name, "shape": shape(x)} for name, x in types.items()}
 
 
 def _read(exchange: Exchange, name: str, decoder: Decoder) -> StoredPipeline:

@@ -7,8 +7,7 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel, Field
 from starlette.responses import PlainTextResponse
 
-from shunter._dispatch.report import tuning_text
-from shunter.serving.reports import tuning_report
+from shunter.serving import tuning_report, tuning_text
 from shunter_service.http.answers import Answer, json_answer, refusal
 from shunter_service.http.json_models import JsonObject
 from shunter_service.http.options import RouteOptions

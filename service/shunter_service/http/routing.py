@@ -7,7 +7,7 @@ from fastapi import Depends, Header, Path, Request
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 
-from shunter._formats import MEDIA_TYPES
+from shunter.serving import MEDIA_TYPES
 from shunter_service.http.exchange import Exchange
 from shunter_service.http.json_models import NAME_SCHEMA
 from shunter_service.http.options import by_name

@@ -6,8 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Query
 from pydantic import BaseModel, Field, NonNegativeInt
 
-from shunter import Tensor
-from shunter._dtypes import Array
+from shunter.serving import Array, Tensor
 from shunter_service.http.answers import Answer
 from shunter_service.http.body import Body, receive_body
 from shunter_service.http.decoding import Decoder, decode_run

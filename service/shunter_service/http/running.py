@@ -3,11 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeAlias
 
-from shunter import Tensor
-from shunter._dtypes import Array
-from shunter._formats import Format
-from shunter._layout import Layout
-from shunter.serving.text_size import check_text_size
+from shunter.serving import Array, Format, Layout, Tensor, check_text_size
 from shunter_service.admission.scheduler import AnswerBytes, Job
 from shunter_service.http.answers import Answer, file_answer, json_answer
 from shunter_service.http.decoding import DecodedCall

@@ -2,11 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from starlette.types import Message, Receive
+from starlette.types import Receive
 
 from shunter_service.admission.ticket import Ticket
 from shunter_service.errors import ClientGoneError, TimeLimitError
@@ -44,17 +43,6 @@ class Sender:
         if message["type"] == "http.disconnect":
             raise ClientGoneError("the client hung up before the end of its body")
         return message.get("body", b""), message.get("more_body", False)
-
-    def put_back(self, chunks: Iterator[bytes], more: bool) -> None:
-        """Has these chunks of the body come again. `more` is whether others follow them."""
-        receive = self._receive
-
-        async def replay() -> Message:
-            if (chunk := next(chunks, None)) is None:
-                self._receive = receive
-            return {"type": "http.request", "body": chunk or b"", "more_body": chunk is not None or more}
-
-        self._receive = replay
 
     def look_after(self, now: float) -> None:
         ticket = self._ticket

@@ -14,8 +14,7 @@ from typing import TypeAlias
 
 import uvicorn
 
-from shunter import Runtime
-from shunter.serving.pipelines import StoredPipeline
+from shunter.serving import Runtime, StoredPipeline
 from shunter_service.admission.control import Admission
 from shunter_service.http.app import create_app
 from shunter_service.http.connection import Connection, silence_limit

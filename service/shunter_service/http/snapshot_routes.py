@@ -10,7 +10,7 @@ from functools import partial
 from fastapi import APIRouter, Response
 from starlette.types import Receive, Scope, Send
 
-from shunter import ArgumentError, ShunterError
+from shunter.serving import ArgumentError, ShunterError
 from shunter_service.http.answers import Answer
 from shunter_service.http.conditional import conditional_answer
 from shunter_service.http.routing import ANY_ADMITTED, TAKES_PRECONDITIONS, Admitted, responses

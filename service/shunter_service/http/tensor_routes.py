@@ -7,16 +7,22 @@ import numpy as np
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, RootModel
 
-from shunter import ArgumentError, FormatError, Tensor
-from shunter._dtypes import Array
-from shunter._formats import JsonValue, TextTensor
-from shunter._formats.text_tensor import parse_input_dtype
-from shunter._ops.base import parse_integers
-from shunter.serving.calls import Operand, ResidentRef
-from shunter.serving.text_size import check_text_size
-from shunter_service.cluster.upload import Upload
+from shunter.serving import (
+    ArgumentError,
+    Array,
+    FormatError,
+    JsonValue,
+    Operand,
+    ResidentRef,
+    Tensor,
+    TextTensor,
+    check_text_size,
+    parse_input_dtype,
+    parse_integers,
+)
+from shunter_service.cluster.upload import ShardedUpload
 from shunter_service.http.answers import Answer, file_answer, json_answer
-from shunter_service.http.body import Body, receive_body
+from shunter_service.http.body import Body, BodyStream, receive_body
 from shunter_service.http.conditional import conditional_answer
 from shunter_service.http.decoding import Content, Decoder
 from shunter_service.http.exchange import Exchange
@@ -68,13 +74,14 @@ async def put_tensor(exchange: Admitted, name: TensorName, options: Annotated[Re
     """Makes the body, one tensor in any format, resident under this name."""
     checked_name(name)
     exchange.service.store.snapshot.check_loaded()
+    stream = BodyStream(exchange.sender)
     if cluster := exchange.service.cluster:
-        named = parse_input_dtype(options.input_dtype)
-        if resident := await Upload(exchange, cluster, name, named, _preconditions(exchange)).put_if_sharded():
+        upload = ShardedUpload(cluster, exchange.service.store, exchange.ticket, name, _preconditions(exchange))
+        if resident := await upload.put(stream, parse_input_dtype(options.input_dtype)):
             exchange.stopwatch.lap("compute")
             return _with_version(json_answer(resident.describe()), resident.version)
     check = partial(_check_early, exchange, name)
-    body = await receive_body(exchange, streams_binary=True, spare=True, check=check)
+    body = await receive_body(exchange, stream, streams_binary=True, spare=True, check=check)
     return await exchange.ticket.in_worker(_put, exchange, name, body)
 
 

@@ -4,7 +4,7 @@ import ssl
 from pathlib import Path
 from typing import NoReturn
 
-from shunter import ArgumentError, ShunterError
+from shunter.serving import ArgumentError, ShunterError
 from shunter_service.settings import Settings
 
 

@@ -3,8 +3,7 @@
 import logging
 import threading
 
-from shunter import Runtime
-from shunter.serving.reports import Gpus, default_selector
+from shunter.serving import Gpus, Runtime, options_of
 
 _log = logging.getLogger("shunter")
 
@@ -41,6 +40,6 @@ def _log_hardware(runtime: Runtime) -> None:
     gpus = Gpus(runtime)
     unavailable, working = gpus.unusable(), gpus.working()
     message = f"serving on the CPU and {', '.join(working)}" if working else "serving on the CPU alone"
-    if (selector := default_selector(runtime)) != "auto":
+    if (selector := options_of(runtime).backend) != "auto":
         message = f"serving with ops pinned to {selector}"
     _log.info(message, extra={"fields": {"unavailable": unavailable}})

@@ -8,8 +8,7 @@ from typing import Protocol
 from prometheus_client import PROCESS_COLLECTOR, CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
-from shunter import Runtime, __version__
-from shunter.serving.device_states import device_states, opened_apis
+from shunter.serving import Runtime, __version__, device_states, opened_apis
 from shunter_service.admission.control import Admission
 from shunter_service.monitoring.log import dropped_lines
 from shunter_service.monitoring.requests import LATENCY_BOUNDS, RequestCounts, RouteCounts

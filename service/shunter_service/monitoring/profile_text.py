@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from shunter._table import counted, duration_text, shortened, text_table
+from shunter.serving import counted, duration_text, shortened, text_table
 
 _MOST_ROUTES = 10
 _MOST_WORKERS = 3

@@ -4,7 +4,7 @@ import threading
 from collections import Counter
 from typing import TypeAlias
 
-from shunter import Runtime
+from shunter.serving import Runtime
 
 MOST_OPS = 256
 OTHER_OPS = "other"

@@ -84,7 +84,7 @@ function planOf(name) {
   const notes = new Set(kernels.flatMap((kernel) => kernel.notes.map((note) => `${kernel.group}: ${note}`)));
   return [
     element("p", {}, `${figure(plan)}; ${plan.reason}.`, kernels.length > LONGEST_KERNELS && longest(kernels)),
-    ...[...notes].map((note) => element("p", { class: "warning" }, note)),
+    ...[...(plan.notes ?? []), ...notes].map((note) => element("p", { class: "warning" }, note)),
     table(`${counted(kernels.length, "kernel")}, in order`, columns, plan.actions, { name: `plan ${name}` }),
   ];
 }

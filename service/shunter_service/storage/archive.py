@@ -14,8 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from shunter._formats.arrays import Bytes
-from shunter._formats.private_files import FILE_MODE, FOLDER_MODE
+from shunter.serving import Bytes, private_files
 from shunter_service.errors import DamagedError
 from shunter_service.storage.catalogue import Contents, catalogue_bytes
 from shunter_service.storage.folder import MARKER_TEXT, File, Folder
@@ -82,7 +81,11 @@ class Archive:
 
     def _header(self, member: _Member) -> bytes:
         header = tarfile.TarInfo(member.path.relative_to(self._folder.path).as_posix())
-        header.type, header.mode = (tarfile.REGTYPE, FILE_MODE) if member.blocks else (tarfile.DIRTYPE, FOLDER_MODE)
+        header.type, header.mode = (
+            (tarfile.REGTYPE, private_files.FILE_MODE)
+            if member.blocks
+            else (tarfile.DIRTYPE, private_files.FOLDER_MODE)
+        )
         header.size, header.mtime = member.size, self._time
         header.uid, header.gid = os.geteuid(), os.getegid()  # so that the service can read what root unpacks
         return header.tobuf()

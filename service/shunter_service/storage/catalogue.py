@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from shunter._formats.private_files import open_private
+from shunter.serving import private_files
 from shunter_service.errors import DamagedError, DiskError, DiskFullError
 from shunter_service.storage.folder import File
 from shunter_service.storage.pieces import Piece, StoredTensor
@@ -66,7 +66,7 @@ class Catalogue:
         if path and not (path.exists() and path.stat().st_size):
             if not may_create:
                 raise self._damaged("it is missing or empty")
-            open(path, "ab", opener=open_private).close()  # SQLite gives the journal the same mode.
+            open(path, "ab", opener=private_files.open_private).close()  # SQLite gives the journal the same mode.
         with self._explaining_damage():
             self._database = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
         try:

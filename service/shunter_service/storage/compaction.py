@@ -10,18 +10,16 @@ import logging
 import shutil
 import threading
 import time
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import Protocol
 
 import numpy as np
 
-from shunter import ShunterError
-from shunter._dtypes import Array
+from shunter.serving import Array, ShunterError
 from shunter_service.errors import BusyError, DiskFullError, NotFoundError
+from shunter_service.storage.folder import Folder
 from shunter_service.storage.pieces import INDEX, MOST_PIECE_BYTES, Piece, Reader, StoredTensor
-
-if TYPE_CHECKING:
-    from shunter_service.storage.disk import Disk
 
 _log = logging.getLogger("shunter")
 
@@ -31,8 +29,21 @@ _ALLOWED_WASTE_BYTES = 1 << 20
 _RETRY_SECONDS = 60
 
 
+class Compactable(Protocol):
+    """What it needs of the disk."""
+
+    @property
+    def folder(self) -> Folder: ...
+    @property
+    def tensors(self) -> Mapping[str, StoredTensor]: ...
+    def open(self, name: str) -> AbstractContextManager[Reader]: ...
+    def replace_pieces(
+        self, tensor: StoredTensor, run: tuple[Piece, ...], parts: Iterable[tuple[Array, int | Array]]
+    ) -> None: ...
+
+
 class Compactor:
-    def __init__(self, disk: Disk) -> None:
+    def __init__(self, disk: Compactable) -> None:
         self._disk = disk
         self._changed = threading.Condition()
         self._due = dict.fromkeys(disk.tensors)

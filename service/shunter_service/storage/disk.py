@@ -9,9 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from shunter import ShapeError
-from shunter._dtypes import Array, DType, Shape
-from shunter._formats.arrays import Bytes, allocate
+from shunter.serving import Array, Bytes, DType, Shape, ShapeError, allocate
 from shunter_service.errors import DiskError, DiskFullError, NotFoundError
 from shunter_service.storage.catalogue import Catalogue, Contents, InDoubtError
 from shunter_service.storage.compaction import Compactor

@@ -17,9 +17,7 @@ from typing import BinaryIO
 
 import xxhash
 
-from shunter import ShunterError
-from shunter._formats.arrays import PIECE_BYTES, Bytes
-from shunter._formats.private_files import create_folder, make_private, open_private, protect_folder
+from shunter.serving import PIECE_BYTES, Bytes, ShunterError, private_files
 from shunter_service.errors import BusyError, DamagedError, DiskError, DiskFullError
 
 FORMAT = 1
@@ -46,7 +44,7 @@ class Folder:
         self.marker_path = path / "shunter-format"
         self._reserve_path = path / "shunter-reserve"
         self._stopping = False
-        create_folder(path)
+        private_files.create_folder(path)
         self._lock = os.open(path, os.O_RDONLY)
         try:
             self._take()
@@ -72,14 +70,14 @@ class Folder:
                 "upgrade Shunter, or choose another --data-dir"
             )
         if not self.files_path.exists():
-            create_folder(self.files_path)
+            private_files.create_folder(self.files_path)
             _sync_folder(self.path)
             with suppress(OSError):  # The parent need not be readable.
                 _sync_folder(self.path.resolve().parent)
         # At every start, since a restore or a volume's mounting may have opened them to others.
-        protect_folder(self.path, _OUR_ENTRY)
+        private_files.protect_folder(self.path, _OUR_ENTRY)
         for name in filter(_OUR_FILE.fullmatch, os.listdir(self.files_path)):
-            make_private(self.files_path / name)
+            private_files.make_private(self.files_path / name)
 
     def stop(self) -> None:
         """Makes long reads and writes end at their next file."""
@@ -191,7 +189,7 @@ class Folder:
 
     def hold_reserve(self) -> None:
         """Deleting writes to the catalogue, so a little space is kept for that."""
-        with suppress(OSError), open(self._reserve_path, "ab", opener=open_private) as reserve:
+        with suppress(OSError), open(self._reserve_path, "ab", opener=private_files.open_private) as reserve:
             reserve.write(os.urandom(max(0, _RESERVE_BYTES - reserve.tell())))
 
     def release_reserve(self) -> None:
@@ -215,7 +213,7 @@ class Folder:
 def _write_durably(path: Path, mode: str, content: Iterable[Bytes]) -> tuple[int, str]:
     """Gives the file's size and checksum."""
     digest = xxhash.xxh3_128()
-    with open(path, mode, opener=open_private) as stream:
+    with open(path, mode, opener=private_files.open_private) as stream:
         for block in content:
             digest.update(block)
             stream.write(block)

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from shunter import Tensor
-from shunter._dtypes import Array, DType, Shape
+from shunter.serving import Array, DType, Shape, Tensor
 from shunter_service.storage.disk import Disk
 
 

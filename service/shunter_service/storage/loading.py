@@ -5,9 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from shunter import Runtime
-from shunter.serving.memory import HostMemory
-from shunter.serving.pipelines import StoredPipeline
+from shunter.serving import HostMemory, Runtime, StoredPipeline
 from shunter_service.errors import BusyError
 from shunter_service.storage.disk import Disk
 from shunter_service.storage.placement import Placer

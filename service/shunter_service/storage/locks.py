@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from weakref import WeakValueDictionary
 
-from shunter.serving.tables import Tables
+from shunter.serving import Tables
 from shunter_service.storage.snapshot import Resident, Snapshot
 
 _POLL_SECONDS = 0.001  # Nothing signals that a download has let go of a buffer.

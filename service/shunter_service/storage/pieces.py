@@ -14,8 +14,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from shunter._dtypes import Array, DType, Shape
-from shunter._formats.safetensors import write_safetensors
+from shunter.serving import Array, DType, Shape, write_safetensors
 from shunter_service.errors import DamagedError
 from shunter_service.storage.folder import File, Folder
 

@@ -5,9 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from shunter import Runtime, Tensor
-from shunter._dtypes import DType, Shape
-from shunter.serving.tables import Tables
+from shunter.serving import DType, Runtime, Shape, Tables, Tensor
 from shunter_service.storage.disk import Disk
 from shunter_service.storage.keeper import Keeper, Kept
 from shunter_service.storage.patches import Patch

@@ -9,12 +9,19 @@ from typing import Any, cast
 
 import xxhash
 
-from shunter import ArgumentError, LimitError, ShapeError, ShunterError, Tensor
-from shunter._dtypes import DType, Shape
-from shunter._errors import suggest
-from shunter._pipeline import Linked
-from shunter.serving.fitting import Fitted
-from shunter.serving.pipelines import StoredPipeline
+from shunter.serving import (
+    ArgumentError,
+    DType,
+    Fitted,
+    LimitError,
+    Linked,
+    Shape,
+    ShapeError,
+    ShunterError,
+    StoredPipeline,
+    Tensor,
+    suggest,
+)
 from shunter_service.errors import BusyError, MisfitError, NotFoundError, NotLoadedError
 from shunter_service.preconditions import entity_tag
 from shunter_service.storage.keeper import Kept

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from shunter._graph.types import TensorType
-from shunter._sizes import Size
+from shunter.serving import TensorType
 from shunter_service.http.v2.datatypes import NAMES
 from shunter_service.store import Snapshot
 
@@ -41,10 +40,7 @@ def index(snapshot: Snapshot, only_ready: bool) -> list[dict[str, str]]:
 
 
 def _described(types: Mapping[str, TensorType]) -> list[dict[str, Any]]:
-    return [
-        {"name": name, "datatype": NAMES[x.dtype], "shape": [-1 if isinstance(n, Size) else n for n in x.shape]}
-        for name, x in types.items()
-    ]
+    return [{"name": name, "datatype": NAMES[x.dtype], "shape": x.fixed_shape} for name, x in types.items()]
 
 
 def _present_outputs(snapshot: Snapshot, name: str) -> Mapping[str, TensorType]:

@@ -7,13 +7,22 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from shunter import ArgumentError, DTypeError, FormatError, ShapeError
-from shunter._dtypes import Array, Shape, widened_dtype
-from shunter._errors import ContentError, suggest
-from shunter._formats import ArrayHeader, JsonValue, checked_shape
-from shunter._graph import Graph
-from shunter._graph.types import TensorType
-from shunter._sizes import Size
+from shunter.serving import (
+    ArgumentError,
+    Array,
+    ArrayHeader,
+    ContentError,
+    DTypeError,
+    FormatError,
+    Graph,
+    JsonValue,
+    Shape,
+    ShapeError,
+    TensorType,
+    checked_shape,
+    suggest,
+    widened_dtype,
+)
 from shunter_service.http.v2.datatypes import HELD, NAMES, SENT
 
 LENGTH_HEADER = "inference-header-content-length"
@@ -155,11 +164,11 @@ def _bare_input(graph: Graph, size: int) -> _Input:
     if len(graph.inputs) != 1:
         raise ArgumentError(f"a body without JSON is one input, and the model takes {len(graph.inputs)}")
     ((name, declared),) = graph.inputs.items()
-    fixed = [each for each in declared.shape if not isinstance(each, Size)]
+    fixed = [each for each in declared.fixed_shape if each >= 0]
     if len(declared.shape) - len(fixed) > 1:
         raise ShapeError(f"a body without JSON cannot tell the sizes of input {name!r}, which is {declared}")
     row_bytes = math.prod(fixed) * declared.dtype.itemsize
-    sizes = [size // max(row_bytes, 1) if isinstance(each, Size) else each for each in declared.shape]
+    sizes = [size // max(row_bytes, 1) if each < 0 else each for each in declared.fixed_shape]
     if math.prod(sizes) * declared.dtype.itemsize != size:
         raise ShapeError(f"{size:,} bytes cannot be input {name!r}, which is {declared}")
     return _Input(name, NAMES[declared.dtype], checked_shape(f"input {name!r}", sizes), size)

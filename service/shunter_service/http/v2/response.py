@@ -5,9 +5,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from shunter._dtypes import Array
-from shunter._formats import MEDIA_TYPES, write
-from shunter._formats.arrays import Bytes, element_bytes
+from shunter.serving import MEDIA_TYPES, Array, Bytes, element_bytes, write
 from shunter_service.http.answers import Answer
 from shunter_service.http.v2.datatypes import NAMES
 from shunter_service.http.v2.request import LENGTH_HEADER

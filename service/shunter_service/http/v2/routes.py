@@ -8,9 +8,7 @@ from typing import Annotated, Any, TypeVar
 from fastapi import APIRouter, Depends, Header, Path
 from pydantic import NonNegativeInt
 
-from shunter import LimitError, __version__
-from shunter._layout import Layout
-from shunter.serving.text_size import check_text_size
+from shunter.serving import Layout, LimitError, __version__, check_text_size
 from shunter_service.errors import BusyError, NotFoundError
 from shunter_service.http.answers import Answer
 from shunter_service.http.body import Body, receive_body

@@ -10,7 +10,7 @@ import numpy as np
 
 from shunter import BackendUnavailableError, LimitError, Runtime, Tensor
 from shunter._dtypes import Array
-from shunter_service.check.cases import Case, cases
+from shunter.serving.device_check.cases import Case, cases
 
 Verdict = Literal["right", "wrong", "unavailable", "skipped"]
 _WRONG_ANSWER = "wrong answer"  # in the reason for which the runtime sets a kernel aside

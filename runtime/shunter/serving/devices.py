@@ -1,9 +1,40 @@
-"""What a runtime has measured and what it runs on, for the service's reports."""
+"""The runtime's options, its devices as they are now, and what it has measured on them."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from shunter import Runtime
+from shunter._backends.drivers import APIS
+from shunter._options import Options
+from shunter._runtime import Runtime
+
+
+@dataclass(frozen=True, slots=True)
+class DeviceState:
+    id: str
+    kind: str
+    name: str
+    is_up: bool
+    used_bytes: int
+    limit_bytes: int
+
+
+def open_drivers_in_background(runtime: Runtime) -> None:
+    runtime._engine.hardware.drivers.open_in_background()
+
+
+def device_states(runtime: Runtime) -> list[DeviceState]:
+    hardware, states = runtime._engine.hardware, []
+    for device in hardware.devices:
+        facts = device.describe()
+        used, limit = facts["memory_used_bytes"], hardware.memory_limit_on(device)
+        states.append(DeviceState(device.id, device.kind, facts["name"], facts["state"] == "ready", used, limit))
+    return states
+
+
+def opened_apis(runtime: Runtime) -> dict[str, bool]:
+    """Whether each found a device."""
+    found = runtime._engine.hardware.drivers.found
+    return {api: bool(found[api].devices) for api in APIS if api in found}
 
 
 def tuning_report(runtime: Runtime) -> dict[str, Any]:
@@ -36,6 +67,5 @@ class Gpus:
         return entries
 
 
-def default_selector(runtime: Runtime) -> str:
-    """Its `backend` option."""
-    return runtime._engine.options.backend
+def options_of(runtime: Runtime) -> Options:
+    return runtime._engine.options

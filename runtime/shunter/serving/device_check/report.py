@@ -11,7 +11,7 @@ from typing import Any
 
 from shunter import Runtime
 from shunter._table import duration_text, size_text
-from shunter_service.check.running import DeviceCheck, Row
+from shunter.serving.device_check.running import DeviceCheck, Row
 
 # After these no further case starts. The rest of a card's minute is for opening its drivers, and for the last case.
 CARD_SECONDS, SOFTWARE_SECONDS = 45.0, 60.0
