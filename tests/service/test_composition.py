@@ -339,7 +339,8 @@ def test_a_long_encoder_is_planned_apart_from_its_table(module_service, refused)
 
 def test_a_plan_says_why_a_search_is_slow_and_norms_follow_a_patch(start_service):
     service, table = start_service(), RANDOM.standard_normal((5000, 64), np.float32)
-    service.put("/tensors/docs", json=table.tolist()).raise_for_status()
+    service.put("/tensors/docs", json=table[:-1].tolist()).raise_for_status()
+    service.patch("/tensors/docs", json=table[-1:].tolist()).raise_for_status()  # which gives it room to grow
     steps = [
         {"op": "norm", "x": {"ref": "docs"}, "axis": 1, "out": "norms"},
         {"op": "matmul", "a": "q", "b": {"ref": "docs"}, "transpose_b": True, "out": "scores"},
