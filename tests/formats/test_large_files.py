@@ -17,7 +17,7 @@ import pytest
 import safetensors.numpy
 
 from shunter import ArgumentError, FormatError, LimitError, ShunterError
-from shunter._formats import Budget, JsonValue, StreamedMatrix, json_runs, read, write, zip_records
+from shunter._formats import JsonValue, StreamedMatrix, UnpackBudget, json_runs, read, write, zip_records
 
 LIMIT = 1 << 30
 MATRIX = np.arange(30_000, dtype=np.uint16).reshape(100, 300)
@@ -99,7 +99,7 @@ def test_npz_is_read_where_it_lies(rows):
     arrays = {"a": rng.random((rows, 600)), "odd name": np.asfortranarray(rng.random((3, 5), np.float32))}
     arrays |= {"none": np.ones((0, 3)), "one": np.int8(7), "flags": rng.random(9) < 0.5}
     data = bytearray(saved(np.savez, **arrays))
-    found = read(data, max_bytes=LIMIT, budget=Budget(0)).value
+    found = read(data, max_bytes=LIMIT, budget=UnpackBudget(0)).value
     for name, array in arrays.items():
         np.testing.assert_array_equal(found[name], array, strict=True)
     assert np.shares_memory(found["a"], np.frombuffer(data, np.uint8))
@@ -151,7 +151,7 @@ def test_numpy_reads_our_npz(monkeypatch, zip64_from):
 )
 def test_unpacked_bytes_are_claimed_from_one_budget(unpack):
     data, claims = saved(np.save, np.arange(300_000) % 999), []
-    budget = Budget(len(data) * 3 // 2, claims.append)
+    budget = UnpackBudget(len(data) * 3 // 2, claims.append)
     unpack(budget, data)
     assert len(data) - 2**16 < sum(size for size in claims if size >= 2**16) <= len(data)
     with pytest.raises(LimitError):

@@ -81,7 +81,9 @@ nb::list Launches::times_of(const std::vector<Index>& words) const {
     if (entry.launch->calls && std::ranges::equal(words_in(key), words)) found.push_back(entry.launch);
   }
   nb::list times;
-  for (const auto& launch : found) times.append(nb::make_tuple(launch->backend, launch->fastest));
+  for (const auto& launch : found) {
+    times.append(nb::make_tuple(launch->backend, launch->packing.has_value(), launch->fastest));
+  }
   return times;
 }
 

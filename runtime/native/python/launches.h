@@ -64,7 +64,7 @@ class Launches {
   // Python's decision for this very call, and for others in its bucket. A launch without a program sends it to Python.
   void adopt(const std::shared_ptr<Family>& family, std::vector<Index> words, Reuse reuse,
              std::shared_ptr<Launch> launch, Family::Choice choice);
-  // For each launch of this call that has run and that Python did not make: its backend, and its best time.
+  // For each launch of this call that has run and that Python did not make: its backend, if it packs, its best time.
   nb::list times_of(const std::vector<Index>& words) const;
   // Has Python look at its launches again, and drops the others.
   void doubt();

@@ -22,7 +22,7 @@ class Cost:
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class NodeCosts:
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     costs: Mapping[Device, Cost]  # of the devices that may run it, the preferred first
@@ -64,7 +64,7 @@ class _Rehearsal:
                 now += device.links[0].seconds_for(size)
         return now
 
-    def times(self, job: Job, device: Device) -> tuple[float, float]:
+    def times(self, job: NodeCosts, device: Device) -> tuple[float, float]:
         """When the host could go on, and when the job would be done."""
         cost = job.costs[device]
         issued = self.fetched(job.inputs, device) + cost.on_host
@@ -72,7 +72,7 @@ class _Rehearsal:
             return issued, issued
         return issued, max(issued, self._free_at[device.card]) + cost.seconds - cost.on_host
 
-    def issue(self, job: Job, device: Device) -> None:
+    def issue(self, job: NodeCosts, device: Device) -> None:
         self.now, done = self.times(job, device)
         if isinstance(device, SeparateDevice):
             self._free_at[device.card] = done
@@ -82,14 +82,14 @@ class _Rehearsal:
         self._homes |= {buffer: [device] for buffer in job.outputs}
 
 
-def rehearse(jobs: Sequence[Job], devices: Sequence[Device], buffers: Buffers) -> Placement:
+def rehearse(jobs: Sequence[NodeCosts], devices: Sequence[Device], buffers: Buffers) -> Placement:
     order, rehearsal = _issue_order(jobs, devices), _Rehearsal(buffers)
     for number in order:
         rehearsal.issue(jobs[number], devices[number])
     return Placement(devices, order, rehearsal.fetched(buffers.results, buffers.host))
 
 
-def _issue_order(jobs: Sequence[Job], devices: Sequence[Device]) -> list[int]:
+def _issue_order(jobs: Sequence[NodeCosts], devices: Sequence[Device]) -> list[int]:
     """Cards are given their work first. What has to wait for a card comes last, after all that need not."""
     if any(job.writes for job in jobs):
         return list(range(len(jobs)))
@@ -114,7 +114,7 @@ def _issue_order(jobs: Sequence[Job], devices: Sequence[Device]) -> list[int]:
     return order
 
 
-def place(jobs: Sequence[Job], buffers: Buffers) -> Placement:
+def place(jobs: Sequence[NodeCosts], buffers: Buffers) -> Placement:
     """All on one device, which a chain needs to repay its first upload; or each job where it would end soonest."""
     devices = dict.fromkeys(device for job in jobs for device in job.costs)
     choices = [[device if device in job.costs else next(iter(job.costs)) for job in jobs] for device in devices]
@@ -125,17 +125,17 @@ def place(jobs: Sequence[Job], buffers: Buffers) -> Placement:
     return best
 
 
-def _soonest(jobs: Sequence[Job], buffers: Buffers) -> list[Device]:
+def _soonest(jobs: Sequence[NodeCosts], buffers: Buffers) -> list[Device]:
     rehearsal, results, chosen = _Rehearsal(buffers), set(buffers.results), []
     host_free_at = last_queued_at = 0.0
     issued_at: dict[int, float] = {}
 
-    def start_of(job: Job, device: Device) -> float:
+    def start_of(job: NodeCosts, device: Device) -> float:
         """Cards will be given their work first, so it waits only for the host's jobs whose results it reads."""
         earliest = host_free_at if device is buffers.host else last_queued_at
         return max([earliest, *(issued_at.get(buffer, 0.0) for buffer in job.inputs)])
 
-    def ends_at(job: Job, device: Device) -> float:
+    def ends_at(job: NodeCosts, device: Device) -> float:
         rehearsal.now = start_of(job, device)
         way_back = (buffers.sizes[buffer] for buffer in job.outputs if buffer in results)
         links = device.links[1:] if isinstance(device, SeparateDevice) else ()
@@ -153,7 +153,7 @@ def _soonest(jobs: Sequence[Job], buffers: Buffers) -> list[Device]:
     return chosen
 
 
-def shares(job: Job, result_bytes: int) -> dict[Device, float]:
+def shares(job: NodeCosts, result_bytes: int) -> dict[Device, float]:
     """Parts of one job that its devices would finish together. A device that would get very little gets none."""
     speeds = {
         device: 1

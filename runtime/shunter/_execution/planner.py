@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from shunter._backends.interface import HOST, Device, SeparateDevice
-from shunter._dispatch.graph_placement import Buffers, Cost, Job, Placement, place, rehearse, shares
+from shunter._dispatch.graph_placement import Buffers, Cost, NodeCosts, Placement, place, rehearse, shares
 from shunter._errors import LimitError, ShunterError
 from shunter._execution.binding import Binding, Site
 from shunter._execution.sites import too_large
@@ -106,7 +106,7 @@ class Planner:
         arrangement = self._arranged(nodes, Placement([device] * len(nodes), range(len(nodes)), 0.0), reason)
         return replace(arrangement, seconds=sum(task.seconds for task in arrangement.tasks))
 
-    def _best(self, jobs: list[Job], moves_weights: bool) -> Arrangement:
+    def _best(self, jobs: list[NodeCosts], moves_weights: bool) -> Arrangement:
         nodes = self._schedule.nodes
         buffers = self._buffers(nodes, moves_weights)
         best = place(jobs, buffers)
@@ -117,7 +117,7 @@ class Planner:
                 nodes, best = shared_nodes, shared
         return self._arranged(nodes, best, "placed by cost, with transfers")
 
-    def _shared(self, jobs: list[Job]) -> tuple[list[Node], list[Job]]:
+    def _shared(self, jobs: list[NodeCosts]) -> tuple[list[Node], list[NodeCosts]]:
         """The schedule with each large matmul in parts, one for each device, in proportion to their speeds."""
         nodes, shared, host = [], [], self._engine.hardware.host
         unused = itertools.count(self._schedule.buffer_count)
@@ -149,7 +149,7 @@ class Planner:
             shared.append(self._job(concat))
         return nodes, shared
 
-    def _job(self, node: Node, waits_for_drivers: bool = False) -> Job:
+    def _job(self, node: Node, waits_for_drivers: bool = False) -> NodeCosts:
         costs: dict[Device, Cost] = {}
         for device, binding in self.site(node, waits_for_drivers).bindings.items():
             seconds = binding.expected_seconds(self._engine.clock)
@@ -161,7 +161,7 @@ class Planner:
             ):
                 costs[device] = Cost(seconds, min(seconds, on_host))
         outputs = (node.target.buffer,) if node.target else node.outputs
-        return Job(tuple(x.buffer for x in node.operands), outputs, costs, bool(node.target))
+        return NodeCosts(tuple(x.buffer for x in node.operands), outputs, costs, bool(node.target))
 
     def site(self, node: Node, waits_for_drivers: bool = False) -> Site:
         if node not in self._sites:

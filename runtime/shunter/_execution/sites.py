@@ -221,10 +221,11 @@ class Sites:
                     seconds = self._clock.seconds(binding.live_ticks) + winner.backend.overhead_seconds
                     live[winner.entrant] = min(seconds, live.get(winner.entrant, math.inf))
         if host := site.bindings.get(self._hardware.host):
-            # Native code names only the backend. It takes the winner's variant, or else the model's best.
-            entrants = [each.entrant for each in (host.choice.winner, *host.field.contenders)]
-            for name, ticks in self._launches.times_of(problem_words(call)):
-                if entrant := next((each for each in entrants if each.backend == name), None):
+            # Native code names only the backend, and whether it packed. It takes the winner, or else the model's best.
+            contenders = host.choice.winner, *host.field.contenders
+            for name, packs, ticks in self._launches.times_of(problem_words(call)):
+                alike = (x.entrant for x in contenders if x.backend.name == name and x.variant.packs == packs)
+                if entrant := next(alike, None):
                     live[entrant] = min(self._clock.seconds(ticks) + CALL_SECONDS, live.get(entrant, math.inf))
         return live
 

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from shunter._formats.json_outline import Outline
     from shunter._formats.json_text import JsonValue
     from shunter._formats.names import MEDIA_TYPES, Format, format_named
-    from shunter._formats.packing import Budget
+    from shunter._formats.packing import UnpackBudget
     from shunter._formats.reading import Document, read
     from shunter._formats.streaming import StreamedMatrix
     from shunter._formats.text_tensor import TextTensor, parse_input_dtype
@@ -21,7 +21,6 @@ __all__ = [
     "MEDIA_TYPES",
     "PIECE_BYTES",
     "ArrayHeader",
-    "Budget",
     "Bytes",
     "CsvOptions",
     "Document",
@@ -32,6 +31,7 @@ __all__ = [
     "Outline",
     "StreamedMatrix",
     "TextTensor",
+    "UnpackBudget",
     "check_size",
     "checked_shape",
     "element_bytes",

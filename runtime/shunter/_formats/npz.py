@@ -19,7 +19,7 @@ from shunter._errors import ArgumentError, FormatError, ShunterError
 from shunter._formats.arrays import PIECE_BYTES, Bytes, allocate, check_size
 from shunter._formats.headers import ArrayHeader
 from shunter._formats.npy import PICKLE_REFUSAL, checked_npy_header, write_npy
-from shunter._formats.packing import MAX_DEFLATE_RATIO, Budget, MemoryFile
+from shunter._formats.packing import MAX_DEFLATE_RATIO, MemoryFile, UnpackBudget
 from shunter._formats.threads import map_in_threads
 from shunter._formats.zip_records import LOCAL_MAGIC, local_header, write_zip
 
@@ -42,7 +42,7 @@ _ALIGNMENT = 64
 _MOVED_FROM_BYTES = 1 << 16  # A smaller file's arrays are sooner copied.
 
 
-def read_npz(data: memoryview, *, max_bytes: int, budget: Budget) -> dict[str, Array]:
+def read_npz(data: memoryview, *, max_bytes: int, budget: UnpackBudget) -> dict[str, Array]:
     """Stored arrays are held once: if `data` is writable, each is moved back over its headers until it is aligned."""
     with _open_archive(MemoryFile(data)) as (archive, entries):
         packed = [entry for entry in entries if entry.compress_type != zipfile.ZIP_STORED]

@@ -39,7 +39,7 @@ class MemoryFile(io.BytesIO):
         return self._position
 
 
-class Budget:
+class UnpackBudget:
     """The bytes that packed data may still unpack to. `claim` is told of them before they are held, and may refuse."""
 
     def __init__(self, max_bytes: int, claim: Callable[[int], None] = lambda size: None) -> None:

@@ -12,7 +12,7 @@ from shunter._formats.json_text import JsonValue, skip_space
 from shunter._formats.names import Format, format_named
 from shunter._formats.npy import NPY_MAGIC, PICKLE_REFUSAL, read_npy
 from shunter._formats.npz import ZIP_MAGICS, read_npz
-from shunter._formats.packing import Budget, to_utf8
+from shunter._formats.packing import UnpackBudget, to_utf8
 from shunter._formats.safetensors import is_safetensors, read_safetensors
 from shunter._formats.text_tensor import TextTensor
 
@@ -41,14 +41,19 @@ def is_binary(start: bytes) -> bool:
 
 
 def read(
-    data: Bytes, *, max_bytes: int, hint: str | None = None, csv: CsvOptions | None = None, budget: Budget | None = None
+    data: Bytes,
+    *,
+    max_bytes: int,
+    hint: str | None = None,
+    csv: CsvOptions | None = None,
+    budget: UnpackBudget | None = None,
 ) -> Document:
     """Reads any format. The value may be a view of `data`, and an npz file's bytes are moved if they are writable.
 
     `hint` is a file name or media type; binary formats are known by their bytes whatever it says.
     `max_bytes` bounds the arrays and, apart from them, the unpacked bytes, unless those have a `budget`.
     """
-    budget = budget or Budget(max_bytes)
+    budget = budget or UnpackBudget(max_bytes)
     view = budget.without_gzip(memoryview(data))
     start = bytes(view[:16])
     if not view:

@@ -22,7 +22,6 @@ from shunter._execution.plan_report import PlanText
 from shunter._formats import (
     MEDIA_TYPES,
     ArrayHeader,
-    Budget,
     CsvOptions,
     Document,
     Format,
@@ -30,6 +29,7 @@ from shunter._formats import (
     Outline,
     StreamedMatrix,
     TextTensor,
+    UnpackBudget,
     check_size,
     checked_shape,
     format_named,
@@ -109,7 +109,7 @@ __all__ = [  # noqa: RUF022 - by topic
     # Options
     "Options", "options_of", "parse_bytes", "parse_flag", "parse_integer", "parse_integers",
     # Reading tensors
-    "ArrayHeader", "Budget", "CsvOptions", "Document", "Format", "JsonValue", "MEDIA_TYPES", "Outline",
+    "ArrayHeader", "UnpackBudget", "CsvOptions", "Document", "Format", "JsonValue", "MEDIA_TYPES", "Outline",
     "StreamedMatrix", "TextTensor", "check_size", "checked_shape", "format_named", "is_binary_file", "is_onnx",
     "parse_input_dtype", "read", "read_path", "widened_bytes",
     # Writing them

@@ -8,20 +8,20 @@ from shunter._graph.axes import Key, keywords_for_part
 from shunter._graph.json_form import write_graph
 from shunter._graph.types import TensorType
 from shunter._layout import Layout
-from shunter.serving.sharding import OnShards, Operand, ShardStep
+from shunter.serving.sharding import OnShards, PartOperand, ShardStep
 
 _SHARD = Ref("shard")
 
 
-def sent_operands(stage: OnShards) -> list[Operand]:
+def sent_operands(stage: OnShards) -> list[PartOperand]:
     """The pipeline's inputs."""
     operands = (x for each in stage.spread.steps for x in each.operands)
-    return list(dict.fromkeys(x for x in operands if isinstance(x, Operand) and not x.is_spread))
+    return list(dict.fromkeys(x for x in operands if isinstance(x, PartOperand) and not x.is_spread))
 
 
 def shard_graph(stage: OnShards, layouts: Mapping[Key, Layout], rows: int) -> str:
     inputs: dict[str, TensorType] = {}
-    names: dict[Operand | Key, str] = {}
+    names: dict[PartOperand | Key, str] = {}
     for x in sent_operands(stage):
         shape = tuple(rows if axis == x.axis else size for axis, size in enumerate(layouts[x.key].shape))
         names[x] = f"input{len(names)}"
@@ -37,9 +37,9 @@ def shard_graph(stage: OnShards, layouts: Mapping[Key, Layout], rows: int) -> st
     return write_graph(Graph(inputs, (_SHARD.name,), tuple(steps), outputs), {})
 
 
-def _for_a_shard(each: ShardStep, names: Mapping[Operand | Key, str], rows: int) -> Step:
-    def argument(x: Operand | bool | int | float) -> Argument:
-        if not isinstance(x, Operand):
+def _for_a_shard(each: ShardStep, names: Mapping[PartOperand | Key, str], rows: int) -> Step:
+    def argument(x: PartOperand | bool | int | float) -> Argument:
+        if not isinstance(x, PartOperand):
             return x
         return names.get(x.key, _SHARD) if x.is_spread else names[x]
 

@@ -19,15 +19,15 @@ from shunter._runtime import Runtime
 from shunter.serving.fronts import Divided, divided_at_the_largest
 from shunter.serving.preparing import Prepared, Preparer, RunInTwo
 from shunter.serving.sharded_matrix import Sharded
-from shunter.serving.sharded_runs import Program, ShardedRun
+from shunter.serving.sharded_runs import ShardedProgram, ShardedRun
 from shunter.serving.sharding import split
 
 
 class ClusterPreparer(Preparer):
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
-        self._calls: Recent[Program] = Recent()
-        self._runs: WeakKeyDictionary[Plans, Recent[Program]] = WeakKeyDictionary()
+        self._calls: Recent[ShardedProgram] = Recent()
+        self._runs: WeakKeyDictionary[Plans, Recent[ShardedProgram]] = WeakKeyDictionary()
 
     def call(self, op: Op, arguments: Mapping[str, Any]) -> Prepared:
         operands, options = op.bind((), arguments)
@@ -67,12 +67,16 @@ class ClusterPreparer(Preparer):
         program = programs.get(key) or programs.put(key, self._program(linked.plans.graph, sources, True, linked.sizes))
         return ShardedRun(self.runtime, program, sources)
 
-    def _program(self, graph: Graph, sources: Sequence[Any], names_steps: bool, sizes: Sequence[int] = ()) -> Program:
+    def _program(
+        self, graph: Graph, sources: Sequence[Any], names_steps: bool, sizes: Sequence[int] = ()
+    ) -> ShardedProgram:
         keys, kinds = source_keys(graph), _kinds(sources)
         matrices: dict[Key, Key] = {
             key: keys[first] for key, (_, first) in zip(keys, kinds, strict=True) if first is not None
         }
-        return Program(self.runtime, graph, split(graph, [layout for layout, _ in kinds], matrices, names_steps, sizes))
+        return ShardedProgram(
+            self.runtime, graph, split(graph, [layout for layout, _ in kinds], matrices, names_steps, sizes)
+        )
 
 
 class _ShardedSearch(RunInTwo):

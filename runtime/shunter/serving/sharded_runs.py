@@ -21,16 +21,16 @@ from shunter.serving.calls import Outcome, memory_limit
 from shunter.serving.runs import PreparedRun
 from shunter.serving.shard_graph import sent_operands, shard_graph
 from shunter.serving.sharded_matrix import RowRange, Sharded
-from shunter.serving.sharding import Gather, OnFront, OnShards, Split, Stage, TakeRows
+from shunter.serving.sharding import Gather, OnFront, OnShards, SplitGraph, Stage, TakeRows
 
 _ROUND_TRIP_SECONDS = 1e-3
 _SLOWEST_BYTES_PER_SECOND = 1e9  # stands in while there is no worker
 
 
-class Program:
+class ShardedProgram:
     """A split graph, and what is worth keeping between its runs."""
 
-    def __init__(self, runtime: Runtime, graph: Graph, split: Split) -> None:
+    def __init__(self, runtime: Runtime, graph: Graph, split: SplitGraph) -> None:
         self.graph, self.split = graph, split
         self.plans = {id(x): Plans(runtime._engine, x.graph) for x in split.stages if isinstance(x, OnFront)}
         self._texts: dict[int, dict[int, str]] = {id(x): {} for x in split.stages}
@@ -45,7 +45,7 @@ class Program:
 class ShardedRun:
     """`sources` are the graph's inputs and then its refs."""
 
-    def __init__(self, runtime: Runtime, program: Program, sources: Sequence[Any]) -> None:
+    def __init__(self, runtime: Runtime, program: ShardedProgram, sources: Sequence[Any]) -> None:
         self._runtime, self._program, self._layouts = runtime, program, program.split.layouts
         self._sources = dict(zip(source_keys(program.graph), sources, strict=True))
         self._matrices = {key: x for key, x in self._sources.items() if isinstance(x, Sharded)}

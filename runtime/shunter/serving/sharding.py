@@ -28,7 +28,7 @@ _FLOPS_FOR_A_BYTE = 10
 
 
 @dataclass(frozen=True, slots=True)
-class Operand:
+class PartOperand:
     """A shard gets all of it, or with an axis only its own part. If it is spread, the shard has that part already."""
 
     key: Key
@@ -39,7 +39,7 @@ class Operand:
 @dataclass(frozen=True, slots=True, eq=False)
 class ShardStep:
     step: Step
-    operands: tuple[Operand | bool | int | float, ...]
+    operands: tuple[PartOperand | bool | int | float, ...]
     cut: Cut
 
 
@@ -87,7 +87,7 @@ Stage: TypeAlias = OnFront | Gather | TakeRows | OnShards
 
 
 @dataclass(frozen=True, slots=True)
-class Split:
+class SplitGraph:
     stages: tuple[Stage, ...]
     layouts: Mapping[Key, Layout]
     work_bytes: float  # with the arithmetic as the bytes that would take as long
@@ -95,7 +95,7 @@ class Split:
 
 def split(
     graph: Graph, layouts: Sequence[Layout], matrices: Mapping[Key, Key], names_steps: bool, sizes: Sequence[int]
-) -> Split:
+) -> SplitGraph:
     """`layouts` are the inputs' and then the refs'. `matrices` gives, for each sharded one, the first key it has."""
     for number, step in graph.numbered_steps():
         if step.is_a_cut or step.op.writes:
@@ -168,17 +168,17 @@ class _Splitter:
         return True
 
     def _continued(self, step: Step, lead: Spread, cut: Cut) -> Spread:
-        operands: list[Operand | bool | int | float] = []
+        operands: list[PartOperand | bool | int | float] = []
         earlier: list[ShardStep] = []
         for x, axis in zip(step.arguments, cut.input_axes, strict=True):
             if isinstance(x, NUMBERS):
                 operands.append(x)
             elif (own := self._spread.get(x)) and (own.matrix, own.axis) == (lead.matrix, axis):
-                operands.append(Operand(x, axis, is_spread=True))
+                operands.append(PartOperand(x, axis, is_spread=True))
                 earlier += own.steps
             else:
                 self._gather(x)
-                operands.append(Operand(x, axis, is_spread=False))
+                operands.append(PartOperand(x, axis, is_spread=False))
         return Spread(lead.matrix, cut.output_axis, (*dict.fromkeys(earlier), ShardStep(step, tuple(operands), cut)))
 
     def _gather(self, key: Argument) -> None:
@@ -187,7 +187,7 @@ class _Splitter:
             x = self._spread[key]
             self._stages.append(OnShards(x, (str(key),), "concat") if x.steps else Gather(x.matrix, key))
 
-    def finish(self, outputs: list[str]) -> Split:
+    def finish(self, outputs: list[str]) -> SplitGraph:
         for name in outputs:
             self._gather(name)
         needed: set[Argument] = set(outputs)
@@ -202,7 +202,7 @@ class _Splitter:
                 needed.update(x for each in stage.spread.steps for x in each.step.arguments)
             elif isinstance(stage, TakeRows):
                 needed.add(stage.indices)
-        return Split(tuple(stages[::-1]), self._layouts, self._work)
+        return SplitGraph(tuple(stages[::-1]), self._layouts, self._work)
 
     def _front_graph(self, steps: list[Step], needed: set[Argument]) -> Graph:
         made = {name: None for step in steps for name in step.out}

@@ -15,7 +15,7 @@ _ROUND_SECONDS = 0.005
 _ROUND_SECONDS_FOR_EACH_REQUEST = 20e-6
 
 
-class InFlight(Protocol):
+class Watched(Protocol):
     def look_after(self, now: float) -> None:
         """Ends the request if it is late, or if its client has stalled or gone."""
 
@@ -25,7 +25,7 @@ class Admission:
         self.timeout_seconds = timeout_seconds
         self.memory = RequestMemory(host)
         self.queues = Queues(max_queue)
-        self.in_flight: set[InFlight] = set()
+        self.in_flight: set[Watched] = set()
         self.draining = False
         self.refused = self.timed_out = self.dropped = 0
         self._round_is_due = False
@@ -33,7 +33,7 @@ class Admission:
     def new_ticket(self) -> Ticket:
         return Ticket(self.queues, Claims(self.memory), self.timeout_seconds)
 
-    def enter(self, request: InFlight) -> None:
+    def enter(self, request: Watched) -> None:
         if self.draining:
             raise BusyError("the service is shutting down")
         self.in_flight.add(request)

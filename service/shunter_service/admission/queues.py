@@ -1,7 +1,7 @@
 """The threads and lanes for which requests wait, and the bound on how many may."""
 
 from shunter_service.admission.lanes import Lanes
-from shunter_service.admission.workers import Workers
+from shunter_service.admission.workers import ThreadPool
 from shunter_service.errors import BusyError
 
 # To decode or encode more than this takes milliseconds.
@@ -11,9 +11,9 @@ BULKY_BYTES = 1 << 20
 class Queues:
     def __init__(self, max_queue: int) -> None:
         self.max_queue = max_queue
-        self.quick = Workers("quick", 16, eager=False)
-        self.bulk = Workers("bulk", 8, eager=True)
-        self.errands = Workers("errand", 16, eager=True)  # may wait for the disk or for a tensor's readers
+        self.quick = ThreadPool("quick", 16, eager=False)
+        self.bulk = ThreadPool("bulk", 8, eager=True)
+        self.errands = ThreadPool("errand", 16, eager=True)  # may wait for the disk or for a tensor's readers
         self.lanes = Lanes()
         self.waiting_for_memory = 0
         self._pools = (self.quick, self.bulk, self.errands)
@@ -28,7 +28,7 @@ class Queues:
         if self.queued >= self.max_queue:
             raise BusyError(f"the service is busy, and no more than {self.max_queue:,} requests may wait (--max-queue)")
 
-    def workers_for(self, size: int) -> Workers:
+    def workers_for(self, size: int) -> ThreadPool:
         return self.bulk if size > BULKY_BYTES else self.quick
 
     def withdraw(self, ticket: object) -> bool:

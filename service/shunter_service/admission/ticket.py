@@ -11,7 +11,7 @@ from shunter.serving import STOP_TOKEN, StopToken
 from shunter_service.admission.memory import SHORT_OF_MEMORY, Claims
 from shunter_service.admission.queues import Queues
 from shunter_service.admission.stopwatch import Stopwatch
-from shunter_service.admission.workers import Workers
+from shunter_service.admission.workers import ThreadPool
 from shunter_service.errors import BusyError, TimeLimitError
 
 Result = TypeVar("Result")
@@ -72,7 +72,7 @@ class Ticket:
 
         return self.hand_to(self._queues.errands, errand)
 
-    def hand_to(self, workers: Workers, first_step: Callable[..., None], *arguments: Any) -> asyncio.Future[Any]:
+    def hand_to(self, workers: ThreadPool, first_step: Callable[..., None], *arguments: Any) -> asyncio.Future[Any]:
         """The future of what the last step gives to `finish`."""
         if workers.spare_threads <= 0:
             self._queues.check_room()

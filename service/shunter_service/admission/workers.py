@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 
-class Workers:
+class ThreadPool:
     """Up to `limit` threads, started as they are needed. Tasks must not raise.
 
     Short tasks are done soonest by one thread, since several only pass the GIL around. So unless the pool is `eager`,

@@ -25,11 +25,11 @@ from shunter.serving import (
 )
 from shunter_service.cluster.local import LocalWorkers
 from shunter_service.cluster.matrix import ShardedMatrix
-from shunter_service.cluster.placement import Placement
+from shunter_service.cluster.placement import ShardMap
 from shunter_service.cluster.workers import Worker, Workers
 from shunter_service.errors import BusyError
 from shunter_service.storage.disk import Disk
-from shunter_service.storage.keeper import Kept
+from shunter_service.storage.keeper import RemoteTensor
 from shunter_service.store import Store
 
 _log = logging.getLogger("shunter")
@@ -89,7 +89,7 @@ class Cluster:
 
     def load(self, disk: Disk, name: str) -> ShardedMatrix:
         # Measured speeds differ from start to start, and the last bits of a sum with them.
-        placement = Placement(self._workers, disk, name, self.block_bytes, follows_speed=not self._deterministic)
+        placement = ShardMap(self._workers, disk, name, self.block_bytes, follows_speed=not self._deterministic)
         try:
             placement.fill()
         except BaseException:
@@ -98,14 +98,16 @@ class Cluster:
         stored = disk.tensors[name]
         return ShardedMatrix.of(name, stored.dtype, stored.shape, placement, self._runtime)
 
-    def patch(self, kept: Kept, disk: Disk, name: str, rows: Array, place: int | Sequence[int]) -> ShardedMatrix:
+    def patch(
+        self, kept: RemoteTensor, disk: Disk, name: str, rows: Array, place: int | Sequence[int]
+    ) -> ShardedMatrix:
         assert isinstance(kept, ShardedMatrix)
         kept.placement.write(place, rows)
         if not kept.placement.is_whole():
             self._workers.changed.set()
         return ShardedMatrix.of(name, kept.dtype, disk.tensors[name].shape, kept.placement, self._runtime)
 
-    def drop(self, kept: Kept) -> None:
+    def drop(self, kept: RemoteTensor) -> None:
         assert isinstance(kept, ShardedMatrix)
         kept.placement.release()
         self._workers.changed.set()

@@ -3,11 +3,11 @@
 from typing import Any
 
 from shunter.serving import Sharded
-from shunter_service.cluster.placement import Placement
+from shunter_service.cluster.placement import ShardMap
 
 
 class ShardedMatrix(Sharded):
-    placement: Placement
+    placement: ShardMap
 
     @property
     def bytes_per_second(self) -> float:

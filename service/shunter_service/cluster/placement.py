@@ -45,7 +45,7 @@ class Shard:
         return self.stop - self.start
 
 
-class Placement:
+class ShardMap:
     """Rows travel in blocks of `block_bytes`. Shares follow speed, or else memory alone."""
 
     def __init__(self, workers: Workers, disk: Disk, name: str, block_bytes: int, follows_speed: bool) -> None:

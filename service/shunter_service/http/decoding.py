@@ -13,7 +13,6 @@ from shunter.serving import (
     MAX_RANK,
     ArgumentError,
     Array,
-    Budget,
     ContentError,
     CsvOptions,
     Document,
@@ -25,6 +24,7 @@ from shunter.serving import (
     ResidentRef,
     ShunterError,
     TextTensor,
+    UnpackBudget,
     named_arrays,
     named_inputs,
     operand_names,
@@ -61,7 +61,7 @@ class Decoder:
         self.notes: list[str] = []
         self.snapshot = service.store.snapshot
         self._memory_limit = service.memory_limit
-        self._budget = Budget(body.limit, exchange.memory.claim)
+        self._budget = UnpackBudget(body.limit, exchange.memory.claim)
 
     def read(self, upload: Upload, csv: CsvOptions | None) -> Content:
         return self.read_document(upload, csv).value
@@ -143,7 +143,7 @@ def without_encoding(exchange: Exchange, data: memoryview, max_bytes: int) -> me
         return data
     if encoding not in ("gzip", "x-gzip", "deflate"):
         raise FormatError(f"the Content-Encoding {encoding!r:.40} cannot be read; use gzip, deflate or none")
-    return Budget(max_bytes, exchange.memory.claim).unpack(data, "deflate" if encoding == "deflate" else "gzip")
+    return UnpackBudget(max_bytes, exchange.memory.claim).unpack(data, "deflate" if encoding == "deflate" else "gzip")
 
 
 @dataclass(frozen=True, slots=True)

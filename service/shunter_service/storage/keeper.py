@@ -7,7 +7,7 @@ from shunter.serving import Array, DType, Shape, Tensor
 from shunter_service.storage.disk import Disk
 
 
-class Kept(Protocol):
+class RemoteTensor(Protocol):
     @property
     def shape(self) -> Shape: ...
 
@@ -37,10 +37,10 @@ class Keeper(Protocol):
     def check_room(self, name: str, dtype: DType, shape: Shape, replaced: object) -> None:
         """Refuses, before the commit, a tensor that it wants and could not hold."""
 
-    def load(self, disk: Disk, name: str) -> Kept: ...
+    def load(self, disk: Disk, name: str) -> RemoteTensor: ...
 
-    def patch(self, kept: Kept, disk: Disk, name: str, rows: Array, place: int | Sequence[int]) -> Kept:
+    def patch(self, kept: RemoteTensor, disk: Disk, name: str, rows: Array, place: int | Sequence[int]) -> RemoteTensor:
         """Gives the next version. Nobody reads `kept` meanwhile, or afterwards."""
 
-    def drop(self, kept: Kept) -> None:
+    def drop(self, kept: RemoteTensor) -> None:
         """It was replaced or deleted, and its readers have left."""

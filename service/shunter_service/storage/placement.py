@@ -7,7 +7,7 @@ import numpy as np
 
 from shunter.serving import DType, Runtime, Shape, Tables, Tensor
 from shunter_service.storage.disk import Disk
-from shunter_service.storage.keeper import Keeper, Kept
+from shunter_service.storage.keeper import Keeper, RemoteTensor
 from shunter_service.storage.patches import Patch
 from shunter_service.storage.snapshot import Resident, why_not_loaded
 
@@ -51,7 +51,7 @@ class Placer:
     def after_patch(self, patch: Patch, copy: Tensor | None) -> Placed:
         """For one that stays where it is. `copy` is patched in its place, if given."""
         old = patch.resident
-        follow: Callable[[], Tensor | Kept]
+        follow: Callable[[], Tensor | RemoteTensor]
         if isinstance(old.values, Tensor):
             follow = partial(self.tables.overwrite, old.values if copy is None else copy, patch.place, patch.rows)
         else:
@@ -66,7 +66,7 @@ class Placer:
                 self._keeper.drop(resident.values)
 
 
-def _attempt(name: str, version: int, follow_disk: Callable[[], Tensor | Kept]) -> Placed:
+def _attempt(name: str, version: int, follow_disk: Callable[[], Tensor | RemoteTensor]) -> Placed:
     """The disk has this version by now. If memory cannot follow, it must not go on serving another."""
     try:
         return Resident(name, follow_disk(), version)

@@ -24,7 +24,7 @@ from shunter.serving import (
 )
 from shunter_service.errors import BusyError, MisfitError, NotFoundError, NotLoadedError
 from shunter_service.preconditions import entity_tag
-from shunter_service.storage.keeper import Kept
+from shunter_service.storage.keeper import RemoteTensor
 
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
 MOST_SUGGESTED = 20
@@ -47,7 +47,7 @@ def describe_not_loaded(reasons: Mapping[str, str]) -> dict[str, Any]:
 @dataclass(frozen=True, slots=True, eq=False)
 class Resident:
     name: str
-    values: Tensor | Kept
+    values: Tensor | RemoteTensor
     version: int
 
     @property

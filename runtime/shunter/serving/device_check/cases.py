@@ -18,7 +18,7 @@ _TOP = 10
 
 
 @dataclass(frozen=True)
-class Case:
+class KernelCase:
     name: str
     function: Callable[..., Any]
     make_operands: Callable[[], list[Any]]
@@ -57,7 +57,7 @@ class _Operands:
         return self._runtime.tensor(self._generator.permutation(length))
 
 
-def cases(runtime: Runtime, elements: int) -> Iterator[Case]:
+def cases(runtime: Runtime, elements: int) -> Iterator[KernelCase]:
     """The copy is first, and float32 matmul is before attention, because later cases are measured against them.
 
     `elements` is a power of two from 1,024 up, and the size of the largest operands.
@@ -67,7 +67,7 @@ def cases(runtime: Runtime, elements: int) -> Iterator[Case]:
     yield from _products(runtime, operands, elements)
 
 
-def _along_lines(runtime: Runtime, operands: _Operands, elements: int) -> Iterator[Case]:
+def _along_lines(runtime: Runtime, operands: _Operands, elements: int) -> Iterator[KernelCase]:
     width = min(_LINE, _side(elements))
     rows = elements // width
     few_rows = max(2, rows // 16)  # for sorting, which takes the CPU long
@@ -86,45 +86,47 @@ def _along_lines(runtime: Runtime, operands: _Operands, elements: int) -> Iterat
         return [operands.floats(few_rows, width), operands.indices(*shape, below=width), operands.floats(*shape)]
 
     chain = runtime.compile(lambda a, b, c: shunter.sigmoid(a * b + c) * a - shunter.relu(b))
-    yield Case("copy", Tensor.copy, matrices(1))
-    yield Case("add", shunter.add, matrices(2))
-    yield Case("exp", shunter.exp, matrices(1), rtol=2e-5, atol=2e-6)
-    yield Case("fused chain", chain, matrices(3), atol=2e-5)
+    yield KernelCase("copy", Tensor.copy, matrices(1))
+    yield KernelCase("add", shunter.add, matrices(2))
+    yield KernelCase("exp", shunter.exp, matrices(1), rtol=2e-5, atol=2e-6)
+    yield KernelCase("fused chain", chain, matrices(3), atol=2e-5)
     # The mean magnitude of the numbers is a half.
-    yield Case("sum of rows", lambda x: x.sum(axis=1), matrices(1), atol=1e-5 * width)
-    yield Case("sum of columns", lambda x: x.sum(axis=0), matrices(1), atol=1e-5 * rows)
-    yield Case("scan", lambda x: shunter.cumulative_sum(x, axis=1), matrices(1), atol=1e-5 * width)
-    yield Case("softmax", shunter.softmax, matrices(1), rtol=2e-5, atol=2e-6)
-    yield Case("layer_norm", shunter.layer_norm, with_weights, atol=2e-5)
-    yield Case("argmax", lambda x: shunter.argmax(x, axis=1), matrices(1))
-    yield Case("topk", lambda x: shunter.topk(x, _TOP), matrices(1))
-    yield Case("sort", shunter.sort, matrices(1, few_rows))
-    yield Case("take", shunter.take, with_rows)
-    yield Case("scatter", lambda x, at, values: shunter.scatter(x, at, values, combine="add"), with_updates)
+    yield KernelCase("sum of rows", lambda x: x.sum(axis=1), matrices(1), atol=1e-5 * width)
+    yield KernelCase("sum of columns", lambda x: x.sum(axis=0), matrices(1), atol=1e-5 * rows)
+    yield KernelCase("scan", lambda x: shunter.cumulative_sum(x, axis=1), matrices(1), atol=1e-5 * width)
+    yield KernelCase("softmax", shunter.softmax, matrices(1), rtol=2e-5, atol=2e-6)
+    yield KernelCase("layer_norm", shunter.layer_norm, with_weights, atol=2e-5)
+    yield KernelCase("argmax", lambda x: shunter.argmax(x, axis=1), matrices(1))
+    yield KernelCase("topk", lambda x: shunter.topk(x, _TOP), matrices(1))
+    yield KernelCase("sort", shunter.sort, matrices(1, few_rows))
+    yield KernelCase("take", shunter.take, with_rows)
+    yield KernelCase("scatter", lambda x, at, values: shunter.scatter(x, at, values, combine="add"), with_updates)
 
 
-def _products(runtime: Runtime, operands: _Operands, elements: int) -> Iterator[Case]:
+def _products(runtime: Runtime, operands: _Operands, elements: int) -> Iterator[KernelCase]:
     side = _side(elements)
     depth = min(_LINE, side)
 
-    def matmul(dtype: str, rtol: float) -> Case:
+    def matmul(dtype: str, rtol: float) -> KernelCase:
         def pair() -> list[Any]:
             return [operands.floats(side, depth, dtype=dtype), operands.floats(depth, side, dtype=dtype)]
 
         flops = 2 * side * side * depth
-        return Case(f"matmul {dtype}", shunter.matmul, pair, rtol, 1e-5 * depth, flops, dtype, on_every_backend=True)
+        return KernelCase(
+            f"matmul {dtype}", shunter.matmul, pair, rtol, 1e-5 * depth, flops, dtype, on_every_backend=True
+        )
 
-    def matvec(dtype: str, rtol: float) -> Case:
+    def matvec(dtype: str, rtol: float) -> KernelCase:
         def pair() -> list[Any]:
             return [operands.floats(1, side, dtype=dtype), operands.floats(side, side, dtype=dtype)]
 
-        return Case(f"matvec {dtype}", _against_rows, pair, rtol, 1e-5 * side, dtype=dtype)
+        return KernelCase(f"matvec {dtype}", _against_rows, pair, rtol, 1e-5 * side, dtype=dtype)
 
-    def quantized_matvec(bits: int) -> Case:
+    def quantized_matvec(bits: int) -> KernelCase:
         def pair() -> list[Any]:
             return [operands.whole_numbers(1, side, largest=1), shunter.quantize(operands.floats(side, side), bits)]
 
-        return Case(f"matvec {bits}-bit", _against_rows, pair, atol=1e-5 * side)
+        return KernelCase(f"matvec {bits}-bit", _against_rows, pair, atol=1e-5 * side)
 
     width = min(_HEAD, side)
     heads, length = max(2, side // 256), max(2, side // 4)
@@ -143,8 +145,8 @@ def _products(runtime: Runtime, operands: _Operands, elements: int) -> Iterator[
     yield quantized_matvec(8)
     yield quantized_matvec(4)
     flops = 2 * heads * length * (length + 1) * width
-    yield Case("attention", partial(shunter.attention, causal=True), with_heads, atol=2e-5, flops=flops)
-    yield Case("search", runtime.compile(lambda query, table: shunter.topk(query @ table.T, _TOP)), with_table)
+    yield KernelCase("attention", partial(shunter.attention, causal=True), with_heads, atol=2e-5, flops=flops)
+    yield KernelCase("search", runtime.compile(lambda query, table: shunter.topk(query @ table.T, _TOP)), with_table)
 
 
 def _against_rows(x: Tensor, weights: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from shunter import BackendUnavailableError, LimitError, Runtime, Tensor
 from shunter._dtypes import Array
-from shunter.serving.device_check.cases import Case, cases
+from shunter.serving.device_check.cases import KernelCase, cases
 
 Verdict = Literal["right", "wrong", "unavailable", "skipped"]
 _WRONG_ANSWER = "wrong answer"  # in the reason for which the runtime sets a kernel aside
@@ -50,7 +50,7 @@ class DeviceCheck:
             else:
                 yield from self._rows_of(case, chosen)
 
-    def _rows_of(self, case: Case, backends: list[str]) -> Iterator[Row]:
+    def _rows_of(self, case: KernelCase, backends: list[str]) -> Iterator[Row]:
         try:
             with self._runtime.use("cpu"):
                 operands = case.make_operands()
@@ -66,7 +66,7 @@ class DeviceCheck:
                 row = Row(case.name, backend, "wrong", "; ".join(found))
             yield self._with_share(case, replace(row, shapes=tuple(x.shape for x in operands)))
 
-    def _row(self, case: Case, backend: str, operands: list[Any], expected: list[Array]) -> Row:
+    def _row(self, case: KernelCase, backend: str, operands: list[Any], expected: list[Array]) -> Row:
         def call() -> Any:
             return case.function(*operands)
 
@@ -100,7 +100,7 @@ class DeviceCheck:
         count = min(_MOST_CALLS, math.ceil(_ROUND_SECONDS / first))
         return min(timed(count) for _ in range(_ROUNDS))
 
-    def _with_share(self, case: Case, row: Row) -> Row:
+    def _with_share(self, case: KernelCase, row: Row) -> Row:
         if row.bytes_per_second is None:
             return row
         if case.name == "copy":
@@ -130,7 +130,7 @@ def _tensors(result: Any) -> list[Tensor]:
     return [result] if isinstance(result, Tensor) else list(result)
 
 
-def _fault_in(result: Any, expected: list[Array], case: Case) -> str | None:
+def _fault_in(result: Any, expected: list[Array], case: KernelCase) -> str | None:
     for tensor, wanted in zip(_tensors(result), expected, strict=True):
         ours, theirs = tensor.numpy().reshape(-1), wanted.reshape(-1)
         for start in range(0, theirs.size, _BLOCK):
@@ -141,7 +141,7 @@ def _fault_in(result: Any, expected: list[Array], case: Case) -> str | None:
     return None
 
 
-def _is_close(ours: Array, theirs: Array, case: Case) -> Any:
+def _is_close(ours: Array, theirs: Array, case: KernelCase) -> Any:
     """A NaN is close to nothing."""
     if not (case.rtol or case.atol):
         return np.equal(ours, theirs)
