@@ -61,7 +61,7 @@ else:
         raise AttributeError(f"module 'shunter' has no attribute {name!r}{_hint_for(name)}")
 
     def __dir__() -> list[str]:
-        return [*{*globals(), *__all__}]
+        return [*{*globals(), *__all__} - {"serving"}]  # which is only for the service
 
 
 def _hint_for(name: str) -> str:
