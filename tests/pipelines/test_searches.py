@@ -13,7 +13,7 @@ from shunter._dispatch.measurements import Measurement
 from shunter._execution.fast_paths import fast_path_notes
 from shunter._execution.trials import Trials
 from shunter.linalg import norm
-from tests.pipelines.plans import variants_of
+from tests.pipelines.plans import plan_of, variants_of
 
 ROWS, WIDTH, K = 12_000, 48, 4
 
@@ -63,6 +63,7 @@ FORMS = {
     "L2 by einsum": lambda q, r: shunter.einsum("nd,nd->n", r.t, r.t) - 2 * shunter.einsum("...d,nd->...n", q, r.t),
     "distance": lambda q, r: -sqrt(maximum(distances(q, r), 0)),
     "power": lambda q, r: distances(q, r) ** 0.5,
+    "square": lambda q, r: (q @ r.t.T) ** 2,
     "kernel": lambda q, r: shunter.exp(-distances(q, r) / 1e6),
     "logistic": lambda q, r: shunter.sigmoid(q @ r.t.T * -1e-6) + shunter.tanh(r.bias),
     "clip": lambda q, r: shunter.clip(q @ r.t.T / r.norms, -300, 300),
@@ -100,6 +101,23 @@ def test_a_view_of_one_querys_scores_with_a_mask(rt, r, view):
         for got, wanted in zip(search(q), function(q), strict=True):
             assert_array_equal(got.numpy(), wanted.numpy(), strict=True)
     assert "screened" in variants_of(search, q)
+
+
+def test_a_screened_plan_shows_the_plain_kernel_and_that_its_time_depends_on_the_filter(rt, r):
+    search, q = rt.compile(lambda q: topk(q @ r.t.T, K, mask=r.tenants < 30)), rt.tensor(whole(1, WIDTH, seed=1))
+    for _ in range(3):
+        search(q)
+    kernel = plan_of(search, q)["actions"][-1]
+    assert kernel["variant"].startswith("screened")
+    own = [each["variant"] for each in kernel["alternatives"] if each["backend"] == kernel["backend"]]
+    assert any("screened" not in variant for variant in own)
+    assert "filter" in kernel["notes"][0]
+
+
+def test_a_square_of_scores_needs_no_power(rt, r):
+    """A power has no bounds where a score may be negative."""
+    search = rt.compile(lambda q: topk((q @ r.t.T) ** 2, K))
+    assert plan_of(search, whole(1, WIDTH))["actions"][-1]["group"] == "matmul+multiply+topk"
 
 
 def test_a_table_that_is_normalized_in_the_pipeline(rt, r):

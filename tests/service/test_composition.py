@@ -363,3 +363,58 @@ def test_a_plan_says_why_a_search_is_slow_and_norms_follow_a_patch(start_service
     norms = [x["shapes"] for x in service.get("/profile").json()["ops"] if x["op"] == "norm"]
     assert norms
     assert "500" not in str(norms)  # Only the rows that were written.
+
+
+@pytest.mark.parametrize("rows_when_stored", [0, 1])
+@pytest.mark.parametrize("partial", [("vectors", "keys"), ("keys",), ("vectors", "tenants")])
+def test_a_partial_append_gives_no_other_tenants_row_or_id(module_service, refused, rows_when_stored, partial):
+    """One row of tenants would be broadcast, and ids that are too many would name later rows wrongly."""
+    service, first = module_service, {"vectors": [[1.0, 0.0]], "keys": [11.0], "tenants": [1.0]}
+    for name, values in first.items():
+        rows = np.float32(values)[:rows_when_stored]
+        service.put(f"/tensors/{name}", json={"shape": rows.shape, "data": rows.ravel().tolist()}).raise_for_status()
+    steps = [
+        {"op": "matmul", "a": "q", "b": {"ref": "vectors"}, "transpose_b": True, "out": "scores"},
+        {"op": "equal", "a": {"ref": "tenants"}, "b": "tenant", "out": "own"},
+        {"op": "topk", "x": "scores", "k": "k", "mask": "own", "out": ["best", "index"]},
+        {"op": "maximum", "a": "index", "b": 0, "out": "place"},
+        {"op": "take", "x": {"ref": "keys"}, "indices": "place", "out": "id"},
+    ]
+    put(service, "own", pipeline({"q": [-1, 2], "tenant": []}, steps, ["id"], sizes={"k": 1}))
+    if not rows_when_stored:
+        service.patch("/tensors", json=first).raise_for_status()
+    assert outputs(service, "own", q=[[0, 1]], tenant=1)["id"] == [[11]]
+
+    second = {"vectors": [[0.0, 1.0]], "keys": [21.0], "tenants": [2.0]}
+    service.patch("/tensors", json={name: second.pop(name) for name in partial}).raise_for_status()
+    refused(run(service, "own", q=[[0, 1]], tenant=1), 409, "misfit", *first)
+    service.patch("/tensors", json=second).raise_for_status()
+    assert [outputs(service, "own", q=[[0, 1]], tenant=tenant)["id"] for tenant in (1, 2)] == [[[11]], [[21]]]
+
+
+def test_one_row_that_is_meant_for_all_still_is(module_service):
+    service = module_service
+    for name, values in {"tall": [[1.0], [2.0]], "one": [[10.0]], "apart": [[5.0]]}.items():
+        service.put(f"/tensors/{name}", json=values).raise_for_status()
+    steps = [
+        {"op": "add", "a": {"ref": "tall"}, "b": {"ref": "one"}, "out": "y"},
+        {"op": "sum", "x": {"ref": "apart"}, "out": "total"},
+    ]
+    put(service, "shifted", pipeline({}, steps, ["y", "total"]))
+    service.patch("/tensors", json={"tall": [[3.0]], "apart": [[6.0], [7.0]]}).raise_for_status()
+    assert outputs(service, "shifted") == {"y": [[11], [12], [13]], "total": 18}
+
+
+def test_a_put_names_each_pipeline_that_it_breaks_and_a_run_the_one_that_fails(module_service, refused):
+    def calling(name, *more):
+        return pipeline({"x": [-1]}, [{"pipeline": name, "inputs": {"x": "x"}, "out": "y"}, *more], ["y"])
+
+    steps = [{"op": "add", "a": "x", "b": [1, 2], "out": "sum"}, {"op": "exp", "x": "sum", "out": "y"}]
+    put(module_service, "bottom", pipeline({"x": [-1]}, steps, ["y"]))
+    put(module_service, "middle", calling("bottom"))
+    put(module_service, "top", calling("middle", {"op": "add", "a": "y", "b": [1, 2], "out": "z"}))
+    refused(run(module_service, "top", x=[1, 2, 3]), 422, "shape", "step 0 (add to bottom/")
+    assert module_service.get("/pipelines/top/plan", headers={"If-Match": '"9"'}).status_code == 412
+    steps[0]["b"] = [1, 2, 3]
+    (note,) = put(module_service, "bottom", pipeline({"x": [-1]}, steps, ["y"])).json()["notes"]
+    assert note.startswith("top cannot run")

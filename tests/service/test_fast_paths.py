@@ -42,14 +42,14 @@ def test_a_repeated_request(service, path, template, values):
 
 
 @pytest.mark.parametrize(
-    ("query", "member"), [("?store=kept", ""), ("", ', "store": "kept"'), ("", ', "\\u0073tore": "kept"')]
+    ("query", "member"), [("?store=repeated", ""), ("", ', "store": "repeated"'), ("", ', "\\u0073tore": "repeated"')]
 )
 def test_a_repeated_request_still_stores(service, query, member):
     service.post("/tensor/abs", json={"x": [1]})
     for value in (2, 3):
         assert "stored" in service.post(f"/tensor/abs{query}", content=f'{{"x": [{value}]{member}}}').json()
-        assert service.get("/tensors/kept").json()["data"] == [value]
-    service.delete("/tensors/kept")
+        assert service.get("/tensors/repeated").json()["data"] == [value]
+    service.delete("/tensors/repeated")
 
 
 def test_large_json_in_and_out(service, refused):

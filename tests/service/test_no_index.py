@@ -10,7 +10,7 @@ from tests.service.conftest import running_service
 from tests.service.connections import all_at_once
 
 NO_INDEX = -(2**31)
-COUNT, WIDTH = 16_000, 256
+COUNT, WIDTH = 256_000, 16  # With fewer rows, so narrow a filter makes a search too quick to be batched.
 DOCS = np.random.default_rng(0).standard_normal((COUNT, WIDTH), np.float32)
 IDS = np.arange(COUNT) + 2**53
 

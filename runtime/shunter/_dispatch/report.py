@@ -133,9 +133,11 @@ def _row_of_bucket(entry: dict[str, Any]) -> tuple[str, ...]:
     return (
         shortened(op, 16),
         shortened(dtypes, 15),
-        shortened(layout, 17),
+        shortened(layout, 20),
         sizes,
-        "none is right" if first["rejected"] else marked(first["backend"]),
+        "none is right"
+        if first["rejected"]
+        else marked(first["backend"]) + " screened" * ("screened" in first["variant"]),
         duration_text(first["seconds"]),
         f"{marked(rival['backend'])} {_relative_text(rival)}" if rival else "",
     )

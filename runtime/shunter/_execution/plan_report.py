@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, Self
 
-from shunter._backends.interface import Device, SeparateDevice
+from shunter._backends.interface import HOST, Device, SeparateDevice
 from shunter._dispatch.decision import ESTIMATED, Candidate, basis_of, figure_text, least_sure
 from shunter._dispatch.dispatcher import Choice
 from shunter._dispatch.explaining import (
@@ -24,9 +24,11 @@ from shunter._execution.plan import PlacedPlan, Sizes
 from shunter._execution.planner import Task
 from shunter._execution.plans import Plans
 from shunter._memory.copies import Demand
-from shunter._native import Handle
+from shunter._native import Handle, Reuse
+from shunter._ops.fused import SearchCall
 from shunter._table import counted, duration_text, size_text, text_table
 
+_FAR_SLOWER = 2.5
 _MOST_OTHER_VARIANTS = 2  # of the backend that was chosen
 
 
@@ -42,6 +44,11 @@ class _KernelFigures:
         self.chosen, *others = self.by_device[task.device]
         self.measured_seconds = live_seconds.get(self.choice.winner.entrant)
         variants = [each for each in others if each.backend == self.chosen.backend][:_MOST_OTHER_VARIANTS]
+        if (winner := self.choice.winner).variant.is_screened and all("screened" in x.variant for x in variants):
+            # It is too slow by its estimate to be a contender, but it shows what screening saves.
+            plain = winner.backend.variants(task.node.call, Reuse.FRESH)[0]
+            seconds = winner.backend.estimate(task.node.call, plain)
+            variants.append(Candidate.of(winner.backend.name, plain.name, seconds, ESTIMATED, 0.0))
         backends = first_of_each_backend(each for own in self.by_device.values() for each in own)
         rivals = [each for each in backends if each.backend != self.chosen.backend]
         self.alternatives = sorted([*variants, *rivals], key=total_seconds)
@@ -197,7 +204,7 @@ def _kernel(task: Task, figures: _KernelFigures) -> dict[str, Any]:
             {"backend": each.backend, "variant": each.variant, **_prediction(each.kernel_seconds, each.evidence)}
             for each in figures.alternatives
         ],
-        "notes": list(_notes(task, figures.choice)),
+        "notes": [*_notes(task, figures.choice), *_notes_on_a_search(task, figures)],
     }
 
 
@@ -208,6 +215,24 @@ def _notes(task: Task, choice: Choice) -> Iterator[str]:
     for entrant, result in choice.results.items():
         if result.rejected:
             yield f"{entrant.backend} ({entrant.variant}) gave a wrong answer in a trial"
+
+
+def _notes_on_a_search(task: Task, figures: _KernelFigures) -> Iterator[str]:
+    """Its time depends on values, and not only on sizes."""
+    call, choice = task.node.call, figures.choice
+    if not isinstance(call, SearchCall) or task.device.id != HOST:
+        return
+    if len(call.topk.inputs) > 1 or "where" in call.label.split("+"):
+        yield (
+            "where a run's filter leaves few rows, only those are read, whatever the variant; "
+            "a measured time is that of the quickest recent run, whose filter may have been another"
+        )
+    expected, measured = choice.seconds[choice.winner.entrant], figures.measured_seconds
+    if choice.winner.variant.is_screened and measured and measured > _FAR_SLOWER * expected:
+        yield (
+            f"it has run {measured / expected:.1f} times as long as was expected; "
+            "a sketch rules out few rows where many scores are nearly equal, or have no bounds"
+        )
 
 
 class PlanText(str):

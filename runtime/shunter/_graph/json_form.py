@@ -144,7 +144,7 @@ class GraphReader:
             inputs = {key: self._read_input(key, given[key], x.dtype) for key, x in graph.inputs.items()}
             values = {key: self._read_size(key, value.to_python()) for key, value in sizes.items()}
             out = _read_outputs(fields["out"], graph)
-            add_graph(self._builder, graph, inputs, values, out, ref_name, _read_backend(fields))
+            add_graph(self._builder, graph, inputs, values, out, ref_name, _read_backend(fields), name)
 
     def _read_input(self, name: str, value: JsonValue, dtype: DType) -> Any:
         """Numbers are read as the input's dtype, as in a request."""

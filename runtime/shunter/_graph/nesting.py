@@ -1,5 +1,6 @@
 """One graph as a step of another. Its steps are written into the outer graph, and planned with that one's own."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -17,6 +18,8 @@ from shunter._ops.movement import FULL
 from shunter._sizes import Size, equal
 from shunter._sizes.text import renamer
 
+_LABELLED = re.compile(r"([\w.-]{1,128})/\d+\.\d+_*")
+
 
 def add_graph(
     builder: GraphBuilder,
@@ -26,10 +29,12 @@ def add_graph(
     out: Mapping[str, str],
     ref_name: Callable[[str], str],
     backend: str | None,
+    label: str,
 ) -> None:
     """`inputs` has each of its inputs, and `out` the outer names of the outputs that are wanted.
 
-    `ref_name` gives the name by which the outer graph knows one of its refs.
+    `ref_name` gives the name by which the outer graph knows one of its refs. Its own tensors are named
+    after `label`, so that an error in a run says which pipeline it is from.
     """
     if written_sources(inner):
         raise ArgumentError("it writes to an input, a ref or a weight, so it cannot be a step")
@@ -38,7 +43,7 @@ def add_graph(
     made = {name for step in inner.steps if step.op is not ITEM for name in step.out} - inner.roots().keys()
     names = {name: outer for name, outer in out.items() if name in made}
     with builder.as_one_step():
-        writer = _StepWriter(builder, names, ref_name, backend)
+        writer = _StepWriter(builder, names, ref_name, backend, label)
         writer.sizes |= {**inner.sizes, **sizes}
         for name in sizes:
             if not builder.require(sizes[name] >= 0):
@@ -56,13 +61,18 @@ def add_graph(
 
 class _StepWriter:
     def __init__(
-        self, builder: GraphBuilder, names: Mapping[str, str], ref_name: Callable[[str], str], backend: str | None
+        self,
+        builder: GraphBuilder,
+        names: Mapping[str, str],
+        ref_name: Callable[[str], str],
+        backend: str | None,
+        label: str,
     ) -> None:
         self._builder, self._chosen, self._ref_name, self._backend = builder, names, ref_name, backend
         self._tensors: dict[str, Any] = {}  # the outer graph's, by their inner names
         self.sizes: dict[str, int] = {}  # likewise
         self._outer = renamer(self.sizes)
-        self._count = 0
+        self._label, self._count = label, 0
 
     def bind_input(self, name: str, declared: TensorType, x: Any) -> None:
         if isinstance(x, Size):
@@ -98,7 +108,7 @@ class _StepWriter:
                     operands[0], builder.unused_size(f"inner.{builder.step_count}")
                 )
                 continue
-            out = [self._chosen.get(name) or self._new_name() for name in step.out]
+            out = [self._chosen.get(name) or self._new_name(name) for name in step.out]
             if step.op is REQUIRE:
                 self.require(step.options[0])
             elif step.op is FRESH_SEED:
@@ -157,7 +167,8 @@ class _StepWriter:
         self._builder.add_step(op, keywords, [out], self._backend)
         return out
 
-    def _new_name(self) -> str:
-
+    def _new_name(self, inner_name: str = "") -> str:
+        """It keeps the label of the innermost pipeline that it is from."""
         self._count += 1
-        return self._builder.unused_name(f"inner/{self._builder.step_count}.{self._count}")
+        label = found[1] if (found := _LABELLED.fullmatch(inner_name)) else self._label
+        return self._builder.unused_name(f"{label}/{self._builder.step_count}.{self._count}")

@@ -11,6 +11,7 @@ from shunter._ops.views import View
 from shunter._sizes import Size
 
 _GIVE_POSITIONS = ("topk", "argmax", "argmin", "argsort")
+_GUARDS = ("maximum", "where")  # as replace a place that could not be filled
 
 
 class Lookup(NamedTuple):
@@ -23,6 +24,8 @@ def lookups(builder: GraphBuilder) -> Iterator[Lookup]:
     """Shape rules cannot tell that such a ref is too short, since only some values of the indices would show it."""
     lengths: dict[Argument, int] = {}
     for step in builder.steps:
+        if step.op.name in _GUARDS and (known := [lengths[x] for x in step.arguments if x in lengths]):
+            lengths[step.out[0]] = known[0]
         x, indices = step.keywords.get("x"), step.keywords.get("indices")
         if not isinstance(x, str | Ref):
             continue

@@ -16,6 +16,7 @@ from shunter._errors import LimitError, ShunterError
 from shunter._graph import Argument, Graph, Literal, Ref, Step, step_text
 from shunter._graph.aliasing import written_names
 from shunter._layout import Layout, dense, strided
+from shunter._ops import OPS
 from shunter._ops.along_axis import TOPK
 from shunter._ops.base import Call, Op
 from shunter._ops.composite import Composite, Ops, Placeholder
@@ -145,6 +146,8 @@ class _Lowering:
 
     def apply(self, origin: Origin, op: Op, arguments: Sequence[Any], options: tuple[Any, ...]) -> Sequence[Term]:
         """The arguments are terms and numbers."""
+        if op.name == "pow" and self._is_a_squared_score(*arguments):
+            op, arguments = OPS["multiply"], [arguments[0]] * 2
         operands = self._operands(op, arguments)
         if isinstance(op, Composite):
             return cast(list[Term], op.expand(Ops(partial(self.apply, origin)), operands, options))
@@ -162,6 +165,11 @@ class _Lowering:
         if not (moved := self._moved(op, operands, options)):
             return self._compute(op, operands, options, origin)
         return [moved.restored(cast(Value, x)) for x in self._compute(op, moved.operands, moved.options, origin)]
+
+    def _is_a_squared_score(self, base: Any, exponent: Any) -> bool:
+        """A product gives the same bits as this power, and a search can bound it for negative scores too."""
+        is_a_score = self.has_topk and isinstance(base, Value) and base.buffer in self._products
+        return is_a_score and base.layout.dtype == FLOAT32 and type(exponent) in (int, float) and exponent == 2
 
     def _moved(self, op: Op, operands: Sequence[Term], options: tuple[Any, ...]) -> Moved | None:
         if self.written or not (self.has_images or self._products) or self._are_constant(operands):

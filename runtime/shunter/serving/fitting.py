@@ -1,11 +1,11 @@
 """A stored pipeline's graph, for its resident tensors and inner pipelines as they are at one moment."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Protocol
 
 from shunter._dtypes import DType, Shape
-from shunter._errors import ArgumentError, ShapeError
+from shunter._errors import ArgumentError, ShapeError, ShunterError
 from shunter._execution.plans import Plans
 from shunter._formats import JsonValue
 from shunter._graph import Graph, Literal, with_nested
@@ -83,10 +83,10 @@ def fit(
 ) -> Fitted:
     """`find_ref` gives one of the pipeline's own weights, or the type of a resident tensor."""
     weights, residents, checked = dict[str, Handle](), dict[str, TensorType](), dict[str, TensorType]()
-    inner_refs: dict[str, Handle | TensorType] = {}
+    inner_weights: dict[str, Handle] = {}
 
     def ref_type(name: str) -> TensorType:
-        found = inner_refs[name] if name in inner_refs else find_ref(name)
+        found = inner_weights[name] if name in inner_weights else find_ref(name)
         if isinstance(found, TensorType):
             return residents.setdefault(name, found)
         return type_of(weights.setdefault(name, found))
@@ -96,8 +96,9 @@ def fit(
         checked.update(inner.checked_types)
 
         def ref_name(name: str) -> str:
-            outer = f"{pipeline}/{name}" if name in inner.weights else name  # No resident tensor has such a name.
-            inner_refs[outer] = inner.weights[name] if name in inner.weights else inner.resident_types[name]
+            if name not in inner.weights:
+                return name
+            inner_weights[outer := f"{pipeline}/{name}"] = inner.weights[name]  # No resident tensor has such a name.
             return outer
 
         return InnerGraph(inner.plans.graph, ref_name)
@@ -110,16 +111,40 @@ def fit(
 
 
 def _check_lookups(builder: GraphBuilder, present: Mapping[str, TensorType], checked: Mapping[str, TensorType]) -> None:
-    """A table may not outgrow the tensor in which its hits are looked up."""
+    """A table keeps in step with the tensor in which its hits are looked up; or, if that was longer, within it."""
     for ref, axis, positions in lookups(builder):
-        if ref not in present or positions <= (length := present[ref].shape[axis]):
+        if ref not in present or positions == (length := present[ref].shape[axis]):
             continue
         for table, now in present.items():
             was, ref_was = checked[table].shape, checked[ref].shape
-            if now.shape[:1] == (positions,) and was and ref_was and was[0] <= ref_was[axis % len(ref_was)]:
-                raise ShapeError(
-                    f"{table} has {positions:,} rows, but {ref}, which they are looked up in, has {length:,}"
-                )
+            if now.shape[:1] == (positions,) and was and ref_was:
+                spare = ref_was[axis % len(ref_was)] - was[0]
+                if spare == 0 or (spare > 0 and positions > length):
+                    raise ShapeError(f"{table} has {positions:,} rows, but {ref}, which names them, has {length:,}")
+
+
+def check_single_rows(fitted: Fitted, fit_to: Callable[[Mapping[str, TensorType]], object]) -> None:
+    """Refuses a tensor that is left with one row beside one that it was as long as, and is paired with row by row.
+
+    Shape rules would broadcast that row, and so give one document's tenant to all. `fit_to` checks other types.
+    """
+    present, checked = fitted.resident_types, fitted.checked_types
+
+    def fits(names: Collection[str], rows: int) -> bool:
+        try:
+            fit_to({**present, **{x: replace(present[x], shape=(rows, *present[x].shape[1:])) for x in names}})
+        except ShunterError:
+            return False
+        return True
+
+    lengths = {name: x.shape[0] for name, x in present.items() if x.shape}
+    for name in (name for name, rows in lengths.items() if rows == 1):
+        peers = [x for x, rows in lengths.items() if rows != 1 and checked[x].shape[:1] == checked[name].shape[:1]]
+        # It is paired with them if it can take another length only together with them.
+        if peers and not fits([name], other := max(lengths.values()) + 2) and fits([name, *peers], other):
+            raise ShapeError(
+                f"{peers[0]} has {lengths[peers[0]]:,} rows, but {name} has 1; if so meant, store the pipeline again"
+            )
 
 
 def _outline(graph: Graph) -> Sequence[Any]:

@@ -27,7 +27,7 @@ from shunter._pipeline.inputs import as_tensor, in_order
 from shunter._pipeline.loaded import linked_model
 from shunter._pipeline.saved import split_saved
 from shunter.serving.calls import Operand, memory_limit
-from shunter.serving.fitting import Fitted, Typed, fit, no_pipeline
+from shunter.serving.fitting import Fitted, Typed, check_single_rows, fit, no_pipeline
 
 _WEIGHT = "weights."
 
@@ -147,7 +147,7 @@ class StoredPipeline:
             return inner.setdefault(name, find_pipeline(name))
 
         fitted = fit(runtime, text, find_ref, find_inner, types)
-        source, latest = runtime.tensor(np.frombuffer(text.text, INT8)), _Latest(types, inner, fitted)
+        source, latest = runtime.tensor(np.frombuffer(text.text, INT8)), _Latest(fitted.resident_types, inner, fitted)
         return cls(runtime, source, weights, types, list(inner), fitted.plans.graph, latest)
 
     def fitted(self, find_resident: Callable[[str], Typed], find_pipeline: Callable[[str], Fitted]) -> Fitted:
@@ -155,6 +155,7 @@ class StoredPipeline:
         residents = {name: find_resident(name) for name in self.checked_types}
         types = {name: TensorType(x.dtype, x.shape) for name, x in residents.items()}
         inner, latest = {name: find_pipeline(name) for name in self.inner}, self.latest
+        types |= {name: x for each in inner.values() for name, x in each.resident_types.items()}
         with latest.lock:
             if (latest.types, latest.inner) != (types, inner):
                 try:
@@ -169,23 +170,25 @@ class StoredPipeline:
     def _fit_again(self, types: Mapping[str, TensorType], inner: Mapping[str, Fitted]) -> Fitted:
         latest, text = self.latest, JsonValue.parse(self.source.numpy().tobytes())
 
-        def fit_to(types: Mapping[str, TensorType], inner: Mapping[str, Fitted]) -> Fitted:
+        def fit_to(types: Mapping[str, TensorType], inner: Mapping[str, Fitted] = inner) -> Fitted:
             refs: dict[str, Handle | TensorType] = {**types, **self.weights}
             return fit(self.runtime, text, refs.__getitem__, inner.__getitem__, self.checked_types)
 
+        fitted = None
         # A table grows often, and to check an encoder's steps again would take many times as long as to run them.
         if latest.fitted and inner and inner == latest.inner:
             with suppress(ShunterError):
                 stand_ins = {name: x.stand_in() for name, x in inner.items()}
                 if (now := fit_to(types, stand_ins)).has_the_steps_of(fit_to(latest.types, stand_ins)):
-                    return replace(latest.fitted, outputs=now.outputs, resident_types=now.resident_types)
-        return fit_to(types, inner).with_plans_of(latest.fitted)
+                    fitted = replace(latest.fitted, outputs=now.outputs, resident_types=now.resident_types)
+        fitted = fitted or fit_to(types).with_plans_of(latest.fitted)
+        check_single_rows(fitted, fit_to)
+        return fitted
 
     def _why_misfit(self, error: ShunterError, types: Mapping[str, TensorType], inner: Mapping[str, Fitted]) -> str:
-        present = {name: x for each in inner.values() for name, x in each.resident_types.items()} | dict(types)
-        parts = [f"the resident tensors are {', '.join(f'{name} {x}' for name, x in present.items()):.1000}"]
+        parts = [f"the resident tensors are {', '.join(f'{name} {x}' for name, x in types.items()):.1000}"]
         steps = [f"it runs {' and '.join(inner):.300}"] if inner else []
-        return "; ".join([str(error), *(parts if present else []), *steps])
+        return "; ".join([str(error), *(parts if types else []), *steps])
 
     def note_run(self, inputs: Sequence[Handle], sizes: tuple[int, ...]) -> None:
         self.latest.run = [x._layout.shape for x in inputs], sizes

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from shunter._dispatch.decision import ESTIMATED
 from shunter._dtypes import INT64, Array
 from shunter._execution.plans import Plans
 from shunter._graph import Argument, Graph, Literal
@@ -80,6 +81,8 @@ class ShardedRun:
             "reason": f"{' and '.join(names)}: sharded by rows, and each worker chooses its own backend",
             "candidates": [],
             "predicted_seconds": self.seconds,
+            "basis": ESTIMATED,
+            "evidence": ESTIMATED,
             "stages": stages,
         }
 

@@ -75,11 +75,10 @@ class PipelineList(BaseModel):
     not_loaded: list[NotLoaded] = []
 
 
-router = APIRouter(tags=["Pipelines"], responses=ANY_ADMITTED)
-_CONDITIONAL = [TAKES_PRECONDITIONS]
+router = APIRouter(tags=["Pipelines"], dependencies=[TAKES_PRECONDITIONS], responses=ANY_ADMITTED)
 
 
-@router.get("/pipelines", response_model=PipelineList, dependencies=_CONDITIONAL, responses=responses(304, 412))
+@router.get("/pipelines", response_model=PipelineList, responses=responses(304, 412))
 async def list_pipelines(exchange: Admitted) -> Answer:
     """Each pipeline's inputs and outputs, what it uses, its own weights' bytes, and whether it can run."""
     return await exchange.ticket.in_worker(_list, exchange)
@@ -88,7 +87,6 @@ async def list_pipelines(exchange: Admitted) -> Answer:
 @router.put(
     "/pipelines/{name}",
     response_model=PipelineInfo,
-    dependencies=_CONDITIONAL,
     responses=responses(400, 404, 409, 412, 507),
     openapi_extra=raw_body(PipelineJson, _EXAMPLE, _SAVED),
 )
@@ -104,7 +102,6 @@ async def put_pipeline(exchange: Admitted, name: PipelineName) -> Answer:
 @router.get(
     "/pipelines/{name}",
     response_model=JsonObject,
-    dependencies=_CONDITIONAL,
     responses=responses(304, 404, 406, 409, 412, also=_SAVED),
 )
 async def get_pipeline(exchange: Admitted, name: PipelineName) -> Answer:
@@ -112,9 +109,7 @@ async def get_pipeline(exchange: Admitted, name: PipelineName) -> Answer:
     return await exchange.ticket.in_worker(_get, exchange, name)
 
 
-@router.delete(
-    "/pipelines/{name}", response_model=Deleted, dependencies=_CONDITIONAL, responses=responses(404, 409, 412, 507)
-)
+@router.delete("/pipelines/{name}", response_model=Deleted, responses=responses(404, 409, 412, 507))
 async def delete_pipeline(exchange: Admitted, name: PipelineName) -> Answer:
     """Forgets the pipeline and its own weights. Runs that have begun finish first."""
     preconditions = read_preconditions(exchange.scope["headers"])
@@ -122,10 +117,16 @@ async def delete_pipeline(exchange: Admitted, name: PipelineName) -> Answer:
     return json_answer({"deleted": name})
 
 
-@router.get("/pipelines/{name}/plan", response_model=JsonObject, responses=responses(404, 409))
+@router.get("/pipelines/{name}/plan", response_model=JsonObject, responses=responses(304, 404, 409, 412))
 async def get_plan(exchange: Admitted, name: PipelineName) -> Answer:
     """Its kernels, their devices and their times, for the sizes of its latest run. Nothing is run."""
-    return await exchange.ticket.in_worker(lambda: json_answer(exchange.service.warmer.plan(name)))
+    return await exchange.ticket.in_worker(_plan, exchange, name)
+
+
+def _plan(exchange: Exchange, name: str) -> Answer:
+    """It has no tag, since its times change."""
+    plan = exchange.service.warmer.plan(name)
+    return conditional_answer(exchange, f"the plan of {name!r}", (), partial(json_answer, plan))
 
 
 def _list(exchange: Exchange) -> Answer:
@@ -192,7 +193,9 @@ def _put(exchange: Exchange, name: str, body: Body, preconditions: Preconditions
     tag = exchange.service.store.put_pipeline(name, pipeline, preconditions)
     exchange.stopwatch.lap("compute")
     snapshot = exchange.service.store.snapshot.with_pipeline(name, pipeline)  # even if it is gone again
-    notes = [reason for user in sorted(snapshot.users_of([name])) if (reason := snapshot.why_not_ready(user))]
+    notes = [
+        f"{user} cannot run: {why}" for user in snapshot.depending_on(name) if (why := snapshot.why_not_ready(user))
+    ]
     answer = json_answer(_describe(snapshot, name) | ({"notes": notes} if notes else {}))
     answer.add_header("etag", tag)
     return answer

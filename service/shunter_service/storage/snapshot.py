@@ -147,6 +147,10 @@ class Snapshot:
         """The pipelines that have one of these as a step."""
         return {user for user, pipeline in self.pipelines.items() if any(x in names for x in pipeline.inner)}
 
+    def depending_on(self, name: str) -> list[str]:
+        """The pipelines that run this one, through others too."""
+        return sorted(_reached(name, self.users_of).keys() - {name})
+
     def refs_of(self, name: str) -> list[str]:
         """The resident tensors that the pipeline uses, through its inner ones too."""
         if name not in self._refs:
