@@ -35,6 +35,11 @@ class BodyStream:
         chunk, self._ahead = self._ahead or await self.peek(1), b""
         return chunk
 
+    @property
+    def has_arrived(self) -> bool:
+        """Whether `peek` has given all that is left."""
+        return not self._more
+
     async def read(self, size: int) -> bytearray:
         """So many bytes, or fewer at the end."""
         data = bytearray()
@@ -88,7 +93,9 @@ async def receive_body(
         limit = service.max_body
         _check_size(service, declared, limit)
     try:
-        if declared < COUNTED_FROM_BYTES:
+        if stream.has_arrived and len(start) == declared < COUNTED_FROM_BYTES:
+            body = Body(memoryview(bytearray(start)), limit)
+        elif declared < COUNTED_FROM_BYTES:
             body = Body(await _gather(exchange, stream, limit), limit)
         else:
             await exchange.ticket.wait_for_memory(declared)  # Others may have come in meanwhile.

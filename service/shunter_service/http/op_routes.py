@@ -10,13 +10,14 @@ from shunter_service.http.answers import Answer
 from shunter_service.http.body import Body, receive_body
 from shunter_service.http.decoding import NO_OPTIONS, Decoder, decode_call
 from shunter_service.http.exchange import Exchange
+from shunter_service.http.routing import Admitted
 from shunter_service.http.running import Encoder, compute, schedule, with_timings
 from shunter_service.work import OpWork
 
 _MOST_REPEATS = 256
 
 
-async def post_op(exchange: Exchange) -> Answer:
+async def run_op(exchange: Admitted) -> Answer:
     try:
         op = find_op(exchange.scope["path_params"]["op"])
     except ArgumentError as error:

@@ -12,7 +12,7 @@ from shunter_service.http.body import Body, receive_body
 from shunter_service.http.decoding import Decoder, decode_run
 from shunter_service.http.exchange import Exchange
 from shunter_service.http.json_models import DTypeName, JsonObject, Numbers, ResidentInfo, TensorJson
-from shunter_service.http.op_routes import post_op
+from shunter_service.http.op_routes import run_op
 from shunter_service.http.options import CallOptions
 from shunter_service.http.routing import (
     ANY_ADMITTED,
@@ -65,9 +65,7 @@ router = APIRouter(
 )
 
 
-@router.post("/tensor/{op}", response_model=OpAnswer, openapi_extra=raw_body(CallOptions, {}, TENSOR_FILES))
-async def run_op(exchange: Admitted) -> Answer:
-    return await post_op(exchange)
+router.post("/tensor/{op}", response_model=OpAnswer, openapi_extra=raw_body(CallOptions, {}, TENSOR_FILES))(run_op)
 
 
 @router.post(
