@@ -170,3 +170,11 @@ def test_without_a_gpu_or_other_packages_it_says_so_and_passes(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "No GPU was found."), done.stderr
     assert all(f"install shunter[{extra}]" in done.stdout for _, extra in APIS.values())
+
+
+def test_the_check_needs_none_of_the_services_packages(tmp_path):
+    """A GPU host may have only those that scripts/check_on_gpu.py asks for."""
+    absent = "fastapi starlette pydantic xxhash zlib_ng prometheus_client platformdirs"
+    script = f"import sys; sys.modules.update(dict.fromkeys({absent!r}.split())); import shunter.serving"
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -12,8 +12,6 @@ from functools import partial
 from operator import attrgetter
 from typing import IO
 
-from zlib_ng.zlib_ng import crc32
-
 from shunter._dtypes import Array
 from shunter._errors import ArgumentError, FormatError, ShunterError
 from shunter._formats.arrays import PIECE_BYTES, Bytes, allocate, check_size
@@ -21,7 +19,7 @@ from shunter._formats.headers import ArrayHeader
 from shunter._formats.npy import PICKLE_REFUSAL, checked_npy_header, write_npy
 from shunter._formats.packing import MAX_DEFLATE_RATIO, MemoryFile, UnpackBudget
 from shunter._formats.threads import map_in_threads
-from shunter._formats.zip_records import LOCAL_MAGIC, local_header, write_zip
+from shunter._formats.zip_records import LOCAL_MAGIC, crc32, local_header, write_zip
 
 ZIP_MAGICS = (LOCAL_MAGIC, b"PK\x05\x06")
 

@@ -9,8 +9,6 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from zlib_ng.zlib_ng import crc32
-
 from shunter._formats.arrays import Bytes
 
 LOCAL_MAGIC = b"PK\x03\x04"
@@ -75,3 +73,9 @@ def _end_records(count: int, size: int, offset: int) -> bytes:
         zip64 += struct.pack("<4s4xQI", b"PK\x06\x07", offset + size, 1)
         count, size, offset = _NO_COUNT, _NO_SIZE, _NO_SIZE
     return zip64 + struct.pack("<4s4x2H2I2x", b"PK\x05\x06", count, count, size, offset)
+
+
+def crc32(data: Bytes, so_far: int = 0) -> int:
+    from zlib_ng import zlib_ng  # Only npz needs it, and `make test-gpu` runs on hosts that lack it.
+
+    return zlib_ng.crc32(data, so_far)
