@@ -81,7 +81,8 @@ def test_the_text_fits_a_screen_whatever_the_load_and_has_every_row_on_request()
     lines = f"{requests_text(requests, workers, False)}\n\n{short}".splitlines()
     assert (len(lines) <= 60, max(map(len, lines)) <= 140) == (True, True), "\n".join(lines)
     assert "Left out: 89 routes" in lines[12]
-    assert re.search(r"Left out: 5 kernels with [\d.]+% of the time, and 1,0\d\d rows", short)
+    left_out = len(profile["kernels"]) - 14  # The cache of earlier tests may spread an op over several backends.
+    assert re.search(rf"Left out: {left_out} kernels with [\d.]+% of the time, and 1,0\d\d rows.*all_rows=True", short)
     assert re.search(r"Limits of cpu: FMA \d.* in float32 and .* in float64, memory \d", short)
     assert all(kernel["reason"] in short for kernel in profile["kernels"][:14])
     assert len(whole.splitlines()) > len(profile["ops"]) + 2 * len(profile["kernels"])

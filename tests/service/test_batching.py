@@ -13,6 +13,7 @@ from tests.service.connections import all_at_once
 
 COUNT, WIDTH, K = 16_000, 256, 5
 DOCS = np.random.default_rng(0).standard_normal((COUNT, WIDTH), np.float32)
+SLOWLY = "?backend=cpu/scalar"  # A screened search may be too quick to be worth batching.
 NPZ = {"accept": "application/x-npz"}
 SCORES = {"op": "matmul", "a": "q", "b": {"ref": "library"}, "transpose_b": True, "out": "scores"}
 
@@ -89,7 +90,7 @@ def test_each_search_has_its_own_filter(library, npy, rows, mask_rows):
         count = 1 if rows == 1 else 1 + seed % 3
         shape = [count if size == "queries" else size for size in mask_rows]
         asked.append((queries(count, seed=seed), np.random.default_rng(seed).random((*shape, COUNT)) < 0.01))
-    answers = all_at_once(library, [(path, npy(q=q, mask=mask)) for q, mask in asked])
+    answers = all_at_once(library, [(path + SLOWLY, npy(q=q, mask=mask)) for q, mask in asked])
     assert max(batch_sizes(answers)) > 1
     for answer, (q, mask) in zip(answers, asked, strict=True):
         scores = np.where(mask, q.astype(float) @ DOCS.T, -np.inf)
@@ -105,7 +106,7 @@ def test_a_bad_request_fails_alone(library):
     answers = all_at_once(library, [(path, json.dumps([[row]])) for row in rows])
     assert answers.pop(3).status_code == 422
     assert [answer.json()["outputs"]["nearest"] for answer in answers] == [[[row]] for row in (5, 6, 7, 8, 9)]
-    assert max(batch_sizes(all_at_once(library, [(path, "[[1]]")] * 6))) > 1
+    assert max(batch_sizes(all_at_once(library, [(path + SLOWLY, "[[1]]")] * 6))) > 1
 
 
 def test_pins_explain_and_store_keep_their_meaning(library, npy):

@@ -68,7 +68,8 @@ def search(module_service, npy):
 
 
 def request(tokens, tenant, k):
-    return "/pipelines/search/run", json.dumps({"inputs": {"tokens": [tokens], "tenant": tenant}, "sizes": {"k": k}})
+    path = "/pipelines/search/run?backend=cpu/scalar"  # a quicker search might not be worth batching
+    return path, json.dumps({"inputs": {"tokens": [tokens], "tenant": tenant}, "sizes": {"k": k}})
 
 
 def test_requests_of_any_length_and_tenant_share_the_search(search):
@@ -87,7 +88,7 @@ def test_requests_of_any_length_and_tenant_share_the_search(search):
 
 
 def test_a_request_whose_encoder_fails_fails_alone(search):
-    asked = [([1, 2, len(WORDS) if at == 3 else at], 1, 2) for at in range(8)]
+    asked = [([*range(48), len(WORDS) if at == 3 else at], 1, 2) for at in range(8)]
     answers = all_at_once(search, [request(*each) for each in asked])
     assert answers.pop(3).status_code == 422
     assert [answer.json()["outputs"]["id"][0] for answer in answers] == [

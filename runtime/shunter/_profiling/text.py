@@ -45,7 +45,7 @@ def _kernels(report: dict[str, Any], all_rows: bool) -> Iterator[str]:
         share = sum(kernel["share_of_time"] for kernel in rest)
         left_out.append(f"{counted(len(rest), 'kernel')} with {share:.1%} of the time")
     if not all_rows:
-        left_out.append(f"{counted(len(report['ops']), 'row')} by shape, with cycles and percentiles")
+        left_out.append(f"{counted(len(report['ops']), 'row')} by shape")
         yield f"Left out: {', and '.join(left_out)}. all=true has them (in Python, all_rows=True)."
 
 
