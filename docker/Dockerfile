@@ -1,6 +1,6 @@
 # From the repository's root, with the target cpu (the default), vulkan or cuda:
 #   docker build -f docker/Dockerfile --target vulkan --build-arg COMMIT="$(git rev-parse HEAD)" -t shunter:vulkan .
-# docs/operations.md says how to run each.
+# docs/reference/operations.md says how to run each.
 
 # Any Debian or Ubuntu image whose Python is 3.11 or later.
 ARG BASE=debian:bookworm-slim

@@ -16,7 +16,7 @@ import numpy as np
 import shunter
 
 ALL_SETS = {"x86_64": "scalar;sse2;avx2;avx512", "aarch64": "scalar;neon"}
-MATMUL_BOUND = 2e-5  # of abs(A) @ abs(B), as docs/python.md promises
+MATMUL_BOUND = 2e-5  # of abs(A) @ abs(B), as docs/reference/python.md promises
 
 
 def cases(rt: shunter.Runtime) -> Iterator[tuple[str, shunter.Tensor, Any, Any]]:

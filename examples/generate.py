@@ -1,4 +1,4 @@
-"""Answers a question with SmolLM2-135M-Instruct, and streams the text. docs/generate.md walks through it.
+"""Answers a question with SmolLM2-135M-Instruct, and streams the text. docs/guides/generate.md walks through it.
 
     python examples/generate.py [PROMPT] [--bits 32|16|8|4] [--top-p P] [--temperature T] [--max-tokens N]
 

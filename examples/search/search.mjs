@@ -1,4 +1,4 @@
-// Searches each tenant's documents by meaning, through a Shunter service. docs/search.md is its guide.
+// Searches each tenant's documents by meaning, through a Shunter service. docs/guides/search.md is its guide.
 
 import { createWriteStream } from "node:fs";
 import { readFile, rename } from "node:fs/promises";

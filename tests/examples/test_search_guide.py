@@ -1,4 +1,4 @@
-"""Runs the commands of docs/search.md, and checks their hits against ONNX Runtime and float64 NumPy."""
+"""Runs the commands of docs/guides/search.md, and checks their hits against ONNX Runtime and float64 NumPy."""
 
 import json
 import os
@@ -22,7 +22,7 @@ from tests.service.conftest import running_service
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "search"
-IN_CURL, IN_NODE = (ROOT / "docs" / "search.md").read_text().split("\n## In Node\n")
+IN_CURL, IN_NODE = (ROOT / "docs" / "guides" / "search.md").read_text().split("\n## In Node\n")
 DOWNLOAD = re.compile(r"curl -LO https://huggingface.co/(\S+)/resolve/main/(\S+)")
 
 NOON, BREAD, HOURLY = "The train leaves at noon.", "She is baking bread.", "Trains run every hour."

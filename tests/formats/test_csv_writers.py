@@ -1,4 +1,4 @@
-"""Whatever the common tools write is read right or refused, apart from the forms that docs/formats.md lists."""
+"""Whatever the common tools write is read right or refused, but for the forms in docs/reference/formats.md."""
 
 import re
 

@@ -30,7 +30,7 @@ REFUSED = {
     "training mode": "training_dropout|batchnorm_.*training_mode",
     "Scan is read from opset 9": "scan_sum",
 }
-# These pass with this absolute tolerance. docs/onnx.md gives the reasons.
+# These pass with this absolute tolerance. docs/reference/onnx.md gives the reasons.
 ROUNDED_OTHERWISE = {
     "logsoftmax_small_log_probability_float16.*expanded": 2**-10,
     "logsoftmax_small_log_probability_float32|sce_small_loss_float32": 2**-22,

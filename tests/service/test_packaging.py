@@ -29,7 +29,8 @@ def test_the_version_of_an_installed_package(tmp_path, monkeypatch, recorded, sh
 
 
 def test_containers_are_published_on_loopback():
-    text = "\n".join(file.read_text() for file in (ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("docker/*")))
+    files = (ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("docker/*"))
+    text = "\n".join(file.read_text() for file in files)
     by_docker_run = re.findall(r"docker run .*(?:-p|--publish)[ =](\S+)", text)
     by_compose = re.findall(r'ports: \["(.*)"\]', text)
     assert by_docker_run

@@ -102,7 +102,7 @@ class QuantizedCall(Call):
 
 
 class QuantizedMatmul(Op):
-    """x is converted to float32. With `rounds`, a kernel may round x, as docs/quantized.md says."""
+    """x is converted to float32. With `rounds`, a kernel may round x, as docs/reference/quantized.md says."""
 
     operands = ("x", "values")
     optional_operands = ("scales",)

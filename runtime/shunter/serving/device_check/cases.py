@@ -1,4 +1,4 @@
-"""What is run. A tolerance is twice the accuracy that docs/python.md promises, since the CPU may be off too."""
+"""What is run. A tolerance is twice the accuracy in docs/reference/python.md, since the CPU may be off too."""
 
 import math
 from collections.abc import Callable, Iterator
