@@ -22,6 +22,8 @@ class Case:
     shapes: tuple[tuple[int, ...], ...]
     causal: bool = False
     dtype: str = "float32"  # of the operands. Only matmul has others, and int8's result is int32
+    fresh: bool = False  # for matmul: whether `b` is read afresh at each call too, so that nobody packs it ahead
+    transposed: str = ""  # which of "a" and "b" lie in memory as their transposes
 
     def inputs(self) -> list[Array]:
         generator = np.random.default_rng(0)
@@ -30,27 +32,33 @@ class Case:
         inputs = [generator.random(shape, np.float32) * 4 - 2 for shape in self.shapes]
         if self.op == "layer":
             inputs[1] /= math.sqrt(len(inputs[1]))  # or else the softmax would be mostly subnormals and zeros
-        return [x.astype(self.dtype, copy=False) for x in inputs]
+        inputs = [x.astype(self.dtype, copy=False) for x in inputs]
+        return [x.mT.copy().mT if name in self.transposed else x for name, x in zip("abc", inputs, strict=False)]
 
     @property
     def result_dtype(self) -> str:
         return "int32" if self.dtype == "int8" else self.dtype
 
     @property
+    def _product_size(self) -> int:
+        return math.prod(self.shapes[0][:-1]) * (self.shapes[1][-1] if len(self.shapes[1]) > 1 else 1)
+
+    @property
     def flops(self) -> float:
         if self.op == "attention":
             keys = self.shapes[1][-2]
             return 4.0 * math.prod(self.shapes[0]) * ((keys + 1) / 2 if self.causal else keys)
-        multiplies = self.op in ("matmul", "search", "layer")
-        return 2.0 * self.shapes[0][0] * math.prod(self.shapes[1]) if multiplies else 0.0
+        if self.op == "search":
+            return 2.0 * self.shapes[0][0] * math.prod(self.shapes[1])
+        return 2.0 * self._product_size * self.shapes[0][-1] if self.op in ("matmul", "layer") else 0.0
 
     @property
     def bytes(self) -> float:
         """The least traffic: each operand read once, and the result written once."""
-        first, last = self.shapes[0], self.shapes[-1]
-        result = {"matmul": first[0] * last[-1], "layer": first[0] * last[-1], "search": 0}.get(
-            self.op, math.prod(first)
-        )
+        if self.op in ("matmul", "layer"):
+            result = self._product_size
+        else:
+            result = 0 if self.op == "search" else math.prod(self.shapes[0])
         operands = sum(map(math.prod, self.shapes))
         return float(operands * np.dtype(self.dtype).itemsize + result * np.dtype(self.result_dtype).itemsize)
 
@@ -58,6 +66,8 @@ class Case:
         """The rows that are checked."""
         if self.op == "attention":
             return array[..., ::31, :]
+        if self.op == "matmul" and len(self.shapes[0]) != 2:  # a dot product or a batch, which are checked whole
+            return array
         return array[:: max(1, len(array) // 16)] if array.ndim > 1 else array[::997]
 
     def answer(self, result: Any) -> Any:
@@ -128,9 +138,49 @@ _INFERENCE = [
 
 _ATTENTION = [(1, 512, 512), (12, 512, 64), (4, 2048, 64)]  # heads, length, width
 
+# M, N, K, and which operands are transposed.
+_ODD = [
+    *((n, n, n, "") for n in (65, 77, 100, 129, 201, 255, 333, 511)),
+    (67, 301, 129, ""),
+    (333, 71, 450, ""),
+    (97, 97, 97, "a"),
+    (97, 97, 97, "b"),
+    (150, 211, 93, "ab"),
+    (301, 301, 301, "a"),
+    (301, 301, 301, "b"),
+]
+
+_DOTS = [(1000, "float32"), (100_000, "float32"), (1_000_000, "float32"), (10_000_000, "float32")]
+_DOTS += [(30_000, "float64"), (1_000_000, "float64")]
+
+_TINY = [(2, 2, 2), (3, 3, 3), (3, 1, 3), (4, 4, 4), (4, 1, 4), (5, 7, 6), (8, 8, 8), (16, 16, 16)]  # M, N, K
+
+
+def _fresh(
+    group: str, name: str, a: tuple[int, ...], b: tuple[int, ...], dtype: str = "float32", transposed: str = ""
+) -> Case:
+    if transposed:
+        name += f", {' and '.join(transposed)} transposed"
+    if dtype != "float32":
+        name += f" {dtype}"
+    return Case(group, name, "matmul", (a, b), dtype=dtype, fresh=True, transposed=transposed)
+
+
 CASES = [
     Case("call", "4x4", "matmul", ((4, 4), (4, 4))),
     *(Case("square", str(n), "matmul", ((n, n), (n, n))) for n in (64, 256, 1024, 2048)),
+    *(_fresh("odd", f"{m}, {n}, {k}", (m, k), (k, n), transposed=which) for m, n, k, which in _ODD),
+    *(_fresh("odd", f"{n}, {n}, {n}", (n, n), (n, n), "float64") for n in (75, 250)),
+    *(_fresh("dot", f"{length:,}", (length,), (length,), dtype) for length, dtype in _DOTS),
+    _fresh("dot", "3, 3, 300000", (3, 300_000), (300_000, 3), transposed="a"),
+    *(
+        _fresh("tiny", f"10,000 of {m}, {n}, {k}", (10_000, m, k), (10_000, k, n), dtype)
+        for dtype in ("float32", "float64")
+        for m, n, k in _TINY
+    ),
+    _fresh("tiny", "10,000 of 3, 3, 3", (10_000, 3, 3), (10_000, 3, 3), transposed="b"),
+    _fresh("tiny", "10,000 of 3, 3, 3 by one", (10_000, 3, 3), (3, 3)),
+    _fresh("tiny", "1,000 of 32, 32, 32", (1000, 32, 32), (1000, 32, 32)),
     *(Case("dtypes", f"1024 {x}", "matmul", ((1024, 1024),) * 2, dtype=x) for x in ("float64", "float16", "int8")),
     *(Case("inference", f"{m}, {n}, {k}", "matmul", ((m, k), (k, n))) for m, n, k in _INFERENCE),
     *(Case("search", f"{count} x 200000 x 384", "search", ((count, 384), (200_000, 384))) for count in (1, 32)),
@@ -142,6 +192,7 @@ CASES = [
         for causal in (False, True)
     ),
     Case("chain", "4 million", "chain", ((4_000_000,),) * 3),
+    *(Case("cached", f"chain of {size:,}", "chain", ((size,),) * 3) for size in (16_000, 250_000)),
     Case("layer", "256, 1024, 1024", "layer", ((256, 1024), (1024, 1024), (1024,))),
     *(ModelCase("MiniLM", f"{m} x {n}", "model", ((m, n),)) for m, n in ((1, 16), (1, 128), (32, 64))),
 ]

@@ -152,6 +152,8 @@ class OnnxRuntime(Contender):
             return partial(minilm.in_onnx_runtime(self._open), *inputs)
         if _is_narrow(case):
             return self._fastest_narrow_matmul(case, *inputs)
+        if case.fresh:
+            return self._fresh_matmul(case, inputs)
         node = helper.make_node
         nodes, constants = {
             "matmul": ([node("MatMul", ["a", "b"], ["out"])], {"b": inputs[-1]}),
@@ -183,6 +185,18 @@ class OnnxRuntime(Contender):
         }[case.op]
         feeds = {name: array for name, array in zip("abc", inputs, strict=False) if name not in constants}
         return self._session(nodes, feeds, constants)
+
+    def _fresh_matmul(self, case: Case, inputs: list[Array]) -> Call:
+        """A transposed operand is fed as it lies in memory, and the optimizer folds its Transpose into the MatMul."""
+        from onnx import helper
+
+        feeds = dict(zip("ab", inputs, strict=True))
+        nodes = []
+        for name in case.transposed:
+            feeds[f"stored {name}"] = stored = feeds.pop(name).mT
+            axes = [*range(stored.ndim - 2), stored.ndim - 1, stored.ndim - 2]
+            nodes.append(helper.make_node("Transpose", [f"stored {name}"], [name], perm=axes))
+        return self._session([*nodes, helper.make_node("MatMul", ["a", "b"], ["out"])], feeds, {})
 
     def _fastest_attention(self, case: Case, inputs: list[Array]) -> Call:
         """It has several forms, and none is best everywhere. Each gets its operands in the layout that it wants."""
@@ -288,7 +302,7 @@ class Shunter(Contender):
     def prepare(self, case: Case, inputs: list[Array]) -> Call:
         import shunter
 
-        tensors = [self.operand(array) for array in inputs]
+        tensors = [self._runtime.tensor(array, copy=False) if case.fresh else self.operand(array) for array in inputs]
         if case.op == "model":
             return partial(compile_encoder(self._runtime), *inputs)
         a, b, compiled = tensors[0], tensors[-1], self._runtime.compile

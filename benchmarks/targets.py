@@ -5,11 +5,16 @@ from collections.abc import Iterator
 
 from benchmarks.report import Result, Run, table
 
+# What a group's worst case must reach.
 _LEAST_RATIO = 0.95
+_OTHER_LEAST_RATIOS = {"call": 0.0, "odd": 1.0, "dot": 1.0, "tiny": 1.0}
 # Each group's title, and its target for the geometric mean.
 GROUPS = {
     "call": ("A 4x4 matmul, call and all", None),
     "square": ("Square matmul, 64 to 2048", 1.0),
+    "odd": ("Matmul of odd sizes, 64 to 512", 1.0),
+    "dot": ("Dot products", 1.0),
+    "tiny": ("Batches of tiny matrices", 1.0),
     "dtypes": ("1024 matmul in float64, float16 and int8", 0.95),
     "inference": ("Inference matmul on resident weights", 1.15),
     "search": ("Search of 200,000 x 384", 1.3),
@@ -17,6 +22,7 @@ GROUPS = {
     "add": ("Add", 1.0),
     "attention": ("Attention", 1.15),
     "chain": ("A fused elementwise chain", 2.5),
+    "cached": ("The same where it fits the cache", 1.6),
     "layer": ("Matmul, bias, relu and softmax", None),
     "MiniLM": ("all-MiniLM-L6-v2", 1.1),
 }
@@ -31,7 +37,7 @@ def group_table(run: Run) -> str:
         for group, (title, target) in GROUPS.items():
             if ratios := [result.ratio(run.own) for result in run.results if result.case.group == group]:
                 mean = statistics.geometric_mean(ratios)
-                is_met = mean >= (target or 0) and (min(ratios) >= _LEAST_RATIO or group == "call")
+                is_met = mean >= (target or 0) and min(ratios) >= _OTHER_LEAST_RATIOS.get(group, _LEAST_RATIO)
                 yield [title, f"{mean:.2f}", f"{min(ratios):.2f}", str(target or ""), _verdict(is_met)]
 
     return table(["Group", "Times as fast as the best peer", "Worst case", "Target", "Met"], rows())
