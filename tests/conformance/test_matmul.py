@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import shunter
 from tests.conformance.operands import DTYPES, FLOATS, LAYOUTS, arrays, broadcastable_to, dtypes, sizes, values
 
 ORDERS = list(itertools.product("CF", "CF"))
@@ -150,3 +151,54 @@ def test_a_long_sparse_mask_with_a_group_after_it(backend):
     mask, b = values(1003, "uint8")[:, None] % 16 == np.arange(16), values((1003, 21), "float32", "tied")
     expected = (mask.T @ b) * 2 + b[0]
     backend.check_group("matmul+multiply+add", lambda mask, b: (mask.T @ b) * 2 + b[0], (mask, b), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "float16"])
+def test_batches_of_small_matrices(backend, dtype):
+    """Each height of a tile, with rows on both sides of one and two vectors."""
+    for m, n, k in [(1, 1, 3), (2, 2, 2), (3, 3, 3), (4, 1, 4), (5, 7, 6), (6, 9, 1), (7, 17, 5), (13, 32, 9)]:
+        a, b = values((21, m, k), dtype), values((21, k, n), dtype, seed=1)
+        backend.check("matmul", a, b)
+        backend.check("matmul", a.mT.copy().mT, b.mT.copy().mT)
+    backend.check("matmul", values((3, 1, 2, 32), dtype), values((4, 32, 1), dtype, seed=1))
+    backend.check("matmul", values((1925, 3), dtype), values((3, 3), dtype, seed=1).T)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32"])
+def test_small_results_of_long_sums(backend, dtype):
+    """k is divided into parts, with a rest."""
+    for m, n, k in backend.affordable_products([(1, 1, 20_011), (3, 3, 4099), (2, 5, 4500), (18, 19, 4101)]):
+        check_in_each_order(backend, values((m, k), dtype), values((k, n), dtype, seed=1))
+    backend.check("matmul", values((2, 3, 601), dtype), values((2, 601, 4), dtype, seed=1))
+
+
+@pytest.mark.parametrize("n", [5, 21, 43])
+def test_a_bias_a_residual_and_relu_that_tiles_apply(backend, n):
+    """Whole numbers, so that every order of the sums is exact. k takes two blocks."""
+    random = np.random.default_rng(0)
+    a, b, bias, other = (random.integers(-3, 4, x).astype("float32") for x in [(25, 300), (300, n), n, (25, n)])
+    other[3, -1] = np.nan
+    operands, product = (a, b, bias, other), a @ b
+    backend.check_group(
+        "matmul+add+add+relu",
+        lambda a, b, bias, other: shunter.relu(other + (a @ b + bias)),
+        operands,
+        np.maximum(product + bias + other, 0),
+    )
+    backend.check_group(
+        "matmul+add+add+multiply",
+        lambda a, b, bias, other: (a @ b + other + bias) * other,
+        operands,
+        (product + other + bias) * other,
+    )
+    backend.check_group(
+        "matmul+add+relu+multiply",
+        lambda a, b, bias: shunter.relu(x := a @ b + bias) * x,
+        operands[:3],
+        np.maximum(product + bias, 0) * (product + bias),
+    )
+
+
+def test_small_products_with_a_group_after_them(backend):
+    a, b = values((9, 3, 4), "float32", "tied"), values((9, 4, 2), "float32", "tied")
+    backend.check_group("matmul+add", lambda a, b: a @ b + b[0, 0], (a, b), a @ b + b[0, 0])

@@ -20,7 +20,12 @@ struct Lookahead {
   const char* next;
   Index pace;
   int tiles_done = 0;
+  const void* row_of_c = nullptr;  // where the tile's first row begins, which tells it its place in the bias
 };
+
+SHUNTER_INLINE const float* residual_of(const Product& p, const void* c) {
+  return p.residual + (static_cast<const float*>(c) - static_cast<const float*>(p.c));
+}
 
 // T is what is summed, and B what b's panels hold. Only the last vector may be partly outside c; b is readable to that
 // vector's end. A tile of several panels takes them `spacing` apart.
@@ -41,7 +46,9 @@ SHUNTER_INLINE void tile(const Product& p, const T* a, const B* b, T* c, Index l
   const auto fetch_c = [&](int r) __attribute__((always_inline)) {
     SHUNTER_UNROLL
     for (int v = 0; v < kVectors; ++v) {
-      if (v * sizeof(Vector<T>) % kCacheLine == 0) __builtin_prefetch(c + r * c_stride + column(v), 1);
+      if (v * sizeof(Vector<T>) % kCacheLine != 0) continue;
+      __builtin_prefetch(c + r * c_stride + column(v), 1);
+      if (std::is_same_v<T, float> && p.residual) __builtin_prefetch(residual_of(p, c) + r * c_stride + column(v));
     }
   };
   Vector<T> sums[kRows][kVectors];
@@ -108,20 +115,32 @@ SHUNTER_INLINE void tile(const Product& p, const T* a, const B* b, T* c, Index l
 #endif
     SHUNTER_UNROLL_STEPS while (a < end) step();
   }
-  const bool accumulate = p.accumulate;
-  SHUNTER_UNROLL
-  for (int r = 0; r < kRows; ++r) {
+  const auto for_each_sum = [&](auto body) __attribute__((always_inline)) {
     SHUNTER_UNROLL
-    for (int v = 0; v < kVectors; ++v) {
-      T* out = c + r * c_stride + column(v);
-      if constexpr (kBiasOf<B> != 0) sums[r][v] += splat(end[r * a_stride]);  // see stage_byte_rows
-      if (v + 1 < kVectors || last_lanes == kLanes<T>) {
-        store(out, accumulate ? sums[r][v] + load(out) : sums[r][v]);
-      } else {
-        store_first(out, accumulate ? sums[r][v] + load_first(out, last_lanes, T{}) : sums[r][v], last_lanes);
-      }
+    for (int i = 0; i < kRows * kVectors; ++i) body(sums[i / kVectors][i % kVectors], i / kVectors, i % kVectors);
+  };
+  const auto is_whole = [&](int v) { return v + 1 < kVectors || last_lanes == kLanes<T>; };
+  const auto add_rows = [&](const T* rows, Index stride) __attribute__((always_inline)) {
+    for_each_sum([&](Vector<T>& sum, int r, int v) __attribute__((always_inline)) {
+      const T* from = rows + r * stride + column(v);
+      sum += is_whole(v) ? load(from) : load_first(from, last_lanes, T{});
+    });
+  };
+  if constexpr (kBiasOf<B> != 0) {  // see stage_byte_rows
+    for_each_sum([&](Vector<T>& sum, int r, int) __attribute__((always_inline)) { sum += splat(end[r * a_stride]); });
+  }
+  if (p.accumulate) add_rows(c, c_stride);
+  if constexpr (std::is_same_v<T, float>) {
+    if (p.bias) add_rows(p.bias + (c - static_cast<const T*>(lookahead.row_of_c)), 0);
+    if (p.residual) add_rows(residual_of(p, c), c_stride);
+    if (p.rectifies) {
+      for_each_sum([](Vector<T>& sum, int, int) __attribute__((always_inline)) { sum = sum <= 0 ? Vector<T>{} : sum; });
     }
   }
+  for_each_sum([&](Vector<T>& sum, int r, int v) __attribute__((always_inline)) {
+    T* out = c + r * c_stride + column(v);
+    is_whole(v) ? store(out, sum) : store_first(out, sum, last_lanes);
+  });
 }
 
 // The columns after the last whole panel.
@@ -141,6 +160,7 @@ template <class T, class B, int kRows>
                                        Lookahead& lookahead) {
   _Pragma("GCC unroll 1") for (int half = 0; half < 2; ++half, a += kRows * p.a_stride, c += kRows * p.c_stride) {
     tile<T, B, kRows, kTileVectors + 1, false>(p, a, b, c, last_lanes, lookahead);
+    lookahead.row_of_c = static_cast<const T*>(lookahead.row_of_c) + kRows * p.c_stride;
   }
 }
 
@@ -169,6 +189,7 @@ template <class T, class B, int kRows, bool kFetches = true>
   constexpr int kMost = kVectorBytes == 64 ? kTileRows / kRows : kEnough;
   const B* b = static_cast<const B*>(p.b);
   Index columns = p.columns;
+  lookahead.row_of_c = c;
   if constexpr (kMost > kEnough) tiles_of_panels<T, B, kRows, kMost>(p, a, b, c, columns, lookahead);
   if constexpr (kEnough > 1) tiles_of_panels<T, B, kRows, kEnough>(p, a, b, c, columns, lookahead);
   for (; columns >= kPanelWidth<T>; columns -= kPanelWidth<T>) {

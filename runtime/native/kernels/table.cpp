@@ -12,6 +12,7 @@
 #include "kernels/product.h"
 #include "kernels/quantized.h"
 #include "kernels/scan.h"
+#include "kernels/small_products.h"
 #include "kernels/softmax.h"
 #include "kernels/sort.h"
 #include "kernels/windows.h"
@@ -45,6 +46,8 @@ constexpr NumericKernels numeric_kernels() {
   if constexpr (kIsComputedNumber<T> && sizeof(T) >= 4 && std::is_signed_v<T>) {
     kernels.multiply_tiles = multiply_tiles<T>;
     kernels.multiply_dots = multiply_dots<T>;
+    kernels.multiply_small = multiply_small<T>;
+    kernels.multiply_vectors = multiply_vectors<T>;
     kernels.pack_panels = pack_panels<T>;
     add_folds<T, kSum, kSumOfSquares>(kernels);
     kernels.fold_windows[kSumOfTaps] = fold_windows<T, kSumOfTaps>;

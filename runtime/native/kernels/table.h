@@ -66,7 +66,19 @@ struct Product {
   const char* upcoming = nullptr;
   Index upcoming_bytes = 0;
   const Index* chosen = nullptr;  // dots only: null, or which columns of b and c to take, `columns` of them
+  // float32 tiles only: what is done to the sums as they are stored, in this order. The residual lies as c does.
+  const float *bias = nullptr, *residual = nullptr;
+  bool rectifies = false;
 };
+
+// `count` products, whose operands are a step of bytes apart. b's rows are contiguous, and c is dense.
+struct SmallProducts {
+  Matrix a, b;
+  Index a_step, b_step;
+  void* c;
+  Index count, rows, columns, depth;
+};
+constexpr int kDotChains = 4;  // the vectors of running sums in multiply_vectors
 
 // A piece of several lines. Strides are in elements.
 struct ScanBlock {
@@ -175,6 +187,8 @@ struct ElementwiseKernel {
 struct NumericKernels {
   void (*multiply_tiles)(const Product&);
   void (*multiply_dots)(const Product&);
+  void (*multiply_small)(const SmallProducts&);
+  void (*multiply_vectors)(const SmallProducts&);
   void (*pack_panels)(void* panels, Matrix b, Index depth, Index columns);
   FoldKernel fold_rows[kFoldCount];     // one result for each row
   FoldKernel fold_columns[kFoldCount];  // one result for each column

@@ -8,10 +8,11 @@
 namespace shunter {
 namespace {
 
-constexpr Index kFew = 16;
+constexpr Index kFew = 16, kSmall = 32;
 constexpr Index kDepth = 256;  // a tile's rows of a stay in L1, and a longer running sum could miss the accuracy bound
 constexpr Index kByteDepth = 1024, kStreamDepth = 8, kDotTermsForEachLane = 256;
 constexpr Index kSmallestPackedBytes = 16 << 10, kLargestPackedForAMask = 8 << 20;
+constexpr double kOpsToBeginAProduct = 400;    // of a batch, unless it is small
 constexpr double kPackingCostInRows = 12;      // packing b takes about as long as multiplying it by this many rows
 constexpr double kSlowFetchingCostInRows = 6;  // of packed panels, without a quick L3
 constexpr double kSharedPanelSlowdown = 1.15;  // there, when several cores read the same ones
@@ -136,39 +137,158 @@ bool has_long_mask(const Factors& p) {
          std::min(p.m(), p.n()) >= kFew && p.k() >= 32 * p.m();
 }
 
-// Memory then sets the pace, and it delivers whole rows of b several times as fast as pieces. So threads share k in
-// place of the columns, and their results are added.
-void plan_in_parts_of_k(PlanWriter& plan, const Problem& problem, const Variant& variant, const Factors& p) {
-  const Index parts = std::min<Index>(2 * plan.threads, 16), length = p.k() / parts, rest = p.k() % parts;
-  const Strided sums = plan.temporary(p.c.dtype, {parts + (rest > 0), p.m(), p.n()});
-  Problem bare = problem;
-  bare.program.clear();
-  const auto multiply = [&](Index first, Index count, Index depth) {
-    Factors part = p;
-    part.a = p.a.seen_as({count, p.m(), depth}, Sizes{depth * p.a.strides[1]} + p.a.strides);
-    part.b = p.b.seen_as({count, depth, p.n()}, Sizes{depth * p.b.strides[0]} + p.b.strides);
-    part.c = sums.seen_as({count, p.m(), p.n()}, sums.strides);
-    part.a.offset += first * length * p.a.strides[1];
-    part.b.offset += first * length * p.b.strides[0];
-    part.c.offset += first * sums.strides[0];
-    const Blocks whole_rows{p.m(), p.n(), even_step(depth, variant.depth, 1)};
-    plan.add(StepKind::kMatmul, std::min(plan.threads, count),
-             multiplier_fields(plan, bare, variant, part, whole_rows, {}), part.c);
-  };
-  multiply(0, parts, length);
-  if (rest) multiply(parts, 1, rest);
+bool is_one_dot(const Target& target, const Factors& p) {
+  return p.n() == 1 && p.k() >= 2 * target.lanes(p.c.dtype) && p.a.strides[-1] == p.a.item() &&
+         p.b.strides[-2] == p.b.item();
+}
 
-  Operands terms(sums.shape[0], sums.densely(problem.shape));
-  for (Index at = 0; at < std::ssize(terms); ++at) terms[at].offset += at * sums.strides[0];
-  Expression total(plan, terms);
-  for (Index at = 1, last = 0; at < std::ssize(terms); ++at)
-    last = total.apply(opcode_of("add"), {last, at}, p.c.dtype);
-  if (problem.program.empty()) return total.store(problem.result());
-  Operands operands{plan.temporary(p.c.dtype, problem.shape)};
-  total.store(operands[0]);
+// Whether the direct method is steps/small_products.cpp: for many short sums, or for a few long ones.
+bool is_small(const Target& target, const Problem& problem, const Factors& p) {
+  if (problem.kind != Problem::Kind::kMatmul || p.n() > kSmall) return false;
+  if (p.k() <= kSmall) return p.count() > 1 || (p.m() > kFew && p.n() <= kFew / 2);
+  if (p.m() > kFew || p.n() > kFew || p.a.dtype != p.c.dtype || p.b.dtype != p.c.dtype) return false;
+  if (is_one_dot(target, p)) return p.m() == 1 || (p.count() > 1 && p.k() <= kDepth);
+  return p.b.strides[-1] == p.b.item() && (p.count() > 1 || p.k() > kDepth);
+}
+
+void add_small_products(PlanWriter& plan, const Factors& p) {
+  Strided all[] = {p.a, p.b, p.c};
+  if (p.c.rank() == 2) insert_axis(all, 0, false);
+  plan.add(StepKind::kSmall, plan.threads, all[2].shape.without_last(2), p.m(), p.n(), p.k(),
+           is_one_dot(plan.target, p), all[0], all[1], all[2]);
+}
+
+// Divides k into about so many parts, which `multiply` gets as one more axis of the batch, and adds their results.
+template <class Multiply>
+void multiply_in_parts(PlanWriter& plan, const Problem& problem, const Factors& p, Index wanted, Multiply multiply) {
+  constexpr Index kWholeLines = 16;
+  const Index even = p.k() / wanted, length = even > kWholeLines ? even / kWholeLines * kWholeLines : even;
+  const Index parts = p.k() / length, rest = p.k() % length;
+  const Strided sums = plan.temporary(p.c.dtype, Sizes{parts + (rest > 0)} + p.c.shape);
+  const auto add_parts = [&](Index first, Index count, Index depth) {
+    const auto cut = [&](Strided x, Index axis) {
+      x.offset += first * length * x.strides[axis];
+      x.shape[axis] = depth;
+      return x.seen_as(Sizes{count} + x.shape, Sizes{length * x.strides[axis]} + x.strides);
+    };
+    Factors part = p;
+    part.a = cut(p.a, -1);
+    part.b = cut(p.b, -2);
+    part.c = sums.seen_as(Sizes{count} + p.c.shape, sums.strides);
+    part.c.offset += first * sums.strides[0];
+    multiply(part);
+  };
+  add_parts(0, parts, length);
+  if (rest) add_parts(parts, 1, rest);
+
+  Problem sum = problem;
+  sum.kind = Problem::Kind::kFold;
+  sum.fold = kSum;
+  sum.program.clear();
+  sum.inputs = {sums};
+  sum.outputs = {p.c};
+  sum.shape = sums.shape;
+  sum.axes = {0};
+  plan_fold(plan, sum);
+}
+
+// The problem's program as a pass of its own over the product.
+void apply_program(PlanWriter& plan, const Problem& problem, const Strided& product) {
+  if (problem.program.empty()) return;
+  Operands operands{product};
   operands.insert(operands.end(), problem.inputs.begin() + 2, problem.inputs.end());
   Expression(plan, problem, std::move(operands)).store(problem.result());
 }
+
+void plan_small(PlanWriter& plan, const Problem& problem, Factors p) {
+  if (p.a.dtype != p.c.dtype || p.b.dtype != p.c.dtype) {
+    Problem converted = problem;
+    for (Strided& x : std::span(converted.inputs).first(2)) {
+      if (x.dtype != p.c.dtype) x = dense_copy(plan, x, p.c.dtype);
+    }
+    const Strided c = p.c;
+    p = Factors(converted);
+    p.c = c.densely(p.c.shape);
+  }
+  const Index longest = kDepth * (is_one_dot(plan.target, p) ? kDotChains * plan.target.lanes(p.c.dtype) : 1);
+  if (p.k() <= longest) return add_small_products(plan, p);
+  multiply_in_parts(plan, problem, p, round_up(divide_up(p.k(), longest), plan.threads),
+                    [&](const Factors& part) { add_small_products(plan, part); });
+}
+
+// Where the result is small and k is long, memory sets the pace. It delivers whole rows several times as fast as
+// pieces, so threads share k in place of the result.
+bool shares_k(Index threads, const Factors& p, const Variant& variant) {
+  if (variant.method == Method::kTiles && has_long_mask(p)) return true;
+  const Index longer = std::max(p.m(), p.n()), most = variant.method == Method::kDots ? 4 * threads : 128;
+  return threads > 1 && !variant.packs() && p.count() == 1 && longer <= most && p.k() >= 16 * kDepth;
+}
+
+void plan_sharing_k(PlanWriter& plan, const Problem& problem, const Variant& variant, const Factors& p) {
+  Problem bare = problem;
+  bare.program.clear();
+  multiply_in_parts(plan, problem, p, std::min<Index>(2 * plan.threads, 16), [&](Factors part) {
+    if (variant.transposed) part = part.transposed();
+    Blocks blocks = task_blocks(plan.target, 1, bare, part, variant);
+    if (path_of(variant) == Path::kTiles) blocks = {part.m(), part.n(), blocks.depth};
+    plan.add(StepKind::kMatmul, std::min(plan.threads, part.count()),
+             multiplier_fields(plan, bare, variant, part, blocks, {}), part.c);
+  });
+}
+
+// The first ops of a program, where they are what a float32 tile can do as it stores its sums.
+struct TileOps {
+  std::optional<Strided> bias, residual;
+  bool rectifies = false;
+
+  // Leaves the other ops in `problem`, and the operands that those read in `extras`.
+  void take_from(Problem& problem, Operands& extras, const Strided& c) {
+    static const Index kAdd = opcode_of("add"), kRelu = opcode_of("relu");
+    std::vector<Operation>& program = problem.program;
+    const Index operands = 1 + std::ssize(extras);
+    const auto is_read = [&](Index number, Index from) {
+      return std::any_of(program.begin() + from, program.end(), [&](auto& op) { return op.inputs.contains(number); });
+    };
+    Index taken = 0, sums = 0;  // the register that has them
+    for (; taken < std::ssize(program) && !rectifies; sums = operands + taken++) {
+      const Operation& next = program[taken];
+      if (next.dtype != c.dtype || !next.inputs.contains(sums) || is_read(sums, taken + 1)) break;
+      if (next.opcode == kAdd) {
+        const Index other = next.inputs[next.inputs[0] == sums];
+        if (other == 0 || other >= operands || !take_addend(extras[other - 1].broadcast_to(problem.shape), c)) break;
+      } else if (!(rectifies = next.opcode == kRelu)) {
+        break;
+      }
+    }
+    if (!taken) return;
+    Sizes renumbered{0};
+    Operands kept;
+    for (Index i = 1; i < operands; ++i) {
+      if (is_read(i, taken)) kept.push_back(extras[i - 1]);
+      renumbered.push_back(std::ssize(kept));
+    }
+    for (Index i = 0; i < std::ssize(program); ++i) renumbered.push_back(i < taken ? 0 : 1 + kept.size() + i - taken);
+    program.erase(program.begin(), program.begin() + taken);
+    for (Operation& op : program) {
+      for (Index& input : op.inputs) input = renumbered[input];
+    }
+    extras = std::move(kept);
+  }
+
+ private:
+  bool take_addend(const Strided& addend, const Strided& c) {
+    const std::optional<Strided> x = addend.reshaped(c.shape);
+    if (!x || x->dtype != c.dtype || x->strides[-1] != c.item() || residual) return false;
+    if (x->strides[-2] == 0 && !bias) {
+      bias = x;
+    } else if (x->strides[-2] == c.strides[-2]) {
+      residual = x;
+    } else {
+      return false;
+    }
+    return true;
+  }
+};
 
 }  // namespace
 
@@ -239,9 +359,8 @@ Methods matmul_methods(const Target& target, const Problem& problem, const Facto
   const Index item = kItemSize[problem.dtype];
   // An empty batch has no matrix to pack.
   const double b_bytes = problem.inputs[1].size() ? static_cast<double>(p.k()) * p.n() * item : 0;
-  if (b.dtype == problem.dtype && b.strides[-1] == item && b_bytes <= target.l2_bytes / 4 && !p.has_patches) {
-    methods.push_back({Method::kDirect});
-  }
+  const bool stays_cached = b.dtype == problem.dtype && b.strides[-1] == item && b_bytes <= target.l2_bytes / 4;
+  if ((stays_cached && !p.has_patches) || is_small(target, problem, p)) methods.push_back({Method::kDirect});
   const DType held = held_in_panels(target, problem).dtype;
   const Index depth = held == kInt8 ? kByteDepth : kDepth, width = target.panel_width(problem.dtype);
   const Index columns = columns_in_l2(target, depth * kItemSize[held], width);
@@ -264,7 +383,12 @@ Work matmul_work(const Target& target, const Problem& problem, const Factors& p,
   const Index m = variant.transposed ? p.n() : p.m(), n = variant.transposed ? p.m() : p.n(), k = p.k();
   const Index lanes = target.lanes(problem.dtype), vectors = divide_up(n, lanes);
   double ops, cost = 1 + !target.has_fused_multiply_add() + 2 * (problem.dtype == kInt32 || problem.dtype == kInt64);
-  if (variant.method == Method::kDots) {
+  double overhead = (p.count() - 1) * kOpsToBeginAProduct;
+  if (variant.method == Method::kDirect && is_small(target, problem, p)) {
+    const double gathering = n > 1 && p.b.strides[-1] != p.b.item() ? 2 * k * n : 0;
+    ops = 20 + gathering + (is_one_dot(target, p) ? m * (divide_up(k, lanes) + 8) : (m + 2.0) * vectors * k);
+    overhead = 0;
+  } else if (variant.method == Method::kDots) {
     ops = (m * 1.25 + 0.5) * n * (divide_up(k, lanes) + 8);
   } else if (variant.method == Method::kStream) {
     ops = (m * 1.5 + 0.5) * vectors * k + 400;
@@ -275,7 +399,7 @@ Work matmul_work(const Target& target, const Problem& problem, const Factors& p,
     if (const Held held = held_in_panels(target, problem); held.dtype == kInt8) cost = byte_tile_cost(target, held);
   }
   const double after_the_product = std::max(0.0, problem.flops - 2.0 * p.c.size() * k);
-  return {p.count() * ops * cost + after_the_product / lanes, problem.bytes};
+  return {p.count() * ops * cost + std::max(0.0, overhead) + after_the_product / lanes, problem.bytes};
 }
 
 Blocks task_blocks(const Target& target, Index threads, const Problem& problem, const Factors& p,
@@ -305,7 +429,19 @@ std::optional<Fields> epilogue_fields(PlanWriter& plan, const Problem& problem, 
 Fields multiplier_fields(PlanWriter& plan, const Problem& problem, const Variant& variant, const Factors& p,
                          Blocks blocks, std::span<const Strided> extras, const std::optional<Fields>& patches) {
   const DType dtype = p.c.dtype;
-  const std::optional<Fields> epilogue = epilogue_fields(plan, problem, p.c, extras, blocks, variant.transposed);
+  TileOps tile_ops;
+  std::optional<Fields> epilogue;
+  // A sparse mask's rows and a search's scores do not all come from tiles.
+  const bool is_all_tiles =
+      path_of(variant) == Path::kTiles && p.a.dtype != kBool && problem.kind != Problem::Kind::kSearch;
+  if (!problem.program.empty() && is_all_tiles && dtype == kFloat32 && problem.groups <= 1) {
+    Problem rest = problem;
+    Operands operands(extras.begin(), extras.end());
+    tile_ops.take_from(rest, operands, p.c);
+    epilogue = epilogue_fields(plan, rest, p.c, operands, blocks);
+  } else {
+    epilogue = epilogue_fields(plan, problem, p.c, extras, blocks, variant.transposed);
+  }
   Fields fields;
   fields.add(static_cast<Index>(path_of(variant)), p.c.shape.without_last(2), p.m(), p.n(), p.k(), blocks.rows,
              blocks.columns, blocks.depth, dtype, p.a, p.b, epilogue);
@@ -314,7 +450,7 @@ Fields multiplier_fields(PlanWriter& plan, const Problem& problem, const Variant
   const Packing packing = is_direct ? Packing::kNone : variant.packs() ? Packing::kAhead : Packing::kHere;
   const Held held = is_direct ? Held{dtype, 1} : held_in_panels(plan.target, problem, variant);
   fields.add(static_cast<Index>(packing), held.dtype, held.terms, column_room(p.n(), plan.target.panel_width(dtype)),
-             fetches_ahead(plan.target, p, variant), patches);
+             fetches_ahead(plan.target, p, variant), patches, tile_ops.bias, tile_ops.residual, tile_ops.rectifies);
   return fields;
 }
 
@@ -322,13 +458,20 @@ void plan_matmul(PlanWriter& plan, const Problem& problem, const Variant& varian
   const Strided& out = problem.result();
   Factors p = *problem.factors;
   if (!out.size() || !p.k()) return copy(plan, constant(out.dtype, 0), out);
-  if (variant.method == Method::kTiles && has_long_mask(p)) return plan_in_parts_of_k(plan, problem, variant, p);
   const Strided c = out.dtype == problem.dtype ? out : plan.temporary(problem.dtype, out.shape);
   p.c = c.densely(p.c.shape);
-  if (variant.transposed) p = p.transposed();
-  const Blocks blocks = task_blocks(plan.target, plan.threads, problem, p, variant);
-  const Fields fields = multiplier_fields(plan, problem, variant, p, blocks, std::span(problem.inputs).subspan(2));
-  plan.add(StepKind::kMatmul, plan.threads, fields, p.c);
+  if (variant.method == Method::kDirect && is_small(plan.target, problem, p)) {
+    plan_small(plan, problem, p);
+    apply_program(plan, problem, c);
+  } else if (shares_k(plan.threads, p, variant)) {
+    plan_sharing_k(plan, problem, variant, p);
+    apply_program(plan, problem, c);
+  } else {
+    if (variant.transposed) p = p.transposed();
+    const Blocks blocks = task_blocks(plan.target, plan.threads, problem, p, variant);
+    const Fields fields = multiplier_fields(plan, problem, variant, p, blocks, std::span(problem.inputs).subspan(2));
+    plan.add(StepKind::kMatmul, plan.threads, fields, p.c);
+  }
   if (c.dtype != out.dtype) copy(plan, c, out);
 }
 

@@ -61,6 +61,8 @@ class BlockedMultiplier : public Multiplier, protected Panels {
     if (p.columns == columns) return;
     numeric.pack_panels(edge, corner_of(block, 0, p.columns), p.depth, columns - p.columns);
     p.c = static_cast<char*>(p.c) + p.columns * item;
+    if (p.bias) p.bias += p.columns;
+    if (p.residual) p.residual += p.columns;
     p.columns = columns - p.columns;
     p.b = edge;
     p.b_stride = width;
@@ -91,6 +93,9 @@ class TiledMatmul final : public BlockedMultiplier {
         fetches_ahead_(words.next()),
         width_(panel_width(dtype)) {
     if (words.next()) patches_.emplace(words);
+    if (words.next()) bias_.emplace(words);
+    if (words.next()) residual_.emplace(words);
+    rectifies_ = words.next();
     const Index packed_bytes = round_up(block_columns, width_) * held_.column_bytes(block_depth);
     panel_bytes_ = packing_ == Packing::kHere   ? round_up(packed_bytes, kScratchAlignment)
                    : packing_ == Packing::kNone ? edge_bytes()
@@ -146,9 +151,13 @@ class TiledMatmul final : public BlockedMultiplier {
       const Index steps = (is_narrow ? kQuads : held_).steps(depth);
       const std::span<const char> next = fetches_ahead_ ? block_after(task, first) : std::span<const char>{};
       const Index rows_at_once = last && epilogue ? std::min(rows_at_once_, kFinishedRows) : rows_at_once_;
-      for (Index row = done; row < task.block.rows; row += rows_at_once) {
+      for (Index row = done, rows; row < task.block.rows; row += rows) {
         if (row > 0 && row % kMostRowsAtOnce == 0 && task.run.cancelled) return;
-        const Index rows = std::min(rows_at_once, task.block.rows - row);
+        rows = std::min(rows_at_once, task.block.rows - row);
+        // A thin last tile would be slow, so it is left another tile's rows to share.
+        if (const Index after = task.block.rows - row - rows; 0 < after && after <= kernels.tile_rows / 2) {
+          rows -= kernels.tile_rows;
+        }
         const Matrix left = left_rows(task, row, rows, first, depth, bytes, staging);
         Product p{left.data,
                   elements(left.row_stride),
@@ -166,6 +175,7 @@ class TiledMatmul final : public BlockedMultiplier {
           p.upcoming = next.data() + std::ssize(next) * row / task.block.rows;
           p.upcoming_bytes = std::ssize(next) * rows / task.block.rows;
         }
+        if (last) finish_in_tiles(p, task, row);
         if (packing_ == Packing::kNone) {
           multiply_in_place(p, block, scratch);
         } else {
@@ -174,6 +184,16 @@ class TiledMatmul final : public BlockedMultiplier {
         if (last) finish(task, row, rows);
       }
     }
+  }
+
+  void finish_in_tiles(Product& p, const Task& task, Index row) const {
+    const auto place_in = [&](const Operand& x) {
+      const Matrix whole = x.matrix(task.run, batch, task.block.outer);
+      return reinterpret_cast<const float*>(corner_of(whole, task.block.row + row, task.block.column).data);
+    };
+    if (bias_) p.bias = place_in(*bias_);
+    if (residual_) p.residual = place_in(*residual_);
+    p.rectifies = rectifies_;
   }
 
   // Gives how many of the task's rows it has done.
@@ -231,6 +251,8 @@ class TiledMatmul final : public BlockedMultiplier {
   Index rewritten_bytes_ = 0;
   std::optional<Patches> patches_;
   std::optional<SparseMask> sparse_;
+  std::optional<Operand> bias_, residual_;  // these come before the epilogue
+  bool rectifies_;
 };
 
 // A few rows against a row-major b that is read once: a few of its rows at a time, from left to right.

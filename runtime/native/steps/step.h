@@ -162,6 +162,7 @@ class Step : protected Stager {
 #define SHUNTER_STEPS(X)            \
   X(kElementwise, read_elementwise) \
   X(kMatmul, read_matmul)           \
+  X(kSmall, read_small_products)    \
   X(kQuantized, read_quantized)     \
   X(kSearch, read_search)           \
   X(kPack, read_pack)               \
