@@ -68,8 +68,9 @@ models: $(VENV)/.shunter $(VENV)/.exporter ## Exports the public models that ben
 shaders: $(VENV)/.shunter ## Compiles Vulkan's kernels to shaders/spirv (Debian: apt install glslang-tools)
 	"$(BIN)/python" -m shunter._backends.vulkan.spirv
 
-functions: dev ## Writes the functions that follow from the ops' definitions
+functions: dev ## Writes the typed functions and the manual's list of ops from the ops' definitions
 	"$(BIN)/python" scripts/write_functions.py
+	"$(BIN)/python" scripts/write_op_list.py
 
 # The items of a list in pyproject.toml, one on each line.
 listed = "$(BIN)/python" -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))$(1), sep="\n")'

@@ -1,14 +1,10 @@
 """Runs the commands of docs/guides/search.md, and checks their hits against ONNX Runtime and float64 NumPy."""
 
 import json
-import os
 import re
 import shlex
 import shutil
-import subprocess
-from contextlib import ExitStack
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,12 +14,10 @@ from tokenizers import Tokenizer
 from benchmarks.models.files import model_file
 from benchmarks.models.first_answer import onnxruntime_runner
 from tests.drivers import missing
-from tests.service.conftest import running_service
+from tests.examples.reader import DOWNLOAD, ROOT
 
-ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "search"
 IN_CURL, IN_NODE = (ROOT / "docs" / "guides" / "search.md").read_text().split("\n## In Node\n")
-DOWNLOAD = re.compile(r"curl -LO https://huggingface.co/(\S+)/resolve/main/(\S+)")
 
 NOON, BREAD, HOURLY = "The train leaves at noon.", "She is baking bread.", "Trains run every hour."
 CANCELLED, QUERY = "The train is cancelled.", "When is my train?"
@@ -54,59 +48,6 @@ def best(query, documents, k):
     return [(id, pytest.approx(scores[id], abs=1e-4)) for id in sorted(scores, key=scores.get, reverse=True)[:k]]
 
 
-def commands_of(text):
-    """Each command, and the output that the comments under it show. An indented line goes on with the one before."""
-    blocks = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
-    for command, comments in re.findall(r"^([^\s#].*(?:\n .*)*)((?:\n#.*)*)", blocks, re.MULTILINE):
-        yield command, comments.replace("\n# ", "\n").strip()
-
-
-class Reader:
-    """Types the guide's commands. Only the port differs, and downloads come from Hugging Face's cache."""
-
-    def __init__(self, folder, service_stack):
-        self.folder, self._service_stack, self._address = folder, service_stack, ""
-
-    def follow(self, text):
-        """Each command with what it printed."""
-        printed = []
-        for command, shown in commands_of(text):
-            output = self.run(command)
-            assert '"error"' not in output, command
-            if shown:
-                assert re.fullmatch(".*".join(map(re.escape, shown.split("..."))), output.strip()), (command, output)
-            printed.append((command, output))
-        return printed
-
-    def run(self, command, status=0):
-        if download := DOWNLOAD.fullmatch(command):
-            (self.folder / Path(download[2]).name).symlink_to(hf_hub_download(*download.groups()))
-            return ""
-        if data := re.fullmatch(r"shunter serve --data-dir (\S+)", command):
-            self._service_stack.close()
-            service = running_service(self.folder / "log", "--data-dir", self.folder / data[1])
-            self._address = f"127.0.0.1:{self._service_stack.enter_context(service).port}"
-            return ""
-        env = os.environ | {"SHUNTER_URL": f"http://{self._address}", "no_proxy": "127.0.0.1"}
-        command = command.replace("localhost:8000", self._address)
-        done = subprocess.run(
-            command, shell=True, cwd=self.folder, env=env, capture_output=True, text=True, timeout=300
-        )
-        assert done.returncode == status, (command, done.stderr)
-        return done.stderr if status else done.stdout
-
-
-@pytest.fixture
-def reader(tmp_path):
-    if not shutil.which("curl"):
-        missing("curl", "curl")
-    for file in (*EXAMPLE.glob("*.json"), *EXAMPLE.glob("*.mjs")):
-        if file.name != "tokenizer.json":  # a reader's own download
-            shutil.copy(file, tmp_path)
-    with ExitStack() as stack:
-        yield Reader(tmp_path, stack)
-
-
 def test_the_guide_shows_the_real_steps_and_tokens():
     (steps,) = re.findall(r"```json\n(.*?)```", IN_CURL, re.DOTALL)
     assert json.loads(steps) == json.loads((EXAMPLE / "search.json").read_text())["steps"]
@@ -129,6 +70,7 @@ def test_in_node(reader):
     def hits(output):
         return [(int(id), float(score)) for id, score in map(str.split, output.splitlines())]
 
+    reader.run("cd examples/search")
     reader.run(DOWNLOAD.search(IN_CURL)[0])
     assert [hits(output) for command, output in reader.follow(IN_NODE) if " find " in command] == [
         best("Crème brûlée, fresh from the oven!", {11: NOON, 12: BREAD}, 1),
