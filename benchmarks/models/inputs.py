@@ -53,6 +53,31 @@ CASES = {
 }
 
 
+def batches_of_text(count):
+    """Batches of 1 to 8 sentences, most of them short, each batch as long as its longest."""
+    random = np.random.default_rng(0)
+    batches = random.integers(1, 9, count).tolist()
+    return [(batch, int(np.clip(random.lognormal(3.0, 0.6, batch).max(), 4, 96))) for batch in batches]
+
+
+def between(low, high, *shape):
+    return np.random.default_rng(0).integers(low, high + 1, shape).tolist()
+
+
+# The sizes of a first pass, which takes a few seconds. ViT and Whisper can vary only in their batch.
+PASSES = {
+    "minilm": batches_of_text(100),
+    "minilm-int8": batches_of_text(100),
+    "distilbert": batches_of_text(32),
+    "distilbert-dynamo": batches_of_text(32),
+    "resnet50": [(1, 3, height, width) for height, width in between(160, 352, 48, 2)],
+    "vit": [(batch,) for batch in (2, 1, 4, 3, 1, 2)],
+    "whisper": [(batch,) for batch in (2, 1, 4, 3, 1, 2)],
+    "distilgpt2": [size for prompt in (24, 90) for size in [(1, prompt, 0), *((1, 1, prompt + n) for n in range(100))]],
+    "piper": [(length,) for length in between(30, 200, 24)],
+}
+
+
 def inputs_of(model: str, size: str) -> dict[str, np.ndarray]:
     make, sizes = CASES[model]
     return make(*sizes[size])
