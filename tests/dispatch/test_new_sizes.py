@@ -1,11 +1,13 @@
 """Native code plans small calls of new sizes alone, and shows Python a sample of them."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 
 import shunter
 from shunter._dispatch import tuner
-from shunter._execution import engine
+from shunter._execution import engine, plan
 
 
 @pytest.mark.parametrize("function", [shunter.tanh, shunter.softmax, lambda x: x * x, lambda x: x.sum(0)])
@@ -33,3 +35,25 @@ def test_a_pipeline_is_tuned_although_the_process_is_never_idle(monkeypatch, tmp
             if rt._engine.sites.tuning_report()["entries"]:
                 return
         pytest.fail("no trial ran")
+
+
+def test_only_a_pipelines_own_time_or_a_wrong_answer_brings_another_review(monkeypatch):
+    """The clock is left out of it, as if there were a long pause before each call."""
+    monkeypatch.setattr(plan, "_MOST_REVIEW_SHARE", 1e-9)
+    with (
+        shunter.Runtime(backend="cpu", tuning="frozen") as rt,
+        patch.object(plan.NativePlan, "_review", autospec=True, side_effect=plan.NativePlan._review) as review,
+        patch.object(plan.NativePlan, "review_at", property(lambda _: 1, lambda *_: None), create=True),
+    ):
+        pipeline, x = rt.compile(shunter.softmax, {"x": {"shape": [-1]}}), rt.ones(100)
+
+        def reviews_after_more_calls():
+            for size in range(50, 60):
+                pipeline(x[:size])
+            return review.call_count
+
+        assert reviews_after_more_calls() == 1
+        rt._engine.tuner.rejections += 1
+        assert reviews_after_more_calls() == 2
+        review.call_args.args[0]._ticks_to_repay = 1
+        assert reviews_after_more_calls() == 3

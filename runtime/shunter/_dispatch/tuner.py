@@ -62,6 +62,7 @@ class AutoTuner:
         self._profiler = profiler
         self._on_news = on_news
         self.cache: TuningCache | None = None
+        self.rejections = 0  # how many trials gave a wrong answer
         self._known: dict[Device, Measurements] = {}
         self._requests: dict[tuple[TuningKey, str, Device], _Request] = {}  # the most recently wanted last
         self._warm: _Request | None = None  # the one whose specimen is in memory
@@ -79,6 +80,10 @@ class AutoTuner:
                     drivers = {backend.name: backend.driver for backend in device.backends}
                     self._known[device] = Measurements(self.cache.load(drivers) if self.cache else {})
         return self._known[device]
+
+    @property
+    def has_requests(self) -> bool:
+        return bool(self._requests)
 
     @property
     def pending(self) -> int:
@@ -203,6 +208,7 @@ class AutoTuner:
         if measurement.rejected:
             _log.warning("%s (%s) gave a wrong answer for %s and is rejected", *contender.entrant, request.key)
         measurement = self._known[contender.backend.device].add(request.key, contender.entrant, measurement)
+        self.rejections += measurement.rejected
         if self.cache:
             self.cache.put(request.key, contender.entrant, measurement)
         self._on_news()

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from shunter._execution.engine import Engine
 
 _MOST_REVIEW_SHARE = 0.01  # of the time between reviews
+_USUAL_REVIEW_SECONDS = 0.0003  # for each kernel that is unlike the others
 _DRIFT = 1.25
 
 Sizes = tuple[int, ...]  # the values of a graph's declared sizes
@@ -52,6 +53,7 @@ class Plan(ABC):
         self.has_rivals = any(len(task.site.bindings) > 1 for task in self._tasks)
         self._drivers_seen = engine.hardware.drivers.found
         self.review_at = 0  # on the clock, once it is in use
+        self._ticks_to_repay = 0  # the time of which the last review was the allowed share
         self._adopt()
 
     def covers(self, tensors: list[Handle], sizes: Sizes) -> bool:
@@ -125,10 +127,16 @@ class Plan(ABC):
         if (start := clock.now()) < self.review_at or not self.review_at:
             self.review_at = self.review_at or start + clock.ticks(REVIEW_SECONDS_WHILE_TUNING)
             return True
+        if not self._is_worth_reviewing():
+            return True
         is_tuning = self._review(tensors, sizes)
         pause = clock.ticks(REVIEW_SECONDS_WHILE_TUNING if is_tuning else REVIEW_SECONDS)
-        self.review_at = clock.now() + max(pause, int((clock.now() - start) / _MOST_REVIEW_SHARE))
+        self._ticks_to_repay = int((clock.now() - start) / _MOST_REVIEW_SHARE)
+        self.review_at = clock.now() + max(pause, self._ticks_to_repay)
         return not self.is_stale and not self.has_lost_a_device()
+
+    def _is_worth_reviewing(self) -> bool:
+        return True
 
     def _review(self, tensors: list[Handle], sizes: Sizes) -> bool:
         """Marks it stale if it should be placed again. Gives whether the tuner has work left on it."""
@@ -226,6 +234,8 @@ class NativePlan(Plan):
         self._schedule, self.sequence, self._names_in = schedule, sequence, names_in
         self._selector = engine.selector.get()
         self._unlike_nodes = list({(node.signature, node.backend): node for node in schedule.nodes}.values())
+        self._ticks_to_repay = engine.clock.ticks(len(self._unlike_nodes) * _USUAL_REVIEW_SECONDS / _MOST_REVIEW_SHARE)
+        self._has_been_reviewed, self._rejections_seen = False, engine.tuner.rejections
 
     def covers(self, tensors: list[Handle], sizes: Sizes) -> bool:
         return self.sequence.covers(self._engine, tensors + self.held(tensors), sizes)
@@ -238,11 +248,25 @@ class NativePlan(Plan):
         def node_at(stage: int) -> Node:
             return Filler(self._names_in(tensors, sizes)).node(self._schedule.nodes[stage])
 
-        return run_sequence(self._engine, self.sequence, tensors + held, sizes, node_at)
+        before = self._engine.busy_ticks
+        outputs = run_sequence(self._engine, self.sequence, tensors + held, sizes, node_at)
+        self._ticks_to_repay -= self._engine.busy_ticks - before
+        return outputs
+
+    def _is_worth_reviewing(self) -> bool:
+        """Only its own kernels' time repays a review, since all that can be gained is a part of that.
+
+        By the clock alone, every call after a pause would have one, and each of a model's plans would take a share.
+        """
+        tuner = self._engine.tuner
+        if self._ticks_to_repay <= 0 or self.has_rivals or self._rejections_seen != tuner.rejections:
+            return True
+        return not self._has_been_reviewed and not tuner.has_requests  # It takes up the first results at once.
 
     def _review(self, tensors: list[Handle], sizes: Sizes) -> bool:
         """The kernels are reviewed at this call's sizes, so the tuner meets the buckets in which time is spent."""
         engine, filler = self._engine, Filler(self._names_in(tensors, sizes))
+        self._has_been_reviewed, self._rejections_seen = True, engine.tuner.rejections
         is_tuning = self.has_rivals and super()._review(tensors, sizes)
         given = dict(enumerate(tensors)) | dict(zip(self._schedule.held, self.held(tensors), strict=True))
         planner = Planner(engine, self._schedule, given, set(), self._selector)
