@@ -19,12 +19,12 @@ GUESS = 1e-4
 class FakeBackend(Backend):
     """Computes with the scalar kernels. It is guessed to take `guess` times GUESS, and takes `real` times."""
 
-    def __init__(self, name, guess, real, wrong=False, driver="1"):
+    def __init__(self, name, guess, real, wrong=False, driver="1", settings=()):
         self.name, self.guess, self.real, self.wrong, self.driver = f"cpu/{name}", guess, real, wrong, driver
-        self.trials = []
+        self.settings, self.trials = settings, []
 
     def variants(self, call, reused):
-        return [Variant("plain")]
+        return [Variant("plain", self.settings)]
 
     def estimate(self, call, variant):
         return self.guess * GUESS

@@ -58,6 +58,15 @@ def test_narrower_vectors_need_a_clear_lead_when_the_specimen_is_cut_down(size, 
         assert shunter.relu(x).backend == winner
 
 
+@pytest.mark.parametrize(
+    ("guess", "share", "winner"), [(0.1, 0.75, "cpu/two"), (0.1, 0.6, "cpu/one"), (1, 0.9, "cpu/one")]
+)
+def test_fewer_threads_need_a_clear_lead_in_a_brief_call(guess, share, winner):
+    two = FakeBackend("two", guess, guess, settings=(("threads", 2),))
+    with fake_runtime(two, FakeBackend("one", 2 * guess, share * guess, settings=(("threads", 1),))) as rt:
+        assert tuned(rt) == winner
+
+
 def test_a_hopeless_candidate_is_never_tried():
     hopeless = FakeBackend("hopeless", 20, 20)
     with fake_runtime(FakeBackend("good", 1, 1), hopeless) as rt:

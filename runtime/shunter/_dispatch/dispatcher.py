@@ -25,6 +25,8 @@ SWITCH_MARGIN = 0.03
 HOPELESS = 2.5  # times the best estimate: never tried
 LARGEST_SPECIMEN_BYTES = 10 << 20
 _NARROWER_HANDICAP = 1.15
+_FEWER_THREADS_HANDICAP = 1.5
+_BRIEF_SECONDS = 50e-6
 _CLOSE = 1.25  # times the best measurement: tried twice
 _MOST_TRIED = 8
 _WORTH_A_DRIVER_SECONDS = 200e-6  # on the CPU; a quicker call has little to gain from a GPU
@@ -156,7 +158,7 @@ class AutoDispatcher:
         incumbent = contenders[0]
 
         def claim(contender: Contender) -> float:
-            return cost(contender) * _handicap(field.call, contender, incumbent)
+            return cost(contender) * _handicap(field.call, contender, incumbent)[0]
 
         challenger = min((each for each in contenders if each.entrant in factors), key=claim, default=incumbent)
         winner = challenger if claim(challenger) < cost(incumbent) * (1 - SWITCH_MARGIN) else incumbent
@@ -222,10 +224,20 @@ def _shortlist(contenders: Sequence[Contender]) -> list[Contender]:
     return leaders + others[: max(0, _MOST_TRIED - len(leaders))]
 
 
-def _handicap(call: Call, challenger: Contender, incumbent: Contender) -> float:
-    """Narrower vectors can lead on a specimen in the cache, and yet trail on a call that streams from memory."""
-    is_narrower = 0 < challenger.backend.rule_rank < incumbent.backend.rule_rank
-    return _NARROWER_HANDICAP if is_narrower and call.bytes > LARGEST_SPECIMEN_BYTES else 1.0
+def _handicap(call: Call, challenger: Contender, incumbent: Contender) -> tuple[float, str]:
+    """For a challenger that trials flatter: the factor on its time, and what it is for."""
+    # Narrower vectors can lead on a specimen in the cache, and yet trail on a call that streams from memory.
+    if 0 < challenger.backend.rule_rank < incumbent.backend.rule_rank and call.bytes > LARGEST_SPECIMEN_BYTES:
+        return _NARROWER_HANDICAP, "narrower vectors"
+    # Trials follow idle time, and a core that has just woken is slow to answer for longer than a trial lasts.
+    # So brief a call matters only in a loop, where the cores are awake.
+    if incumbent.estimate < _BRIEF_SECONDS and _cpu_threads(challenger) < _cpu_threads(incumbent):
+        return _FEWER_THREADS_HANDICAP, "fewer threads"
+    return 1.0, ""
+
+
+def _cpu_threads(contender: Contender) -> int:
+    return dict(contender.variant.settings).get("threads", 1) if contender.backend.device.id == HOST else 1
 
 
 def _factor_for(entrant: Entrant, factors: Mapping[Entrant, float]) -> float:
@@ -255,6 +267,7 @@ def why_not(
         return "which has had no trial"
     if seconds[rival.entrant] >= seconds[winner.entrant]:
         return "but the choice goes by trials and the model, not by calls"
-    if _handicap(call, rival, winner) > 1:
-        return f"whose narrower vectors must lead by {_NARROWER_HANDICAP - 1:.0%} more at this size"
+    handicap, cause = _handicap(call, rival, winner)
+    if cause:
+        return f"whose {cause} must lead by {handicap - 1:.0%} more at this size"
     return f"which must lead by {SWITCH_MARGIN:.0%} to take over"
