@@ -29,7 +29,7 @@ set(wide512_dot "nop")
 include(CheckCXXSourceCompiles)
 find_package(Threads REQUIRED)
 add_library(shunter_kernels STATIC
-  machine/host_pool.cpp machine/thread_pool.cpp
+  machine/host_pool.cpp machine/pages.cpp machine/thread_pool.cpp
   steps/block_program.cpp steps/multiplier.cpp steps/pack.cpp steps/screen.cpp steps/search.cpp steps/sketch.cpp
   steps/elementwise.cpp steps/fold.cpp steps/matmul.cpp steps/plan.cpp steps/select.cpp steps/softmax.cpp
   steps/finish.cpp steps/step.cpp steps/take.cpp steps/scatter.cpp steps/nonzero.cpp steps/scan.cpp steps/sort.cpp

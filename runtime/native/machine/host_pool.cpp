@@ -12,10 +12,11 @@ namespace {
 
 constexpr Index kAlignment = 64;
 constexpr Index kMappedFrom = Index{1} << 20;  // the capacities from here on are whole pages of any usual size
-constexpr Index kHugePage = Index{2} << 20;
 constexpr Index kMostSpare = Index{1} << 30;
 constexpr Index kMostSpareAfterMiss = Index{256} << 20;  // a miss shows that the spare blocks are the wrong sizes
 constexpr std::size_t kMostSparesOfOneSize = 64;
+constexpr Index kScratchClass = 0;         // which no capacity has
+constexpr Index kExcessesInTheLimit = 64;  // a scratch block may be too large by this part of the limit
 
 // Sixteen sizes for each doubling: a block fits the calls of nearby sizes, and wastes at most a sixteenth.
 Index capacity_for(Index bytes) {
@@ -34,17 +35,8 @@ constexpr Index kStagger = 1280, kStaggers = 3, kStaggerRoom = Index{64} << 10;
 
 char* take_from_system(Index capacity, Index turn) {
   if (capacity < kMappedFrom) return static_cast<char*>(std::aligned_alloc(kAlignment, capacity));
-  capacity += kStaggerRoom;
-  void* mapped = mmap(nullptr, capacity + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapped == MAP_FAILED) return nullptr;
-  const Index lead = -reinterpret_cast<std::uintptr_t>(mapped) % kHugePage;
-  char* data = static_cast<char*>(mapped) + lead;
-  if (lead) munmap(mapped, lead);
-  munmap(data + capacity, kHugePage - lead);
-#if defined(MADV_HUGEPAGE)
-  madvise(data, capacity, MADV_HUGEPAGE);
-#endif
-  return data + turn % kStaggers * kStagger;
+  char* data = map_huge_pages(capacity + kStaggerRoom);
+  return data ? data + turn % kStaggers * kStagger : nullptr;
 }
 
 void return_to_system(char* data, Index capacity) {
@@ -58,7 +50,7 @@ void return_to_system(char* data, Index capacity) {
 }  // namespace
 
 Buffer::~Buffer() {
-  if (pool_) pool_->release(data, size, recycle_);
+  if (pool_) pool_->release(data, size, recycling_);
 }
 
 Evictable::Evictable(std::shared_ptr<HostPool> pool, std::shared_ptr<Buffer> contents)
@@ -80,6 +72,7 @@ Evictable::~Evictable() { pool_->evictables_.erase(place_); }
 std::shared_ptr<Buffer> HostPool::allocate(Index bytes, bool recycle) {
   const Index capacity = capacity_for(std::min(bytes, limit_ + 1));
   std::vector<Spare>& spares = spares_by_size_class_[size_class(capacity)];
+  Recycling recycling = recycle ? Recycling::kForItsSize : Recycling::kNone;
   char* data;
   if (recycle && bytes <= limit_ && !spares.empty()) {
     data = spares.back().data;
@@ -87,11 +80,45 @@ std::shared_ptr<Buffer> HostPool::allocate(Index bytes, bool recycle) {
     spare_ -= capacity;
   } else {
     make_room(capacity, bytes);
-    data = take_from_system(capacity, capacity < kMappedFrom ? 0 : mappings_++);
-    if (!data) throw OverLimit("the system refused " + std::to_string(bytes) + " bytes of memory");
+    data = recycle ? nullptr : slab_.take(bytes);
+    if (data) {
+      recycling = Recycling::kNoneFromSlab;
+    } else {
+      data = take_fresh(capacity, bytes);
+    }
   }
   used_ += capacity;
-  return std::make_shared<Buffer>(data, bytes, shared_from_this(), recycle);
+  return std::make_shared<Buffer>(data, bytes, shared_from_this(), recycling);
+}
+
+std::shared_ptr<Buffer> HostPool::allocate_scratch(Index bytes) {
+  Index capacity = capacity_for(std::min(bytes, limit_ + 1));
+  std::vector<Spare>& spares = spares_by_size_class_[kScratchClass];
+  char* data = nullptr;
+  for (Index at = std::ssize(spares) - 1; at >= 0 && !data; --at) {  // The newest is the likeliest to be in the cache.
+    const Spare spare = spares[at];
+    if (spare.capacity - capacity > limit_ / kExcessesInTheLimit) continue;
+    spares.erase(spares.begin() + at);
+    spare_ -= spare.capacity;
+    if (spare.capacity < capacity) {
+      return_to_system(spare.data, spare.capacity);  // A larger one will do its work.
+    } else {
+      data = spare.data;
+      capacity = spare.capacity;
+    }
+  }
+  if (!data) {
+    make_room(capacity, bytes);
+    data = take_fresh(capacity, bytes);
+  }
+  used_ += capacity;
+  return std::make_shared<Buffer>(data, capacity, shared_from_this(), Recycling::kAsScratch);
+}
+
+char* HostPool::take_fresh(Index capacity, Index bytes) {
+  char* data = take_from_system(capacity, capacity < kMappedFrom ? 0 : mappings_++);
+  if (!data) throw OverLimit("the system refused " + std::to_string(bytes) + " bytes of memory");
+  return data;
 }
 
 std::shared_ptr<Buffer> HostPool::reserve(Index bytes) {
@@ -116,11 +143,13 @@ void HostPool::make_room(Index capacity, Index bytes) {
   keep_at_most(std::min(kMostSpareAfterMiss, limit_ - used_ - capacity));
 }
 
-void HostPool::release(char* data, Index bytes, bool recycle) {
+void HostPool::release(char* data, Index bytes, Recycling recycling) {
   const Index capacity = capacity_for(bytes);
   used_ -= capacity;
-  std::vector<Spare>& spares = spares_by_size_class_[size_class(capacity)];
-  if (closed_ || !recycle || capacity > kMostSpare || spares.size() >= kMostSparesOfOneSize) {
+  if (recycling == Recycling::kNoneFromSlab) return slab_.give_back(data, bytes);
+  std::vector<Spare>& spares =
+      spares_by_size_class_[recycling == Recycling::kAsScratch ? kScratchClass : size_class(capacity)];
+  if (closed_ || recycling == Recycling::kNone || capacity > kMostSpare || spares.size() >= kMostSparesOfOneSize) {
     return return_to_system(data, capacity);
   }
   spares.push_back({data, capacity, ++releases_});
@@ -142,6 +171,7 @@ void HostPool::close() {
   closed_ = true;
   for (Evictable* evictable : evictables_) evictable->evict();
   keep_at_most(0);
+  slab_.close();
 }
 
 Index HostPool::evictable_bytes() const {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "kernels/table.h"
+#include "machine/pages.h"
 
 namespace shunter {
 
@@ -19,11 +20,14 @@ struct OverLimit : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// What becomes of a block that is freed.
+enum class Recycling { kNone, kNoneFromSlab, kForItsSize, kAsScratch };
+
 // A block of a pool, or a window on memory that someone else owns.
 class Buffer {
  public:
-  Buffer(char* start, Index bytes, std::shared_ptr<HostPool> pool = nullptr, bool recycle = true)
-      : data(start), size(bytes), pool_(std::move(pool)), recycle_(recycle) {}
+  Buffer(char* start, Index bytes, std::shared_ptr<HostPool> pool = nullptr, Recycling recycling = Recycling::kNone)
+      : data(start), size(bytes), pool_(std::move(pool)), recycling_(recycling) {}
   Buffer(const Buffer&) = delete;
   ~Buffer();
 
@@ -32,7 +36,7 @@ class Buffer {
 
  private:
   std::shared_ptr<HostPool> pool_;
-  bool recycle_;
+  Recycling recycling_;
 };
 
 // A buffer that can be made again, such as packed weights. Its pool takes it back when memory is short.
@@ -64,6 +68,9 @@ class HostPool : public std::enable_shared_from_this<HostPool> {
   // Gives up spare blocks and then evictable ones to make room, or throws OverLimit.
   // Without `recycle`, the block goes back to the system when it is freed.
   std::shared_ptr<Buffer> allocate(Index bytes, bool recycle = true);
+  // At least `bytes`, for the length of one run. It may be a larger run's block, so that calls of changing sizes work
+  // in the same pages.
+  std::shared_ptr<Buffer> allocate_scratch(Index bytes);
   // Counts memory that is taken elsewhere, such as an integrated GPU's, for as long as the result lives. It has no
   // bytes.
   std::shared_ptr<Buffer> reserve(Index bytes);
@@ -85,7 +92,9 @@ class HostPool : public std::enable_shared_from_this<HostPool> {
     std::uint64_t freed_at;
   };
 
-  void release(char* data, Index bytes, bool recycle);
+  // For a block that there is room for.
+  char* take_fresh(Index capacity, Index bytes);
+  void release(char* data, Index bytes, Recycling recycling);
   void keep_at_most(Index spare_bytes);
   void make_room(Index capacity, Index bytes);
 
@@ -94,6 +103,7 @@ class HostPool : public std::enable_shared_from_this<HostPool> {
   bool closed_ = false;
   std::uint64_t releases_ = 0;
   Index mappings_ = 0;
+  Slab slab_;  // for blocks that are not recycled, which are mostly weights
   std::array<std::vector<Spare>, 64 * 16> spares_by_size_class_;  // oldest first
   std::list<Evictable*> evictables_;                              // oldest first
 };

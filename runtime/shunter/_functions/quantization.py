@@ -39,7 +39,7 @@ def quantize(w: Operand, bits: int = 8, group: int = 32) -> QuantizedMatrix:
     form = form._replace(group=min(form.group, max(BLOCK, form.width + -form.width % BLOCK)))
     values, array = new_tensor(engine, dense(INT32, form.shapes[0]), recycle=False)
     scales = write_quantized(matrix, form, array, engine.hardware.host.threads)
-    return QuantizedMatrix(form, (values,) if scales is None else (values, copy_in(engine, scales)))
+    return QuantizedMatrix(form, (values,) if scales is None else (values, copy_in(engine, scales, recycle=False)))
 
 
 def _integer(name: str, value: object) -> int:
