@@ -51,6 +51,22 @@ struct PanelReader {
     return are_halves ? load_halves(reinterpret_cast<const Half*>(own) + lane)
                       : load(reinterpret_cast<const float*>(own) + lane);
   }
+  // Integer products have so many instructions for each line that the processor does not look far ahead by itself.
+  template <int kVectors>
+  SHUNTER_INLINE void prefetch_words() const {
+    constexpr Index kLinesAhead = 6;
+    SHUNTER_UNROLL
+    for (int panel = 0; panel < kVectors / kPanelVectors; ++panel) {
+      __builtin_prefetch(words + panel * word_spacing + kLinesAhead * kQuantizedPanel);
+    }
+  }
+  template <int kVectors>
+  SHUNTER_INLINE void prefetch_scales() const {
+    SHUNTER_UNROLL
+    for (int panel = 0; panel < kVectors / kPanelVectors; ++panel) {
+      __builtin_prefetch(scales + panel * scale_spacing + 2 * kCacheLine);
+    }
+  }
   SHUNTER_INLINE void skip_words(Index count) { words += count * kQuantizedPanel; }
   SHUNTER_INLINE void skip_scales(Index count) {
     scales += count * (are_halves ? sizeof(Half) : sizeof(float)) * kQuantizedPanel;
@@ -62,7 +78,7 @@ struct PanelReader {
   bool are_halves;
 };
 
-// A few rows wait for memory, which is fastest as several long streams, and slower with prefetches. So their tiles take
+// A few rows wait for memory, which is fastest as several long streams. So their tiles take
 // up to four panels that lie far apart. Calls tile<vectors>(columns).
 template <int kMostVectors, class Tile>
 SHUNTER_INLINE void for_panels(Index first, Index last, Tile tile) {
@@ -314,6 +330,7 @@ bool round_row(void* out, const float* x, Index blocks) {
 
 // The integer sums fill about half of the registers.
 constexpr int kRoundedRows = kVectorBytes == 64 ? 8 : 4;
+constexpr int kStreamedRows = 2;  // So few wait for memory.
 
 template <int kBits, class Way, int kRows, int kVectors>
 [[gnu::noinline]] void rounded_tile(const QuantizedProduct& p, Index row, Columns columns) {
@@ -339,8 +356,10 @@ template <int kBits, class Way, int kRows, int kVectors>
         }
         asm volatile("" ::: "memory");  // or the compiler loads far ahead, and spills what it loaded
       }
+      if constexpr (kRows <= kStreamedRows) panels.prefetch_words<kVectors>();
       panels.skip_words(1);
     }
+    if constexpr (kRows <= kStreamedRows) panels.prefetch_scales<kVectors>();
     SHUNTER_UNROLL
     for (int v = 0; v < kVectors; ++v) {
       const Floats scale = panels.scale(v);
@@ -359,8 +378,8 @@ template <int kBits, class Way, int kRows, int kVectors>
 
 template <int kBits, class Way>
 void multiply_rounded(const QuantizedProduct& p) {
-  if (p.rows <= 2) {
-    return with_constant<2>(p.rows, [&]<int kRows>() {
+  if (p.rows <= kStreamedRows) {
+    return with_constant<kStreamedRows>(p.rows, [&]<int kRows>() {
       for_panels<8 / kRows>(0, p.columns, [&]<int kVectors>(Columns columns) {
         rounded_tile<kBits, Way, kRows, kVectors>(p, 0, columns);
       });

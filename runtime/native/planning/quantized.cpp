@@ -8,8 +8,7 @@ namespace {
 
 constexpr Index kExpandedDepth = 256;  // as matmul's tiles take it
 constexpr Index kMostExpandedRows = 384, kFewestColumns = 48;
-constexpr Index kMostStreamedBytes =
-    320 << 10;  // in a task of a few rows, whose streams are faster the longer they are
+constexpr Index kMostStreamedBytes = 2 << 20;  // in a task of a few rows, whose streams are faster the longer they are
 constexpr double kExpandingCostInRows = 6;
 
 Index rows_of(const Problem& problem) { return problem.shape.without_last(1).product(); }

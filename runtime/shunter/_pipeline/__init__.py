@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -43,7 +43,10 @@ class Linked:
         return self
 
     def with_sizes(self, given: Mapping[str, object]) -> Linked:
-        return replace(self, sizes=self.plans.graph.with_defaults(given)) if given else self
+        if not given:
+            return self
+        # A decoder comes here for each token, and `replace` is slow.
+        return Linked(self.plans, self.refs, self.copies, self.plans.graph.with_defaults(given), self.tables)
 
     def taking_sizes(self, keywords: Mapping[str, Any]) -> tuple[Linked, Mapping[str, Any]]:
         """With the declared sizes that a call sets by keyword; and its other keywords."""
