@@ -12,7 +12,17 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Self, cast, overload
 import numpy as np
 
 from shunter._dispatch.decision import Decision
-from shunter._dtypes import FLOAT32, FLOAT64, Array, DType, is_widened, parse_dtype, supported_dtype, widened_dtype
+from shunter._dtypes import (
+    FLOAT32,
+    FLOAT64,
+    Array,
+    DType,
+    Shape,
+    is_widened,
+    parse_dtype,
+    supported_dtype,
+    widened_dtype,
+)
 from shunter._errors import ArgumentError, DTypeError, LimitError
 from shunter._execution.operands import as_lent, shared_with, to_operands
 from shunter._execution.python_data import is_lender, to_array, values_of
@@ -213,6 +223,15 @@ class Runtime:
 
         from shunter._formats import load_path
 
+        filled: dict[int, Tensor] = {}  # by the id of the array through which the file is read into it
+
+        def new_array(shape: Shape, dtype: DType) -> Array:
+            if is_widened(dtype):
+                return np.empty(shape, dtype)
+            made, array = new_tensor(self._engine, dense(dtype, shape), recycle=False)
+            filled[id(array)] = cast(Tensor, made)
+            return array
+
         limit = self._engine.hardware.host.pool.limit
         loaded = load_path(
             path,
@@ -222,12 +241,15 @@ class Runtime:
             decimal=decimal,
             index=index,
             input_dtype=input_dtype,
+            new_array=new_array,
         )
         for note in loaded.notes:
             logging.getLogger("shunter").warning("%s: %s", path, note)
 
         @_noted_in_a_trace
         def tensor(array: Array) -> Tensor:
+            if id(array) in filled:
+                return filled[id(array)]
             try:
                 # Loaded weights are often converted and dropped, and the pool would keep their memory for nothing.
                 return cast(Tensor, copy_in(self._engine, array, supported_dtype(array, loaded.named), recycle=False))

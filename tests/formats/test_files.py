@@ -3,6 +3,8 @@ import os
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
+from safetensors.numpy import save_file
 
 from shunter import Runtime
 from shunter._errors import ArgumentError, FormatError, LimitError, ShunterError
@@ -34,6 +36,28 @@ def test_any_layout_saves_and_loads(tmp_path, extension, layout):
     np.testing.assert_array_equal(loaded, array)
     assert loaded.dtype == (np.float32 if extension == "json" else np.float64)
     assert loaded.flags.writeable
+
+
+def test_a_safetensors_file_of_many_pieces_is_read_into_its_tensors(tmp_path):
+    values = np.random.default_rng(0).standard_normal((1100, 1001))
+    stored = {"bf16": values.astype(bfloat16), "mask": values > 0, "u8": (values > 0).astype(np.uint8)}
+    save_file(stored := stored | {"one": np.array(1.5), "none": values[:0]}, path := tmp_path / "a.safetensors")
+    with Runtime() as rt:
+        loaded = rt.load(path)
+        wanted = stored | {"bf16": stored["bf16"].astype(np.float32), "u8": stored["u8"].astype(np.int32)}
+        for name, array in wanted.items():
+            np.testing.assert_array_equal(loaded[name].numpy(), array, strict=True)
+
+
+def test_a_safetensors_file_that_shrinks_while_it_is_read_is_refused(tmp_path):
+    save_path(path := tmp_path / "a.safetensors", {"x": np.ones(100_000)})
+
+    def new_array(shape, dtype):
+        os.truncate(path, 5000)
+        return np.empty(shape, dtype)
+
+    with pytest.raises(FormatError, match="cut short"):
+        load_path(path, max_bytes=LIMIT, new_array=new_array)
 
 
 def test_reading_options_and_notes(tmp_path):

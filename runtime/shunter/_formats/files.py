@@ -10,6 +10,8 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from shunter._dtypes import Array, DType
 from shunter._errors import ArgumentError, FormatError, ShunterError
 from shunter._formats.arrays import PIECE_BYTES, Bytes, allocate, check_size
@@ -17,6 +19,7 @@ from shunter._formats.csv_options import CsvOptions
 from shunter._formats.json_text import JsonValue
 from shunter._formats.names import MEDIA_TYPES, format_named
 from shunter._formats.reading import read
+from shunter._formats.safetensors import NewArray, is_safetensors, load_safetensors
 from shunter._formats.text_tensor import TextTensor, parse_input_dtype
 from shunter._formats.writing import write
 
@@ -56,12 +59,16 @@ def load_path(
     decimal: object = None,
     index: object = None,
     input_dtype: object = None,
+    new_array: NewArray = np.empty,
 ) -> Loaded:
-    """Reads a file of any format into writable arrays."""
+    """Reads a file of any format into writable arrays. Those of a safetensors file come from `new_array`."""
     options = CsvOptions.parse(header=header, delimiter=delimiter, decimal=decimal, index=index)
     dtype = parse_input_dtype(input_dtype)
     try:
         with _checked_path(path).open("rb") as file:
+            if os.fstat(file.fileno()).st_size and is_safetensors(file.peek(16)):
+                arrays, metadata = load_safetensors(file.fileno(), new_array, max_bytes=max_bytes)
+                return Loaded(arrays, dtype, metadata=metadata)
             document = read(_read_all(file, max_bytes), max_bytes=max_bytes, hint=os.fspath(path), csv=options)
         value = document.value.to_tensor() if isinstance(document.value, JsonValue) else document.value
         if isinstance(value, TextTensor):

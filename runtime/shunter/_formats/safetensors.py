@@ -1,16 +1,20 @@
 """The safetensors file: a JSON header, then the elements of named arrays."""
 
 import json
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
+from typing import TypeAlias
 
 import numpy as np
 
-from shunter._dtypes import Array, DType
+from shunter._dtypes import FLOAT32, Array, DType, Shape, own_dtype
 from shunter._errors import DTypeError, FormatError
-from shunter._formats.arrays import Bytes, check_size, checked_shape, element_bytes
+from shunter._formats.arrays import PIECE_BYTES, Bytes, check_size, checked_shape, element_bytes
 from shunter._formats.headers import ArrayHeader
 from shunter._formats.json_text import JsonValue
+
+NewArray: TypeAlias = Callable[[Shape, DType], Array]  # as np.empty
 
 _METADATA = "__metadata__"
 _MAX_METADATA_BYTES = 1 << 24
@@ -29,12 +33,56 @@ def is_safetensors(start: bytes) -> bool:
 
 def read_safetensors(file: memoryview, *, max_bytes: int) -> tuple[dict[str, Array], dict[str, str]]:
     """The arrays, and the metadata."""
-    headers, metadata = parse_safetensors_header(file)
-    announced, found = sum(header.data_bytes for header in headers.values()), len(file) - _header_bytes(file)
+    headers, metadata = _checked_header(file, len(file), max_bytes)
+    return {name: header.read(file) for name, header in headers.items()}, metadata
+
+
+def load_safetensors(
+    descriptor: int, new_array: NewArray, *, max_bytes: int
+) -> tuple[dict[str, Array], dict[str, str]]:
+    """The same from a regular file, which is never in memory whole: each piece goes to where its array is to stay.
+
+    Fresh memory is slow to touch, so threads share the pieces.
+    """
+    from shunter._formats.threads import map_in_threads  # It is slow to import, and ONNX needs only `is_safetensors`.
+
+    size = os.fstat(descriptor).st_size
+    check_size("the file", size, max_bytes)
+    start = _read_at(descriptor, 0, min(size, _header_bytes(_read_at(descriptor, 0, 8))))
+    headers, metadata = _checked_header(start, size, max_bytes)
+    arrays, pieces = {}, []
+    for name, header in headers.items():
+        arrays[name] = new_array(header.shape, FLOAT32 if header.is_bfloat16 else own_dtype(header.stored_dtype))
+        flat, step = arrays[name].reshape(-1), PIECE_BYTES // header.stored_dtype.itemsize
+        pieces += [(header, first, flat[first : first + step]) for first in range(0, flat.size, step)]
+
+    def fill(piece: tuple[ArrayHeader, int, Array]) -> None:
+        header, first, target = piece
+        item = header.stored_dtype.itemsize
+        target[:] = header.to_vector(_read_at(descriptor, header.data_offset + first * item, target.size * item))
+
+    list((map_in_threads if size > PIECE_BYTES else map)(fill, pieces))
+    return arrays, metadata
+
+
+def _read_at(descriptor: int, offset: int, size: int) -> memoryview:
+    data = os.pread(descriptor, size, offset)
+    while len(data) < size:
+        if not (more := os.pread(descriptor, size - len(data), offset + len(data))):
+            raise FormatError("the file was cut short while it was being read")
+        data += more
+    return memoryview(data)
+
+
+def _checked_header(
+    start: memoryview, file_bytes: int, max_bytes: int
+) -> tuple[dict[str, ArrayHeader], dict[str, str]]:
+    headers, metadata = parse_safetensors_header(start)
+    announced, found = sum(header.data_bytes for header in headers.values()), file_bytes - _header_bytes(start)
     if announced != found:
         raise FormatError(f"the safetensors header announces {announced:,} bytes of data, but {found:,} follow it")
     check_size("the safetensors file", sum(header.loaded_bytes for header in headers.values()), max_bytes)
-    return {name: header.read(file) for name, header in headers.items()}, metadata
+    return headers, metadata
 
 
 def parse_safetensors_header(start: memoryview) -> tuple[dict[str, ArrayHeader], dict[str, str]]:
