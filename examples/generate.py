@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from tokenizers import Tokenizer
 
 import shunter
@@ -24,17 +24,23 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SYSTEM = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
 
 
+def fetch(name: str) -> str:
+    """The path of one of the model's files. Only the first time does this ask the hub."""
+    path = try_to_load_from_cache(MODEL, name)
+    return path if isinstance(path, str) else hf_hub_download(MODEL, name)
+
+
 class Model:
     """A Llama-style transformer, with a cache of keys and values for `capacity` tokens."""
 
     def __init__(self, rt: shunter.Runtime, bits: int, capacity: int) -> None:
-        with open(hf_hub_download(MODEL, "config.json"), "rb") as file:
+        with open(fetch("config.json"), "rb") as file:
             self.config = config = json.load(file)
         if capacity > (longest := config["max_position_embeddings"]):
             sys.exit(f"the prompt and its answer may take {capacity} tokens, and the model takes {longest}")
         self.heads, self.kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
         self.width = width = config["hidden_size"] // self.heads
-        stored = rt.load(hf_hub_download(MODEL, "model.safetensors"))
+        stored = rt.load(fetch("model.safetensors"))
 
         def matrix(*names: str, bits: int = bits) -> Any:
             """Matrices that meet the same vector are joined, so that they are one product."""
@@ -133,7 +139,7 @@ def main() -> None:
     if arguments.max_tokens < 1 or arguments.prompt != arguments.prompt.encode(errors="replace").decode():
         parser.error("--max-tokens must be at least 1, and the prompt UTF-8")
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
+    tokenizer = Tokenizer.from_file(fetch("tokenizer.json")).compile()
     turns = f"<|im_start|>system\n{SYSTEM}<|im_end|>\n<|im_start|>user\n{arguments.prompt}<|im_end|>\n"
     prompt = tokenizer.encode(f"{turns}<|im_start|>assistant\n").ids
     model = Model(shunter.Runtime(backend=arguments.backend), arguments.bits, len(prompt) + arguments.max_tokens)
