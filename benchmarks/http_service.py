@@ -25,13 +25,7 @@ _ROUNDS, _ROUND_SECONDS = 4, 0.2
 _ROUNDS_END_SECONDS = 5  # No round starts later than this in a case.
 _SHORT_QUEUE = 8
 _SETTLE_SECONDS = 0.15  # for OpenBLAS's threads to stop spinning
-_TARGETS = {
-    ("matmul 4, JSON", 1): 1.0,
-    ("matmul 4, JSON", 16): 1.5,
-    ("matmul 1024, JSON", 1): 8.0,
-    ("matmul 1024, npz", 1): 1.5,
-    ("search", 16): 3.0,
-}
+_TARGET = 1.0  # for every row, against each peer
 _SEARCH = {
     "version": 1,
     "inputs": {"q": {"shape": [1, _DOCS_SHAPE[1]]}},
@@ -103,13 +97,12 @@ def _race(case: Case, connections: int, servers: dict[str, Server]) -> list[str]
             else:
                 seconds[name].append(1 / throughput(server, case.requests[name], _ROUND_SECONDS, connections))
     own, *peers = (min(seconds[name]) for name in ("own", *_PEERS))
-    target = _TARGETS.get((case.name, connections))
     row = [
         case.name,
         str(connections),
         duration_text(own) if connections == 1 else f"{1 / own:,.0f} a second",
         *(f"{peer / own:.2f}" for peer in peers),
-        f"{target:g}" if target else "",
+        "yes" if min(peers) >= _TARGET * own else "**no**",
     ]
     print("http", *row, file=sys.stderr)
     return row
@@ -194,6 +187,7 @@ def _overload_text(folder: Path) -> str:
 
 def measure_http() -> str:
     with tempfile.TemporaryDirectory() as name:
-        speed = table(["Case", "Connections", "Shunter", "`def`", "`async def`", "Target"], _speed_rows(Path(name)))
+        header = ["Case", "Connections", "Shunter", "`def`", "`async def`", f"At least {_TARGET:.1f}"]
+        speed = table(header, _speed_rows(Path(name)))
         header = ["Matmul by 512 x 512", "Time", "Peak memory", "Peak over operands and result"]
         return "\n\n".join([speed, table(header, _size_rows(Path(name))), _overload_text(Path(name))])

@@ -41,7 +41,7 @@ _log = logging.getLogger("shunter")
 
 _BY_NAME = ("npz", "safetensors")
 _MOST_HEADER_BYTES = 4096
-_JOINED_BYTES = 1 << 16
+_BYTES_IN_A_WRITE = 1 << 19  # unless one piece has more
 
 
 class UnauthorizedError(ShunterError):
@@ -84,8 +84,6 @@ class Answer(Response):
     def __init__(self, pieces: Iterable[Bytes], media_type: str, status_code: int = 200) -> None:
         self._pieces = list(pieces)
         size = sum(map(len, self._pieces))
-        if size <= _JOINED_BYTES:
-            self._pieces = [b"".join(self._pieces)]
         # Response's own constructor takes longer than a small matmul.
         self.status_code, self.media_type, self.background = status_code, media_type, None
         content_type = f"{media_type}; charset=utf-8" if _needs_charset(media_type) else media_type
@@ -113,10 +111,17 @@ class Answer(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
         # Copies, or a connection that is never read would keep the whole tensor.
-        for piece in self._pieces[:-1]:
-            await send({"type": "http.response.body", "body": bytes(piece), "more_body": True})
-            await asyncio.sleep(0)  # `send` gives others no turn while the client keeps up.
-        await send({"type": "http.response.body", "body": bytes(self._pieces[-1])})
+        # Headers go with their data, since each write costs a turn of the loop and wakes the client.
+        unsent: list[Bytes] = []
+        size = 0
+        for piece in self._pieces:
+            if unsent and size + len(piece) > _BYTES_IN_A_WRITE:
+                await send({"type": "http.response.body", "body": b"".join(unsent), "more_body": True})
+                await asyncio.sleep(0)  # `send` gives others no turn while the client keeps up.
+                unsent, size = [], 0
+            unsent.append(piece)
+            size += len(piece)
+        await send({"type": "http.response.body", "body": b"".join(unsent)})
 
 
 def _needs_charset(media_type: str) -> bool:

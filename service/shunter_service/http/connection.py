@@ -132,7 +132,12 @@ class Connection(HttpToolsProtocol):
             self._current = self.cycle
 
     def on_body(self, body: bytes) -> None:
-        self._bytes_without_progress = 0
+        """A piece that finds none waiting is handed on as it is. uvicorn would copy it into a bytearray, and out."""
+        self._bytes_without_progress, cycle = 0, self.cycle
+        if not cycle.body:
+            cycle.body = b""  # type: ignore[assignment]
+        elif isinstance(cycle.body, bytes):
+            cycle.body = bytearray(cycle.body)
         super().on_body(body)
 
     def on_message_complete(self) -> None:
