@@ -12,6 +12,7 @@ from benchmarks import report, targets
 from benchmarks.budgets import measure_budgets
 from benchmarks.cases import CASES, Case
 from benchmarks.contenders import PEERS
+from benchmarks.everyday.report import SUITES, measure_everyday
 from benchmarks.export import measure_export
 from benchmarks.generation.report import measure_generation
 from benchmarks.host_time import measure_host_time
@@ -22,7 +23,6 @@ from benchmarks.limits import Probe, triple_loop_seconds
 from benchmarks.models.report import measure_models
 from benchmarks.new_shapes_report import measure_new_shapes
 from benchmarks.plots import write_plots
-from benchmarks.primitives import measure_primitives
 from benchmarks.race import Race
 from benchmarks.search import measure_search
 
@@ -82,7 +82,7 @@ def main() -> None:
         "models",
         "generation",
         "shapes",
-        "primitives",
+        *SUITES,
         "kmeans",
         "budgets",
         "http",
@@ -92,6 +92,7 @@ def main() -> None:
     ]
     parser.add_argument("groups", nargs="*", help=f"by default all of {', '.join(known)}")
     parser.add_argument("--rounds", type=int, default=16)
+    parser.add_argument("--calls", default="", help="of large and small, only the calls that match this pattern")
     parser.add_argument("--write", action="store_true", help=f"put the tables and plots into docs/{_PAGE.name}")
     arguments = parser.parse_args()
     if unknown := [group for group in arguments.groups if group not in known]:
@@ -119,8 +120,10 @@ def main() -> None:
             sections["generation"] = measure_generation(threads)
         if "shapes" in groups:
             sections["shapes"] = measure_new_shapes(threads)
-        if "primitives" in groups:
-            sections["primitives"] = measure_primitives(threads, arguments.rounds)
+        for name in SUITES.keys() & groups:
+            # There are hundreds of calls, so each gets fewer rounds.
+            tables = measure_everyday(SUITES[name], threads, -(-arguments.rounds // 2), arguments.calls)
+            sections[name], sections[f"{name}-calls"] = tables
         if "search" in groups:
             sections["search"] = measure_search(threads, arguments.rounds)
         if "kmeans" in groups:

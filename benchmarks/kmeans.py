@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks import report
 from benchmarks.cases import Array, Case
 from benchmarks.contenders import Call, Shunter
-from benchmarks.primitives import PEERS, Library
+from benchmarks.everyday.report import PEERS, Library
 from benchmarks.race import Race
 from examples.kmeans import first_centres, step
 from examples.word_table import download_table

@@ -1,0 +1,1 @@
+"""Everyday calls against NumPy and PyTorch."""
