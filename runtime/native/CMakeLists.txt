@@ -34,7 +34,7 @@ add_library(shunter_kernels STATIC
   steps/elementwise.cpp steps/fold.cpp steps/matmul.cpp steps/plan.cpp steps/select.cpp steps/softmax.cpp
   steps/finish.cpp steps/step.cpp steps/take.cpp steps/scatter.cpp steps/nonzero.cpp steps/scan.cpp steps/sort.cpp
   steps/attention.cpp steps/norm.cpp steps/windows.cpp steps/quantized.cpp steps/bounds.cpp steps/filter.cpp
-  steps/small_products.cpp
+  steps/small_products.cpp steps/best.cpp steps/bisect.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/tables.cpp)
 target_include_directories(shunter_kernels PUBLIC .)
 target_link_libraries(shunter_kernels PUBLIC Threads::Threads PRIVATE shunter_warnings)

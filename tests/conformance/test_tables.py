@@ -17,7 +17,7 @@ def test_the_dtypes_are_the_same_and_in_the_same_order():
 
 
 def test_every_scalar_function_has_a_kernel_for_each_dtype_that_it_is_computed_in():
-    kernels = _native.elementwise_kernels()
+    kernels = {name: dtypes for name, dtypes in _native.elementwise_kernels().items() if "(" not in name}
     names = {name for op in ELEMENTWISE if op is not ASTYPE for name in op.formulas}
     assert kernels.keys() == names | {dtype.name for dtype in DTYPES} | {"ldexp"}  # which only products use
     for op in ELEMENTWISE:

@@ -37,6 +37,24 @@ SHUNTER_INLINE Vector<float> load_halves(const Half* from) {
 #endif
 }
 
+// Whether store_halves does anything.
+#if (SHUNTER_VECTOR_BYTES == 64 && defined(__AVX512F__)) || (SHUNTER_VECTOR_BYTES == 32 && defined(__F16C__)) || \
+    (SHUNTER_VECTOR_BYTES == 16 && defined(__aarch64__))
+constexpr bool kStoresHalves = true;
+#else
+constexpr bool kStoresHalves = false;
+#endif
+
+SHUNTER_INLINE void store_halves([[maybe_unused]] Half* to, [[maybe_unused]] Vector<float> x) {
+#if SHUNTER_VECTOR_BYTES == 64 && defined(__AVX512F__)
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT));
+#elif SHUNTER_VECTOR_BYTES == 32 && defined(__F16C__)
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+#elif SHUNTER_VECTOR_BYTES == 16 && defined(__aarch64__)
+  vst1_u16(&to->bits, vreinterpret_u16_f16(vcvt_f16_f32(x)));
+#endif
+}
+
 // From a double, because going through float would round twice.
 SHUNTER_INLINE Half double_to_half(double value) {
   const std::uint64_t bits = bit_cast<std::uint64_t>(value);
@@ -74,28 +92,51 @@ SHUNTER_INLINE To convert(From value) {
     using Wide = std::conditional_t<kIsOneOf<To, std::int64_t, std::uint32_t>, std::int64_t, std::int32_t>;
     constexpr From kLowest = static_cast<From>(std::numeric_limits<Wide>::min());
     return static_cast<To>(static_cast<Wide>(((value > kLowest) & (value < -kLowest)) ? value : kLowest));
+#if defined(__SSE2__) && SHUNTER_VECTOR_BYTES && !defined(__AVX512DQ__)
+  } else if constexpr (std::is_same_v<From, std::int64_t> && std::is_same_v<To, double>) {
+    // These vectors have no instruction for it. Each half is put into a double's mantissa, and only their sum rounds.
+    const std::uint64_t bits = static_cast<std::uint64_t>(value);
+    const double high = bit_cast<double>((bits >> 32) ^ 0x4530000080000000) - (0x1p84 + 0x1p63 + 0x1p52);
+    return high + bit_cast<double>((bits & 0xffffffff) | 0x4330000000000000);
+#endif
   } else {
     return static_cast<To>(value);
   }
 }
 
-// Converts as much as the hardware's own float16 instructions can, and says how much that was.
+// Converts as much as it can with instructions that compilers do not find, and says how much that was.
 template <class To, class From>
 SHUNTER_INLINE Index cast_in_hardware([[maybe_unused]] To* out, [[maybe_unused]] const From* x,
                                       [[maybe_unused]] Index count) {
   Index i = 0;
   if constexpr (std::is_same_v<From, Half> && std::is_same_v<To, float>) {
+    SHUNTER_UNROLL_VECTORS
     for (; kConvertsHalves && i + kLanes<float> <= count; i += kLanes<float>) store(out + i, load_halves(x + i));
   } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, Half>) {
-#if defined(__F16C__)
-    for (; i + 8 <= count; i += 8) {
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(out + i),
-                       _mm256_cvtps_ph(_mm256_loadu_ps(x + i), _MM_FROUND_TO_NEAREST_INT));
-    }
-#elif defined(__aarch64__) && SHUNTER_VECTOR_BYTES
-    for (; i + 4 <= count; i += 4) vst1_u16(&out[i].bits, vreinterpret_u16_f16(vcvt_f16_f32(vld1q_f32(x + i))));
-#endif
+    SHUNTER_UNROLL_VECTORS
+    for (; kStoresHalves && i + kLanes<float> <= count; i += kLanes<float>) store_halves(out + i, load(x + i));
   }
+#if SHUNTER_VECTOR_BYTES == 32 && defined(__AVX2__)
+  if constexpr (sizeof(From) == 1 && kIsOneOf<To, float, std::int32_t>) {
+    SHUNTER_UNROLL_VECTORS
+    for (; i + 8 <= count; i += 8) {
+      __m128i bytes = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(x + i));
+      if constexpr (std::is_same_v<From, Bool>) bytes = _mm_min_epu8(bytes, _mm_set1_epi8(1));
+      const __m256i words = std::is_signed_v<From> ? _mm256_cvtepi8_epi32(bytes) : _mm256_cvtepu8_epi32(bytes);
+      store(out + i, __builtin_convertvector(bit_cast<Vector<std::int32_t>>(words), Vector<To>));
+    }
+  } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, std::int8_t>) {
+    const auto low_bytes = [&](Index at) {
+      return _mm256_and_si256(_mm256_cvttps_epi32(_mm256_loadu_ps(x + at)), _mm256_set1_epi32(0xff));
+    };
+    for (; i + 32 <= count; i += 32) {
+      const __m256i bytes = _mm256_packus_epi16(_mm256_packus_epi32(low_bytes(i), low_bytes(i + 8)),
+                                                _mm256_packus_epi32(low_bytes(i + 16), low_bytes(i + 24)));
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + i),
+                          _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+    }
+  }
+#endif
   return i;
 }
 

@@ -25,6 +25,9 @@ SHUNTER_INLINE T absolute(T x) {
 SHUNTER_INLINE float signed_like(float x, float sign) { return __builtin_copysignf(x, sign); }
 SHUNTER_INLINE double signed_like(double x, double sign) { return __builtin_copysign(x, sign); }
 
+SHUNTER_INLINE float square_root(float x) { return __builtin_sqrtf(x); }
+SHUNTER_INLINE double square_root(double x) { return __builtin_sqrt(x); }
+
 // From here on, every float is a whole number.
 template <class T>
 constexpr T kAllWhole = sizeof(T) == 4 ? 0x1p23 : 0x1p52;
@@ -133,6 +136,34 @@ bool floor_divide(void* out_block, const void* const* inputs, Index count) {
         out[i] = wanted(divide_floats(a[i], b[i], static_cast<T>(__builtin_fmod(a[i], b[i]))));
       }
     }
+  }
+  return true;
+}
+
+// Integers over one number. A positive one's reciprocal is multiplied by, as compilers do with constants.
+template <class T, bool kGivesRemainder>
+bool floor_divide_by_number(void* out_block, const void* const* inputs, Index count) {
+  using Unsigned = std::make_unsigned_t<T>;
+  using Wide = std::conditional_t<sizeof(T) == 4, std::uint64_t, unsigned __int128>;
+  constexpr int kBits = 8 * sizeof(T);
+  T* out = static_cast<T*>(out_block);
+  const T *a = static_cast<const T*>(inputs[0]), b = *static_cast<const T*>(inputs[1]);
+  if (b < 2 || count < 16) {
+    for (Index i = 0; i < count; ++i) {
+      const Division<T> both = divide_integers(a[i], b);
+      out[i] = kGivesRemainder ? both.remainder : both.quotient;
+    }
+    return true;
+  }
+  // Rounded up, it is off by under 2^-(shift + 1) of the dividend's range, and so by less than 1 / b.
+  const int shift = 63 - __builtin_clzll(static_cast<std::uint64_t>(b - 1));
+  const Unsigned reciprocal = static_cast<Unsigned>((Wide{1} << (kBits + shift)) / static_cast<Unsigned>(b)) + 1;
+  SHUNTER_INDEPENDENT
+  for (Index i = 0; i < count; ++i) {
+    const T sign = a[i] >> (kBits - 1);  // floor(a / b) is ~(~a / b) for a negative a
+    const Unsigned high = static_cast<Unsigned>(Wide{static_cast<Unsigned>(a[i] ^ sign)} * reciprocal >> kBits);
+    const T quotient = static_cast<T>(high >> shift) ^ sign;
+    out[i] = kGivesRemainder ? a[i] - quotient * b : quotient;
   }
   return true;
 }

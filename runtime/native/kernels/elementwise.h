@@ -1,60 +1,17 @@
 // Elementwise kernels over contiguous blocks: one line for each op, in kElementwise.
-// Only the dtypes that are computed in have them: float16, say, is first converted. Integers wrap (-fwrapv).
+// The dtypes that are computed in have them, and others are converted first. Where float16 or uint8 has one too, it is
+// a shortcut (planning/shortcuts.cpp), as is a kernel whose name is a formula. Integers wrap (-fwrapv).
 #pragma once
 
 #include "kernels/cast.h"
 #include "kernels/copy.h"
 #include "kernels/division.h"
+#include "kernels/loops.h"
 #include "kernels/math.h"
+#include "kernels/power.h"
 
 namespace shunter {
 namespace {
-
-template <class T>
-SHUNTER_INLINE const T* input(const void* const* inputs, int position) {
-  return static_cast<const T*>(inputs[position]);
-}
-
-// Gives how many elements it has done. With AVX2, compilers take twice as many instructions to narrow masks to bytes.
-template <class Function, class T>
-SHUNTER_INLINE Index compare_vectors([[maybe_unused]] Bool* out, [[maybe_unused]] const T* a,
-                                     [[maybe_unused]] const T* b, [[maybe_unused]] Index count) {
-  Index i = 0;
-#if SHUNTER_VECTOR_BYTES == 32 && defined(__AVX2__)
-  const auto mask = [&](Index at) { return bit_cast<__m256i>(Function{}(load(a + at), load(b + at))); };
-  const auto eight = [&](Index at) {
-    if constexpr (sizeof(T) == 4) return mask(at);
-    return _mm256_permute4x64_epi64(_mm256_packs_epi32(mask(at), mask(at + 4)), 0xd8);
-  };
-  for (; i + 32 <= count; i += 32) {
-    // Each half of a vector is packed by itself, so groups of four have to be put in order again.
-    const __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32(eight(i), eight(i + 8)),
-                                             _mm256_packs_epi32(eight(i + 16), eight(i + 24)));
-    const __m256i ordered = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + i), _mm256_and_si256(ordered, _mm256_set1_epi8(1)));
-  }
-#endif
-  return i;
-}
-
-// Plain loops, which the compiler vectorizes for this set. Unary ops are given their input twice.
-template <class Function, int kArity, bool kCompares, class T>
-bool loop(void* out_block, const void* const* inputs, Index count) {
-  using Out = std::conditional_t<kCompares, Bool, T>;
-  Out* out = static_cast<Out*>(out_block);
-  const T *a = input<T>(inputs, 0), *b = input<T>(inputs, kArity - 1);
-  Index done = 0;
-  if constexpr (kCompares && sizeof(T) >= 4) done = compare_vectors<Function>(out, a, b, count);
-  SHUNTER_INDEPENDENT
-  for (Index i = done; i < count; ++i) {
-    if constexpr (std::is_same_v<T, Bool>) {
-      out[i] = Function{}(std::int8_t{a[i] != 0}, std::int8_t{b[i] != 0}) != 0;
-    } else {
-      out[i] = static_cast<Out>(Function{}(a[i], b[i]));
-    }
-  }
-  return true;
-}
 
 template <class T>
 constexpr bool kIsComputedInteger = kIsOneOf<T, std::int8_t, std::int32_t, std::int64_t, std::uint64_t>;
@@ -75,8 +32,20 @@ constexpr ElementwiseKernel any_dtype(const char* name, F) {
   return SHUNTER_KERNELS(name, kIsComputed, loop<F, kArity, kCompares, T>);
 }
 
+// The same, with kernels for uint8, and for a number after an operand of the main dtypes.
+template <bool kCompares = false, class F>
+constexpr ElementwiseKernel common(const char* name, F function) {
+  ElementwiseKernel kernel = any_dtype<2, kCompares>(name, function);
+  kernel.by_dtype[kUint8] = loop<F, 2, kCompares, std::uint8_t>;
+  kernel.numbers_after[kInt32] = loop<F, 2, kCompares, std::int32_t, Numbers::kAfterFirst>;
+  kernel.numbers_after[kInt64] = loop<F, 2, kCompares, std::int64_t, Numbers::kAfterFirst>;
+  kernel.numbers_after[kFloat32] = loop<F, 2, kCompares, float, Numbers::kAfterFirst>;
+  kernel.numbers_after[kFloat64] = loop<F, 2, kCompares, double, Numbers::kAfterFirst>;
+  return kernel;
+}
+
 template <class T>
-constexpr bool kHasBits = kIsComputed<T> && std::is_integral_v<T>;
+constexpr bool kHasBits = (kIsComputed<T> && std::is_integral_v<T>) || std::is_same_v<T, std::uint8_t>;
 
 template <class F>
 constexpr ElementwiseKernel bitwise(const char* name, F) {
@@ -90,12 +59,29 @@ constexpr ElementwiseKernel shift(const char* name, F) {
 
 template <class F>
 constexpr ElementwiseKernel comparison(const char* name, F function) {
-  return any_dtype<2, true>(name, function);
+  return common<true>(name, function);
 }
 
-template <int kArity, class F>
+template <int kArity, bool kCompares = false, class F>
 constexpr ElementwiseKernel floats_only(const char* name, F) {
-  return SHUNTER_KERNELS(name, std::is_floating_point_v, loop<F, kArity, false, T>);
+  return SHUNTER_KERNELS(name, std::is_floating_point_v, loop<F, kArity, kCompares, T>);
+}
+
+template <int kArity, bool kCompares = false, class F>
+constexpr ElementwiseKernel floats_and_numbers(const char* name, F function) {
+  ElementwiseKernel kernel = floats_only<kArity, kCompares>(name, function);
+  kernel.numbers_after[kFloat32] = loop<F, kArity, kCompares, float, Numbers::kAfterFirst>;
+  kernel.numbers_after[kFloat64] = loop<F, kArity, kCompares, double, Numbers::kAfterFirst>;
+  return kernel;
+}
+
+// The function is given a value of the lanes' type, and then three vectors.
+template <class F>
+constexpr ElementwiseKernel three_floats(const char* name, F) {
+  ElementwiseKernel kernel = SHUNTER_KERNELS(name, std::is_floating_point_v, loop_of_three<F, T>);
+  kernel.numbers_after[kFloat32] = loop_of_three<F, float, Numbers::kAfterFirst>;
+  kernel.numbers_after[kFloat64] = loop_of_three<F, double, Numbers::kAfterFirst>;
+  return kernel;
 }
 
 template <class Function, class T>
@@ -114,14 +100,50 @@ template <bool kFloatsOnly = false, class F>
 constexpr ElementwiseKernel arithmetic(const char* name, F function) {
   ElementwiseKernel kernel{};
   if constexpr (kFloatsOnly) {
-    kernel = floats_only<2>(name, function);
+    kernel = floats_and_numbers<2>(name, function);
   } else {
-    kernel = any_dtype<2>(name, function);
+    kernel = common(name, function);
   }
+  kernel.by_dtype[kFloat16] = half_loop<F, Numbers::kNone>;
+  kernel.numbers_after[kFloat16] = half_loop<F, Numbers::kAfterFirst>;
+  kernel.number_first[kFloat32] = loop<F, 2, false, float, Numbers::kFirst>;
+  kernel.number_first[kFloat64] = loop<F, 2, false, double, Numbers::kFirst>;
   kernel.streaming[kFloat32] = streaming_loop<F, float>;
   kernel.streaming[kFloat64] = streaming_loop<F, double>;
   return kernel;
 }
+
+template <bool kGivesRemainder>
+constexpr ElementwiseKernel division(const char* name) {
+  ElementwiseKernel kernel = SHUNTER_KERNELS(name, kIsComputedNumber, floor_divide<T, kGivesRemainder>);
+  kernel.numbers_after[kInt32] = floor_divide_by_number<std::int32_t, kGivesRemainder>;
+  kernel.numbers_after[kInt64] = floor_divide_by_number<std::int64_t, kGivesRemainder>;
+  return kernel;
+}
+
+constexpr ElementwiseKernel powers(const char* name) {
+  ElementwiseKernel kernel = SHUNTER_KERNELS(name, kIsComputedNumber, power<T>);
+  kernel.numbers_after[kFloat32] = power<float, Numbers::kAfterFirst>;
+  kernel.numbers_after[kFloat64] = power<double, Numbers::kAfterFirst>;
+  return kernel;
+}
+
+// A product that is rounded before it is added to. The compiler would fuse the two, so it gets a term to fuse that
+// changes nothing, and that it cannot see through.
+template <bool kSubtracts>
+struct ProductAnd {
+  template <class T>
+  SHUNTER_INLINE Vector<T> operator()(T, Vector<T> a, Vector<T> b, Vector<T> c) const {
+    const Vector<T> product = a * b + static_cast<T>(nothing);
+    return kSubtracts ? product - c : product + c;
+  }
+
+  constexpr ProductAnd() {
+    if (!std::is_constant_evaluated()) asm volatile("" : "+m"(nothing));
+  }
+
+  float nothing = -0.0f;
+};
 
 template <class T, Vector<T> (*kFunction)(Vector<T>)>
 bool map(void* out, const void* const* inputs, Index count) {
@@ -150,33 +172,6 @@ constexpr ElementwiseKernel slow(ElementwiseKernel kernel) {
 #define SHUNTER_MATH(name) slow(SHUNTER_KERNELS(#name, std::is_floating_point_v, map<T, Math<T>::name>))
 
 template <class T>
-bool power(void* out_block, const void* const* inputs, Index count) {
-  T* out = static_cast<T*>(out_block);
-  const T *base = input<T>(inputs, 0), *exponent = input<T>(inputs, 1);
-  int not_squares = 0;
-  for (Index i = 0; i < count; ++i) not_squares |= exponent[i] != 2;
-  if (!not_squares) {
-    for (Index i = 0; i < count; ++i) out[i] = static_cast<T>(base[i] * base[i]);
-    return true;
-  }
-  for (Index i = 0; i < count; ++i) {
-    if constexpr (std::is_same_v<T, float>) {
-      out[i] = __builtin_powf(base[i], exponent[i]);
-    } else if constexpr (std::is_same_v<T, double>) {
-      out[i] = __builtin_pow(base[i], exponent[i]);
-    } else {
-      if (is_negative(exponent[i])) return false;
-      std::uint64_t result = 1, factor = static_cast<std::uint64_t>(base[i]);
-      for (T rest = exponent[i]; rest != 0; rest >>= 1, factor *= factor) {
-        if (rest & 1) result *= factor;
-      }
-      out[i] = static_cast<T>(result);
-    }
-  }
-  return true;
-}
-
-template <class T>
 bool where(void* out_block, const void* const* inputs, Index count) {
   T* out = static_cast<T*>(out_block);
   const Bool* condition = input<Bool>(inputs, 0);
@@ -203,9 +198,6 @@ constexpr auto shifted_right = []<class T>(T x, T count) -> T {
   return std::is_signed_v<T> || keeps_bits(count) ? shifted : 0;
 };
 
-SHUNTER_INLINE float square_root(float x) { return __builtin_sqrtf(x); }
-SHUNTER_INLINE double square_root(double x) { return __builtin_sqrt(x); }
-
 // Scaling by a power of two keeps the squares in range, and rounds nothing. An infinity wins over a NaN.
 template <class T>
 SHUNTER_INLINE T hypotenuse(T a, T b) {
@@ -225,10 +217,10 @@ constexpr ElementwiseKernel kElementwise[] = {
     arithmetic("subtract", [](auto a, auto b) { return a - b; }),
     arithmetic("multiply", times),
     arithmetic<true>("divide", [](auto a, auto b) { return a / b; }),
-    any_dtype<2>("maximum", maximum),
-    any_dtype<2>("minimum", minimum),
-    SHUNTER_KERNELS("floor_divide", kIsComputedNumber, floor_divide<T, false>),
-    SHUNTER_KERNELS("remainder", kIsComputedNumber, floor_divide<T, true>),
+    common("maximum", maximum),
+    common("minimum", minimum),
+    division<false>("floor_divide"),
+    division<true>("remainder"),
     floats_only<2>("copysign", [](auto a, auto b) { return signed_like(a, b); }),
     SHUNTER_KERNELS("atan2", std::is_floating_point_v, map_pairs<T, Math<T>::atan2>),
     floats_only<2>("hypot", [](auto a, auto b) { return hypotenuse(a, b); }),
@@ -263,8 +255,22 @@ constexpr ElementwiseKernel kElementwise[] = {
     SHUNTER_MATH(silu),
     SHUNTER_MATH(gelu),
     SHUNTER_MATH(gelu_tanh),
-    SHUNTER_KERNELS("pow", kIsComputedNumber, power<T>),
+    powers("pow"),
     SHUNTER_KERNELS("where", kIsComputed, where<T>),
+    // What clip, sign, ceil, trunc, rsqrt and isfinite are made of, and the commonest runs in fused groups.
+    three_floats("minimum(maximum(a,b),c)", [](auto, auto a, auto b, auto c) { return minimum(maximum(a, b), c); }),
+    three_floats("where(less(b,abs(a)),copysign(c,a),abs(a))",
+                 []<class T>(T, auto a, auto b, auto c) {
+                   return Math<T>::abs(a) > b ? Math<T>::with_sign_of(Math<T>::abs(c), a) : Math<T>::abs(a);
+                 }),
+    floats_only<1>("copysign(floor(negative(a)),a)", [](auto a, auto) { return signed_like(rounded_down(-a), a); }),
+    floats_only<1>("copysign(floor(abs(a)),a)", [](auto a, auto) { return signed_like(rounded_down(absolute(a)), a); }),
+    floats_and_numbers<2>("divide(b,sqrt(a))", [](auto a, auto b) { return b / square_root(a); }),
+    floats_and_numbers<2, true>("less(abs(a),b)", [](auto a, auto b) { return (a < b) & (-a < b); }),
+    floats_and_numbers<2>("multiply(subtract(a,b),subtract(a,b))", [](auto a, auto b) { return (a - b) * (a - b); }),
+    three_floats("add(multiply(a,b),c)", ProductAnd<false>{}),
+    three_floats("add(c,multiply(a,b))", ProductAnd<false>{}),
+    three_floats("subtract(multiply(a,b),c)", ProductAnd<true>{}),
 };
 
 }  // namespace

@@ -28,18 +28,33 @@ template <class T, Fold kFold>
 SHUNTER_INLINE Vector<T> fold_to_vector(const T* x, Index length) {
   constexpr Folder<kFold> fold;
   constexpr int kChains = 4;
+  // Comparing floats is quicker if NaN may be ignored. Their sum shows whether there was one; the chains are then void.
+  constexpr bool kIgnoresNan = std::is_floating_point_v<T> && (kFold == kMax || kFold == kMin);
+  constexpr auto join = [](Vector<T> a, Vector<T> b) {
+    if constexpr (kIgnoresNan) return kFold == kMax ? (a > b ? a : b) : (a < b ? a : b);
+    return Folder<kFold>{}(a, b);
+  };
   const T neutral = fold.kAdds ? T{} : kFold == kProduct ? T{1} : x[0];
   Vector<T> total = splat(neutral);
   Index i = 0;
   if (length >= kChains * kLanes<T>) {
-    Vector<T> chains[kChains];
+    Vector<T> chains[kChains], sums[kChains];
     SHUNTER_UNROLL
-    for (int c = 0; c < kChains; ++c) chains[c] = fold.term(load(x + c * kLanes<T>));
+    for (int c = 0; c < kChains; ++c) sums[c] = chains[c] = fold.term(load(x + c * kLanes<T>));
     for (i = kChains * kLanes<T>; i + kChains * kLanes<T> <= length; i += kChains * kLanes<T>) {
       SHUNTER_UNROLL
-      for (int c = 0; c < kChains; ++c) chains[c] = fold(chains[c], fold.term(load(x + i + c * kLanes<T>)));
+      for (int c = 0; c < kChains; ++c) {
+        const Vector<T> term = fold.term(load(x + i + c * kLanes<T>));
+        chains[c] = join(chains[c], term);
+        if constexpr (kIgnoresNan) sums[c] += term;
+      }
     }
-    total = fold(fold(chains[0], chains[1]), fold(chains[2], chains[3]));
+    const Vector<T> sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    if (kIgnoresNan && any_lane<T>(sum != sum)) [[unlikely]] {
+      i = 0;
+    } else {
+      total = join(join(chains[0], chains[1]), join(chains[2], chains[3]));
+    }
   }
   for (; i + kLanes<T> <= length; i += kLanes<T>) total = fold(total, fold.term(load(x + i)));
   if (i < length) total = fold(total, fold.term(load_first(x + i, length - i, neutral)));
@@ -48,9 +63,19 @@ SHUNTER_INLINE Vector<T> fold_to_vector(const T* x, Index length) {
 
 template <class T, Fold kFold>
 void fold_rows(void* out, const void* x, Index rows, Index row_stride, Index columns) {
-  for (Index row = 0; row < rows; ++row) {
-    const Vector<T> lanes = fold_to_vector<T, kFold>(static_cast<const T*>(x) + row * row_stride, columns);
-    static_cast<T*>(out)[row] = fold_lanes<T>(lanes, Folder<kFold>{});
+  // The lanes of several rows are folded together, which is most of the work if they are short.
+  for (Index row = 0; row < rows; row += kLanes<T>) {
+    const Index count = smaller(kLanes<T>, rows - row);
+    Vector<T> each[kLanes<T>];
+    _Pragma("GCC unroll 1") for (Index i = 0; i < count; ++i) {
+      each[i] = fold_to_vector<T, kFold>(static_cast<const T*>(x) + (row + i) * row_stride, columns);
+    }
+    T* totals = static_cast<T*>(out) + row;
+    if (count == kLanes<T>) {
+      store(totals, fold_each<T, kLanes<T>>(each, Folder<kFold>{}));
+    } else {
+      _Pragma("GCC unroll 1") for (Index i = 0; i < count; ++i) totals[i] = fold_lanes<T>(each[i], Folder<kFold>{});
+    }
   }
 }
 
@@ -61,7 +86,19 @@ void fold_columns(void* out_block, const void* x_block, Index rows, Index row_st
   T* out = static_cast<T*>(out_block);
   const T* x = static_cast<const T*>(x_block);
   for (Index column = 0; column < columns; ++column) out[column] = fold.term(x[column]);
-  for (Index row = 1; row < rows; ++row) {
+  Index row = 1;
+  for (; row + 4 <= rows; row += 4) {  // for fewer stores
+    const T *a = x + row * row_stride, *b = a + row_stride, *c = b + row_stride, *d = c + row_stride;
+    const auto with_four = [&](auto read) __attribute__((always_inline)) {
+      return fold(read(out),
+                  fold(fold(fold.term(read(a)), fold.term(read(b))), fold(fold.term(read(c)), fold.term(read(d)))));
+    };
+    Index i = 0;
+    for (; i + kLanes<T> <= columns; i += kLanes<T>)
+      store(out + i, with_four([&](const T* from) { return load(from + i); }));
+    for (; i < columns; ++i) out[i] = with_four([&](const T* from) { return from[i]; });
+  }
+  for (; row < rows; ++row) {
     const T* line = x + row * row_stride;
     SHUNTER_INDEPENDENT
     for (Index column = 0; column < columns; ++column) out[column] = fold(out[column], fold.term(line[column]));

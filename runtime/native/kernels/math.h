@@ -30,10 +30,26 @@ struct Math {
   SHUNTER_INLINE static V at_most(V x, double bound) { return constant(bound) < x ? constant(bound) : x; }
   SHUNTER_INLINE static V at_least(V x, double bound) { return constant(bound) > x ? constant(bound) : x; }
 
+  // Of every other coefficient, from the first on.
+  template <class... Rest>
+  SHUNTER_INLINE static V alternate_terms(V square, double lowest, double = 0, Rest... rest) {
+    if constexpr (sizeof...(rest) == 0) {
+      return constant(lowest);
+    } else {
+      return alternate_terms(square, rest...) * square + constant(lowest);
+    }
+  }
+
+  // A long one is two chains, of the even and the odd terms, since each step has to wait for the one before it.
   template <class... Rest>
   SHUNTER_INLINE static V polynomial(V x, double lowest, Rest... rest) {
     if constexpr (sizeof...(rest) == 0) {
       return constant(lowest);
+    } else if constexpr (sizeof...(rest) >= 8) {
+      const auto higher = [x](double first, auto... others) __attribute__((always_inline)) {
+        return alternate_terms(x * x, others...) * x + alternate_terms(x * x, first, others...);
+      };
+      return higher(rest...) * x + constant(lowest);
     } else {
       return polynomial(x, rest...) * x + constant(lowest);
     }

@@ -19,9 +19,11 @@
 #define SHUNTER_UNROLL _Pragma("GCC unroll 32")
 #if defined(__clang__)
 #define SHUNTER_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#define SHUNTER_UNROLL_VECTORS  // Clang does so itself, and would take a count for the loop on scalars
 #define SHUNTER_UNROLL_STEPS _Pragma("nounroll")  // Clang would load for all the steps at once, and spill the sums
 #else
 #define SHUNTER_INDEPENDENT _Pragma("GCC ivdep")
+#define SHUNTER_UNROLL_VECTORS _Pragma("GCC unroll 4")  // a loop takes two cycles a turn, however little it does
 #define SHUNTER_UNROLL_STEPS _Pragma("GCC unroll 8")
 #endif
 
@@ -221,12 +223,19 @@ constexpr auto times = [](auto a, auto b) { return a * b; };
 constexpr auto maximum = [](auto a, auto b) { return ((a > b) | (a != a)) ? a : b; };
 constexpr auto minimum = [](auto a, auto b) { return ((a < b) | (a != a)) ? a : b; };
 
-// out[i] = function(x[i]), a vector at a time.
+// out[i] = function(x[i]), in vectors.
 template <class T, class Function>
 SHUNTER_INLINE void map_vectors(T* out, const T* x, Index count, Function function) {
   Index i = 0;
-  for (; i + kLanes<T> <= count; i += kLanes<T>) store(out + i, function(load(x + i)));
-  if (i < count) store_first(out + i, function(load_first(x + i, count - i, T{1})), count - i);
+  for (; kVectorBytes && i + 2 * kLanes<T> <= count; i += 2 * kLanes<T>) {  // two, whose long chains overlap
+    const Vector<T> first = function(load(x + i)), second = function(load(x + i + kLanes<T>));
+    store(out + i, first), store(out + i + kLanes<T>, second);
+  }
+  for (; i < count; i += kLanes<T>) {
+    const bool is_whole = i + kLanes<T> <= count;
+    const Vector<T> result = function(is_whole ? load(x + i) : load_first(x + i, count - i, T{1}));
+    is_whole ? store(out + i, result) : store_first(out + i, result, count - i);
+  }
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include "kernels/table.h"
 
 #include "kernels/attention.h"
+#include "kernels/best.h"
 #include "kernels/bytes.h"
 #include "kernels/copy.h"
 #include "kernels/elementwise.h"
@@ -15,6 +16,7 @@
 #include "kernels/small_products.h"
 #include "kernels/softmax.h"
 #include "kernels/sort.h"
+#include "kernels/widening.h"
 #include "kernels/windows.h"
 
 namespace shunter {
@@ -41,6 +43,8 @@ constexpr NumericKernels numeric_kernels() {
     kernels.restore_values = restore_values<T>;
     kernels.make_words = make_words<T>;
     add_folds<T, kMax, kMin>(kernels);
+    add_widening_folds<T>(kernels);
+    add_bests<T>(kernels);
     kernels.fold_windows[kLargestTap] = fold_windows<T, kLargestTap>;
   }
   if constexpr (kIsComputedNumber<T> && sizeof(T) >= 4 && std::is_signed_v<T>) {
@@ -95,6 +99,7 @@ constinit const KernelTable SHUNTER_TABLE = {
     .elementwise_count = sizeof kElementwise / sizeof kElementwise[0],
     .copy = {SHUNTER_DTYPES(SHUNTER_COPY)},
     .copy_short_rows = copy_short_rows,
+    .copy_bytes = copy_bytes,
     .stream = stream,
     .stream_fence = stream_fence,
     .mark_true = mark_true,

@@ -90,6 +90,13 @@ struct ScanBlock {
 };
 constexpr Index kScanTotalBytes = 16;
 
+// Rows of a block, and for each column its best value so far and that one's row, as an integer of the same width.
+struct ColumnBests {
+  void *values, *places;
+  const void* x;
+  Index first_row, rows, row_stride, columns;
+};
+
 struct SortedKeys {
   const void* start;
   Index count;
@@ -180,7 +187,9 @@ struct ElementwiseKernel {
   const char* name;
   BlockKernel by_dtype[kDTypeCount];        // by the dtype of the last input; null where the planner casts first
   BlockKernel streaming[kDTypeCount] = {};  // null, or the same with stores that bypass the caches
-  bool is_slow = false;                     // a function of one float, beside which memory has time to deliver
+  // Null, or the same where the first input is one number for the whole block; and where all the others are.
+  BlockKernel number_first[kDTypeCount] = {}, numbers_after[kDTypeCount] = {};
+  bool is_slow = false;  // a function of one float, beside which memory has time to deliver
 };
 
 // For int32, int64, float32 and float64. uint64 has only what compares, since it adds and multiplies as int64 does.
@@ -192,6 +201,11 @@ struct NumericKernels {
   void (*pack_panels)(void* panels, Matrix b, Index depth, Index columns);
   FoldKernel fold_rows[kFoldCount];     // one result for each row
   FoldKernel fold_columns[kFoldCount];  // one result for each column
+  // Null, or fold_rows on values of a narrower dtype, which are converted in registers.
+  FoldKernel fold_rows_of[kDTypeCount][kFoldCount];
+  // For argmin and then argmax: the place of the first best value, or of the first NaN.
+  Index (*best_in_row[2])(const void* x, Index length);
+  void (*best_in_columns[2])(const ColumnBests&);
   void (*fold_windows[kWindowFoldCount])(const WindowRun&);
   // A bit for each of at most 64 values: whether it does not fall short of the bar. A NaN does not.
   std::uint64_t (*reaching)(const void* x, Index count, const void* bar, bool from_below);
@@ -292,6 +306,7 @@ struct KernelTable {
   Index elementwise_count;
   void (*copy[kDTypeCount])(Matrix to, Matrix from, Index rows, Index columns);
   void (*copy_short_rows)(Matrix to, Matrix from, Index rows, Index bytes);
+  void (*copy_bytes)(void* to, const void* from, Index bytes);
   void (*stream)(void* to, const void* from, Index bytes);  // a copy that bypasses the caches
   void (*stream_fence)();
   Index (*mark_true)(std::uint64_t* bits, const char* bools, Index count);  // a bit for each; gives how many are set

@@ -10,12 +10,9 @@ constexpr Index kBlockElements = 2048, kFusedBlockBytes = 2048, kStreamedBlockBy
 constexpr double kMostlyCached = 1.25;
 constexpr std::size_t kLongProgram = 4;
 constexpr Index kLongRow = 128;  // from here on, reading each row in place beats gathering several
-constexpr Index kTileRows = 32, kTileColumns = 64;
+constexpr Index kTileRows = 32, kTileColumns = 64, kFewRows = 4;
 // Slots that stand for no buffer. A counter generates its own offsets, and a constant's bits are its offset.
 constexpr Index kCounterSlot = -1, kTargetSlot = -2, kConstantSlot = -3;
-
-// Every instruction set has the same opcodes.
-const ElementwiseKernel& kernel_of(Index opcode) { return kKernelTables[0]->elementwise[opcode]; }
 
 bool runs_across(const Strided& x) { return x.slot >= 0 && std::abs(x.strides[-1]) > x.item(); }
 
@@ -113,6 +110,7 @@ void Expression::convert_result(DType dtype) {
 void Expression::store(const Strided& target) {
   if (!target.size()) return;
   convert_result(target.dtype);
+  take_shortcuts();
   Operands operands = buffers();
   double moved_bytes = static_cast<double>(target.size()) * target.item();
   for (Strided& x : operands) {
@@ -155,13 +153,17 @@ Expression::BlockShape Expression::block_shape(const Operands& operands) const {
   const Index rows = operands.back().shape[-2], columns = operands.back().shape[-1];
   if (columns < kLongRow) return {std::min(rows, block_elements() / columns), columns};
   const auto is_transposed = [](const Strided& x) { return runs_across(x) && x.strides[-2] == x.item(); };
-  if (rows > 1 && std::ranges::any_of(operands, is_transposed)) return {std::min(rows, kTileRows), kTileColumns};
+  if (rows > 1 && std::ranges::any_of(operands, is_transposed)) {
+    if (rows > kFewRows) return {std::min(rows, kTileRows), kTileColumns};
+    return {rows, std::min(columns, block_elements() / kFewRows)};
+  }
   return {1, std::min(columns, block_elements())};
 }
 
 // A long program's registers have to share L1.
 Index Expression::block_elements() const {
-  return instructions_.size() < kLongProgram ? kBlockElements : kFusedBlockBytes / widest_item();
+  if (instructions_.size() >= kLongProgram) return kFusedBlockBytes / widest_item();
+  return kBlockElements * std::max<Index>(1, kItemSize[kFloat32] / widest_item());
 }
 
 Index Expression::widest_item() const {

@@ -8,6 +8,8 @@
 
 namespace shunter {
 
+// Every instruction set has the same opcodes.
+inline const ElementwiseKernel& kernel_of(Index opcode) { return kKernelTables[0]->elementwise[opcode]; }
 Index opcode_of(std::string_view kernel);
 
 // Inputs that stand for no buffer: a number, and whatever the expression is stored to.
@@ -26,6 +28,8 @@ class Expression {
   Operands buffers() const;
   Index apply(Index opcode, const Sizes& registers, DType result);
 
+  // Puts single kernels in the place of the runs of instructions that have one. `store` does so itself.
+  void take_shortcuts();
   // Adds the step that writes the last register to `out`.
   void store(const Strided& out);
   // The fields of a program that another step runs on parts of `shape`, which `buffers` have been given.
@@ -42,6 +46,9 @@ class Expression {
     Index rows, columns;
   };
 
+  bool join_at(Index last);
+  bool narrow_at(Index last);
+  void drop_unread();
   static bool is_contiguous(const Strided& x, BlockShape block);
   BlockShape block_shape(const Operands& operands) const;
   void convert_result(DType dtype);

@@ -9,7 +9,7 @@ namespace {
 
 // No running sum has more terms than this, at any level of a reduction's tree.
 constexpr Index kLongestChain = 64, kChainsInARow = 4;
-constexpr Index kFoldedAtOnce = 4096;
+constexpr Index kFoldedAtOnce = 4096, kFewChannels = 4;
 static_assert(kFoldedAtOnce / 4 <= kMostProducts);
 
 // With a source, the first of `xs` only gives an order to its values, and the others are its buffers.
@@ -47,7 +47,9 @@ Strided fold_once(PlanWriter& plan, Fold fold, const Folded& values, Index kept,
       [&](Index axis) { return std::tuple(x.shape[axis] == 1, std::abs(x.strides[axis]), -axis); });
   const Index axis = *std::ranges::find_if(nearest_first, [&](Index each) { return each >= kept; });
   const Index other = nearest_first[nearest_first[0] == axis];
-  const bool down = nearest_first[0] < kept && x.shape[other] >= std::max<Index>(4, lanes);
+  // Many rows of a few values, as points are, are turned on the way, so that each lane holds one.
+  const bool has_short_rows = !values.source && x.shape[axis] <= kFewChannels && other < kept && x.shape[other] >= 64;
+  const bool down = (nearest_first[0] < kept && x.shape[other] >= std::max<Index>(4, lanes)) || has_short_rows;
   Sizes order;
   for (Index position = x.rank(); position-- > 0;) {
     if (nearest_first[position] != axis && nearest_first[position] != other) order.push_back(nearest_first[position]);
@@ -61,10 +63,16 @@ Strided fold_once(PlanWriter& plan, Fold fold, const Folded& values, Index kept,
   if (down) {
     const bool in_place = !values.source && x.dtype == dtype && x.strides[other] == x.item();
     block_rows = std::min(rows, kLongestChain);
-    block_columns = std::min(columns, kFoldedAtOnce / (in_place ? 4 : 16));
+    block_columns = std::min(columns, kFoldedAtOnce / (in_place || has_short_rows ? 4 : 16));
   } else {
-    block_columns = std::min({columns, kLongestChain * kChainsInARow * lanes, kFoldedAtOnce});
-    block_rows = std::min({rows, kFoldedAtOnce / block_columns, Index{256}});
+    // What is not staged need not fit L1, and only sums and products of floats need short chains.
+    const bool has_kernel = x.dtype == dtype || kKernelTables[0]->numeric[dtype].fold_rows_of[x.dtype][fold];
+    const bool in_place = !values.source && has_kernel && x.strides[axis] == x.item();
+    const bool rounds = (dtype == kFloat32 || dtype == kFloat64) && fold != kMax && fold != kMin;
+    const Index at_once = in_place ? std::clamp(x.size() / 32, kFoldedAtOnce, 8 * kFoldedAtOnce) : kFoldedAtOnce;
+    const Index together = x.strides[axis] != x.item() && rows <= kFewChannels ? rows : 1;  // so as to be read once
+    block_columns = std::min({columns, at_once / together, rounds ? kLongestChain * kChainsInARow * lanes : columns});
+    block_rows = std::min({rows, at_once / block_columns, Index{256}});
   }
 
   Strided shorter = x;
@@ -158,6 +166,7 @@ void plan_fold(PlanWriter& plan, const Problem& problem) {
   const Strided in_order = Strided{0, 0, problem.dtype, shape, strides}.permuted(order);
 
   Expression source(plan, problem, problem.inputs);
+  source.take_shortcuts();
   Operands xs{in_order.densely(in_order.shape).permuted(inverse(order))};
   for (const Strided& x : source.buffers()) xs.push_back(x.broadcast_to(shape));
   reduce(plan, problem, {std::move(xs), &source}, problem.program.back().dtype);

@@ -14,6 +14,7 @@ struct Work {
 using Methods = std::vector<Variant>;
 
 void plan_fold(PlanWriter& plan, const Problem& problem);
+void plan_best(PlanWriter& plan, const Problem& problem);
 void plan_select(PlanWriter& plan, const Problem& problem);
 void plan_softmax(PlanWriter& plan, const Problem& problem);
 void plan_norm(PlanWriter& plan, const Problem& problem);
@@ -25,6 +26,7 @@ void plan_concat(PlanWriter& plan, const Problem& problem);
 void plan_pad(PlanWriter& plan, const Problem& problem);
 void plan_scan(PlanWriter& plan, const Problem& problem);
 void plan_windows(PlanWriter& plan, const Problem& problem, const Variant& variant);
+void plan_bisect(PlanWriter& plan, const Problem& problem);
 void plan_sort(PlanWriter& plan, const Problem& problem);
 
 bool selects_by_sorting(const Problem& problem);

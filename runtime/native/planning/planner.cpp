@@ -97,6 +97,7 @@ PlanWords plan(const Target& target, const Problem& problem, const Variant& vari
     case Kind::kNonzero: plan_nonzero(writer, problem); break;
     case Kind::kScan: plan_scan(writer, problem); break;
     case Kind::kSort: plan_sort(writer, problem); break;
+    case Kind::kBisect: plan_bisect(writer, problem); break;
     case Kind::kPad: plan_pad(writer, problem); break;
     case Kind::kConcat: plan_concat(writer, problem); break;
     case Kind::kMatmul: plan_matmul(writer, problem, variant); break;

@@ -9,7 +9,7 @@ namespace shunter {
 // clang-format off
 #define SHUNTER_PROBLEM_KINDS(X)                                                              \
   X(Map) X(Fold) X(Select) X(Softmax) X(Norm) X(Take) X(Gather) X(Scatter) X(Nonzero) X(Scan) \
-  X(Sort) X(Pad) X(Concat) X(Matmul) X(Search) X(Attention) X(Convolve) X(Pool) X(Quantized)
+  X(Sort) X(Bisect) X(Pad) X(Concat) X(Matmul) X(Search) X(Attention) X(Convolve) X(Pool) X(Quantized)
 // clang-format on
 
 // What only some kinds need, each an integer that is 0 if it is not given.
@@ -20,6 +20,7 @@ namespace shunter {
   X(k)             /* Select and Search: how many places */                                 \
   X(largest)       /* Select, Search and Sort: whether the largest come first */            \
   X(gives_indices) /* Sort */                                                               \
+  X(after_equals)  /* Bisect */                                                             \
   X(nan_first)     /* Select and Search */                                                  \
   X(has_mask)      /* Select and Search: it is the last input */                            \
   X(swaps_results) /* Search: their last two axes */                                        \

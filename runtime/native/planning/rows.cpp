@@ -5,8 +5,45 @@
 
 namespace shunter {
 
+namespace {
+
+// Lines that lie across memory are not turned. Each pass goes along memory, with a lane for each line.
+void plan_softmax_across(PlanWriter& plan, const Problem& problem) {
+  const Strided &x = problem.inputs[0], &out = problem.result();
+  const DType dtype = problem.dtype;
+  Sizes kept = x.shape;
+  kept[problem.axes[0]] = 1;
+  const auto folded = [&](Fold fold, const Strided& values) {
+    Problem part = problem;
+    part.fold = fold, part.inputs = {values}, part.outputs = {plan.temporary(dtype, kept)};
+    plan_fold(plan, part);
+    return part.result();
+  };
+  const Strided largest = folded(kMax, x);
+  Expression terms(plan, {x, largest});
+  terms.apply(opcode_of("exp"), {terms.apply(opcode_of("subtract"), {0, 1}, dtype)}, dtype);
+  terms.store(out);
+  const Strided totals = folded(kSum, out);
+  if (!problem.logarithm) {
+    Expression shares(plan, {out, totals});
+    shares.apply(opcode_of("divide"), {0, 1}, dtype);
+    return shares.store(out);
+  }
+  Expression logarithms(plan, {totals}), result(plan, {x, largest, totals});
+  logarithms.apply(opcode_of("log"), {0}, dtype);
+  logarithms.store(totals);
+  result.apply(opcode_of("subtract"), {result.apply(opcode_of("subtract"), {0, 1}, dtype), 2}, dtype);
+  result.store(out);
+}
+
+}  // namespace
+
 void plan_softmax(PlanWriter& plan, const Problem& problem) {
-  constexpr Index kPartBytes = 16 << 10;
+  constexpr Index kPartBytes = 16 << 10, kFewestBytesAcross = 256;
+  const Strided& given = problem.inputs[0];
+  const bool lies_across = given.size() && given.strides[problem.axes[0]] >= kFewestBytesAcross && given.is_dense();
+  if (lies_across && given.shape[problem.axes[0]] > 1 && given.dtype == problem.dtype)
+    return plan_softmax_across(plan, problem);
   const Strided x = problem.inputs[0].with_axis_last(problem.axes[0]);
   const Strided out = problem.result().with_axis_last(problem.axes[0]);
   if (!x.size()) return;
@@ -50,21 +87,14 @@ Fields ranking_fields(const Problem& problem, Index length) {
   return Fields().add(problem.largest, problem.nan_first, problem.dtype, length, problem.k, problem.number_bits);
 }
 
-// argmax and argmin have only the indices as a result, and may go over all axes.
 void plan_select(PlanWriter& plan, const Problem& problem) {
+  if (problem.outputs.size() == 1) return plan_best(plan, problem);
   if (selects_by_sorting(problem)) return plan_sorted_select(plan, problem);
-  Strided x = problem.inputs[0], indices = problem.outputs.back();
-  std::optional<Strided> values, mask;
-  if (problem.outputs.size() == 1) {
-    x = problem.axes.size() == 1 ? x.with_axis_last(problem.axes[0]) : reshape_or_copy(plan, x, {x.size()});
-    indices = indices.densely(x.shape.without_last(1) + Sizes{1});
-  } else {
-    const Index axis = problem.axes[0];
-    if (problem.has_mask) mask = problem.inputs[1].broadcast_to(x.shape).with_axis_last(axis);
-    x = x.with_axis_last(axis);
-    values = problem.result().with_axis_last(axis);
-    indices = indices.with_axis_last(axis);
-  }
+  const Index axis = problem.axes[0];
+  std::optional<Strided> mask;
+  if (problem.has_mask) mask = problem.inputs[1].broadcast_to(problem.inputs[0].shape).with_axis_last(axis);
+  Strided x = problem.inputs[0].with_axis_last(axis);
+  const Strided values = problem.result().with_axis_last(axis), indices = problem.outputs[1].with_axis_last(axis);
   if (!indices.size()) return;
   // A transposition reads whole cache lines, where a gather would not.
   if (std::abs(x.strides[-1]) >= 64 && x.strides.contains(x.item())) x = dense_copy(plan, x, x.dtype);

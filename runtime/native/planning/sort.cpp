@@ -1,4 +1,4 @@
-// Plans for sort and argsort, and for a topk that keeps too many for a shortlist.
+// Plans for sort and argsort, for a topk that keeps too many for a shortlist, and for searches of a sorted vector.
 #include "planning/kinds.h"
 
 namespace shunter {
@@ -32,6 +32,16 @@ void add_sort(PlanWriter& plan, const Problem& problem, const Strided& result, b
 
 void plan_sort(PlanWriter& plan, const Problem& problem) {
   if (problem.result().size()) add_sort(plan, problem, problem.result(), problem.gives_indices);
+}
+
+void plan_bisect(PlanWriter& plan, const Problem& problem) {
+  if (!problem.result().size()) return;
+  const auto as_vector = [&](const Strided& x) {
+    return (x.dtype == problem.dtype && x.is_dense() ? x : dense_copy(plan, x, problem.dtype)).densely({x.size()});
+  };
+  const Strided line = as_vector(problem.inputs[0]), values = as_vector(problem.inputs[1]);
+  plan.add(StepKind::kBisect, plan.threads, problem.after_equals, line.size(), values.size(), line, values,
+           problem.result());
 }
 
 bool selects_by_sorting(const Problem& problem) {

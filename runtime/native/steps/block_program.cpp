@@ -1,5 +1,7 @@
 #include "steps/block_program.h"
 
+#include <ranges>
+
 namespace shunter {
 namespace {
 
@@ -7,11 +9,17 @@ Matrix dense(const void* data, DType dtype, const Block& block) {
   return {static_cast<char*>(const_cast<void*>(data)), block.columns * kItemSize[dtype], kItemSize[dtype]};
 }
 
-void count(Index* values, const Operand& counter, const Sizes& outer, const Block& block) {
+Index first_count(const Operand& counter, const Sizes& outer, const Block& block) {
+  return counter.offset_at(outer, block.outer) + block.row * counter.strides[-2] + block.column * counter.strides[-1];
+}
+
+// The rows of `to` are contiguous.
+void count(const Matrix& to, const Operand& counter, Index first, Index rows, Index columns) {
   const Index down = counter.strides[-2], across = counter.strides[-1];
-  const Index first = counter.offset_at(outer, block.outer) + block.row * down + block.column * across;
-  for (Index row = 0; row < block.rows; ++row) {
-    for (Index column = 0; column < block.columns; ++column) *values++ = first + row * down + column * across;
+  for (Index row = 0; row < rows; ++row) {
+    Index *values = reinterpret_cast<Index*>(to.data + row * to.row_stride), next = first + row * down;
+#pragma GCC unroll 4
+    for (Index column = 0; column < columns; ++column, next += across) values[column] = next;
   }
 }
 
@@ -30,15 +38,49 @@ BlockProgram::BlockProgram(const KernelTable& kernels, Words& words)
       dtype_(static_cast<DType>(words.next())) {
   if (loads_.size() + instructions_.size() > kMostRegisters) throw std::invalid_argument("the program is too long");
   for (Instruction& instruction : instructions_) {
-    instruction.function = kernels.elementwise[instruction.opcode].by_dtype[instruction.dtype];
+    instruction.chosen = instruction.function = kernels.elementwise[instruction.opcode].by_dtype[instruction.dtype];
     if (!instruction.function) throw std::invalid_argument("the plan needs a kernel that does not exist");
   }
-  if (sink_ != kStreamed || instructions_.empty()) return;
+  if (instructions_.empty()) return;
   Instruction& last = instructions_.back();
-  if (const BlockKernel streaming = kernels.elementwise[last.opcode].streaming[last.dtype]) {
-    last.function = streaming;
+  if (const BlockKernel streaming = kernels.elementwise[last.opcode].streaming[last.dtype];
+      streaming && sink_ == kStreamed) {
+    last.chosen = streaming;
     sink_ = kStreamedByKernel;
   }
+  find_numbers();
+}
+
+// A register is a number if it is uniform over a block, and all that read it have a kernel that takes it so.
+void BlockProgram::find_numbers() {
+  std::bitset<kMostRegisters> is_uniform, is_read_whole;
+  std::size_t next = 0;
+  for (const auto& [source, slot, operand] : loads_) {
+    const bool is_broadcast = (source == kGathered || source == kCounted) && operand.strides[-1] == 0;
+    is_uniform[next++] = source == kConstant || (is_broadcast && (block_rows == 1 || operand.strides[-2] == 0));
+  }
+  if (is_uniform.none()) return;
+  const auto are_uniform = [&](std::span<const Index> inputs) {
+    return std::ranges::all_of(inputs, [&](Index input) { return is_uniform[input]; });
+  };
+  for (const Instruction& instruction : instructions_) is_uniform[next++] = are_uniform(instruction.inputs);
+  is_read_whole[next - 1] = true;
+  for (Instruction& instruction : std::views::reverse(instructions_)) {
+    if (--next; is_uniform[next] && !is_read_whole[next]) continue;
+    const ElementwiseKernel& kernel = kernels_.elementwise[instruction.opcode];
+    const BlockKernel after = kernel.numbers_after[instruction.dtype], first = kernel.number_first[instruction.dtype];
+    const bool streams = instruction.chosen != instruction.function;
+    std::span<const Index> whole = instruction.inputs;
+    if (after && !streams && are_uniform(whole.subspan(1))) {
+      instruction.chosen = after;
+      whole = whole.first(1);
+    } else if (first && !streams && is_uniform[whole[0]]) {
+      instruction.chosen = first;
+      whole = whole.subspan(1);
+    }
+    for (Index input : whole) is_read_whole[input] = true;
+  }
+  is_number_ = is_uniform & ~is_read_whole;
 }
 
 void BlockProgram::begin(char* scratch) const {
@@ -52,16 +94,33 @@ void BlockProgram::end() const {
 void BlockProgram::gather(const Run& run, const Load& load, const Block& block, const Matrix& target, Gathered& last,
                           char* scratch) const {
   const Operand& operand = load.operand;
-  if (load.source == kCounted) return count(reinterpret_cast<Index*>(scratch), operand, outer, block);
+  const bool counts = load.source == kCounted;
   if (load.source == kTargetGathered) last = {};  // it has been written since
-  const Matrix from = load.source == kTargetGathered ? target
-                      : load.source == kConstant
-                          ? Matrix{reinterpret_cast<char*>(const_cast<Index*>(&operand.offset)), 0, 0}
-                          : corner_of(operand.matrix(run, outer, block.outer), block.row, block.column);
+  const Matrix from = counts || load.source == kTargetGathered ? target : source_at(run, load, block);
+  const Index start = counts ? first_count(operand, outer, block) : reinterpret_cast<std::intptr_t>(from.data);
   const bool covers = last.columns == block.columns || (block.rows == 1 && last.columns > block.columns);
-  if (last.from != from.data || last.rows != block.rows || !covers) {
-    kernels_.copy[operand.dtype](dense(scratch, operand.dtype, block), from, block.rows, block.columns);
-    last = {from.data, block.rows, block.columns};
+  if (last.start == start && last.rows == block.rows && covers) return;
+  const Matrix to = dense(scratch, operand.dtype, block);
+  if (counts) count(to, operand, start, block.rows, block.columns);
+  if (!counts) kernels_.copy[operand.dtype](to, from, block.rows, block.columns);
+  last = {start, block.rows, block.columns};
+}
+
+Matrix BlockProgram::source_at(const Run& run, const Load& load, const Block& block) const {
+  if (load.source == kConstant) return {reinterpret_cast<char*>(const_cast<Index*>(&load.operand.offset)), 0, 0};
+  return corner_of(load.operand.matrix(run, outer, block.outer), block.row, block.column);
+}
+
+// A program without instructions needs no scratch on the way.
+void BlockProgram::copy(Run& run, const Block& part, const Matrix& target) const {
+  const Load& load = loads_.back();
+  if (load.source == kCounted) {
+    return count(target, load.operand, first_count(load.operand, outer, part), part.rows, part.columns);
+  }
+  const Matrix from = source_at(run, load, part);
+  for (Index row = 0; row < part.rows; row += block_rows) {
+    const Index rows = std::min(block_rows, part.rows - row);
+    kernels_.copy[dtype_](corner_of(target, row, 0), corner_of(from, row, 0), rows, part.columns);
   }
 }
 
@@ -97,9 +156,10 @@ inline const char* BlockProgram::apply(Run& run, const char** registers, Index s
     std::ranges::transform(instruction.inputs, inputs, [&](Index input) { return registers[input]; });
     const bool writes = (sink_ == kWritten || sink_ == kStreamedByKernel) && &instruction == &instructions_.back();
     char* result = writes ? target : scratch + instruction.slot * slot_bytes_;
-    if (instruction.is_slow) {
+    const bool is_number = is_number_[next - registers];
+    if (instruction.is_slow && !is_number) {
       apply_and_prefetch(instruction, result, registers, size);
-    } else if (!instruction.function(result, inputs, size)) {
+    } else if (!instruction.chosen(result, inputs, is_number ? 1 : size)) {
       run.fault = kOutsideDomain;
     }
     *next++ = result;
@@ -108,7 +168,15 @@ inline const char* BlockProgram::apply(Run& run, const char** registers, Index s
 }
 
 void BlockProgram::compute(Run& run, const Block& part, const Matrix& target, char* scratch) const {
+  if (instructions_.empty() && sink_ == kScattered) {
+    const Source source = loads_.back().source;
+    const bool counts_rows = source == kCounted && target.column_stride == sizeof(Index);
+    if (counts_rows || source == kInPlace || source == kGathered || source == kConstant) return copy(run, part, target);
+  }
   auto* gathered = reinterpret_cast<Gathered*>(scratch + slot_count_ * slot_bytes_);
+  const auto is_read_in_place = [&](std::size_t i) {
+    return loads_[i].source == kInPlace || (is_number_[i] && loads_[i].source != kCounted);
+  };
   const char* registers[kMostRegisters];
   Index steps[kMostRegisters];  // from one block to the one below it
   for (Index column = 0; column < part.columns; column += block_columns) {
@@ -117,9 +185,10 @@ void BlockProgram::compute(Run& run, const Block& part, const Matrix& target, ch
     bool gathers = false;
     for (std::size_t i = 0; i < loads_.size(); ++i) {
       const auto& [source, slot, operand] = loads_[i];
-      if (source == kInPlace) {
-        registers[i] = corner_of(operand.matrix(run, outer, part.outer), part.row, part.column + column).data;
-        steps[i] = block_rows * operand.strides[-2];
+      if (is_read_in_place(i)) {
+        const Matrix from = corner_of(source_at(run, loads_[i], part), 0, column);
+        registers[i] = from.data;
+        steps[i] = block_rows * from.row_stride;
       } else {
         registers[i] = source == kTargetInPlace ? out : scratch + slot * slot_bytes_;
         steps[i] = source == kTargetInPlace ? block_rows * target.row_stride : 0;
@@ -131,8 +200,9 @@ void BlockProgram::compute(Run& run, const Block& part, const Matrix& target, ch
                         columns};
       const Matrix here{out, target.row_stride, target.column_stride};
       for (std::size_t i = 0; gathers && i < loads_.size(); ++i) {
-        if (loads_[i].source == kInPlace || loads_[i].source == kTargetInPlace) continue;
-        gather(run, loads_[i], block, here, gathered[i], scratch + loads_[i].slot * slot_bytes_);
+        if (is_read_in_place(i) || loads_[i].source == kTargetInPlace) continue;
+        const Block wanted = is_number_[i] ? Block{block.outer, block.row, block.column, 1, 1} : block;
+        gather(run, loads_[i], wanted, here, gathered[i], scratch + loads_[i].slot * slot_bytes_);
       }
       const char* result = apply(run, registers, block.rows * columns, out, scratch);
       if (sink_ == kStreamed) {

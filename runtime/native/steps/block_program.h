@@ -2,6 +2,8 @@
 // It fills a target that its step chooses: an output, a piece of a product, or a block that is about to be folded.
 #pragma once
 
+#include <bitset>
+
 #include "steps/step.h"
 
 namespace shunter {
@@ -54,13 +56,18 @@ class BlockProgram {
     Index opcode, dtype, slot;
     bool is_slow;  // a function of one input, which keeps its dtype, and beside which the next block is fetched
     Sizes inputs;
-    BlockKernel function = nullptr;
+    BlockKernel function = nullptr;  // on whole blocks
+    BlockKernel chosen = nullptr;    // the same, or one that takes numbers or streams
   };
   // A broadcast operand is gathered once and serves many blocks.
   struct Gathered {
-    const char* from;
-    Index rows, columns;
+    Index start, rows, columns;  // the start is an address, or a counter's first value
   };
+
+  void find_numbers();
+  void copy(Run& run, const Block& part, const Matrix& target) const;
+  // A load's values at the corner of a block, unless they are counted or the target's.
+  Matrix source_at(const Run& run, const Load& load, const Block& block) const;
 
   void gather(const Run& run, const Load& load, const Block& block, const Matrix& target, Gathered& last,
               char* scratch) const;
@@ -74,6 +81,8 @@ class BlockProgram {
   const Index slot_count_, slot_bytes_;
   const std::vector<Load> loads_;
   std::vector<Instruction> instructions_;
+  // The registers that have one value for a whole block, and hold only that.
+  std::bitset<kMostRegisters> is_number_;
   Sink sink_;
   const DType dtype_;
 };

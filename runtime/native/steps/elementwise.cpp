@@ -19,8 +19,9 @@ class ElementwiseStep final : public Step {
                  program_.begin(scratch);
                  Block block{first / across / down, first / across % down * block_rows, first % across * block_columns,
                              0, 0};
-                 for (Index left = last - first; left > 0; --left, advance(block)) {
-                   block.rows = std::min(block_rows, rows_ - block.row);
+                 for (Index left = last - first; left > 0; left -= divide_up(block.rows, block_rows), advance(block)) {
+                   // Blocks of whole rows are handed over together.
+                   block.rows = std::min((across == 1 ? left : 1) * block_rows, rows_ - block.row);
                    block.columns = std::min(block_columns, columns_ - block.column);
                    const Matrix out = out_.matrix(run, program_.outer, block.outer);
                    program_.compute(run, block, corner_of(out, block.row, block.column), scratch);
@@ -33,7 +34,7 @@ class ElementwiseStep final : public Step {
   void advance(Block& block) const {
     if ((block.column += program_.block_columns) < columns_) return;
     block.column = 0;
-    if ((block.row += program_.block_rows) < rows_) return;
+    if ((block.row += block.rows) < rows_) return;
     block.row = 0;
     ++block.outer;
   }

@@ -113,7 +113,24 @@ class ScatterStep final : public Step {
     for (Index row = 0; row < rows; ++row) {
       char* to = out.data + row * out.row_stride;
       const char *next = indices.data + row * indices.row_stride, *from = values.data + row * values.row_stride;
-      for (Index column = 0; column < columns; ++column) {
+      Index column = 0;
+      // The usual case: a contiguous line that is in the cache. It stops at an index that is negative or bad.
+      if constexpr (!std::is_same_v<T, Half> && kFold != kFoldCount) {
+        const bool is_usual = fetched <= 0 && out.column_stride == 0 && axis.stride == sizeof(T);
+        if (is_usual && indices.column_stride == sizeof(Index)) {
+          const Index* places = reinterpret_cast<const Index*>(next);
+          const Index step = values.column_stride;
+          const auto length = static_cast<std::uint64_t>(axis.length);
+#pragma GCC unroll 4
+          for (; column < columns; ++column) {
+            const auto index = static_cast<std::uint64_t>(places[column]);
+            if (index >= length) break;
+            T& place = reinterpret_cast<T*>(to)[index];
+            place = combined<kFold>(place, read_item<T>(from + column * step));
+          }
+        }
+      }
+      for (; column < columns; ++column) {
         if (column < fetched)
           prefetch_at(to, read_item<Index>(next + (column + kAhead) * indices.column_stride), axis.stride);
         Index index = read_item<Index>(next + column * indices.column_stride);

@@ -1,4 +1,4 @@
-// The k best places along the last axis: topk, argmax and argmin.
+// The k best places along the last axis, for topk.
 #include <cstring>
 
 #include "steps/shortlist.h"
@@ -14,7 +14,7 @@ class SelectStep final : public Step {
         outer_(words.sizes()),
         x_(words),
         indices_(words),
-        values_(words.list<Operand>()),
+        values_(words),
         mask_(words.list<Operand>()),
         staging_bytes_(staging_bytes(x_, ranking_.dtype, 1, std::min(ranking_.length, Ranking::kLongestPiece))) {
     worker_scratch_bytes = staging_bytes_ + ranking_.capacity * sizeof(Candidate);
@@ -49,21 +49,19 @@ class SelectStep final : public Step {
     for (Index i = 0; i < ranking_.k; ++i) {
       *reinterpret_cast<Index*>(indices + i * indices_.strides[-1]) = i < list.count ? list.best[i].index : kNoIndex;
     }
-    for (const Operand& values : values_) {
-      const char* x = x_.at(run, outer_, line);
-      char* out = values.at(run, outer_, line);
-      for (Index i = 0; i < ranking_.k; ++i) {
-        const void* value = &ranking_.filler_bits;
-        if (i < list.count) value = x + list.best[i].index * x_.strides[-1];
-        std::memcpy(out + i * values.strides[-1], value, kItemSize[x_.dtype]);
-      }
+    const char* x = x_.at(run, outer_, line);
+    char* out = values_.at(run, outer_, line);
+    for (Index i = 0; i < ranking_.k; ++i) {
+      const void* value = &ranking_.filler_bits;
+      if (i < list.count) value = x + list.best[i].index * x_.strides[-1];
+      std::memcpy(out + i * values_.strides[-1], value, kItemSize[x_.dtype]);
     }
   }
 
   Ranking ranking_;
   Sizes outer_;
-  Operand x_, indices_;
-  std::vector<Operand> values_, mask_;  // none or one of each
+  Operand x_, indices_, values_;
+  std::vector<Operand> mask_;  // none or one
   Index staging_bytes_;
 };
 

@@ -3,9 +3,9 @@
 #include <bit>
 #include <cmath>
 #include <functional>
+#include <optional>
 
-#include "kernels/keys.h"
-#include "steps/step.h"
+#include "steps/shortlist.h"
 
 namespace shunter {
 namespace {
@@ -150,32 +150,41 @@ class SortStep final : public Step {
     return true;
   }
 
-  // A word that, going by a sample, a little over k words do not exceed.
-  Index likely_bar(Run& run, const Index* words, Index* room) const {
+  // A value that, going by a sample, a little over k values reach. Nothing if all may be needed.
+  template <class T>
+  std::optional<T> likely_bar(Run& run, const T* x, Key<T>* room) const {
     const Index count = std::min<Index>(length_ / 8, 2048);
-    if (!mask_.empty()) return kLargestKey<Index>;  // it may hide what the sample counts
+    if (!mask_.empty()) return std::nullopt;  // it may hide what the sample counts
     const double expected = static_cast<double>(k_) / length_ * count;
     const Index place = static_cast<Index>(expected + 3 * std::sqrt(expected)) + 1;
-    if (place >= count) return kLargestKey<Index>;
-    for (Index i = 0; i < count; ++i) room[i] = words[i * (length_ / count)];
-    sort(run, room, room + count, count);
-    return room[place] | index_mask();
+    if (place >= count) return std::nullopt;
+    for (Index i = 0, step = length_ / count; i < count; ++i) room[i] = key_of(x[i * step]);
+    if (!sort(run, room, room + count, count)) return std::nullopt;
+    const T bar = value_of_key<T>(room[descending_ ? count - 1 - place : place]);
+    return bar == bar ? std::optional(bar) : std::nullopt;
   }
 
-  // Copies the words that the mask shows and that do not exceed the bar, and counts them.
-  Index shortlist(Run& run, Index line, Index* kept, const Index* words, Index bar) const {
-    static constexpr char kShown = 1;
-    const char* shown = mask_.empty() ? &kShown : mask_[0].at(run, outer_, line);
-    const Index stride = mask_.empty() ? 0 : mask_[0].strides[-1];
+  // Makes the words of the values that the mask shows and that reach the bar, and counts them.
+  template <class T>
+  Index shortlist(Run& run, Index line, Index* words, const T* x, std::optional<T> bar) const {
+    const Mask mask = mask_.empty() ? Mask{} : Mask{mask_[0].at(run, outer_, line), mask_[0].strides[-1]};
+    const auto reaching = kernels.numeric[x_.dtype].reaching;
+    const bool descending = descending_, keeps_nan = descending || !bar;
+    const Index indices = index_mask();
     Index count = 0;
     in_turn(run, length_, [&](Index start, Index end) {
-      Index* next = kept + count;
-      for (Index i = start; i < end; ++i) {
-        const Index word = words[i];
-        *next = word;
-        next += (word <= bar) & (shown[i * stride] != 0);
+      Index* next = words + count;
+      for (; start < end; start += 64) {
+        const Index size = std::min<Index>(64, end - start);
+        std::uint64_t kept = bar ? reaching(x + start, size, &*bar, descending) : ~std::uint64_t{0} >> (64 - size);
+        if (mask.start) kept &= visible_in(kernels, mask, start, size);
+        for (; kept; kept &= kept - 1) {
+          const Index i = start + std::countr_zero(kept);
+          *next = word_of(x[i], descending, 0, i, indices);
+          next += keeps_nan | (x[i] == x[i]);
+        }
       }
-      count = next - kept;
+      count = next - words;
     });
     return count;
   }
@@ -184,14 +193,17 @@ class SortStep final : public Step {
     Index *out = reinterpret_cast<Index*>(out_.at(run, outer_, line)), *spare = reinterpret_cast<Index*>(scratch);
     Index *words = keeps_all_ ? out : spare + length_, count = length_;
     const Index mask = index_mask();
-    for_parts(run, length_, [&](Index start, Index end) {
-      kernels.numeric[x_.dtype].make_words(words, x, start, end, descending_, mask);
-    });
-    if (!keeps_all_) {
-      const Index bar = likely_bar(run, words, spare);
-      count = shortlist(run, line, spare, words, bar);
-      if (count < k_ && mask_.empty()) count = shortlist(run, line, spare, words, kLargestKey<Index>);
-      std::swap(words, spare);
+    if (keeps_all_) {
+      for_parts(run, length_, [&](Index start, Index end) {
+        kernels.numeric[x_.dtype].make_words(words, x, start, end, descending_, mask);
+      });
+    } else {
+      with_compared_type(x_.dtype, [&]<class T>(T) {
+        const T* values = reinterpret_cast<const T*>(x);
+        const std::optional<T> bar = likely_bar(run, values, reinterpret_cast<Key<T>*>(spare));
+        count = shortlist(run, line, words, values, bar);
+        if (count < k_ && bar) count = shortlist<T>(run, line, words, values, std::nullopt);
+      });
     }
     // After a cancellation, some words may not be made yet, and their indices would be anything.
     if ((length_ > part_ && run.cancelled) || !sort_words(run, x, words, spare, count, 0)) return;

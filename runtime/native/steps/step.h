@@ -170,7 +170,9 @@ class Step : protected Stager {
   X(kFold, read_fold)               \
   X(kSoftmax, read_softmax)         \
   X(kSelect, read_select)           \
+  X(kBest, read_best)               \
   X(kSort, read_sort)               \
+  X(kBisect, read_bisect)           \
   X(kScan, read_scan)               \
   X(kTake, read_take)               \
   X(kCheck, read_check)             \

@@ -54,7 +54,7 @@ class TakeStep final : public Step {
       }
       char* to = out.data + row * out.row_stride;
       if (Index index = read_item<Index>(indices.data + row * indices.row_stride); axis.resolve(index)) {
-        std::memcpy(to, x.data + row * x.row_stride + index * axis.stride, bytes);
+        kernels.copy_bytes(to, x.data + row * x.row_stride + index * axis.stride, bytes);
       } else if (!fill(run, to, columns, index)) {
         return;
       }

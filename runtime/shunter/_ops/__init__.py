@@ -6,6 +6,7 @@ from shunter._errors import ArgumentError, suggest
 from shunter._ops.along_axis import FOLDS, SOFTMAXES, SORTS
 from shunter._ops.axis_views import AXIS_VIEWS
 from shunter._ops.base import INNER_OPS, OPS, Op
+from shunter._ops.bisect import BISECT
 from shunter._ops.composite import Composite
 from shunter._ops.composites import (
     contraction,
@@ -33,6 +34,7 @@ _INNER = (
     NARROW,
     ASSIGN,
     ASSIGN_AT,
+    BISECT,
     CONVOLVE,
     POOL,
     QUANTIZED_MATMUL,

@@ -196,6 +196,9 @@ class Op:
     results: tuple[str, ...] = ("result",)
     weights = -1  # the operand that may be packed when it is used again
     writes = False  # whether it changes its first operand, which is then its call's output and not one of the inputs
+    may_overwrite = (
+        False  # whether it can write its result over an operand: it goes element by element, and cannot fail
+    )
 
     def __init__(self, name: str, summary: str) -> None:
         self.name = name

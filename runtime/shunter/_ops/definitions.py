@@ -13,6 +13,7 @@ import numpy as np
 from shunter._dtypes import BOOL, FLOAT32, INT64, Shape
 from shunter._ops.along_axis import ArgCall, ArgReduction, Softmax, SoftmaxCall, Sort, SortCall
 from shunter._ops.base import Call, Op
+from shunter._ops.bisect import Bisect, BisectCall, places_in_sorted
 from shunter._ops.composite import Ops, Placeholder
 from shunter._ops.folds import Fold
 from shunter._ops.gathering import NO_INDEX, FirstNonzero
@@ -95,6 +96,10 @@ def arg_reduction(ops: Ops, call: ArgCall, x: Placeholder) -> Any:
 def sort(ops: Ops, call: SortCall, x: Placeholder) -> Any:
     values, indices = ops.topk(x, x.shape[call.axes[0]], call.axes[0], largest=call.descending)
     return indices if call.gives_indices else values
+
+
+def bisect(ops: Ops, call: BisectCall, a: Placeholder, values: Placeholder) -> Any:
+    return ops.reshape(places_in_sorted(ops, a, ops.reshape(values, -1), call.after_equals), values.shape)
 
 
 def first_nonzero(ops: Ops, call: Call, x: Placeholder) -> Any:
@@ -196,6 +201,7 @@ DEFINITIONS: dict[type[Op], Callable[..., Placeholder]] = {
     Attention: attention,
     ArgReduction: arg_reduction,
     Sort: sort,
+    Bisect: bisect,
     FirstNonzero: first_nonzero,
     Pad: pad,
     Concat: concat,

@@ -82,6 +82,7 @@ class Elementwise(Op):
         self.needs_floats = like.resolve_dtypes((INT32,) * like.nin + (None,))[0].kind == "f"
         self.needs_integers = not any(loop.startswith(FLOAT32.char) for loop in like.types)
         self.cost = cost
+        self.may_overwrite = not self.writes and name != "pow"  # which refuses an integer's negative power
         if like.nin == 2:
             self.operands = ("a", "b")
 

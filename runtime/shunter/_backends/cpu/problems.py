@@ -9,6 +9,7 @@ from shunter import _native
 from shunter._dtypes import DTYPES, INT64, Shape, bits_of
 from shunter._ops.along_axis import ArgReduction, AxesCall, FoldCall, Reduction, Scan, Softmax, Sort, TopK, TopKCall
 from shunter._ops.base import CONSTANT, CONVERT, COUNT, Call, Instruction, Op
+from shunter._ops.bisect import Bisect
 from shunter._ops.elementwise import Elementwise
 from shunter._ops.folds import Fold, worst_value
 from shunter._ops.fused import ConvolveMap, Map, MapFold, MatmulMap, MatmulTopK, QuantizedMap, SearchCall
@@ -152,6 +153,7 @@ _WRITERS: dict[type[Op], Callable[[Any], Words]] = {
     FirstNonzero: lambda call: _words(call, "Nonzero", call.inputs[0].shape),
     Scan: lambda call: _along_axis(call, "Scan", fold=_FOLD_NUMBERS[call.fold]),
     Sort: lambda call: _along_axis(call, "Sort", largest=call.descending, gives_indices=call.gives_indices),
+    Bisect: lambda call: _words(call, "Bisect", call.outputs[0].shape, after_equals=call.after_equals),
     Pad: _pad,
     Concat: lambda call: _on_an_axis(call, "Concat"),
     Matmul: lambda call: _product(call, "Matmul"),

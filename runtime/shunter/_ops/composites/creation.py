@@ -150,6 +150,10 @@ def linspace(ops: Ops, start: Placeholder, stop: Placeholder, num: int, endpoint
     # Where the span overflows, that of the halves does not.
     scale = ops.where(ops.isinf(stop - start), ops.full((), 2, FLOAT64), 1)
     values = (counts * ((stop / scale - start / scale) / steps) + start / scale) * scale
-    values = ops.where(ops.equal(counts, 0), start, ops.where(ops.equal(counts, steps), stop, values))
     dtype = FLOAT32 if dtype is None else dtype
-    return (ops.floor(values) if is_integer(dtype) else values).astype(dtype)
+    # The ends are the given values themselves, whatever rounding has made of them.
+    first, values, last = (
+        ops.broadcast_to((ops.floor(x) if is_integer(dtype) else x).astype(dtype), values.shape)
+        for x in (start, values, stop)
+    )
+    return ops.reshape(ops.concat([first[:1], values[1:steps], last[steps:]]), values.shape)

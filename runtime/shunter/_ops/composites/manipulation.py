@@ -10,7 +10,7 @@ from shunter._ops.composites.searching import checked_counts
 from shunter._ops.gathering import TAKE
 from shunter._ops.movement import CONCAT, PAD, widths_for
 from shunter._options import parse_choice, parse_integer
-from shunter._sizes import assume, equal, maximum, same
+from shunter._sizes import assume, equal, maximum, minimum, same
 
 _DIAGONAL = Option.size("k", 0)
 
@@ -112,23 +112,24 @@ def repeat(ops: Ops, x: Placeholder, repeats: Placeholder, axis: int | None) -> 
     return ops.take(x, ops.cumulative_sum(ended[:total]), axis or 0)
 
 
-def _diagonals(ops: Ops, x: Placeholder) -> Any:
-    """The number of the diagonal that each place of the last two axes is on."""
+def _columns_and_diagonal(ops: Ops, x: Placeholder, k: int) -> tuple[Any, Any]:
+    """The number of each column, and for each row that of its place on the k-th diagonal."""
     if x.ndim < 2:
         raise ShapeError(f"x is {shape_text(x.shape)}, and must be a matrix or a stack of them")
-    return ops.arange(x.shape[-1]) - ops.arange(x.shape[-2])[:, None]
+    rows, columns = x.shape[-2:]
+    return ops.arange(columns), ops.arange(rows)[:, None] + minimum(maximum(k, -rows), columns)
 
 
 @composite(_DIAGONAL)
 def tril(ops: Ops, x: Placeholder, k: int) -> Any:
     """x with zeros above its k-th diagonal."""
-    return ops.where(_diagonals(ops, x) <= k, x, False)
+    return ops.where(ops.less_equal(*_columns_and_diagonal(ops, x, k)), x, False)
 
 
 @composite(_DIAGONAL)
 def triu(ops: Ops, x: Placeholder, k: int) -> Any:
     """x with zeros below its k-th diagonal."""
-    return ops.where(_diagonals(ops, x) >= k, x, False)
+    return ops.where(ops.greater_equal(*_columns_and_diagonal(ops, x, k)), x, False)
 
 
 _MODE = Option("mode", "word", parse_choice("constant", "edge", "reflect", "symmetric", "wrap"), "constant")

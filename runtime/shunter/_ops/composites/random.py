@@ -8,8 +8,8 @@ import numpy as np
 from shunter._dtypes import FLOAT32, FLOAT64, INT32, INT64, UINT64, DType, Shape, is_integer, shape_text
 from shunter._errors import ArgumentError, DTypeError, ShapeError
 from shunter._ops.base import Option, float_dtype, without_half
+from shunter._ops.bisect import places_in_sorted
 from shunter._ops.composite import Ops, Placeholder, composite
-from shunter._ops.composites.searching import places_in_sorted
 from shunter._ops.gathering import NO_INDEX
 from shunter._options import parse_real
 from shunter._sizes import assume

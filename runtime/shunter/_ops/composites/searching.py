@@ -2,32 +2,18 @@
 
 from typing import Any
 
+import numpy as np
+
 from shunter._dtypes import BOOL, FLOAT64, INT64, Shape, is_integer, shape_text
 from shunter._errors import ArgumentError, DTypeError, ShapeError
 from shunter._ops.base import Option
+from shunter._ops.bisect import places_in_sorted
 from shunter._ops.composite import Ops, Placeholder, composite, cutting
 from shunter._ops.movement import parse_fill
 from shunter._options import parse_choice
 from shunter._sizes import assume, equal, fixed, maximum
 
 _EQUAL_NAN = Option.flag("equal_nan", False)
-
-
-def _sorts_before(ops: Ops, a: Placeholder, b: Placeholder) -> Any:
-    """a < b, where NaN counts as largest."""
-    return ~((a >= b) | ops.isnan(a)) if "f" in (a.dtype.kind, b.dtype.kind) else a < b
-
-
-def places_in_sorted(ops: Ops, lines: Placeholder, values: Placeholder, after_equals: bool) -> Any:
-    """A binary search along the last axis, for all values at once. Each halving is a gather."""
-    length = lines.shape[-1]
-    last_before = ops.full(values.shape, -1, INT64)
-    for bit in reversed(range(next(bits for bits in range(64) if fixed(length < 2**bits)))):
-        further = ops.minimum(last_before + 2**bit, length - 1)
-        there = ops.take_along_axis(lines, further, -1)
-        passes = ~_sorts_before(ops, values, there) if after_equals else _sorts_before(ops, there, values)
-        last_before = ops.where(passes, further, last_before)
-    return last_before + 1
 
 
 @composite(
@@ -43,7 +29,10 @@ def searchsorted(ops: Ops, a: Placeholder, values: Placeholder, side: str, sorte
         if sorter.ndim != 1 or not assume(equal(sorter.size, a.size)):
             raise ShapeError(f"a is {shape_text(a.shape)}, and sorter must be too, not {shape_text(sorter.shape)}")
         a = ops.take(a, sorter)
-    return ops.reshape(places_in_sorted(ops, a, values.flattened(), side == "right"), values.shape)
+    common = np.result_type(a.dtype, values.dtype)
+    if is_integer(a.dtype) and is_integer(values.dtype) and not is_integer(common):  # No dtype holds both.
+        return ops.reshape(places_in_sorted(ops, a, values.flattened(), side == "right"), values.shape)
+    return ops.bisect(a.astype(common), values.astype(common), side == "right")
 
 
 @composite(Option.flag("invert", False))
@@ -52,7 +41,7 @@ def isin(ops: Ops, a: Placeholder, b: Placeholder, invert: bool) -> Any:
     if not fixed(b.size > 0):
         return ops.full(a.shape, invert)
     ordered = ops.sort(b.flattened())
-    nearest = ops.take(ordered, ops.minimum(ops.searchsorted(ordered, a), b.size - 1))
+    nearest = ops.take(ordered, ops.searchsorted(ordered[:-1], a))
     return (ops.not_equal if invert else ops.equal)(nearest, a)
 
 
