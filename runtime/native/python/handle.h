@@ -56,6 +56,11 @@ struct Storage : std::enable_shared_from_this<Storage> {
 
   WeakStorage weak_reference() { return {weak_from_this()}; }
   bool is_on_host() const { return host || only_form; }
+  // Whether its bytes can be changed where they are. A snapshot or a running op would keep the buffer that it holds.
+  bool can_overwrite() const {
+    return host && writable && copies.is_none() && credit.is_none() && (shared || host.use_count() == 1);
+  }
+  bool may_overlap(const Storage& other) const { return &other == this || (shared && other.shared); }
   Reuse reuse() const {
     if (shared || never_packs || uses < 0) return Reuse::kFresh;
     return is_owned ? Reuse::kOwned : uses > 0 ? Reuse::kReused : Reuse::kFresh;

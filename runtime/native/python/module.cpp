@@ -11,6 +11,7 @@
 
 #include "machine/cpuid.h"
 #include "python/dlpack.h"
+#include "python/host_values.h"
 #include "python/planning.h"
 #include "python/quantizing.h"
 #include "python/rules.h"
@@ -242,4 +243,5 @@ NB_MODULE(_native, m) {
   shunter::bind_sequence(m);
   shunter::bind_dlpack(m);
   shunter::bind_quantizing(m);
+  shunter::bind_host_values(m);
 }

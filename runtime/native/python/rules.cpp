@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t kMostOperands = 16, kMostResults = 2;
 constexpr Ticks kNever = -1;
 PyTypeObject *array_type, *numpy_integer_type, *handle_type;  // never freed
-PyObject *role_name, *element_role;
+PyObject *role_name, *element_role, *may_overwrite_name;
 PyObject* find_default = nullptr;  // gives the launcher of calls without tensors, or None
 
 enum Tag : Index {
@@ -293,6 +293,32 @@ nb::object replay(Launcher* engine, nb::handle op, const nb::tuple& operands, co
   return nb::none();
 }
 
+// `out`, once an op that may overwrite has written its result there. None if Python has to do that.
+nb::object replay_into(nb::handle op, const nb::tuple& operands, const nb::tuple& options, nb::handle out) try {
+  if (!PyObject_TypeCheck(out.ptr(), handle_type) || !nb::inst_ready(out)) return nb::none();
+  if (!op.attr(may_overwrite_name).is(Py_True)) return nb::none();
+  Handle& target = *nb::inst_ptr<Handle>(out);
+  // What has no axes may be a value of its own, like NumPy's scalars.
+  if (!target.device.is_none() || !layout_in(target.layout).rank()) return nb::none();
+  EagerCall call(nullptr, op, operands, options, 0);
+  if (!call.rule || !call.rule->on_devices.empty() || !target.engine.is(call.launcher->self)) return nb::none();
+  const auto bound = call.bind();
+  if (!bound || call.launcher->is_due(*bound->launches[0])) return nb::none();
+  const Sequence::Failure failure = call.sequence->run(*call.launcher, *bound, call.arguments(), nullptr, &target);
+  return failure.kind == Sequence::Failure::kNone ? nb::borrow(out) : nb::none();
+} catch (const OverLimit&) {
+  return nb::none();
+}
+
+// `+=` and the like, as make_operator.
+nb::object make_operator_in_place(nb::object op, nb::tuple options, nb::callable otherwise) {
+  const auto method = [=](nb::handle self, nb::handle other) {
+    nb::object result = replay_into(op, nb::make_tuple(self, other), options, self);
+    return result.is_none() ? call_python(otherwise, {self.ptr(), other.ptr()}) : result;
+  };
+  return nb::cpp_function(method, nb::is_method(), nb::arg().none());
+}
+
 // A binary operator as a method that needs no Python frame, unless it has to call `otherwise`.
 nb::object make_operator(nb::object op, nb::tuple options, bool is_reflected, nb::callable otherwise) {
   const auto method = [=](nb::handle self, nb::handle other) {
@@ -310,6 +336,8 @@ nb::object make_apply(nb::callable otherwise) {
     if (out.is_none()) {
       const std::uint64_t sizes = options.size() ? nb::cast<std::uint64_t>(op.attr(size_options)) : 0;
       if (nb::object result = replay(nullptr, op, operands, options, sizes); !result.is_none()) return result;
+    } else if (nb::object result = replay_into(op, operands, options, out); !result.is_none()) {
+      return result;
     }
     return call_python(otherwise, {op.ptr(), operands.ptr(), options.ptr(), out.ptr()});
   };
@@ -342,8 +370,9 @@ Matrix matrix_at(char* data, const Layout& x) {
   return {data, x.rank() == 2 ? x.strides[0] : 0, x.rank() ? x.strides[-1] : 0};
 }
 
-// x[index] = value, for a small part, and a number or a tensor like that part. False if Python has to do it.
-bool set_item(nb::handle op, nb::handle tensor, nb::handle index, nb::handle value) {
+// x[index] = value, for a number or a tensor. A small part is copied here, and others by the rule of `assign`.
+// False if Python has to do it.
+bool set_item(nb::handle op, nb::handle assign, nb::handle tensor, nb::handle index, nb::handle value) {
   constexpr Index kMostWithGil = 1 << 15;
   const nb::tuple operands = nb::make_tuple(tensor), options = nb::make_tuple(index);
   EagerCall call(nullptr, op, operands, options, 1);
@@ -351,25 +380,28 @@ bool set_item(nb::handle op, nb::handle tensor, nb::handle index, nb::handle val
   if (!bound) return false;
   const Handle& x = *call.arguments()[0].tensor;
   const Layout& part = layout_in(bound->outputs[0].layout);
-  if (part.rank() > 2 || part.size > kMostWithGil || part.size == 0 || layout_in(x.layout).may_overlap()) return false;
+  if (part.size == 0 || layout_in(x.layout).may_overlap()) return false;
 
   Index bits;
   Matrix from{reinterpret_cast<char*>(&bits), 0, 0};
   Handle* source = nullptr;
   if (!read_number(value.ptr(), part.dtype, bits) && (!nb::try_cast(value, source, false) || !source)) return false;
+  Storage& storage = *x.storage;
+  if (!storage.writable || (source && source->storage->may_overlap(storage))) return false;
+  const Layout* given = source ? &layout_in(source->layout) : nullptr;
+  const bool is_alike = !given || (given->dtype == part.dtype && (!given->rank() || given->shape == part.shape));
+  if (part.rank() > 2 || part.size > kMostWithGil || !is_alike) {
+    // Python learns the rule with a number of the tensor's own kind.
+    const bool is_real = part.dtype == kFloat16 || part.dtype == kFloat32 || part.dtype == kFloat64;
+    const nb::object written = !source && is_real ? nb::float_(nb::borrow(value)) : nb::borrow(value);
+    const nb::tuple arguments = nb::make_tuple(view_of(*call.launcher, x, bound->outputs[0]), written);
+    return !replay(nullptr, assign, arguments, nb::tuple(), 0).is_none();
+  }
   // The lock keeps a write out of Python's work on several versions, such as taking a snapshot.
   if (!nb::cast<bool>(call.launcher->lock.attr("acquire")(false))) return false;
-  Storage& storage = *x.storage;
-  bool can_write = storage.host && storage.writable && storage.copies.is_none() && storage.credit.is_none() &&
-                   (storage.shared || storage.host.use_count() == 1);
-  if (can_write && source) {
-    const Layout& given = layout_in(source->layout);
-    const Storage& other = *source->storage;
-    const bool may_overlap = &other == &storage || (other.shared && storage.shared);
-    can_write = other.host && !may_overlap && given.dtype == part.dtype && (!given.rank() || given.shape == part.shape);
-    if (can_write) from = matrix_at(other.host->data + source->offset, given);
-  }
+  const bool can_write = storage.can_overwrite() && (!source || source->storage->host);
   if (can_write) {
+    if (source) from = matrix_at(source->storage->host->data + source->offset, *given);
     storage.start_new_version();
     const Matrix to = matrix_at(storage.host->data + x.offset + bound->outputs[0].place.offset, part);
     const Index columns = part.rank() ? part.shape[-1] : 1;
@@ -413,15 +445,18 @@ void bind_rules(nb::module_& m, nb::class_<Launcher>& launcher) {
   handle_type = reinterpret_cast<PyTypeObject*>(nb::type<Handle>().inc_ref().ptr());
   role_name = PyUnicode_InternFromString("_role");
   element_role = PyUnicode_InternFromString("element");
+  may_overwrite_name = PyUnicode_InternFromString("may_overwrite");
 
   m.def("replay", [](nb::handle op, const nb::tuple& operands, const nb::tuple& options, std::uint64_t size_options) {
     return replay(nullptr, op, operands, options, size_options);
   });
   m.def("make_operator", make_operator);
+  m.def("make_operator_in_place", make_operator_in_place);
+  m.def("replay_into", replay_into);
   m.def("make_apply", make_apply);
   m.def("set_default_finder", [](nb::callable find) { find_default = find.release().ptr(); });
   m.def("get_item", get_item, "op"_a, "x"_a, "index"_a.none());
-  m.def("set_item", set_item, "op"_a, "x"_a, "index"_a.none(), "value"_a.none());
+  m.def("set_item", set_item, "op"_a, "assign"_a, "x"_a, "index"_a.none(), "value"_a.none());
   launcher.def("replay", replay)
       .def("learn_on_device", learn_on_device, "op"_a, "operands"_a, "options"_a, "size_options"_a, "choice"_a,
            "review_at"_a, "sequence"_a.none() = nb::none(), "depends_on_residence"_a = false, "dtypes"_a = nb::list(),

@@ -70,6 +70,16 @@ class Writing {
   const Locked locked_;
 };
 
+// An elementwise kernel may write over an operand, but not over another view of it.
+bool can_overwrite(const Handle& out, const Layout& result, std::span<const Argument> sources) {
+  const auto is_safe = [&](const Argument& source) {
+    const Handle* x = source.tensor;
+    if (!x || !x->storage->may_overlap(*out.storage)) return true;
+    return x->storage == out.storage && x->offset == out.offset && layout_in(x->layout) == result;
+  };
+  return layout_in(out.layout) == result && out.storage->can_overwrite() && std::ranges::all_of(sources, is_safe);
+}
+
 Sizes values_of(const std::vector<Index>& numbers, const Registers& registers) {
   Sizes values;
   for (Index number : numbers) values.push_back(registers[number]);
@@ -244,10 +254,11 @@ bool Sequence::place_stages(Launcher& launcher, const Registers& registers, Occa
 }
 
 Sequence::Failure Sequence::run(Launcher& launcher, const Bound& bound, std::span<const Argument> sources,
-                                nb::object* results) const {
+                                nb::object* results, Handle* out) const {
   const Index arena_slot = source_count + leaving_count_, slot_count = arena_slot + 1 + std::ssize(bound.packed);
   std::optional<Writing> writing;
-  if (writes()) writing.emplace(launcher);
+  if (writes() || out) writing.emplace(launcher);
+  if (out && !can_overwrite(*out, layout_in(bound.outputs[0].layout), sources)) return {Failure::kCannotOverwrite};
   for (Index position : written_) {
     Storage& storage = *sources[position].tensor->storage;
     if (!storage.host) return {Failure::kNotOnHost, position};
@@ -275,8 +286,8 @@ Sequence::Failure Sequence::run(Launcher& launcher, const Bound& bound, std::spa
     slots[slot] = held[slot]->data;
   }
   for (Index slot = source_count; slot < arena_slot; ++slot) {
-    held[slot] = launcher.pool->allocate(bound.buffer_bytes[slot - source_count]);
-    slots[slot] = held[slot]->data;
+    held[slot] = out ? out->storage->host : launcher.pool->allocate(bound.buffer_bytes[slot - source_count]);
+    slots[slot] = held[slot]->data + (out ? out->offset : 0);
   }
   alignas(kScratchAlignment) char small_arena[20 << 10];
   const Index work_bytes = bound.arena_bytes + bound.scratch_bytes;
@@ -284,6 +295,7 @@ Sequence::Failure Sequence::run(Launcher& launcher, const Bound& bound, std::spa
   slots[arena_slot] = held[arena_slot] ? held[arena_slot]->data : small_arena;
 
   for (Index position : written_) writing->take(*sources[position].tensor->storage);
+  if (out) writing->take(*out->storage);
 
   const Index stage_count = std::ssize(stages_);
   Room<Ticks> moments(stage_count + 1);
@@ -299,7 +311,7 @@ Sequence::Failure Sequence::run(Launcher& launcher, const Bound& bound, std::spa
       const Plan& plan = bound.launches[failure.at]->program->plan;
       for (Index i = 0; i < plan.operand_count(); ++i, ++place) operands[i] = slots[place->slot] + place->offset;
       // A write that has begun is finished, so that the caller's tensor is whole.
-      const bool is_a_write = stages_[failure.at].operands.back().slot < source_count;
+      const bool is_a_write = out || stages_[failure.at].operands.back().slot < source_count;
       failure.outcome = plan.run(operands, scratch, is_a_write ? never : running.stop());
       if (failure.outcome.fault != kNoFault) break;
     }
@@ -313,6 +325,10 @@ Sequence::Failure Sequence::run(Launcher& launcher, const Bound& bound, std::spa
   }
   for (Index position : weights_) {
     if (sources[position].tensor) ++sources[position].tensor->storage->uses;
+  }
+  if (out) {
+    out->backend = bound.outputs[0].backend;
+    return {};
   }
   for (const auto& [place, layout, backend] : bound.outputs) {
     auto storage = std::make_shared<Storage>();

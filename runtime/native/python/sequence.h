@@ -75,11 +75,13 @@ class Sequence {
 
   // Why a run gave no results.
   struct Failure {
-    enum Kind { kNone, kNotOnHost, kNotPacked, kFault } kind = kNone;
+    enum Kind { kNone, kNotOnHost, kNotPacked, kFault, kCannotOverwrite } kind = kNone;
     Index at = 0;  // which source, which packed form, or which stage
     Outcome outcome = {};
   };
-  Failure run(Launcher& launcher, const Bound& bound, std::span<const Argument> sources, nb::object* results) const;
+  // With `out`, it is one elementwise kernel, and writes there in place of giving a result.
+  Failure run(Launcher& launcher, const Bound& bound, std::span<const Argument> sources, nb::object* results,
+              Handle* out = nullptr) const;
 
   bool writes() const { return !written_.empty(); }
   bool has_kernels() const { return !stages_.empty(); }

@@ -182,13 +182,14 @@ def _put(engine: Engine, x: Any, parsed: ParsedIndex, value: Any) -> None:
     is_one_value = isinstance(value, NUMBERS) or not value.ndim
     if not isinstance(value, NUMBERS) and not (isinstance(value, Handle) and dtype_of(value) == dtype_of(x)):
         value = _apply(engine, "astype", (value,), dtype_of(x))
-    if recorder.get() and first.is_mask and is_one_value and not others:  # which needs no count, and so no cut
-        _require_fitting(view, first)
-        mask = first.array.reshape(*first.array.shape, *[1] * (view.ndim - first.axes.stop))
-        write(engine, ASSIGN, (view, _apply(engine, "where", (mask, value, view))), ())
-        return
-    # Where merging the axes takes a copy, which is then written back whole, no other write may come between.
+    # Where all of the view is read and then written back, no other write may come between.
     with nullcontext() if recorder.get() else changes:
+        # This needs no count, and so no cut. Eagerly, a mask of whole rows is quicker by its places.
+        if first.is_mask and is_one_value and not others and (recorder.get() or first.array.shape == view.shape):
+            _require_fitting(view, first)
+            mask = first.array.reshape(*first.array.shape, *[1] * (view.ndim - first.axes.stop))
+            write(engine, ASSIGN, (view, _apply(engine, "where", (mask, value, view))), ())
+            return
         part, merged, axis, indices = _places(engine, view, parsed)
         before, after, count = merged.shape[:axis], merged.shape[axis + 1 :], math.prod(indices.shape)
         if not is_one_value:

@@ -23,6 +23,7 @@ from shunter._ops.composites.creation import linspace_dtype, one_value, ramp, ra
 from shunter._ops.elementwise import ASTYPE
 from shunter._ops.movement import ARANGE, FULL
 from shunter._ops.numbers import NUMBERS
+from shunter._runtime import default_runtime
 from shunter._tensor import Tensor
 
 __all__ = [
@@ -68,7 +69,10 @@ def asarray(
 
 def _as_tensor(obj: Any, dtype: DType | None) -> tuple[Tensor, bool]:
     """It has the dtype only if it is a copy anyway, which the second result tells."""
-    engine, trace = engine_for(obj), recorder.get()
+    trace = recorder.get()
+    if type(obj) is np.ndarray and not trace and (shared := default_runtime()._engine.share(obj, True)) is not None:
+        return cast(Tensor, shared), False
+    engine = engine_for(obj)
     if isinstance(obj, Tensor):
         return trace.as_array(obj, dtype) if trace else obj, False
     if trace and trace.is_a_size(obj):
@@ -168,8 +172,13 @@ def empty(shape: Integers, dtype: DTypeLike | None = None, *, device: str | None
 
 def full_like(x: Operand, fill_value: float, dtype: DTypeLike | None = None, *, device: str | None = None) -> Tensor:
     """A tensor of one value, with the shape of x, and by default its dtype and device."""
-    like = as_tensor(x)
-    engine, dtype = like._engine, like._layout.dtype if dtype is None else dtype
+    like = x if isinstance(x, Tensor) else as_tensor(x)
+    engine, layout = like._engine, like._layout
+    dtype = layout.dtype if dtype is None else dtype
+    if device is None and not like._device and (shape := layout.shape):
+        known: Tensor | None = engine.replay(FULL, (), (shape, fill_value, dtype), FULL.size_options)
+        if known is not None:
+            return known
     if isinstance(fill_value, Tensor):
         return full(like.shape, fill_value, dtype, device=device or like._device)
     place = like._device if device is None else device_id(engine, device)

@@ -7,12 +7,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from shunter._dtypes import shape_text
+from shunter._dtypes import MAX_RANK, shape_text
 from shunter._errors import ArgumentError, ShapeError, ShunterError
 from shunter._execution.recording import recorder
 from shunter._functions.calling import Integers, Operand, apply, as_tensor
+from shunter._native import joined
 from shunter._ops import OPS
-from shunter._ops.base import broadcast_shape
+from shunter._ops.base import Op, broadcast_shape
 from shunter._ops.composites import manipulation as composites
 from shunter._ops.gathering import TAKE
 from shunter._ops.movement import CONCAT
@@ -29,6 +30,7 @@ __all__ = [
     "take",
     "unstack",
 ]
+_MOST_OPERANDS_OF_A_RULE = 16
 
 
 def reshape(x: Operand, shape: Integers, *, copy: bool | None = None) -> Tensor:
@@ -44,12 +46,21 @@ def reshape(x: Operand, shape: Integers, *, copy: bool | None = None) -> Tensor:
 
 def concat(tensors: Sequence[Operand], axis: int | None = 0, *, out: Any = None) -> Tensor:
     """The tensors joined along an axis, or with None as one vector."""
-    return apply(composites.concat if axis is None else CONCAT, CONCAT.spread(tensors), (axis,), out)
+    return _join(composites.concat if axis is None else CONCAT, tensors, axis, out)
 
 
 def stack(tensors: Sequence[Operand], axis: int = 0, *, out: Any = None) -> Tensor:
     """The tensors joined along a new axis."""
-    return apply(OPS["stack"], OPS["stack"].spread(tensors), (axis,), out)
+    return _join(composites.stack, tensors, axis, out)
+
+
+def _join(op: Op, tensors: Sequence[Operand], axis: int | None, out: Any) -> Tensor:
+    """A list that is too long for a rule is packed into one operand, if its tensors are small."""
+    operands = op.spread(tensors)
+    is_long = len(operands) > _MOST_OPERANDS_OF_A_RULE and type(axis) is int and abs(axis) <= MAX_RANK
+    if is_long and not recorder.get() and (packed := joined(operands, axis or 0, op is composites.stack)) is not None:
+        return apply(CONCAT, (packed,), (0,), out)
+    return apply(op, operands, (axis,), out)
 
 
 def unstack(x: Operand, axis: int = 0) -> tuple[Tensor, ...]:

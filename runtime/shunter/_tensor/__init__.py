@@ -18,10 +18,12 @@ from shunter._execution.indexing import get_item, set_item
 from shunter._execution.placing import AUTO, on_device, unplaced
 from shunter._execution.python_data import is_lender
 from shunter._execution.recording import recorder, refuse_while_tracing
+from shunter._execution.replayed_indexing import replay_fill, replay_pick
 from shunter._execution.tensors import copy_in
 from shunter._native import Handle
 from shunter._ops import OPS
 from shunter._ops.views import INDEX
+from shunter._ops.writes import ASSIGN
 from shunter._tensor.methods import Methods
 from shunter._tensor.numpy_protocols import call_function, call_ufunc
 
@@ -54,7 +56,8 @@ def _operators(name: str) -> tuple[Callable[[Tensor, Any], Tensor], ...]:
         result = plain(self, other)
         return result if result is NotImplemented or is_scalar(self) else write_out(OPS[name], result, self)
 
-    return plain, _operator(name, reflected=True), in_place
+    options = tuple(option.default for option in OPS[name].options)
+    return plain, _operator(name, reflected=True), _native.make_operator_in_place(OPS[name], options, in_place)
 
 
 class Tensor(Methods):
@@ -128,6 +131,8 @@ class Tensor(Methods):
 
     def numpy(self) -> Array:
         """A read-only array that later writes do not change. It is a copy only if others can write the memory."""
+        if recorder.get() is None and (array := _native.snapshot(self)) is not None:
+            return array
         refuse_while_tracing("read")
         array = self._engine.memory.read(self)
         if self._storage.shared:
@@ -142,6 +147,8 @@ class Tensor(Methods):
         return self._number()
 
     def _number(self) -> Any:
+        if recorder.get() is None and (array := _native.snapshot(self)) is not None and array.size == 1:
+            return array.item()
         refuse_while_tracing("read")
         if self.size != 1:
             raise ShapeError(
@@ -247,12 +254,16 @@ class Tensor(Methods):
             return result  # type: ignore[no-any-return]
         if trace := recorder.get():
             return cast(Tensor, trace.index(self, index))
+        if (result := replay_pick(self, index)) is not None:
+            return result  # type: ignore[no-any-return]
         return cast(
             Tensor, on_device(self._engine, self._device, lambda: get_item(self._engine, unplaced(self), index))
         )
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        if not _native.set_item(INDEX, self, index, value):
+        if _native.set_item(INDEX, ASSIGN, self, index, value):
+            return
+        if recorder.get() or not replay_fill(self, index, value):
             set_item(self._engine, self, index, value)
 
     def __neg__(self) -> Tensor:

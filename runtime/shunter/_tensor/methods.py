@@ -11,6 +11,7 @@ import numpy.typing as npt
 from shunter._dtypes import parse_dtype
 from shunter._errors import ArgumentError
 from shunter._execution.apply import apply_on, with_role, write_out
+from shunter._execution.recording import recorder
 from shunter._native import Handle, replay
 from shunter._ops import OPS
 
@@ -99,6 +100,8 @@ class Methods(Handle):
         return self.copy().ravel(order)
 
     def squeeze(self, axis: Axes = None) -> Tensor:
+        if axis is None and not recorder.get() and 1 in (shape := self._layout.shape):
+            axis = tuple([at for at, size in enumerate(shape) if size == 1])  # With these, the call has a rule.
         return self._apply("squeeze", axis)
 
     def swapaxes(self, axis1: int, axis2: int) -> Tensor:

@@ -1,0 +1,63 @@
+"""The commonest indices with an array, as the ops that indexing.py would run, if those have their rules already.
+
+Whatever else happens, a bad index included, is left to that module.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from shunter._native import Handle, replay, replay_into
+from shunter._ops import OPS
+from shunter._ops.gathering import TAKE
+from shunter._ops.writes import ASSIGN_AT
+
+_SUM, _RESHAPE, _FIRST_NONZERO, _WHERE = (OPS[name].plain for name in ("sum", "reshape", "first_nonzero", "where"))
+_NUMBER_TYPES = {"f": float, "i": int, "u": int, "b": bool}
+
+
+def _kind_of(index: Any) -> str:
+    """Of the dtype of an array that has axes; else nothing."""
+    array = index._layout if isinstance(index, Handle) else index if type(index) is np.ndarray else None
+    return array.dtype.kind if array is not None and array.shape else ""
+
+
+def replay_pick(x: Handle, index: Any) -> Any:
+    """x[indices], x[:, indices] or x[mask]; or None."""
+    axis = 0
+    if type(index) is tuple and index:
+        *before, index = index
+        if not all(type(part) is slice and part.start is part.stop is part.step is None for part in before):
+            return None
+        axis = len(before)
+    kind = _kind_of(index)
+    if kind in ("i", "u"):
+        return replay(TAKE, (x, index), (axis, None), TAKE.size_options)
+    if kind != "b" or axis:
+        return None
+    shape, picked = x._layout.shape, index.shape
+    if shape[: len(picked)] != picked or (count := replay(_SUM, (index,), (None, False), 0)) is None:
+        return None
+    places = replay(_FIRST_NONZERO, (index,), (count.item(),), _FIRST_NONZERO.size_options)
+    merged = x
+    if picked[1:]:
+        merged = replay(_RESHAPE, (x,), ((index.size, *shape[len(picked) :]),), _RESHAPE.size_options)
+    return None if places is None or merged is None else replay(TAKE, (merged, places), (0, None), TAKE.size_options)
+
+
+def replay_fill(x: Handle, index: Any, value: Any) -> bool:
+    """x[mask] = number, or x[indices] = number. False if it has not been done."""
+    layout, kind = x._layout, _kind_of(index)
+    if type(value) is int and layout.dtype.kind == "f" and abs(value) < 2**53:
+        value = float(value)
+    if type(value) is not _NUMBER_TYPES[layout.dtype.kind]:
+        return False
+    if kind == "b":
+        return index.shape == layout.shape and replay_into(_WHERE, (index, value, x), (), x) is not None
+    if kind not in ("i", "u") or not isinstance(index, Handle) or not x._storage.writable or layout.may_overlap:
+        return False
+    if index._storage is x._storage or index._storage.shared:
+        return False
+    shape = (index._layout.size, *[1] * (layout.rank - 1))
+    places = replay(_RESHAPE, (index,), (shape,), _RESHAPE.size_options)
+    return places is not None and replay(ASSIGN_AT, (x, places, value), (0, "set"), 0) is not None
