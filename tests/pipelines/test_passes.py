@@ -38,6 +38,16 @@ def test_repeated_steps_run_once_and_dead_ones_never(rt):
     assert_array_equal(pipeline(x).numpy(), 2 * (x @ x).sum(0))
 
 
+def test_each_short_product_of_a_residual_block_takes_its_own_bias(rt):
+    def block(x, main, shortcut, bias):
+        return shunter.relu((x @ shortcut + bias[0]) + (x @ main + bias[1]))
+
+    x, main, shortcut, bias = operands = whole(9, 8), whole(8, 20), whole(8, 20, seed=1), whole(2, 20)
+    pipeline = rt.compile(block)
+    assert groups_of(pipeline, *operands) == ["matmul+add", "matmul+add+add+relu"]
+    assert_array_equal(pipeline(*operands).numpy(), np.maximum(x @ shortcut + x @ main + bias.sum(0), 0))
+
+
 def test_steps_that_differ_only_in_a_zeros_sign_stay_apart(rt):
     plus, minus = rt.compile(lambda x: (x / 0.0, x / -0.0))(np.ones(1, np.float32))
     assert (plus.item(), minus.item()) == (np.inf, -np.inf)

@@ -13,12 +13,13 @@ from shunter._ops.elementwise import ElementwiseCall
 from shunter._ops.fused import MAP, MAP_FOLD, MATMUL_TOPK, PRODUCT_MAPS, last_two_swapped
 from shunter._ops.matmul import MATMUL
 from shunter._scheduling import Node, Value
-from shunter._sizes import same
+from shunter._sizes import is_certain, same
 
 _MOST_REGISTERS = 240  # the block interpreter has 256
 _MOST_KEPT_WAITING = 4  # results of other kernels, which stay in memory until the group runs
 LARGEST_K = 1024  # beyond, the shortlists would be as large as a block of scores
 _MOST_IN_A_LABEL = 8
+_SHORT_SUM = 512
 
 
 class Generated(NamedTuple):
@@ -57,6 +58,7 @@ class _Group:
     matmul: Unfused | None = None
     registers: int = 0
     waiting: set[int] = field(default_factory=set)
+    products: list[Unfused] = field(default_factory=list)  # that only its elementwise ops read
 
 
 def fuse(
@@ -84,12 +86,20 @@ def fuse(
             return None
         return group if all(map(same, group.shape, result.layout.shape)) else None
 
+    lone = {
+        node.outputs[0]: node
+        for node in nodes
+        if _is_plain_product(node) and len(readers[node.outputs[0].buffer]) == 1 and node not in derived
+    }
     groups, stored = [], {x.buffer for node in nodes if not _registers_for(node) for x in node.outputs}
     for position, node in reversed(list(enumerate(nodes))):
         registers = _registers_for(node)
         is_elementwise = registers > 0
         group = sole_reader(node) if is_elementwise else None
         waiting = stored.intersection(x.buffer for x in node.inputs if isinstance(x, Value))
+        read = [lone[x] for x in node.inputs if isinstance(x, Value) and x in lone] if is_elementwise else []
+        if group and read and _takes_a_short_product(group):
+            group = None  # This op goes with its own product, as a bias does in a residual block's shortcut.
         if not (group and _has_room(group, registers, waiting) and _takes_elementwise(group)):
             shape = (node.call.outputs if is_elementwise else node.call.inputs)[0].shape
             groups.append(group := _Group(shape, node.backend, position, None if is_elementwise else node))
@@ -97,6 +107,7 @@ def fuse(
             group.elementwise.append(node)
             group.registers += registers
             group.waiting |= waiting
+            group.products += read
         group_of[node] = group
 
     products = defaultdict(list)
@@ -155,6 +166,15 @@ def _has_room(group: _Group, registers: int, waiting: set[int]) -> bool:
 
 def _takes_elementwise(group: _Group) -> bool:
     return not group.last or (type(group.last.call.op) is Reduction and all(size > 0 for size in group.shape))
+
+
+def _takes_a_short_product(group: _Group) -> bool:
+    """Whether it can fuse with one whose sums are so short that another pass over the result would add much."""
+    if group.last or len(group.products) != 1:
+        return False
+    call, result = group.products[0].call, group.elementwise[0].call.outputs[0]
+    fits = result.dtype == call.computed_in and result.shape == call.outputs[0].shape
+    return fits and is_certain(call.inputs[0].shape[-1] <= _SHORT_SUM)
 
 
 def _is_plain_product(node: Unfused) -> bool:
