@@ -83,22 +83,43 @@ void multiply_small(const SmallProducts& p) {
   });
 }
 
-// For one column, where both operands are contiguous along k.
-template <class T>
-void multiply_vectors(const SmallProducts& p) {
-  for_each_small_tile<T, 1>(p, [depth = p.depth](Matrix a, Matrix b, T* c) __attribute__((always_inline)) {
-    const T *x = element<T>(a, 0, 0), *y = element<T>(b, 0, 0);
-    Vector<T> sums[kDotChains] = {};
-    Index k = 0;
-    for (; k + kDotChains * kLanes<T> <= depth; k += kDotChains * kLanes<T>) {
-      SHUNTER_UNROLL
-      for (int i = 0; i < kDotChains; ++i) sums[i] += load(x + k + i * kLanes<T>) * load(y + k + i * kLanes<T>);
+// Dot products that lie `apart` products from each other, side by side.
+template <class T, int kCount>
+SHUNTER_INLINE void dots_at_once(const SmallProducts& p, Index first, Index apart) {
+  static_assert(kDotChains == 4);
+  for (Index row = 0; row < p.rows; ++row) {
+    const T *x[kCount], *y[kCount];
+    SHUNTER_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      x[i] = reinterpret_cast<const T*>(corner(p.a, row, 0).data + (first + i * apart) * p.a_step);
+      y[i] = reinterpret_cast<const T*>(p.b.data + (first + i * apart) * p.b_step);
     }
-    Vector<T> total = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-    for (; k + kLanes<T> <= depth; k += kLanes<T>) total += load(x + k) * load(y + k);
-    if (k < depth) total += load_first(x + k, depth - k, T{}) * load_first(y + k, depth - k, T{});
-    *c = fold_lanes<T>(total, plus);
-  });
+    Vector<T> sums[kCount][kDotChains] = {};
+    Index whole = 0;
+    for (; whole + kDotChains * kLanes<T> <= p.depth; whole += kDotChains * kLanes<T>) {
+      SHUNTER_UNROLL
+      for (int j = 0; j < kCount * kDotChains; ++j) {
+        const Index i = j / kDotChains, k = whole + j % kDotChains * kLanes<T>;
+        sums[i][j % kDotChains] += load(x[i] + k) * load(y[i] + k);
+      }
+    }
+    SHUNTER_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      Vector<T> total = (sums[i][0] + sums[i][1]) + (sums[i][2] + sums[i][3]);
+      Index k = whole;
+      for (; k + kLanes<T> <= p.depth; k += kLanes<T>) total += load(x[i] + k) * load(y[i] + k);
+      if (k < p.depth) total += load_first(x[i] + k, p.depth - k, T{}) * load_first(y[i] + k, p.depth - k, T{});
+      static_cast<T*>(p.c)[(first + i * apart) * p.rows + row] = fold_lanes<T>(total, plus);
+    }
+  }
+}
+
+// For one column, where both operands are contiguous along k. Four long streams are read faster than two.
+template <class T>
+void multiply_vectors(const SmallProducts& given) {
+  const SmallProducts p = given;
+  for (Index first = 0; first < p.count / 2; ++first) dots_at_once<T, 2>(p, first, p.count / 2);
+  if (p.count % 2) dots_at_once<T, 1>(p, p.count - 1, 0);
 }
 
 }  // namespace

@@ -24,29 +24,34 @@ class SmallProductsStep final : public Step {
 
   void run(Run& run) const override {
     const Index pieces = divide_up(m_, kMostRows), line = batch_[-1];
-    const Index longest = items_in_range(std::min(m_, kMostRows) * n_ * k_ / 8);
+    const Index items = batch_.product() * pieces, terms = std::min(m_, kMostRows) * n_ * k_;
+    const Index bundle = std::min(divide_up(items, threads), divide_up(kTermsWorthATask, terms));
     const NumericKernels& numeric = kernels.numeric[c_.dtype];
-    for_ranges(run, batch_.product() * pieces, longest, [&](Index first, Index last, char* scratch) {
-      for (Index count; first < last; first += count) {
-        const Index matrix = first / pieces, row = first % pieces * kMostRows;
-        count = pieces > 1 ? 1 : std::min({last - first, line - matrix % line, longest_run_});
-        SmallProducts p{corner_of(a_.matrix(run, batch_, matrix), row, 0),
-                        b_.matrix(run, batch_, matrix),
-                        a_.strides[-3],
-                        b_.strides[-3],
-                        c_.start(run) + (matrix * m_ + row) * n_ * item_,
-                        count,
-                        std::min(kMostRows, m_ - row),
-                        n_,
-                        k_};
-        if (gathers_b_) gather_b(p, scratch);
-        (takes_dots_ ? numeric.multiply_vectors : numeric.multiply_small)(p);
-      }
-    });
+    for_ranges(run, divide_up(items, bundle), items_in_range(bundle * terms / 8),
+               [&](Index first, Index last, char* scratch) {
+                 first *= bundle;
+                 last = std::min(items, last * bundle);
+                 for (Index count; first < last; first += count) {
+                   const Index matrix = first / pieces, row = first % pieces * kMostRows;
+                   count = pieces > 1 ? 1 : std::min({last - first, line - matrix % line, longest_run_});
+                   SmallProducts p{corner_of(a_.matrix(run, batch_, matrix), row, 0),
+                                   b_.matrix(run, batch_, matrix),
+                                   a_.strides[-3],
+                                   b_.strides[-3],
+                                   c_.start(run) + (matrix * m_ + row) * n_ * item_,
+                                   count,
+                                   std::min(kMostRows, m_ - row),
+                                   n_,
+                                   k_};
+                   if (gathers_b_) gather_b(p, scratch);
+                   (takes_dots_ ? numeric.multiply_vectors : numeric.multiply_small)(p);
+                 }
+               });
   }
 
  private:
   static constexpr Index kMostRows = 960;  // of a taller matrix, threads share pieces
+  static constexpr Index kTermsWorthATask = 1 << 15;
   static constexpr Index kGatheredBytes = 8 << 10;
 
   // Gives b contiguous rows. Tiny matrices are copied a row of all of them at a time.
