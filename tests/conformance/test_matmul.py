@@ -117,6 +117,19 @@ def test_int8_against_7_bit_weights_at_their_extremes(backend, stray):
         backend.check("matmul", a, b, dtype="int32")
 
 
+@pytest.mark.parametrize("size", [31, 32, 63, 64])
+def test_int8_against_small_weights_whose_16_bit_sums_are_full(backend, size):
+    """With AVX2, eight or four of them add up to just under or just over what a run of steps may hold."""
+    for m, n, k in backend.affordable_products([(13, 37, 1043), (25, 16, 30)]):
+        random = np.random.default_rng(0)
+        a, b = random.choice(np.int8([-128, 127]), (m, k)), random.integers(-9, 10, (k, n), np.int8)
+        a[0], a[1] = -128, 127
+        b[:, 0], b[:16, 1], b[-2:, -1] = -size, size, (127, -128)
+        backend.check("matmul", a, b, dtype="int32")
+        b[:, 0], b[16:24, 2] = 1, -size
+        backend.check("matmul", a.copy("F"), b, dtype="int32")
+
+
 def test_packed_weights_whose_columns_are_a_power_of_two(backend):
     """No panel's width need divide the room that is left for appending."""
     backend.check("matmul", values((7, 3)), values((3, 4096), seed=1))

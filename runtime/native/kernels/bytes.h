@@ -3,7 +3,7 @@
 // A sketch is a vector as whole multiples of one unit. steps/screen.h says what that proves about a product.
 #pragma once
 
-#include "kernels/gemm.h"
+#include "kernels/byte_runs.h"
 
 namespace shunter {
 namespace {
@@ -79,31 +79,6 @@ void pack_byte_panels(void* panel_block, Matrix b, Index depth, Index columns) {
   }
 }
 
-#ifdef SHUNTER_NARROW_QUADS
-// Rewrites panels of pairs as narrow quads. It gives up, with false, at the first panel whose values do not fit.
-bool narrow_panels(void* quads, const void* pairs, Index pair_steps, Index columns) {
-  static_assert(kPanelWidth<std::int32_t> * sizeof(BytePair) == sizeof(__m256i));
-  auto* to = static_cast<__m256i*>(quads);
-  auto* from = static_cast<const __m256i*>(pairs);
-  const __m256i bias = _mm256_set1_epi8(kNarrowLimit);
-  for (Index column = 0; column < columns; column += kPanelWidth<std::int32_t>, from += pair_steps) {
-    __m256i largest{};
-    const auto biased = [&](Index step) { return _mm256_add_epi8(_mm256_loadu_si256(from + step), bias); };
-    const auto join = [&](__m256i first, __m256i second) {
-      largest = _mm256_max_epu8(largest, _mm256_max_epu8(first, second));
-      const __m256i low = _mm256_unpacklo_epi16(first, second), high = _mm256_unpackhi_epi16(first, second);
-      _mm256_storeu_si256(to++, _mm256_permute2x128_si256(low, high, 0x20));
-      _mm256_storeu_si256(to++, _mm256_permute2x128_si256(low, high, 0x31));
-    };
-    for (Index step = 0; step + 1 < pair_steps; step += 2) join(biased(step), biased(step + 1));
-    if (pair_steps % 2) join(biased(pair_steps - 1), bias);
-    const __m256i excess = _mm256_subs_epu8(largest, _mm256_add_epi8(bias, bias));
-    if (!_mm256_testz_si256(excess, excess)) return false;
-  }
-  return true;
-}
-#endif
-
 // Gives the unit, or infinity and zeros if a value is not finite or is beyond kLargestSketched.
 template <class Whole>
 float sketch(Whole* __restrict out, const float* x, Index length, float most_units) {
@@ -132,12 +107,11 @@ constexpr ByteKernels kByteKernels{
 #else
     {},
 #endif
-#ifdef SHUNTER_NARROW_QUADS
-    {multiply_tiles<std::int32_t, NarrowQuad>, stage_byte_rows<NarrowQuad>, nullptr},
-    narrow_panels,
+#ifdef SHUNTER_BYTE_RUNS
+    {{rewrite_as_runs<4>, {multiply_runs<4>, stage_unsigned_rows, nullptr}},
+     {rewrite_as_runs<2>, {multiply_runs<2>, stage_unsigned_rows, nullptr}}},
 #else
     {},
-    nullptr,
 #endif
     kQuadBias,
     sketch<std::int8_t>,

@@ -212,6 +212,11 @@ SHUNTER_INLINE void tile_row_of(Index rows, const Product& p, const T* a, T* c, 
   if constexpr (kRows > 1) tile_row_of<T, B, kRows - 1>(rows, p, a, c, lookahead);
 }
 
+// The last two tiles share what is left evenly, because a thin one runs at a fraction of the speed.
+SHUNTER_INLINE Index rows_of_next_tile(Index left) {
+  return left > kTileRows && left < 2 * kTileRows ? (left + 1) / 2 : smaller(left, kTileRows);
+}
+
 template <class T, class B = T>
 void multiply_tiles(const Product& p) {
   Lookahead lookahead{p.upcoming, 0};
@@ -220,9 +225,7 @@ void multiply_tiles(const Product& p) {
     lookahead.pace = smaller((p.upcoming_bytes - 1) / (tiles * p.depth) + 1, kPanelWidth<T> * sizeof(B));
   }
   for (Index row = 0, rows; row < p.rows; row += rows) {
-    // The last two tiles share what is left evenly, because a thin one runs at a fraction of the speed.
-    const Index left = p.rows - row;
-    rows = left > kTileRows && left < 2 * kTileRows ? (left + 1) / 2 : smaller(left, kTileRows);
+    rows = rows_of_next_tile(p.rows - row);
     const T* a = static_cast<const T*>(p.a) + row * p.a_stride;
     T* c = static_cast<T*>(p.c) + row * p.c_stride;
     // With AVX2, once b is in the cache, fetching it only takes the loads' turns.

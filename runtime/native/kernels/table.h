@@ -238,13 +238,19 @@ struct ByteTiles {
   void (*pack_panels)(void* panels, Matrix b, Index depth, Index columns);
 };
 
+// A faster way than pairs, where b's values are mostly small; see byte_runs.h.
+struct RunTiles {
+  bool (*rewrite)(void* runs, const void* pairs, Index pair_steps, Index columns);  // false if they are too large
+  ByteTiles tiles;
+};
+// What rewriting takes at most: so much for each 16 terms of a panel, and twice that besides.
+constexpr Index kRunBytes = 512;
+
 struct ByteKernels {
-  ByteTiles pairs;  // a is staged as int16
-  ByteTiles quads;  // null, or for a processor with VNNI or Arm's dot products, which the caller checks
-  // Null, or a faster way for pairs whose b has only 7 bits. Their panels are made from those of the pairs.
-  ByteTiles narrow_quads;
-  bool (*narrow_panels)(void* quads, const void* pairs, Index pair_steps, Index columns);
-  Index quad_bias;  // what their panels add to each term
+  ByteTiles pairs;   // a is staged as int16
+  ByteTiles quads;   // null, or for a processor with VNNI or Arm's dot products, which the caller checks
+  RunTiles runs[2];  // null, or from the fastest to the one that takes the largest values
+  Index quad_bias;   // what their panels add to each term
   float (*sketch_column)(std::int8_t* out, const float* x, Index length, float most_units);
   float (*sketch_row)(std::int16_t* out, const float* x, Index length, float most_units);
 };

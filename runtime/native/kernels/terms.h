@@ -97,30 +97,8 @@ SHUNTER_INLINE void add_terms(Vector<std::int32_t>& sums, Vector<std::int32_t> a
 }
 #endif
 
-// Quads of a b that lies within kNarrowLimit of 0, with that as their bias. AVX2 multiplies bytes in pairs whose sums
-// saturate at 16 bits, which these cannot: the extreme is 2 * 128 * -128.
-struct NarrowQuad {
-  std::uint8_t terms[4];
-};
-
-constexpr int kNarrowLimit = 64;
-
-#if SHUNTER_VECTOR_BYTES == 32 && defined(__AVX2__)
-#define SHUNTER_NARROW_QUADS 1
-alignas(32) constexpr std::int16_t kOnes[16] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
-
-SHUNTER_INLINE void add_terms(Vector<std::int32_t>& sums, Vector<std::int32_t> a, const NarrowQuad* b) {
-  __m256i products;
-  asm volatile("vpmaddubsw %2, %3, %1\n\tvpmaddwd %4, %1, %1\n\tvpaddd %1, %0, %0"
-               : "+x"(sums), "=&x"(products)
-               : "x"(a), "x"(load(reinterpret_cast<const std::int32_t*>(b))), "m"(kOnes));
-}
-#endif
-
 template <class B>
-constexpr int kBiasOf = std::is_same_v<B, ByteQuad>     ? kQuadBias
-                        : std::is_same_v<B, NarrowQuad> ? kNarrowLimit
-                                                        : 0;
+constexpr int kBiasOf = std::is_same_v<B, ByteQuad> ? kQuadBias : 0;
 
 // add_terms for two vectors side by side.
 template <class V, class B>
@@ -132,15 +110,6 @@ SHUNTER_INLINE void add_terms_twice(V& left, V& right, V a, const B* b) {
     asm volatile("vpmaddwd %4, %3, %2\n\tvpmaddwd %5, %3, %3\n\tvpaddd %2, %0, %0\n\tvpaddd %3, %1, %1"
                  : "+x"(left), "+x"(right), "=&x"(products), "+x"(a)
                  : "x"(widened(b)), "x"(widened(b + kStep)));
-    return;
-  } else if constexpr (std::is_same_v<B, NarrowQuad>) {
-    V products;
-    const auto* words = reinterpret_cast<const std::int32_t*>(b);
-    asm volatile(
-        "vpmaddubsw %3, %4, %2\n\tvpmaddubsw %3, %5, %3\n\tvpmaddwd %6, %2, %2\n\tvpmaddwd %6, %3, %3\n\t"
-        "vpaddd %2, %0, %0\n\tvpaddd %3, %1, %1"
-        : "+x"(left), "+x"(right), "=&x"(products), "+x"(a)
-        : "x"(load(words)), "x"(load(words + kStep)), "m"(kOnes));
     return;
   }
 #endif

@@ -18,7 +18,7 @@ constexpr double kSlowFetchingCostInRows = 6;  // of packed panels, without a qu
 constexpr double kSharedPanelSlowdown = 1.15;  // there, when several cores read the same ones
 constexpr double kReadingCostInColumns = 6, kConvertingCostInColumns = 12;  // of a
 constexpr Index kRowsThatStayCached = 72;                                   // of the result, between blocks of k
-constexpr Index kMostRowsThatWaitForB = 192;  // with more, fetching the next block of b costs more than waiting for it
+constexpr Index kMostRowsThatWaitForB = 256;  // with more, fetching the next block of b costs more than waiting for it
 
 Strided as_matrices(Strided x, bool transposed, Index vector_axis) {
   if (x.rank() == 1) {
@@ -37,8 +37,9 @@ Held held_in_panels(const Target& target, const Problem& problem, const Variant&
 }
 
 Index block_depth(const Target& target, const Problem& problem, Index k, const Variant& variant) {
-  if (variant.method == Method::kDirect) return even_step(k, kDepth, 1);
-  return even_step(k, variant.depth, held_in_panels(target, problem).terms);
+  constexpr Index kWholeVectors = 16;  // Operands that are transposed on the way then have few ragged edges.
+  if (variant.packs()) return even_step(k, variant.depth, held_in_panels(target, problem).terms);
+  return even_step(k, variant.method == Method::kDirect ? kDepth : variant.depth, kWholeVectors);
 }
 
 Path path_of(const Variant& variant) {
@@ -65,7 +66,8 @@ Sizes splits_up_to(Index most) {
 // The division into tasks that should finish first. Each split of the rows packs b once more.
 Blocks tile_blocks(const Target& target, Index threads, const Factors& p, const Variant& variant, Index depth) {
   const Index count = p.count(), m = p.m(), n = p.n(), width = target.panel_width(p.c.dtype);
-  const bool is_direct = variant.method == Method::kDirect, converts = p.has_patches || p.a.dtype != p.c.dtype;
+  const bool is_direct = variant.method == Method::kDirect;
+  const bool converts = p.has_patches || p.a.dtype != p.c.dtype || p.a.strides[-1] != p.a.item();
   Index longest = is_direct ? n : variant.columns * (variant.depth / depth);
   if (fetches_ahead(target, p, variant)) {
     longest = std::max(width, longest / 2);
@@ -108,7 +110,8 @@ Blocks tile_blocks(const Target& target, Index threads, const Factors& p, const 
     }
   }
   const bool crowds_l2 = static_cast<double>(best.rows) * best.columns * p.c.item() > target.l2_bytes / 4;
-  const bool can_reread_b = variant.packs() && target.has_quick_l3 && m > kMostRowsThatWaitForB;
+  // Each task may rewrite its block of an int8 b; see kernels/byte_runs.h.
+  const bool can_reread_b = variant.packs() && target.has_quick_l3 && m > kMostRowsThatWaitForB && p.b.dtype != kInt8;
   if (can_reread_b && (p.k() > depth || converts) && crowds_l2) {
     best.rows = std::min(best.rows, even_step(m, kRowsThatStayCached, target.tile_rows));
   }
@@ -162,7 +165,8 @@ void add_small_products(PlanWriter& plan, const Factors& p) {
 template <class Multiply>
 void multiply_in_parts(PlanWriter& plan, const Problem& problem, const Factors& p, Index wanted, Multiply multiply) {
   constexpr Index kWholeLines = 16;
-  const Index even = p.k() / wanted, length = even > kWholeLines ? even / kWholeLines * kWholeLines : even;
+  const Index even = p.k() / wanted,
+              length = even > kWholeLines && p.k() % wanted ? even / kWholeLines * kWholeLines : even;
   const Index parts = p.k() / length, rest = p.k() % length;
   const Strided sums = plan.temporary(p.c.dtype, Sizes{parts + (rest > 0)} + p.c.shape);
   const auto add_parts = [&](Index first, Index count, Index depth) {

@@ -100,8 +100,8 @@ class TiledMatmul final : public BlockedMultiplier {
     panel_bytes_ = packing_ == Packing::kHere   ? round_up(packed_bytes, kScratchAlignment)
                    : packing_ == Packing::kNone ? edge_bytes()
                                                 : 0;
-    if (held_.terms == 2 && kernels.bytes.narrow_panels && block_rows >= kFewestRowsToNarrow) {
-      rewritten_bytes_ = round_up(block_columns, width_) * kQuads.column_bytes(block_depth);
+    if (held_.terms == 2 && kernels.bytes.runs[0].rewrite && std::min(m, block_rows) >= kFewestRowsForRuns) {
+      rewritten_bytes_ = (divide_up(block_columns, width_) * divide_up(block_depth, 16) + 2) * kRunBytes;
     } else if (held_.dtype == kFloat16 && std::min(m, block_rows) >= kFewestRowsToWiden) {
       rewritten_bytes_ = round_up(block_columns, width_) * block_depth * item;
     }
@@ -122,7 +122,7 @@ class TiledMatmul final : public BlockedMultiplier {
   static constexpr Index kStagedRows = 48;  // whole tiles and whole cache lines on every instruction set
   static constexpr Index kMostRowsAtOnce = 100 * kStagedRows;  // so that a cancelled run ends soon
   static constexpr Index kFinishedRows = 24;
-  static constexpr Index kFewestRowsToNarrow = 8;  // with fewer, rewriting the panels costs more than it saves
+  static constexpr Index kFewestRowsForRuns = 10;  // with fewer, rewriting the panels costs more than it saves
   static constexpr Index kFewestRowsToWiden = 48;  // likewise, where tiles would convert float16 again for each row
   static constexpr Held kQuads{kInt8, 4};
 
@@ -142,13 +142,12 @@ class TiledMatmul final : public BlockedMultiplier {
         kernels.elementwise[kFloat32].by_dtype[kFloat16](rewritten, &halves,
                                                          round_up(task.block.columns, width_) * depth);
       }
-      const bool is_narrow = rewritten_bytes_ && held_.dtype == kInt8 &&
-                             kernels.bytes.narrow_panels(rewritten, panels, held_.steps(depth), task.block.columns);
-      const ByteTiles& bytes = is_narrow ? kernels.bytes.narrow_quads : byte_tiles(held_);
+      const ByteTiles* runs = rewrite_as_runs(rewritten, panels, depth, task.block.columns);
+      const ByteTiles& bytes = runs ? *runs : byte_tiles(held_);
       const auto multiply_tiles = held_.dtype == kInt8                     ? bytes.multiply_tiles
                                   : held_.dtype == kFloat16 && !is_widened ? kernels.halves.multiply_tiles
                                                                            : numeric.multiply_tiles;
-      const Index steps = (is_narrow ? kQuads : held_).steps(depth);
+      const Index steps = (runs ? kQuads : held_).steps(depth);
       const std::span<const char> next = fetches_ahead_ ? block_after(task, first) : std::span<const char>{};
       const Index rows_at_once = last && epilogue ? std::min(rows_at_once_, kFinishedRows) : rows_at_once_;
       for (Index row = done, rows; row < task.block.rows; row += rows) {
@@ -161,7 +160,7 @@ class TiledMatmul final : public BlockedMultiplier {
         const Matrix left = left_rows(task, row, rows, first, depth, bytes, staging);
         Product p{left.data,
                   elements(left.row_stride),
-                  is_narrow || is_widened ? rewritten : panels,
+                  runs || is_widened ? rewritten : panels,
                   width_,
                   width_ * steps,
                   corner_of(task.c, row, 0).data,
@@ -184,6 +183,15 @@ class TiledMatmul final : public BlockedMultiplier {
         if (last) finish(task, row, rows);
       }
     }
+  }
+
+  // Gives the tiles that read what it wrote, if any can.
+  const ByteTiles* rewrite_as_runs(char* to, const char* panels, Index depth, Index columns) const {
+    if (!rewritten_bytes_ || held_.dtype != kInt8) return nullptr;
+    for (const RunTiles& runs : kernels.bytes.runs) {
+      if (runs.rewrite(to, panels, held_.steps(depth), columns)) return &runs.tiles;
+    }
+    return nullptr;
   }
 
   void finish_in_tiles(Product& p, const Task& task, Index row) const {
