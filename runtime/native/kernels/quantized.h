@@ -51,7 +51,7 @@ struct PanelReader {
     return are_halves ? load_halves(reinterpret_cast<const Half*>(own) + lane)
                       : load(reinterpret_cast<const float*>(own) + lane);
   }
-  // Integer products have so many instructions for each line that the processor does not look far ahead by itself.
+  // A line takes so many instructions that the processor does not look far ahead by itself. Further is slower.
   template <int kVectors>
   SHUNTER_INLINE void prefetch_words() const {
     constexpr Index kLinesAhead = 6;
@@ -124,6 +124,7 @@ SHUNTER_INLINE void for_weights(const QuantizedProduct& p, Columns columns, Inde
     if (kBits < 16) read_scales(scales);
     if (kHasZeros) read_scales(zeros);
     for (const Index stop = smaller(end, last); k < stop; k += kWordTerms<kBits>, panels.skip_words(1)) {
+      panels.prefetch_words<kVectors>();
       SHUNTER_UNROLL
       for (int v = 0; v < kVectors; ++v) {
         const Ints word = panels.word(v);
