@@ -67,6 +67,27 @@ def test_fewer_threads_need_a_clear_lead_in_a_brief_call(guess, share, winner):
         assert tuned(rt) == winner
 
 
+@pytest.mark.parametrize(("guess", "share", "winner"), [(1, 0.75, "own"), (1, 0.6, "spins"), (30, 0.9, "spins")])
+def test_threads_that_spin_on_need_a_clear_lead_in_a_short_call(guess, share, winner):
+    spins = FakeBackend("spins", 1.5 * guess, share * guess)
+    spins.linger_seconds = 1e-6
+    with fake_runtime(FakeBackend("own", guess, guess), spins) as rt:
+        assert tuned(rt) == f"cpu/{winner}"
+
+
+def test_one_disturbed_trial_does_not_unseat_the_models_choice(monkeypatch):
+    likely = FakeBackend("likely", 1, 5)
+    measure = trials.Trials.measure
+
+    def measure_and_calm_down(self, contender):
+        result, likely.real = measure(self, contender), 1
+        return result
+
+    monkeypatch.setattr(trials.Trials, "measure", measure_and_calm_down)
+    with fake_runtime(likely, FakeBackend("other", 2, 2)) as rt:
+        assert tuned(rt) == "cpu/likely"
+
+
 def test_a_hopeless_candidate_is_never_tried():
     hopeless = FakeBackend("hopeless", 20, 20)
     with fake_runtime(FakeBackend("good", 1, 1), hopeless) as rt:

@@ -27,6 +27,8 @@ LARGEST_SPECIMEN_BYTES = 10 << 20
 _NARROWER_HANDICAP = 1.15
 _FEWER_THREADS_HANDICAP = 1.5
 _BRIEF_SECONDS = 50e-6
+_SPINNING_HANDICAP = 1.5
+_WORTH_SPINNING_SECONDS = 2e-3
 _CLOSE = 1.25  # times the best measurement: tried twice
 _MOST_TRIED = 8
 _WORTH_A_DRIVER_SECONDS = 200e-6  # on the CPU; a quicker call has little to gain from a GPU
@@ -167,6 +169,8 @@ class AutoDispatcher:
             return results[contender.entrant].rounds if contender.entrant in results else 0
 
         close = [each for each in shortlist if rounds(each) and cost(each) <= _CLOSE * cost(winner)]
+        if field.key in known.tried_here and incumbent in shortlist and incumbent not in close:
+            close.append(incumbent)  # One disturbed trial must not unseat it.
         untried = [each for each in shortlist if not rounds(each)]
         untried += [each for each in close if rounds(each) == 1 and len(close) > 1]
         untried = [each for each in untried if (field.key, each.entrant) not in known.unmeasurable]
@@ -233,6 +237,10 @@ def _handicap(call: Call, challenger: Contender, incumbent: Contender) -> tuple[
     # So brief a call matters only in a loop, where the cores are awake.
     if incumbent.estimate < _BRIEF_SECONDS and _cpu_threads(challenger) < _cpu_threads(incumbent):
         return _FEWER_THREADS_HANDICAP, "fewer threads"
+    # Threads that spin on after a short call take far more from the rest of the program than the call can save.
+    spins_longer = challenger.backend.linger_seconds > incumbent.backend.linger_seconds
+    if spins_longer and incumbent.estimate < _WORTH_SPINNING_SECONDS:
+        return _SPINNING_HANDICAP, "spinning threads"
     return 1.0, ""
 
 

@@ -65,6 +65,7 @@ class Measurements:
     def __init__(self, known: dict[TuningKey, Results]) -> None:
         self._known = known
         self.unmeasurable: set[tuple[TuningKey, Entrant]] = set()
+        self.tried_here: set[TuningKey] = set()  # by this process
 
     def items(self) -> list[tuple[TuningKey, Results]]:
         return list(self._known.items())
@@ -77,6 +78,7 @@ class Measurements:
         if old and old.rounds and not new.rejected:
             # Noise only ever adds time.
             new = replace(min(old, new, key=lambda measurement: measurement.factor), rounds=old.rounds + 1)
+        self.tried_here.add(key)
         self._known[key] = {**self.get(key), entrant: new}
         return new
 
