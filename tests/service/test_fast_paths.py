@@ -1,11 +1,14 @@
 """The quicker ways to read a body give what the ordinary way gives."""
 
 import gzip
+import io
+import itertools
 import random
 
 import numpy as np
 import pytest
 
+from shunter.serving import ShunterError, outline_of, read
 from shunter_service.http.forms import split_body
 
 
@@ -50,6 +53,53 @@ def test_a_repeated_request_still_stores(service, query, member):
         assert "stored" in service.post(f"/tensor/abs{query}", content=f'{{"x": [{value}]{member}}}').json()
         assert service.get("/tensors/repeated").json()["data"] == [value]
     service.delete("/tensors/repeated")
+
+
+def npz(**arrays):
+    np.savez(file := io.BytesIO(), **arrays)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("accept", ["x-npz", "x-npy", "json"])
+@pytest.mark.parametrize(
+    ("path", "arrays"),
+    [
+        ("matmul", lambda n: {"b": np.float32([[n], [2]]), "a": np.float32([[3, n]])}),
+        ("add", lambda n: {"a": np.array([n, 1], ">f8"), "b": np.int8([n])}),
+        ("abs", lambda n: {"x": np.asfortranarray([[n, 2, 3], [4, 5, 6]])}),
+        ("abs", lambda n: {"x": np.uint64([n << 62])}),
+        ("logical_not", lambda n: {"x": np.uint8([n, 0]).view(bool)}),
+        ("sum", lambda n: {"x": np.eye(2, 3), "axis": np.array([n])}),
+        ("take", lambda n: {"x": np.array([5, 6]), "indices": np.array([n])}),
+        ("topk?k=1", lambda n: {"x": np.array([n, 1.5])}),
+    ],
+)
+def test_a_repeated_npz(service, path, arrays, accept):
+    for number in (0, 1, 2, 0):
+        body, headers = npz(**arrays(number)), {"accept": f"application/{accept}"}
+        ordinary = service.post(f"/tensor/{path}", content=gzip.compress(body), headers=headers)
+        repeated = service.post(f"/tensor/{path}", content=body, headers=headers)
+        if accept == "json":
+            assert without_timings(repeated) == without_timings(ordinary)
+        else:
+            assert (repeated.status_code, repeated.content) == (ordinary.status_code, ordinary.content)
+        assert repeated.headers.keys() == ordinary.headers.keys()
+
+
+def test_damage_to_any_byte_of_a_repeated_npz_is_met_as_ever():
+    whole = npz(a=np.float32([1, 2]), b=np.float32([3, 4]))
+    key, matched = outline_of(memoryview(whole)).key, 0
+    for at, flip in itertools.product(range(len(whole)), (1, 0x80)):
+        (body := bytearray(whole))[at] ^= flip
+        if (outline := outline_of(memoryview(body))) and outline.key == key:
+            arrays = {name: np.empty(2, np.float32) for name in "ab"}
+            if all(outline.fill(*pair) for pair in arrays.items()):
+                np.testing.assert_equal(read(body, max_bytes=1 << 20).value, arrays)
+            else:
+                with pytest.raises(ShunterError, match="CRC"):
+                    read(body, max_bytes=1 << 20)
+            matched += 1
+    assert matched >= 2 * 16
 
 
 def test_large_json_in_and_out(service, refused):

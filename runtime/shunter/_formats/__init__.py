@@ -8,9 +8,9 @@ if TYPE_CHECKING:
     from shunter._formats.csv_options import CsvOptions
     from shunter._formats.files import FileError, Loaded, load_path, read_path, save_path
     from shunter._formats.headers import ArrayHeader
-    from shunter._formats.json_outline import Outline
     from shunter._formats.json_text import JsonValue
     from shunter._formats.names import MEDIA_TYPES, Format, format_named
+    from shunter._formats.outlines import outline_of
     from shunter._formats.packing import UnpackBudget
     from shunter._formats.reading import Document, read
     from shunter._formats.streaming import StreamedMatrix
@@ -28,7 +28,6 @@ __all__ = [
     "Format",
     "JsonValue",
     "Loaded",
-    "Outline",
     "StreamedMatrix",
     "TextTensor",
     "UnpackBudget",
@@ -37,6 +36,7 @@ __all__ = [
     "element_bytes",
     "format_named",
     "load_path",
+    "outline_of",
     "parse_input_dtype",
     "read",
     "read_path",
@@ -50,12 +50,12 @@ _MODULES = (
     "csv_options",
     "text_tensor",
     "json_text",
-    "json_outline",
     "packing",
     "reading",
     "writing",
     "files",
     "streaming",
+    "outlines",
 )
 
 

@@ -1,7 +1,7 @@
 """The parts of the zip format for which zipfile will not do.
 
-It does not tell where a member's bytes lie. And it writes a small archive in more time than a small op takes, and a
-large one with a slow CRC.
+It does not tell where a member's bytes lie. It lists or writes a small archive in more time than a small op takes, and
+writes a large one with a slow CRC.
 """
 
 import struct
@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 from shunter._formats.arrays import Bytes
 
-LOCAL_MAGIC = b"PK\x03\x04"
+LOCAL_MAGIC, _END_MAGIC = b"PK\x03\x04", b"PK\x05\x06"
 
 # What both records of a member have: the version needed, flags, method, time, date, CRC, the packed and unpacked sizes,
 # and the lengths of the name and of the extra field.
 _MEMBER = struct.Struct("<5H3I2H")
+_IN_DIRECTORY = struct.Struct("<10xH4xI4xI3H8xI")  # method, CRC, size, the lengths of three texts, and offset
+_END = struct.Struct("<4s8x2IH")  # magic, the directory's size and offset, and the length of a comment
 _VERSION, _UTF8_NAME, _FIRST_DAY = 45, 0x800, 0x21
 # A number that is too large for its field has these in its place, and goes in a zip64 record.
 _NO_SIZE, _NO_COUNT = 0xFFFFFFFF, 0xFFFF
@@ -36,6 +38,31 @@ def local_header(archive: Bytes, offset: int) -> LocalHeader:
     _, _, method, *_, name_bytes, extra_bytes = _MEMBER.unpack_from(archive, offset + 4)
     name = offset + 4 + _MEMBER.size
     return LocalHeader(method, bytes(archive[name : name + name_bytes]), name + name_bytes + extra_bytes)
+
+
+class StoredMember(NamedTuple):
+    name: str
+    data: memoryview
+    crc: int
+    records: bytes  # all that describes it, but its time and its CRC
+
+
+def stored_members(archive: memoryview) -> Iterator[StoredMember]:
+    """Of an archive with no packed member, no comment and nothing before it. It checks less than zipfile does."""
+    end = len(archive) - _END.size
+    magic, size, at, comment_bytes = _END.unpack_from(archive, end)
+    if magic != _END_MAGIC or comment_bytes or at + size != end:
+        raise zipfile.BadZipFile("it does not end with its directory")
+    while at < end:
+        method, crc, size, name_bytes, extra_bytes, comment_bytes, offset = _IN_DIRECTORY.unpack_from(archive, at)
+        if method != zipfile.ZIP_STORED:
+            raise zipfile.BadZipFile("it has a packed member")
+        texts, start = at + _IN_DIRECTORY.size, local_header(archive, offset).end
+        following = texts + name_bytes + extra_bytes + comment_bytes
+        records = archive[at : at + 12], archive[at + 20 : following], archive[offset + 26 : start], archive[end:]
+        name = str(archive[texts : texts + name_bytes], "latin-1")
+        yield StoredMember(name, archive[start : start + size], crc, b"".join(records))
+        at = following
 
 
 def write_zip(files: Mapping[str, Callable[[], Iterable[Bytes]]]) -> Iterator[Bytes]:
@@ -72,7 +99,7 @@ def _end_records(count: int, size: int, offset: int) -> bytes:
         zip64 = struct.pack("<4sQ2H8x4Q", b"PK\x06\x06", 44, _VERSION, _VERSION, count, count, size, offset)
         zip64 += struct.pack("<4s4xQI", b"PK\x06\x07", offset + size, 1)
         count, size, offset = _NO_COUNT, _NO_SIZE, _NO_SIZE
-    return zip64 + struct.pack("<4s4x2H2I2x", b"PK\x05\x06", count, count, size, offset)
+    return zip64 + struct.pack("<4s4x2H2I2x", _END_MAGIC, count, count, size, offset)
 
 
 def crc32(data: Bytes, so_far: int = 0) -> int:

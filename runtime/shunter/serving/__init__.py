@@ -26,13 +26,13 @@ from shunter._formats import (
     Document,
     Format,
     JsonValue,
-    Outline,
     StreamedMatrix,
     TextTensor,
     UnpackBudget,
     check_size,
     checked_shape,
     format_named,
+    outline_of,
     parse_input_dtype,
     private_files,
     read,
@@ -109,7 +109,7 @@ __all__ = [  # noqa: RUF022 - by topic
     # Options
     "Options", "options_of", "parse_bytes", "parse_flag", "parse_integer", "parse_integers",
     # Reading tensors
-    "ArrayHeader", "UnpackBudget", "CsvOptions", "Document", "Format", "JsonValue", "MEDIA_TYPES", "Outline",
+    "ArrayHeader", "UnpackBudget", "CsvOptions", "Document", "Format", "JsonValue", "MEDIA_TYPES", "outline_of",
     "StreamedMatrix", "TextTensor", "check_size", "checked_shape", "format_named", "is_binary_file", "is_onnx",
     "parse_input_dtype", "read", "read_path", "widened_bytes",
     # Writing them
