@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from shunter._formats import Outline, json_runs
+from shunter._formats import json_runs, outlines
 from shunter._ops import OPS
 from shunter.serving.op_samples import sample_arguments
 from tests.fuzz.served import answer
@@ -18,7 +18,7 @@ def _answer(data):
 
 
 def _plain_answer(data):
-    with patch.object(Outline, "of", lambda *_: None):
+    with patch.object(outlines, "_MAX_BYTES", 0):
         return _answer(data)
 
 
