@@ -16,8 +16,8 @@ constexpr double kOpsToBeginAProduct = 400;    // of a batch, unless it is small
 constexpr double kPackingCostInRows = 12;      // packing b takes about as long as multiplying it by this many rows
 constexpr double kSlowFetchingCostInRows = 6;  // of packed panels, without a quick L3
 constexpr double kSharedPanelSlowdown = 1.15;  // there, when several cores read the same ones
-constexpr double kReadingCostInColumns = 6, kConvertingCostInColumns = 12;  // of a
-constexpr Index kRowsThatStayCached = 72;                                   // of the result, between blocks of k
+constexpr double kReadingCostInColumns = 6, kConvertingCostInColumns = 12, kTransposingCostInColumns = 24;  // of a
+constexpr Index kRowsThatStayCached = 72;     // of the result, between blocks of k
 constexpr Index kMostRowsThatWaitForB = 256;  // with more, fetching the next block of b costs more than waiting for it
 
 Strided as_matrices(Strided x, bool transposed, Index vector_axis) {
@@ -67,8 +67,10 @@ Sizes splits_up_to(Index most) {
 Blocks tile_blocks(const Target& target, Index threads, const Factors& p, const Variant& variant, Index depth) {
   const Index count = p.count(), m = p.m(), n = p.n(), width = target.panel_width(p.c.dtype);
   const bool is_direct = variant.method == Method::kDirect;
-  const bool converts = p.has_patches || p.a.dtype != p.c.dtype || p.a.strides[-1] != p.a.item();
+  const bool transposes = p.a.strides[-1] != p.a.item();
+  const bool converts = p.has_patches || p.a.dtype != p.c.dtype || transposes;
   Index longest = is_direct ? n : variant.columns * (variant.depth / depth);
+  if (transposes && !is_direct) longest = variant.columns * variant.depth / depth;  // each block transposes a again
   if (fetches_ahead(target, p, variant)) {
     longest = std::max(width, longest / 2);
   } else if (variant.packs() && m <= target.tile_rows) {
@@ -76,7 +78,9 @@ Blocks tile_blocks(const Target& target, Index threads, const Factors& p, const 
   }
   // Wider vectors speed up the multiplying, but not the fetching.
   const Index wider = m > kFew ? std::max<Index>(1, target.vector_bytes / 32) : 1;
-  const double a_cost = wider * (converts ? kConvertingCostInColumns : kReadingCostInColumns);
+  const double a_cost = wider * (transposes ? kTransposingCostInColumns
+                                 : converts ? kConvertingCostInColumns
+                                            : kReadingCostInColumns);
   const double fetching_cost = target.has_quick_l3 || is_direct ? 2 : kSlowFetchingCostInRows;
   const double b_cost = wider * (variant.method == Method::kTiles ? kPackingCostInRows : fetching_cost);
   const double sharing = variant.packs() && !target.has_quick_l3 ? kSharedPanelSlowdown : 1;
@@ -346,6 +350,8 @@ double byte_tile_cost(const Target& target, Held held) {
 }
 
 Methods matmul_methods(const Target& target, const Problem& problem, const Factors& p, Reuse reuse) {
+  // The dots' tile would have a single chain of sums.
+  if (p.k() > kSmall && p.m() == 1 && is_one_dot(target, p) && is_small(target, problem, p)) return {{Method::kDirect}};
   Methods methods;
   methods.reserve(8);
   const auto add_for_few_rows = [&](Index few, Index many, const Strided& against, bool transposed) {
