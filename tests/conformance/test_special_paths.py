@@ -166,7 +166,25 @@ def test_searchsorted_in_lines_of_any_length(backend, dtype, side):
             assert_array_equal(result, np.searchsorted(line, wanted, side), strict=True)
 
 
-def test_int64_becomes_the_nearest_float64(backend):
-    x = np.concatenate([values(200, "int64", "edge"), 2**53 + np.arange(-4, 9), -(2**62) - 256 * np.arange(9)])
-    for result in answers(backend, lambda x: shunter.astype(x, "float64"), x):
-        assert_array_equal(result, x.astype(np.float64))
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_int64_becomes_the_nearest_float(backend, dtype):
+    near = [sign * (2**bits + 2 ** (bits - 24)) + np.arange(-4, 4) for bits in (30, 50, 51, 54, 62) for sign in (1, -1)]
+    x = np.concatenate([values(40, "int64") >> 13, *near, values(200, "int64", "edge")])
+    for result in answers(backend, lambda x: shunter.astype(x, dtype), x):
+        assert_array_equal(result, x.astype(dtype))
+
+
+@pytest.mark.parametrize("descending", [False, True])
+def test_a_sort_of_float64_without_nan(backend, descending):
+    for (length,) in backend.affordable([(5,), (77,), (40_000,)]):
+        x = np.nan_to_num(values(length, "float64", "edge"), posinf=np.inf, neginf=-np.inf) + 0
+        backend.check("sort", x, descending=descending)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_many_integers_added_into_few_bins(backend, dtype):
+    indices = values(40_001, "int64") % 14 - 7
+    for given in (values(40_001, dtype), values(1, dtype)):
+        backend.check("scatter", values(7, dtype), indices, given, combine="add")
+    indices[20_000] = 7
+    backend.check("scatter", values(7, dtype), indices, given, combine="add")

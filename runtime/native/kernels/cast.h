@@ -125,6 +125,17 @@ SHUNTER_INLINE Index cast_in_hardware([[maybe_unused]] To* out, [[maybe_unused]]
       const __m256i words = std::is_signed_v<From> ? _mm256_cvtepi8_epi32(bytes) : _mm256_cvtepu8_epi32(bytes);
       store(out + i, __builtin_convertvector(bit_cast<Vector<std::int32_t>>(words), Vector<To>));
     }
+  } else if constexpr (std::is_same_v<From, std::int64_t> && std::is_same_v<To, float>) {
+    // Through a double's mantissa, as long as that holds them exactly.
+    constexpr double kMiddle = 0x1.8p52;
+    SHUNTER_UNROLL_VECTORS
+    for (; i + 4 <= count; i += 4) {
+      const Vector<std::int64_t> shifted = load(x + i) + bit_cast<std::int64_t>(kMiddle);
+      if (!_mm256_testz_si256(bit_cast<__m256i>(shifted ^ bit_cast<std::int64_t>(0x1p52)),
+                              _mm256_set1_epi64x(~0ull << 52)))
+        break;
+      _mm_storeu_ps(out + i, _mm256_cvtpd_ps(bit_cast<__m256d>(shifted) - kMiddle));
+    }
   } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, std::int8_t>) {
     const auto low_bytes = [&](Index at) {
       return _mm256_and_si256(_mm256_cvttps_epi32(_mm256_loadu_ps(x + at)), _mm256_set1_epi32(0xff));
@@ -144,7 +155,12 @@ template <class To, class From>
 bool cast(void* out_block, const void* const* inputs, Index count) {
   To* out = static_cast<To*>(out_block);
   const From* x = static_cast<const From*>(inputs[0]);
-  for (Index i = cast_in_hardware(out, x, count); i < count; ++i) out[i] = convert<To>(x[i]);
+  Index i = cast_in_hardware(out, x, count);
+  if constexpr (std::is_floating_point_v<To> && kIsOneOf<From, float, double, std::int32_t, std::int64_t>) {
+    SHUNTER_UNROLL_VECTORS
+    for (; i < count; ++i) out[i] = convert<To>(x[i]);
+  }
+  for (; i < count; ++i) out[i] = convert<To>(x[i]);
   return true;
 }
 

@@ -32,6 +32,11 @@ void copy_bytes(void* to_row, const void* from_row, Index bytes) {
   for (Index back = 2 * kStep; back > 0; back -= kStep) store(to + bytes - back, load(from + bytes - back));
 }
 
+void count_from(Index* out, Index first, Index step, Index count) {
+  SHUNTER_UNROLL_VECTORS
+  for (Index i = 0; i < count; ++i, first += step) out[i] = first;
+}
+
 // With a step that they know, compilers load whole vectors and shuffle them.
 template <class T, int kStep>
 void copy_every(T* __restrict out, const T* __restrict x, Index count) {

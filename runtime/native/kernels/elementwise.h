@@ -258,7 +258,12 @@ constexpr ElementwiseKernel kElementwise[] = {
     powers("pow"),
     SHUNTER_KERNELS("where", kIsComputed, where<T>),
     // What clip, sign, ceil, trunc, rsqrt and isfinite are made of, and the commonest runs in fused groups.
-    three_floats("minimum(maximum(a,b),c)", [](auto, auto a, auto b, auto c) { return minimum(maximum(a, b), c); }),
+    three_floats("minimum(maximum(a,b),c)",
+                 []<class T>(T, auto a, auto b, auto c) {
+                   // As maximum and minimum, but the tests for NaN are on the bounds, which are most often numbers.
+                   const auto raised = a <= b ? b : a, clipped = raised >= c ? c : raised;
+                   return ((b != b) | (c != c)) ? b + c : clipped;
+                 }),
     three_floats("where(less(b,abs(a)),copysign(c,a),abs(a))",
                  []<class T>(T, auto a, auto b, auto c) {
                    return Math<T>::abs(a) > b ? Math<T>::with_sign_of(Math<T>::abs(c), a) : Math<T>::abs(a);

@@ -27,8 +27,19 @@ struct Math {
   SHUNTER_INLINE static V abs(V x) { return bit_cast<V>(bits(x) & ~kSignBit); }
   SHUNTER_INLINE static V with_sign_of(V magnitude, V x) { return bit_cast<V>(bits(magnitude) | (bits(x) & kSignBit)); }
   // A NaN passes through both.
+#if SHUNTER_VECTOR_BYTES == 32 && defined(__AVX2__)  // where GCC would compare and blend
+  SHUNTER_INLINE static V at_most(V x, double bound) {
+    if constexpr (kSingle) return _mm256_min_ps(constant(bound), x);
+    if constexpr (!kSingle) return _mm256_min_pd(constant(bound), x);
+  }
+  SHUNTER_INLINE static V at_least(V x, double bound) {
+    if constexpr (kSingle) return _mm256_max_ps(constant(bound), x);
+    if constexpr (!kSingle) return _mm256_max_pd(constant(bound), x);
+  }
+#else
   SHUNTER_INLINE static V at_most(V x, double bound) { return constant(bound) < x ? constant(bound) : x; }
   SHUNTER_INLINE static V at_least(V x, double bound) { return constant(bound) > x ? constant(bound) : x; }
+#endif
 
   // Of every other coefficient, from the first on.
   template <class... Rest>

@@ -45,7 +45,8 @@ void float_powers(float* out, const float* base, const Exponents& exponent, Inde
     const Index size = smaller(kPiece, count - start);
     const auto is_special = [&](Index i) {
       const float x = absolute(base[i]), y = exponent[i];
-      return !((x > 0) & (x < kInfinity<float>)&(absolute(y) < 0x1p22f) & ((base[i] > 0) | (nearest_whole(y) == y)));
+      const bool is_whole = nearest_whole(y) == y, is_small = absolute(y) < 0x1p22f, is_finite = x < kInfinity<float>;
+      return !((x > 0) & is_finite & is_small & ((base[i] > 0) | is_whole));
     };
     float results[kPiece];
     int has_special = 0;
@@ -53,7 +54,7 @@ void float_powers(float* out, const float* base, const Exponents& exponent, Inde
     for (Index i = 0; i < size; ++i) {
       const float x = base[start + i], y = exponent[start + i];
       const bool is_odd = nearest_whole(y * 0.5f) * 2 != y;
-      results[i] = y == 2 ? x * x : (x < 0) & is_odd ? -results[i] : results[i];
+      results[i] = y == 2 ? x * x : ((x < 0) & is_odd) ? -results[i] : results[i];
       has_special |= is_special(start + i);
     }
     for (Index i = 0; has_special && i < size; ++i) {

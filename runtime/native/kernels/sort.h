@@ -38,10 +38,17 @@ struct Sorter {
   using V = Vector<K>;
   static constexpr int kWidth = kLanes<K>, kSortedAtOnce = 8, kMergedAtOnce = 4;  // the last two count vectors
 
+  static constexpr bool kAreFloats = std::is_floating_point_v<K>;  // with no NaN, and zeros of only one sign
+  static constexpr K kLast = kAreFloats ? kInfinity<K> : static_cast<K>(kLargestKey<K>);
+
   SHUNTER_INLINE static void order(V& low, V& high) {
     const V a = low, b = high;
     low = a < b ? a : b;
-    high = sizeof(K) == 8 ? a ^ b ^ low : a < b ? b : a;  // a 64-bit maximum is slow
+    if constexpr (sizeof(K) == 8 && !kAreFloats) {
+      high = a ^ b ^ low;  // their maximum is slow
+    } else {
+      high = b < a ? a : b;
+    }
   }
 
   // Each span of lanes, backwards.
@@ -116,8 +123,7 @@ struct Sorter {
   // These two are out of line to keep the networks' code short.
   [[gnu::noinline]] static const K* padded(K* room, Index size, const K* keys, Index count) {
     for (Index i = 0; i < size; i += kWidth) {
-      store(room + i,
-            i < count ? load_first(keys + i, smaller(count - i, kWidth), kLargestKey<K>) : splat(kLargestKey<K>));
+      store(room + i, i < count ? load_first(keys + i, smaller(count - i, kWidth), kLast) : splat(kLast));
     }
     return room;
   }

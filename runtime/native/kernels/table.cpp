@@ -57,7 +57,7 @@ constexpr NumericKernels numeric_kernels() {
     kernels.fold_windows[kSumOfTaps] = fold_windows<T, kSumOfTaps>;
     kernels.fold_windows[kWeightedTaps] = fold_windows<T, kWeightedTaps>;
   }
-  if constexpr (kIsOneOf<T, std::int32_t, std::int64_t>) {
+  if constexpr (kIsOneOf<T, std::int32_t, std::int64_t, double>) {
     kernels.sort = Sorter<T>::sort;
     kernels.merge = Sorter<T>::merge;
   }
@@ -99,6 +99,7 @@ constinit const KernelTable SHUNTER_TABLE = {
     .elementwise_count = sizeof kElementwise / sizeof kElementwise[0],
     .copy = {SHUNTER_DTYPES(SHUNTER_COPY)},
     .copy_short_rows = copy_short_rows,
+    .count = count_from,
     .copy_bytes = copy_bytes,
     .stream = stream,
     .stream_fence = stream_fence,

@@ -216,7 +216,8 @@ struct NumericKernels {
   bool (*make_keys)(void* keys, const void* x, Index count, bool descending);
   void (*restore_values)(void* keys, Index count, bool descending);
   void (*make_words)(Index* words, const void* x, Index first, Index last, bool descending, Index index_mask);
-  // Signed integers only. `sort` overwrites both buffers, and `merge` gives the first `count` keys of both lists.
+  // Signed integers and float64. `sort` overwrites both buffers, and `merge` gives the first `count` keys of both
+  // lists.
   void (*sort)(void* keys, void* spare, Index count, bool into_spare);
   void (*merge)(void* out, Index count, SortedKeys a, SortedKeys b);
 
@@ -312,6 +313,7 @@ struct KernelTable {
   Index elementwise_count;
   void (*copy[kDTypeCount])(Matrix to, Matrix from, Index rows, Index columns);
   void (*copy_short_rows)(Matrix to, Matrix from, Index rows, Index bytes);
+  void (*count)(Index* out, Index first, Index step, Index count);
   void (*copy_bytes)(void* to, const void* from, Index bytes);
   void (*stream)(void* to, const void* from, Index bytes);  // a copy that bypasses the caches
   void (*stream_fence)();

@@ -40,6 +40,39 @@ void add_take(PlanWriter& plan, const Fields& axis, Operands operands, std::opti
            operands[2], fill);
 }
 
+// Integers add up alike in any order. So where many go into a short vector, as in bincount, each thread counts its
+// share into a row of its own.
+bool is_a_histogram(const PlanWriter& plan, const Problem& problem) {
+  constexpr Index kValuesForEachBin = 16, kFewestValues = 1 << 15;
+  const Strided& out = problem.result();
+  const bool adds_integers = problem.combines && problem.fold == kSum && (out.dtype == kInt32 || out.dtype == kInt64);
+  if (!adds_integers || out.rank() != 1 || plan.threads == 1 || !out.size()) return false;
+  return problem.shape[0] >= std::max(kFewestValues, kValuesForEachBin * plan.threads * out.size());
+}
+
+// Adds to the result, and gives how many of the values that has taken.
+Index add_histograms(PlanWriter& plan, const Problem& problem, const Strided& indices, const Strided& values) {
+  const Strided& out = problem.result();
+  const Sizes shape{plan.threads, problem.shape[0] / plan.threads};
+  const auto in_rows = [&](const Strided& x) {
+    const Index stride = x.broadcast_to(problem.shape).strides[0];
+    return x.seen_as(shape, {shape[1] * stride, stride});
+  };
+  const Strided rows = plan.temporary(out.dtype, {plan.threads, out.size()});
+  Problem part = problem;
+  part.shape = shape, part.axes = {1}, part.outputs = {rows};
+  part.inputs = {constant(out.dtype, 0), in_rows(indices), in_rows(values)};
+  plan_scatter(plan, part);
+  for (Index row = 0; row < plan.threads; ++row) {
+    Strided counts = rows.densely(out.shape);
+    counts.offset += row * rows.strides[0];
+    Expression sum(plan, {out, counts});
+    sum.apply(opcode_of("add"), {0, 1}, out.dtype);
+    sum.store(out);
+  }
+  return shape.product();
+}
+
 }  // namespace
 
 void take_along_axis(PlanWriter& plan, const Strided& x, const Strided& given, Index axis, const Strided& out,
@@ -69,7 +102,7 @@ void plan_take(PlanWriter& plan, const Problem& problem) {
 
 void plan_scatter(PlanWriter& plan, const Problem& problem) {
   constexpr Index kBlock = 1 << 16, kWidestStrip = 1 << 12, kNarrowestStripBytes = 256;
-  const Sizes& shape = problem.shape;
+  Sizes shape = problem.shape;
   const Strided &out = problem.result(), &given = problem.inputs.back();
   const bool in_place = problem.inputs.size() == 2;
   if (!in_place) copy(plan, problem.inputs[0], out);
@@ -80,8 +113,13 @@ void plan_scatter(PlanWriter& plan, const Problem& problem) {
   const Fields along = axis_fields(out, axis, indices);
   if (in_place) check_indices(plan, along, indices, false);
 
-  // The other axes go in the order of the output's memory, and the indexed one is last or, for `down`, before that.
   Operands operands{at_start(out, axis, shape), indices.broadcast_to(shape), values.broadcast_to(shape)};
+  if (is_a_histogram(plan, problem)) {
+    const Index done = add_histograms(plan, problem, indices, values);
+    if (!(shape[0] -= done)) return;
+    for (Strided& x : operands) x.offset += done * x.strides[0], x.shape = shape;
+  }
+  // The other axes go in the order of the output's memory, and the indexed one is last or, for `down`, before that.
   const Sizes order = Sizes::counting(shape.size()).sorted_by([&](Index each) {
     return std::pair(each == axis, -std::abs(out.strides[each]));
   });

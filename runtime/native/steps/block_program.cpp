@@ -1,7 +1,5 @@
 #include "steps/block_program.h"
 
-#include <ranges>
-
 namespace shunter {
 namespace {
 
@@ -14,12 +12,11 @@ Index first_count(const Operand& counter, const Sizes& outer, const Block& block
 }
 
 // The rows of `to` are contiguous.
-void count(const Matrix& to, const Operand& counter, Index first, Index rows, Index columns) {
+void count(const KernelTable& kernels, const Matrix& to, const Operand& counter, Index first, Index rows,
+           Index columns) {
   const Index down = counter.strides[-2], across = counter.strides[-1];
   for (Index row = 0; row < rows; ++row) {
-    Index *values = reinterpret_cast<Index*>(to.data + row * to.row_stride), next = first + row * down;
-#pragma GCC unroll 4
-    for (Index column = 0; column < columns; ++column, next += across) values[column] = next;
+    kernels.count(reinterpret_cast<Index*>(to.data + row * to.row_stride), first + row * down, across, columns);
   }
 }
 
@@ -65,8 +62,9 @@ void BlockProgram::find_numbers() {
   };
   for (const Instruction& instruction : instructions_) is_uniform[next++] = are_uniform(instruction.inputs);
   is_read_whole[next - 1] = true;
-  for (Instruction& instruction : std::views::reverse(instructions_)) {
-    if (--next; is_uniform[next] && !is_read_whole[next]) continue;
+  while (next-- > loads_.size()) {
+    if (is_uniform[next] && !is_read_whole[next]) continue;
+    Instruction& instruction = instructions_[next - loads_.size()];
     const ElementwiseKernel& kernel = kernels_.elementwise[instruction.opcode];
     const BlockKernel after = kernel.numbers_after[instruction.dtype], first = kernel.number_first[instruction.dtype];
     const bool streams = instruction.chosen != instruction.function;
@@ -101,7 +99,7 @@ void BlockProgram::gather(const Run& run, const Load& load, const Block& block, 
   const bool covers = last.columns == block.columns || (block.rows == 1 && last.columns > block.columns);
   if (last.start == start && last.rows == block.rows && covers) return;
   const Matrix to = dense(scratch, operand.dtype, block);
-  if (counts) count(to, operand, start, block.rows, block.columns);
+  if (counts) count(kernels_, to, operand, start, block.rows, block.columns);
   if (!counts) kernels_.copy[operand.dtype](to, from, block.rows, block.columns);
   last = {start, block.rows, block.columns};
 }
@@ -115,12 +113,15 @@ Matrix BlockProgram::source_at(const Run& run, const Load& load, const Block& bl
 void BlockProgram::copy(Run& run, const Block& part, const Matrix& target) const {
   const Load& load = loads_.back();
   if (load.source == kCounted) {
-    return count(target, load.operand, first_count(load.operand, outer, part), part.rows, part.columns);
+    return count(kernels_, target, load.operand, first_count(load.operand, outer, part), part.rows, part.columns);
   }
   const Matrix from = source_at(run, load, part);
+  const Index width = block_rows == 1 ? part.columns : block_columns;  // a transposition goes by tiles
   for (Index row = 0; row < part.rows; row += block_rows) {
-    const Index rows = std::min(block_rows, part.rows - row);
-    kernels_.copy[dtype_](corner_of(target, row, 0), corner_of(from, row, 0), rows, part.columns);
+    for (Index column = 0; column < part.columns; column += width) {
+      kernels_.copy[dtype_](corner_of(target, row, column), corner_of(from, row, column),
+                            std::min(block_rows, part.rows - row), std::min(width, part.columns - column));
+    }
   }
 }
 
@@ -178,39 +179,38 @@ void BlockProgram::compute(Run& run, const Block& part, const Matrix& target, ch
     return loads_[i].source == kInPlace || (is_number_[i] && loads_[i].source != kCounted);
   };
   const char* registers[kMostRegisters];
-  Index steps[kMostRegisters];  // from one block to the one below it
-  for (Index column = 0; column < part.columns; column += block_columns) {
-    const Index columns = std::min(block_columns, part.columns - column);
-    char* out = target.data + column * target.column_stride;
+  Index steps[kMostRegisters];  // from one block to the next
+  // The blocks go down one strip after another; or if the part is only one block high, across all of it.
+  const bool goes_across = part.rows <= block_rows;
+  const Index down = goes_across ? 0 : block_rows, across = goes_across ? block_columns : 0;
+  const auto step_in = [&](const Matrix& x) { return down * x.row_stride + across * x.column_stride; };
+  for (Index strip = 0; strip < part.columns; strip += goes_across ? part.columns : block_columns) {
+    Matrix here = corner_of(target, 0, strip);
     bool gathers = false;
     for (std::size_t i = 0; i < loads_.size(); ++i) {
       const auto& [source, slot, operand] = loads_[i];
-      if (is_read_in_place(i)) {
-        const Matrix from = corner_of(source_at(run, loads_[i], part), 0, column);
-        registers[i] = from.data;
-        steps[i] = block_rows * from.row_stride;
-      } else {
-        registers[i] = source == kTargetInPlace ? out : scratch + slot * slot_bytes_;
-        steps[i] = source == kTargetInPlace ? block_rows * target.row_stride : 0;
-        gathers |= source != kTargetInPlace;
-      }
+      Matrix from = source == kTargetInPlace ? here : Matrix{scratch + slot * slot_bytes_, 0, 0};
+      if (is_read_in_place(i)) from = corner_of(source_at(run, loads_[i], part), 0, strip);
+      gathers |= !is_read_in_place(i) && source != kTargetInPlace;
+      registers[i] = from.data;
+      steps[i] = step_in(from);
     }
-    for (Index row = 0; row < part.rows; row += block_rows, out += block_rows * target.row_stride) {
+    for (Index row = 0, column = strip; row < part.rows && column < part.columns; row += down, column += across) {
       const Block block{part.outer, part.row + row, part.column + column, std::min(block_rows, part.rows - row),
-                        columns};
-      const Matrix here{out, target.row_stride, target.column_stride};
+                        std::min(block_columns, part.columns - column)};
       for (std::size_t i = 0; gathers && i < loads_.size(); ++i) {
         if (is_read_in_place(i) || loads_[i].source == kTargetInPlace) continue;
         const Block wanted = is_number_[i] ? Block{block.outer, block.row, block.column, 1, 1} : block;
         gather(run, loads_[i], wanted, here, gathered[i], scratch + loads_[i].slot * slot_bytes_);
       }
-      const char* result = apply(run, registers, block.rows * columns, out, scratch);
+      const char* result = apply(run, registers, block.rows * block.columns, here.data, scratch);
       if (sink_ == kStreamed) {
-        kernels_.stream(out, result, block.rows * columns * kItemSize[dtype_]);
+        kernels_.stream(here.data, result, block.rows * block.columns * kItemSize[dtype_]);
       } else if (sink_ == kScattered) {
-        kernels_.copy[dtype_](here, dense(result, dtype_, block), block.rows, columns);
+        kernels_.copy[dtype_](here, dense(result, dtype_, block), block.rows, block.columns);
       }
       for (std::size_t i = 0; i < loads_.size(); ++i) registers[i] += steps[i];
+      here.data += step_in(target);
     }
   }
 }

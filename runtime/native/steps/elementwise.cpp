@@ -14,31 +14,27 @@ class ElementwiseStep final : public Step {
   void run(Run& run) const override {
     const Index block_rows = program_.block_rows, block_columns = program_.block_columns;
     const Index across = divide_up(columns_, block_columns), down = divide_up(rows_, block_rows);
-    for_ranges(run, program_.outer.product() * down * across, items_in_range(block_rows * block_columns),
-               [&](Index first, Index last, char* scratch) {
-                 program_.begin(scratch);
-                 Block block{first / across / down, first / across % down * block_rows, first % across * block_columns,
-                             0, 0};
-                 for (Index left = last - first; left > 0; left -= divide_up(block.rows, block_rows), advance(block)) {
-                   // Blocks of whole rows are handed over together.
-                   block.rows = std::min((across == 1 ? left : 1) * block_rows, rows_ - block.row);
-                   block.columns = std::min(block_columns, columns_ - block.column);
-                   const Matrix out = out_.matrix(run, program_.outer, block.outer);
-                   program_.compute(run, block, corner_of(out, block.row, block.column), scratch);
-                 }
-                 program_.end();
-               });
+    const auto compute = [&](Index first, Index last, char* scratch) {
+      program_.begin(scratch);
+      Index outer = first / across / down, band = first / across % down, strip = first % across;
+      // The program is given as many blocks at once as make a rectangle.
+      for (Index left = last - first; left > 0;) {
+        const Index bands = across == 1 ? std::min(left, down - band) : 1, strips = std::min(left, across - strip);
+        const Index row = band * block_rows, column = strip * block_columns;
+        const Block part{outer, row, column, std::min(bands * block_rows, rows_ - row),
+                         std::min(strips * block_columns, columns_ - column)};
+        program_.compute(run, part, corner_of(out_.matrix(run, program_.outer, outer), row, column), scratch);
+        left -= bands * strips;
+        strip = 0;
+        if ((band += bands) == down) band = 0, ++outer;
+      }
+      program_.end();
+    };
+    const Index blocks = program_.outer.product() * down * across;
+    for_ranges_to_and_fro(run, blocks, items_in_range(block_rows * block_columns), compute);
   }
 
  private:
-  void advance(Block& block) const {
-    if ((block.column += program_.block_columns) < columns_) return;
-    block.column = 0;
-    if ((block.row += block.rows) < rows_) return;
-    block.row = 0;
-    ++block.outer;
-  }
-
   Index rows_, columns_;
   BlockProgram program_;
   Operand out_;

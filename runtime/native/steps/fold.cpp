@@ -37,29 +37,29 @@ class FoldStep final : public Step {
     // Whole strips of one row that is read in place are given to the kernel together, as if they were rows.
     const bool joins_strips = !down_ && block_rows_ == 1 && block_bytes_ == 0 && exponents_.empty();
     const Index across = divide_up(columns_, block_columns_), blocks = across * divide_up(rows_, block_rows_);
-    for_ranges(run, outer_.product() * blocks, items_in_range(block_rows_ * block_columns_),
-               [&](Index first, Index last, char* results) {
-                 if (source_) source_->begin(results + result_bytes_ + block_bytes_);
-                 for (Index number = first; number < last; ++number) {
-                   const Index outer = number / blocks, band = number % blocks / across, strip = number % across;
-                   const Index row = band * block_rows_, column = strip * block_columns_;
-                   const Index rows = std::min(block_rows_, rows_ - row);
-                   const Index columns = std::min(block_columns_, columns_ - column);
-                   const Matrix block = read(run, {outer, row, column, rows, columns}, results + result_bytes_);
-                   const Index whole = joins_strips ? columns_ / block_columns_ - strip : 0;
-                   const Index strips = std::clamp<Index>(whole, 1, std::min(kMostStrips, last - number));
-                   const Index row_stride = strips > 1 ? columns : block.row_stride / kItemSize[read_as_];
-                   fold(results, block.data, rows * strips, row_stride, columns);
-                   number += strips - 1;
-                   const auto write = [&](const Operand& to, char* from) {
-                     const Matrix out =
-                         corner_of(to.matrix(run, outer_, outer), down_ ? band : row, down_ ? column : strip);
-                     kernels.copy[to.dtype](out, {from, item_, item_}, down_ ? 1 : rows, down_ ? columns : strips);
-                   };
-                   write(out_, results);
-                   for (const Operand& exponents : exponents_) write(exponents, results + kMostProducts * item_);
-                 }
-               });
+    for_ranges_to_and_fro(
+        run, outer_.product() * blocks, items_in_range(block_rows_ * block_columns_),
+        [&](Index first, Index last, char* results) {
+          if (source_) source_->begin(results + result_bytes_ + block_bytes_);
+          for (Index number = first; number < last; ++number) {
+            const Index outer = number / blocks, band = number % blocks / across, strip = number % across;
+            const Index row = band * block_rows_, column = strip * block_columns_;
+            const Index rows = std::min(block_rows_, rows_ - row);
+            const Index columns = std::min(block_columns_, columns_ - column);
+            const Matrix block = read(run, {outer, row, column, rows, columns}, results + result_bytes_);
+            const Index whole = joins_strips ? columns_ / block_columns_ - strip : 0;
+            const Index strips = std::clamp<Index>(whole, 1, std::min(kMostStrips, last - number));
+            const Index row_stride = strips > 1 ? columns : block.row_stride / kItemSize[read_as_];
+            fold(results, block.data, rows * strips, row_stride, columns);
+            number += strips - 1;
+            const auto write = [&](const Operand& to, char* from) {
+              const Matrix out = corner_of(to.matrix(run, outer_, outer), down_ ? band : row, down_ ? column : strip);
+              kernels.copy[to.dtype](out, {from, item_, item_}, down_ ? 1 : rows, down_ ? columns : strips);
+            };
+            write(out_, results);
+            for (const Operand& exponents : exponents_) write(exponents, results + kMostProducts * item_);
+          }
+        });
   }
 
  private:

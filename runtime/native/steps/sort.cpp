@@ -71,7 +71,9 @@ class SortStep final : public Step {
   // False if the run was cancelled, which leaves the keys in any state.
   template <class K>
   [[gnu::noinline]] bool sort(Run& run, K* keys, K* spare, Index count) const {
-    const NumericKernels& numeric = kernels.numeric[sizeof(K) == 4 ? kInt32 : kInt64];
+    const NumericKernels& numeric = kernels.numeric[std::is_same_v<K, double> ? kFloat64
+                                                    : sizeof(K) == 4          ? kInt32
+                                                                              : kInt64];
     if (count <= part_) {
       if (!std::is_sorted(keys, keys + count)) numeric.sort(keys, spare, count, false);
       return true;
@@ -97,6 +99,18 @@ class SortStep final : public Step {
     return !run.cancelled;
   }
 
+  // Most vectors order floats in half the time of 64-bit integers. The keys of a descending sort give negated values.
+  void sort_as_floats(Run& run, void* keys, char* scratch) const {
+    double* values = static_cast<double*>(keys);
+    for_parts(run, length_, [&](Index start, Index end) {
+      kernels.numeric[kFloat64].restore_values(values + start, end - start, false);
+    });
+    if (!sort(run, values, reinterpret_cast<double*>(scratch), length_) || !descending_) return;
+    for_parts(run, length_, [=](Index start, Index end) {
+      for (Index i = start; i < end; ++i) values[i] = -values[i];
+    });
+  }
+
   template <class T>
   void write_values(Run& run, Index line, const T* x, char* scratch) const {
     using K = Key<T>;
@@ -107,6 +121,7 @@ class SortStep final : public Step {
     for_parts(run, length_, [&](Index start, Index end) {
       if (numeric.make_keys(keys + start, x + start, end - start, descending_)) loses_bits = true;
     });
+    if (std::is_same_v<T, double> && !loses_bits) return sort_as_floats(run, keys, scratch);
     if (!sort(run, keys, reinterpret_cast<K*>(scratch), length_)) return;
     const auto first_of = [&](K key) { return loses_bits ? std::lower_bound(keys, keys + length_, key ^ flip) : keys; };
     K *zeros = first_of(0), *nans = first_of(kLargestKey<T>);

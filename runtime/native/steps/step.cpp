@@ -15,6 +15,13 @@ Index staged_bytes(DType dtype, Index rows, Index columns) {
 
 }  // namespace
 
+bool Step::turn_round() {
+  static std::atomic<bool> goes_back = false;  // Only speed depends on it, so threads may race.
+  const bool now = !goes_back.load(std::memory_order_relaxed);
+  goes_back.store(now, std::memory_order_relaxed);
+  return now;
+}
+
 Matrix Stager::contiguous_rows(Matrix block, DType from, DType to, Index rows, Index columns, char* staging) const {
   if (block.column_stride != kItemSize[from]) {
     const Matrix gathered{staging, staged_row_bytes(from, columns), kItemSize[from]};

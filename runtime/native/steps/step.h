@@ -134,14 +134,25 @@ class Step : protected Stager {
   template <class Body>
   void for_ranges(Run& run, Index count, Index longest, Body body) const {
     if (threads == 1 && count <= longest) return body(Index{0}, count, run.scratch);
-    const Index length = std::clamp<Index>(count / (8 * threads), 1, longest);
-    const auto task = [&](Index number, int worker) {
-      body(number * length, std::min(count, (number + 1) * length), run.scratch + worker * worker_stride());
-    };
-    run_in_parallel(
-        threads, divide_up(count, length),
-        [](const void* closure, Index number, int worker) { (*static_cast<decltype(&task)>(closure))(number, worker); },
-        &task, run.cancelled);
+    const Index length = range_length(count, longest);
+    run_tasks(run, divide_up(count, length), [&](Index number, char* scratch) {
+      body(number * length, std::min(count, (number + 1) * length), scratch);
+    });
+  }
+
+  // The same, but at every other call each thread takes its ranges from the last to the first. It then begins with
+  // what the op before it has left in its own cache. For work whose result does not depend on that order.
+  template <class Body>
+  void for_ranges_to_and_fro(Run& run, Index count, Index longest, Body body) const {
+    if (threads == 1 && count <= longest) return body(Index{0}, count, run.scratch);
+    const bool goes_back = turn_round();
+    const Index length = range_length(count, longest), ranges = divide_up(count, length);
+    const Index sharing = std::min<Index>(threads, ranges);
+    run_tasks(run, ranges, [&](Index number, char* scratch) {
+      const Index stretch = ((number + 1) * sharing - 1) / ranges;  // as the pool divides them
+      if (goes_back) number = ranges * stretch / sharing + ranges * (stretch + 1) / sharing - 1 - number;
+      body(number * length, std::min(count, (number + 1) * length), scratch);
+    });
   }
 
   // How many items of this many elements make a range worth handing out.
@@ -155,6 +166,17 @@ class Step : protected Stager {
   Index worker_scratch_bytes = 0, shared_scratch_bytes = 0;
 
  private:
+  template <class Body>
+  void run_tasks(Run& run, Index count, Body body) const {
+    const auto task = [&](Index number, int worker) { body(number, run.scratch + worker * worker_stride()); };
+    run_in_parallel(
+        threads, count,
+        [](const void* closure, Index number, int worker) { (*static_cast<decltype(&task)>(closure))(number, worker); },
+        &task, run.cancelled);
+  }
+
+  static bool turn_round();
+  Index range_length(Index count, Index longest) const { return std::clamp<Index>(count / (8 * threads), 1, longest); }
   Index worker_stride() const { return round_up(worker_scratch_bytes, kScratchAlignment); }
 };
 
