@@ -20,6 +20,7 @@ from benchmarks.http_service import measure_http
 from benchmarks.interop import interop_table
 from benchmarks.kmeans import measure_kmeans
 from benchmarks.limits import Probe, triple_loop_seconds
+from benchmarks.models.cold import measure_cold
 from benchmarks.models.report import measure_models
 from benchmarks.new_shapes_report import measure_new_shapes
 from benchmarks.plots import write_plots
@@ -27,6 +28,7 @@ from benchmarks.race import Race
 from benchmarks.search import measure_search
 
 _PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+_CALLS_PAGE = _PAGE.with_name("performance-calls.md")
 _MOST_FLOPS_FOR_NARROW_KERNELS = 1e9
 
 
@@ -64,14 +66,13 @@ def _race(groups: list[str], rounds: int, runtime: shunter.Runtime) -> tuple[rep
 
 
 def _write(sections: dict[str, str]) -> None:
-    page = _PAGE.read_text()
     for name, text in sections.items():
-        before, start, rest = page.partition(f"<!-- {name} -->\n")
+        page = _CALLS_PAGE if name.endswith("-calls") else _PAGE
+        before, start, rest = page.read_text().partition(f"<!-- {name} -->\n")
         _, end, after = rest.partition("<!-- end -->")
         if not end:
-            sys.exit(f"{_PAGE} has no place marked for the {name} table")
-        page = f"{before}{start}{text}\n{end}{after}"
-    _PAGE.write_text(page)
+            sys.exit(f"{page} has no place marked for the {name} table")
+        page.write_text(f"{before}{start}{text}\n{end}{after}")
 
 
 def main() -> None:
@@ -80,6 +81,7 @@ def main() -> None:
     known = [
         *case_groups,
         "models",
+        "cold",
         "generation",
         "shapes",
         *SUITES,
@@ -102,6 +104,9 @@ def main() -> None:
     if arguments.write and races and not set(case_groups) <= set(groups):
         parser.error("the groups of cases share their tables, so --write takes all of them or none")
 
+    if arguments.write and arguments.calls:
+        parser.error("--write takes all of the calls, so leave out --calls")
+
     # Some hosts set these to hold OpenBLAS to older kernels, which would weaken NumPy.
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)
@@ -116,11 +121,13 @@ def main() -> None:
         threads = shunter.Runtime().devices()["devices"][0]["threads"]
         if "models" in groups:
             sections["models"] = measure_models(threads, arguments.rounds)
+        if "cold" in groups:
+            sections["cold"] = measure_cold(threads)
         if "generation" in groups:
             sections["generation"] = measure_generation(threads)
         if "shapes" in groups:
             sections["shapes"] = measure_new_shapes(threads)
-        for name in SUITES.keys() & groups:
+        for name in (name for name in SUITES if name in groups):
             # There are hundreds of calls, so each gets fewer rounds.
             tables = measure_everyday(SUITES[name], threads, -(-arguments.rounds // 2), arguments.calls)
             sections[name], sections[f"{name}-calls"] = tables

@@ -106,7 +106,12 @@ class Library(Contender):
 
     def prepare(self, case: Case, inputs: list[Array]) -> Call:
         assert isinstance(case, EverydayCase)
-        return case.function(self.library, self.usual.operand)
+        return case.function(self.library, self._in_its_own_dtype)
+
+    def _in_its_own_dtype(self, array: Array) -> Any:
+        """Shunter widens uint8 unless it is asked for."""
+        held = self.usual.operand(array)
+        return held if self.library in PEERS else held.astype(array.dtype, copy=False)
 
     def settle(self, call: Call) -> None:
         self.usual.settle(call)
