@@ -291,7 +291,7 @@ Sequence::Failure Sequence::run(Launcher& launcher, const Bound& bound, std::spa
   }
   alignas(kScratchAlignment) char small_arena[20 << 10];
   const Index work_bytes = bound.arena_bytes + bound.scratch_bytes;
-  if (work_bytes > Index{sizeof small_arena}) held[arena_slot] = launcher.pool->allocate(work_bytes);
+  if (work_bytes > Index{sizeof small_arena}) held[arena_slot] = launcher.pool->allocate_scratch(work_bytes);
   slots[arena_slot] = held[arena_slot] ? held[arena_slot]->data : small_arena;
 
   for (Index position : written_) writing->take(*sources[position].tensor->storage);
