@@ -6,6 +6,7 @@
 #include "kernels/cast.h"
 #include "kernels/copy.h"
 #include "kernels/division.h"
+#include "kernels/gelu.h"
 #include "kernels/loops.h"
 #include "kernels/math.h"
 #include "kernels/power.h"
@@ -253,7 +254,7 @@ constexpr ElementwiseKernel kElementwise[] = {
     SHUNTER_MATH(erf),
     SHUNTER_MATH(sigmoid),
     SHUNTER_MATH(silu),
-    SHUNTER_MATH(gelu),
+    slow(SHUNTER_KERNELS("gelu", std::is_floating_point_v, gelu<T>)),
     SHUNTER_MATH(gelu_tanh),
     powers("pow"),
     SHUNTER_KERNELS("where", kIsComputed, where<T>),

@@ -7,6 +7,12 @@
 namespace shunter {
 namespace {
 
+// erfc(x) is exp(-x²) t times this polynomial in t = 1 / (1 + 0.4 x), from its lowest power.
+constexpr int kErfcTerms = 9;
+constexpr double kErfcSeries[kErfcTerms] = {2.256406338e-1, 2.263342825e-1,  2.026612045e-1,
+                                            1.903832356e-1, 8.678572572e-2,  7.784579674e-2,
+                                            9.278114503e-2, -1.445500886e-1, 4.211813054e-2};
+
 template <class T>
 struct Math {
   using V = Vector<T>;
@@ -227,9 +233,10 @@ struct Math {
 
   SHUNTER_INLINE static V erfc_of_positive(V x) {
     const V t = T(1) / (x * T(0.4) + T(1));
-    return exp_nonpositive(-x * x) * t *
-           polynomial(t, 2.256406338e-1, 2.263342825e-1, 2.026612045e-1, 1.903832356e-1, 8.678572572e-2, 7.784579674e-2,
-                      9.278114503e-2, -1.445500886e-1, 4.211813054e-2);
+    V series = constant(kErfcSeries[kErfcTerms - 1]);
+    SHUNTER_UNROLL
+    for (int term = kErfcTerms - 2; term >= 0; --term) series = series * t + constant(kErfcSeries[term]);
+    return exp_nonpositive(-x * x) * t * series;
   }
 
   SHUNTER_INLINE static V erf(V x) {
@@ -239,17 +246,6 @@ struct Math {
       return abs(x) < T(1) ? near_zero : with_sign_of(T(1) - erfc_of_positive(abs(x)), x);
     } else {
       return each_lane(x, [](T lane) { return __builtin_erf(lane); });
-    }
-  }
-
-  // Through erfc, since 1 + erf cancels for negative x.
-  SHUNTER_INLINE static V gelu(V x) {
-    const V scaled = x * T(0.7071067811865476);
-    if constexpr (kSingle) {
-      const V tail = erfc_of_positive(abs(scaled)) * T(0.5);
-      return x * (x < T(0) ? tail : T(1) - tail);
-    } else {
-      return x * (T(0.5) * each_lane(-scaled, [](T lane) { return __builtin_erfc(lane); }));
     }
   }
 
