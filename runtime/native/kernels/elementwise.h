@@ -6,6 +6,7 @@
 #include "kernels/cast.h"
 #include "kernels/copy.h"
 #include "kernels/division.h"
+#include "kernels/exponentials.h"
 #include "kernels/gelu.h"
 #include "kernels/loops.h"
 #include "kernels/math.h"
@@ -170,6 +171,8 @@ constexpr ElementwiseKernel slow(ElementwiseKernel kernel) {
   return kernel;
 }
 
+#define SHUNTER_EXPONENTIAL(name, Function) \
+  slow(SHUNTER_KERNELS(name, std::is_floating_point_v, exponential<T, typename Exponentials<T>::Function>))
 #define SHUNTER_MATH(name) slow(SHUNTER_KERNELS(#name, std::is_floating_point_v, map<T, Math<T>::name>))
 
 template <class T>
@@ -243,19 +246,19 @@ constexpr ElementwiseKernel kElementwise[] = {
     floats_only<1>("sqrt", [](auto x, auto) { return square_root(x); }),
     floats_only<1>("floor", [](auto x, auto) { return rounded_down(x); }),
     floats_only<1>("round", [](auto x, auto) { return nearest_whole(x); }),
-    SHUNTER_MATH(exp),
+    SHUNTER_EXPONENTIAL("exp", Exp),
     SHUNTER_MATH(log),
     SHUNTER_MATH(log2),
-    SHUNTER_MATH(expm1),
+    SHUNTER_EXPONENTIAL("expm1", Expm1),
     SHUNTER_MATH(log1p),
     SHUNTER_MATH(sin),
     SHUNTER_MATH(cos),
-    SHUNTER_MATH(tanh),
+    SHUNTER_EXPONENTIAL("tanh", Tanh),
     SHUNTER_MATH(erf),
-    SHUNTER_MATH(sigmoid),
-    SHUNTER_MATH(silu),
+    SHUNTER_EXPONENTIAL("sigmoid", Sigmoid),
+    SHUNTER_EXPONENTIAL("silu", Silu),
     slow(SHUNTER_KERNELS("gelu", std::is_floating_point_v, gelu<T>)),
-    SHUNTER_MATH(gelu_tanh),
+    SHUNTER_EXPONENTIAL("gelu_tanh", GeluTanh),
     powers("pow"),
     SHUNTER_KERNELS("where", kIsComputed, where<T>),
     // What clip, sign, ceil, trunc, rsqrt and isfinite are made of, and the commonest runs in fused groups.

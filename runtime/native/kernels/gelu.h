@@ -38,7 +38,7 @@ bool gelu(void* out_block, const void* const* inputs, Index count) {
     constexpr int kGroup = 4;
     Index i = 0;
     for (; i + kGroup * kLanes<T> <= count; i += kGroup * kLanes<T>) gelu_each<kGroup>(out + i, x + i);
-    map_vectors(out + i, x + i, count - i, [](Vector<T> vector) {
+    map_rest(out + i, x + i, count - i, [](Vector<T> vector) {
       T lanes[kLanes<T>];
       store(lanes, vector);
       gelu_each<1>(lanes, lanes);

@@ -95,13 +95,6 @@ struct Math {
     }
   }
 
-  SHUNTER_INLINE static V exp(V x) {
-    const auto [rounded, r] = reduce(at_least(at_most(x, kSingle ? 89 : 710), kSingle ? -104 : -746));
-    // Two factors of about 2^(n/2), so that overflow and subnormals come out right.
-    const V half = (rounded - kRounder) * T(0.5) + kRounder;
-    return (exp_slope(r) * r + T(1)) * power_of_two(half) * power_of_two(rounded - half + kRounder);
-  }
-
   // For softmax: x <= 0, and what would be subnormal (and slow) is 0.
   SHUNTER_INLINE static V exp_nonpositive(V x) {
     const auto [rounded, r] = reduce(x);
@@ -138,13 +131,6 @@ struct Math {
   SHUNTER_INLINE static V log(V x) { return logarithm<false>(x); }
   SHUNTER_INLINE static V log2(V x) { return logarithm<true>(x); }
 
-  SHUNTER_INLINE static V expm1(V x) {
-    const auto [rounded, r] = reduce(at_least(at_most(x, kSingle ? 89 : 710), -40));
-    const V half_scale = power_of_two(rounded - T(1));  // the whole may overflow although the result does not
-    const V result = (half_scale * (exp_slope(r) * r) + (half_scale - T(0.5))) * T(2);
-    return abs(x) < T(0x1p-60) ? x : result;
-  }
-
   // The second term makes up for what rounding 1 + x has lost.
   SHUNTER_INLINE static V log1p(V x) {
     const V sum = x + T(1), lost = (x - (sum - T(1))) / sum;
@@ -155,19 +141,6 @@ struct Math {
   SHUNTER_INLINE static V ldexp(V x, V n) {
     const V bounded = at_least(at_most(n, 3 * kBias / 2), -3 * kBias / 2), half = bounded * T(0.5) + kRounder;
     return x * power_of_two(half) * power_of_two(bounded - (half - kRounder) + kRounder);
-  }
-
-  SHUNTER_INLINE static V tanh(V x) {
-    const auto [rounded, r] = reduce(at_most(abs(x) * T(2), 40));
-    const V scale = power_of_two(rounded);
-    const V less_one = scale * (exp_slope(r) * r) + (scale - T(1));
-    return with_sign_of(less_one / (less_one + T(2)), x);
-  }
-
-  SHUNTER_INLINE static V sigmoid(V x) {
-    // One power of two is enough: its infinity gives 0, and beside the 1 no subnormal counts.
-    const auto [rounded, r] = reduce(at_least(at_most(-x, kSingle ? 88.5 : 709.6), -40));
-    return T(1) / ((exp_slope(r) * r + T(1)) * power_of_two(rounded) + T(1));
   }
 
   template <class Function>
@@ -248,13 +221,6 @@ struct Math {
       return each_lane(x, [](T lane) { return __builtin_erf(lane); });
     }
   }
-
-  // (1 + tanh u) / 2 is sigmoid(2u).
-  SHUNTER_INLINE static V gelu_tanh(V x) {
-    return x * sigmoid(x * T(1.5957691216057308) * (x * x * T(0.044715) + T(1)));
-  }
-
-  SHUNTER_INLINE static V silu(V x) { return x * sigmoid(x); }
 };
 
 }  // namespace

@@ -223,19 +223,25 @@ constexpr auto times = [](auto a, auto b) { return a * b; };
 constexpr auto maximum = [](auto a, auto b) { return ((a > b) | (a != a)) ? a : b; };
 constexpr auto minimum = [](auto a, auto b) { return ((a < b) | (a != a)) ? a : b; };
 
-// out[i] = function(x[i]), in vectors.
+// out[i] = function(x[i]), a vector at a time and with one copy of the function's code.
 template <class T, class Function>
-SHUNTER_INLINE void map_vectors(T* out, const T* x, Index count, Function function) {
-  Index i = 0;
-  for (; kVectorBytes && i + 2 * kLanes<T> <= count; i += 2 * kLanes<T>) {  // two, whose long chains overlap
-    const Vector<T> first = function(load(x + i)), second = function(load(x + i + kLanes<T>));
-    store(out + i, first), store(out + i + kLanes<T>, second);
-  }
-  for (; i < count; i += kLanes<T>) {
+SHUNTER_INLINE void map_rest(T* out, const T* x, Index count, Function function) {
+  for (Index i = 0; i < count; i += kLanes<T>) {
     const bool is_whole = i + kLanes<T> <= count;
     const Vector<T> result = function(is_whole ? load(x + i) : load_first(x + i, count - i, T{1}));
     is_whole ? store(out + i, result) : store_first(out + i, result, count - i);
   }
+}
+
+// The same for many values: two vectors at a time, whose long chains overlap.
+template <class T, class Function>
+SHUNTER_INLINE void map_vectors(T* out, const T* x, Index count, Function function) {
+  Index i = 0;
+  for (; kVectorBytes && i + 2 * kLanes<T> <= count; i += 2 * kLanes<T>) {
+    const Vector<T> first = function(load(x + i)), second = function(load(x + i + kLanes<T>));
+    store(out + i, first), store(out + i + kLanes<T>, second);
+  }
+  map_rest(out + i, x + i, count - i, function);
 }
 
 }  // namespace
