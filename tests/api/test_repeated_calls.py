@@ -61,6 +61,40 @@ def test_a_write_in_place_reaches_views_and_shared_memory_but_no_snapshot(rt, st
             exec(statement, {}, tensors | {"x": rt.tensor(given["x"], copy=False)})
 
 
+def test_a_mask_writes_only_its_places_in_shared_memory(rt):
+    array, is_done = np.zeros(400_000, np.float32), threading.Event()
+    x, mask = rt.tensor(array, copy=False), rt.tensor(np.arange(array.size) < 100_000)
+
+    def write():
+        while not is_done.is_set():
+            x[mask] = 7.0
+
+    writer = threading.Thread(target=write)
+    writer.start()
+    for _ in range(300):
+        array[100_000:] += 1
+    is_done.set()
+    writer.join()
+    assert_array_equal(array[100_000:], 300)
+
+
+def test_a_mask_leaves_the_bits_of_other_places(rt):
+    for _ in range(3):
+        x = rt.tensor(np.uint16([0x7C01, 0x7D00, 0]).view(np.float16))
+        x[rt.tensor([False, False, True])] = 1.0
+        assert x.numpy().view(np.uint16).tolist() == [0x7C01, 0x7D00, 0x3C00]
+
+
+@pytest.mark.parametrize("step", [20, 1000])
+def test_a_mask_needs_no_room_for_a_second_tensor(step):
+    mask = np.arange(1_000_000) % step == 0
+    with shunter.Runtime(tuning="off", backend="cpu", memory_limit="13MiB") as rt:
+        x = rt.zeros(mask.shape, "float64")
+        for value in (1.0, 2.0):
+            x[mask] = value
+            assert_array_equal(x.numpy(), mask * value)
+
+
 def test_packed_weights_follow_a_write_in_place(rt):
     x, weights = rt.ones((4, 64)), rt.ones((64, 64))
     for count in range(1, 5):

@@ -14,13 +14,14 @@ import numpy as np
 
 from shunter._backends.interface import HOST
 from shunter._dtypes import FLOAT64, UINT64, shape_text
-from shunter._errors import BackendUnavailableError, DTypeError, OutOfRangeError, ShapeError
+from shunter._errors import BackendUnavailableError, DTypeError, LimitError, OutOfRangeError, ShapeError
 from shunter._execution.apply import apply_on, is_scalar, refuse_unwritable, write
 from shunter._execution.copying import dense_copy
 from shunter._execution.indices import WHOLE, ParsedIndex, Pick, dtype_of, parse_index
 from shunter._execution.operands import from_lender
 from shunter._execution.python_data import is_lender, is_python_data, refuse_masked, to_array
 from shunter._execution.recording import recorder
+from shunter._execution.replayed_indexing import is_worth_rewriting
 from shunter._execution.tensors import as_it_is, view_of
 from shunter._memory import changes, storage_on
 from shunter._memory.foreign import foreign_copy
@@ -177,6 +178,23 @@ def _picked(engine: Engine, x: Any, parsed: ParsedIndex) -> Any:
     return result
 
 
+def _fill_by_where(engine: Engine, view: Any, pick: Pick, value: Any) -> bool:
+    """False if the mask's places are the better way. In a trace they are not, since counting them takes a cut."""
+    trace = recorder.get()
+    if not trace and not is_worth_rewriting(view, pick.array, lambda x: _apply(engine, "sum", (x,), None, False)):
+        return False
+    _require_fitting(view, pick)
+    mask = pick.array.reshape(*pick.array.shape, *[1] * (view.ndim - pick.axes.stop))
+    try:
+        filled = _apply(engine, "where", (mask, value, view))
+    except LimitError:
+        if trace:
+            raise
+        return False
+    write(engine, ASSIGN, (view, filled), ())
+    return True
+
+
 def _put(engine: Engine, x: Any, parsed: ParsedIndex, value: Any) -> None:
     view, (first, *others) = _view(engine, x, parsed, for_writing=True), parsed.picks
     is_one_value = isinstance(value, NUMBERS) or not value.ndim
@@ -184,11 +202,7 @@ def _put(engine: Engine, x: Any, parsed: ParsedIndex, value: Any) -> None:
         value = _apply(engine, "astype", (value,), dtype_of(x))
     # Where all of the view is read and then written back, no other write may come between.
     with nullcontext() if recorder.get() else changes:
-        # This needs no count, and so no cut. Eagerly, a mask of whole rows is quicker by its places.
-        if first.is_mask and is_one_value and not others and (recorder.get() or first.array.shape == view.shape):
-            _require_fitting(view, first)
-            mask = first.array.reshape(*first.array.shape, *[1] * (view.ndim - first.axes.stop))
-            write(engine, ASSIGN, (view, _apply(engine, "where", (mask, value, view))), ())
+        if first.is_mask and is_one_value and not others and _fill_by_where(engine, view, first, value):
             return
         part, merged, axis, indices = _places(engine, view, parsed)
         before, after, count = merged.shape[:axis], merged.shape[axis + 1 :], math.prod(indices.shape)

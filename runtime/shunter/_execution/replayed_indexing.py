@@ -3,10 +3,12 @@
 Whatever else happens, a bad index included, is left to that module.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from shunter._dtypes import FLOAT16
 from shunter._native import Handle, replay, replay_into
 from shunter._ops import OPS
 from shunter._ops.gathering import TAKE
@@ -14,6 +16,7 @@ from shunter._ops.writes import ASSIGN_AT
 
 _SUM, _RESHAPE, _FIRST_NONZERO, _WHERE = (OPS[name].plain for name in ("sum", "reshape", "first_nonzero", "where"))
 _NUMBER_TYPES = {"f": float, "i": int, "u": int, "b": bool}
+_FEWEST_COUNTED, _VALUES_FOR_EACH_PLACE = 1 << 16, 64
 
 
 def _kind_of(index: Any) -> str:
@@ -36,13 +39,29 @@ def replay_pick(x: Handle, index: Any) -> Any:
     if kind != "b" or axis:
         return None
     shape, picked = x._layout.shape, index.shape
-    if shape[: len(picked)] != picked or (count := replay(_SUM, (index,), (None, False), 0)) is None:
+    if shape[: len(picked)] != picked or (count := _replay_sum(index)) is None:
         return None
     places = replay(_FIRST_NONZERO, (index,), (count.item(),), _FIRST_NONZERO.size_options)
     merged = x
     if picked[1:]:
         merged = replay(_RESHAPE, (x,), ((index.size, *shape[len(picked) :]),), _RESHAPE.size_options)
     return None if places is None or merged is None else replay(TAKE, (merged, places), (0, None), TAKE.size_options)
+
+
+def is_worth_rewriting(x: Handle, mask: Any, count: Callable[[Any], Any]) -> bool:
+    """Whether x[mask] = number should write all of x anew, and not find the places. `count` may give None."""
+    layout = x._layout
+    # Others may be writing the rest of shared memory, and float16 goes through float32, which changes a NaN's bits.
+    if x._storage.shared or layout.dtype == FLOAT16 or mask.shape != layout.shape:
+        return False
+    if layout.size < _FEWEST_COUNTED:
+        return True
+    marked = count(mask)
+    return marked is not None and bool(_VALUES_FOR_EACH_PLACE * marked.item() > layout.size)
+
+
+def _replay_sum(mask: Any) -> Any:
+    return replay(_SUM, (mask,), (None, False), 0)
 
 
 def replay_fill(x: Handle, index: Any, value: Any) -> bool:
@@ -53,7 +72,7 @@ def replay_fill(x: Handle, index: Any, value: Any) -> bool:
     if type(value) is not _NUMBER_TYPES[layout.dtype.kind]:
         return False
     if kind == "b":
-        return index.shape == layout.shape and replay_into(_WHERE, (index, value, x), (), x) is not None
+        return is_worth_rewriting(x, index, _replay_sum) and replay_into(_WHERE, (index, value, x), (), x) is not None
     if kind not in ("i", "u") or not isinstance(index, Handle) or not x._storage.writable or layout.may_overlap:
         return False
     if index._storage is x._storage or index._storage.shared:
