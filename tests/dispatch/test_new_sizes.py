@@ -7,7 +7,8 @@ import pytest
 
 import shunter
 from shunter._dispatch import tuner
-from shunter._execution import engine, plan
+from shunter._execution import composites, engine, plan
+from shunter._ops import OPS
 
 
 @pytest.mark.parametrize("function", [shunter.tanh, shunter.softmax, lambda x: x * x, lambda x: x.sum(0)])
@@ -57,3 +58,15 @@ def test_only_a_pipelines_own_time_or_a_wrong_answer_brings_another_review(monke
         assert reviews_after_more_calls() == 2
         review.call_args.args[0]._ticks_to_repay = 1
         assert reviews_after_more_calls() == 3
+
+
+def test_an_eager_composite_runs_without_python_again_after_each_review(monkeypatch):
+    monkeypatch.setattr(plan, "_MOST_REVIEW_SHARE", 1e-9)
+    with shunter.Runtime(backend="cpu", tuning="frozen") as rt:
+        x = rt.ones(100)
+        plans = composites.as_run(rt._engine, OPS["tan"], [x], ()).plans
+        shunter.tan(x)
+        for _ in range(3):
+            plans.find([x], ()).review_at = 1  # long ago
+            composites.run_composite(rt._engine, OPS["tan"], (x,), (x,), ())
+            assert rt._engine.replay(OPS["tan"], (x,), (), 0) is not None

@@ -117,6 +117,7 @@ def _learn(engine: Engine, op: Composite, run: Run, arguments: tuple[Any, ...], 
     )
     call = op, arguments, options, op.size_options
     if isinstance(plan, NativePlan):
+        plan.serves_a_rule = True
         engine.add_rule(*call, plan.sequence, dtypes, bits, plan.review_at)
     elif isinstance(plan, DevicePlan):
         sequence = plan.sequence.native

@@ -236,6 +236,7 @@ class NativePlan(Plan):
         self._unlike_nodes = list({(node.signature, node.backend): node for node in schedule.nodes}.values())
         self._ticks_to_repay = engine.clock.ticks(len(self._unlike_nodes) * _USUAL_REVIEW_SECONDS / _MOST_REVIEW_SHARE)
         self._has_been_reviewed, self._rejections_seen = False, engine.tuner.rejections
+        self.serves_a_rule = False  # whose calls run it without Python, until `review_at`
 
     def covers(self, tensors: list[Handle], sizes: Sizes) -> bool:
         return self.sequence.covers(self._engine, tensors + self.held(tensors), sizes)
@@ -257,9 +258,12 @@ class NativePlan(Plan):
         """Only its own kernels' time repays a review, since all that can be gained is a part of that.
 
         By the clock alone, every call after a pause would have one, and each of a model's plans would take a share.
+        A rule goes by the clock all the same: its calls' time is not seen here, and it is slow until it is reviewed.
         """
         tuner = self._engine.tuner
-        if self._ticks_to_repay <= 0 or self.has_rivals or self._rejections_seen != tuner.rejections:
+        if self.serves_a_rule or self.has_rivals:
+            return True
+        if self._ticks_to_repay <= 0 or self._rejections_seen != tuner.rejections:
             return True
         return not self._has_been_reviewed and not tuner.has_requests  # It takes up the first results at once.
 

@@ -97,7 +97,9 @@ class Methods(Handle):
 
     def flatten(self, order: str = "C") -> Tensor:
         """A copy, as one vector."""
-        return self.copy().ravel(order)
+        _require_rows_first("flatten", order)
+        layout = self._layout
+        return self._apply("astype", layout.dtype)._apply("reshape", layout.size)
 
     def squeeze(self, axis: Axes = None) -> Tensor:
         if axis is None and not recorder.get() and 1 in (shape := self._layout.shape):
