@@ -10,7 +10,7 @@ from shunter._errors import ShunterError
 from shunter._execution.plan import DevicePlan, NativePlan
 from shunter._execution.plans import Plans
 from shunter._execution.recent import Recent
-from shunter._execution.rules import with_names
+from shunter._execution.rules import MOST_OPERANDS, with_names
 from shunter._execution.tensors import view_of
 from shunter._graph import Graph, Step
 from shunter._graph.builder import GraphBuilder
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from shunter._execution.engine import Engine
     from shunter._execution.sites import Operands
 
-_MOST_PLANNED_OPERANDS = 16
 _plans: Recent[Plans] = Recent()
 
 
@@ -66,7 +65,7 @@ def _graph_of(op: Composite, inputs: dict[str, TensorType], options: tuple[Any, 
 
 def simplified(op: Op, operands: Operands, options: tuple[Any, ...]) -> tuple[Op, Operands, Any]:
     """A plan over so many named sizes would take quadratic time to make, so a long list is a concat of views."""
-    if op not in (stack, concat) or len(operands) <= _MOST_PLANNED_OPERANDS:
+    if op not in (stack, concat) or len(operands) <= MOST_OPERANDS:
         return op, operands, options
     check(op, operands, options)
     if op is concat:

@@ -17,6 +17,8 @@ from shunter._ops.views import INDEX, REST, Reshape, View
 from shunter._scheduling import Node, Value
 from shunter._sizes import Case, assume, named
 
+MOST_OPERANDS = 16  # of a call that can have a rule, as in native/python/rules.cpp
+
 
 class GeneralCall(NamedTuple):
     """An eager call with a name for each size. `values` are the names' in the call itself."""

@@ -10,6 +10,7 @@ import numpy as np
 from shunter._dtypes import MAX_RANK, shape_text
 from shunter._errors import ArgumentError, ShapeError, ShunterError
 from shunter._execution.recording import recorder
+from shunter._execution.rules import MOST_OPERANDS
 from shunter._functions.calling import Integers, Operand, apply, as_tensor
 from shunter._native import joined
 from shunter._ops import OPS
@@ -30,7 +31,6 @@ __all__ = [
     "take",
     "unstack",
 ]
-_MOST_OPERANDS_OF_A_RULE = 16
 
 
 def reshape(x: Operand, shape: Integers, *, copy: bool | None = None) -> Tensor:
@@ -57,7 +57,7 @@ def stack(tensors: Sequence[Operand], axis: int = 0, *, out: Any = None) -> Tens
 def _join(op: Op, tensors: Sequence[Operand], axis: int | None, out: Any) -> Tensor:
     """A list that is too long for a rule is packed into one operand, if its tensors are small."""
     operands = op.spread(tensors)
-    is_long = len(operands) > _MOST_OPERANDS_OF_A_RULE and type(axis) is int and abs(axis) <= MAX_RANK
+    is_long = len(operands) > MOST_OPERANDS and type(axis) is int and abs(axis) <= MAX_RANK
     if is_long and not recorder.get() and (packed := joined(operands, axis or 0, op is composites.stack)) is not None:
         return apply(CONCAT, (packed,), (0,), out)
     return apply(op, operands, (axis,), out)
