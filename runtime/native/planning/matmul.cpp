@@ -3,13 +3,12 @@
 #include <bit>
 #include <cmath>
 
-#include "steps/multiplier.h"
+#include "planning/small_results.h"
+#include "planning/tile_ops.h"
 
 namespace shunter {
 namespace {
 
-constexpr Index kFew = 16, kSmall = 32;
-constexpr Index kDepth = 256;  // a tile's rows of a stay in L1, and a longer running sum could miss the accuracy bound
 constexpr Index kByteDepth = 1024, kStreamDepth = 8, kDotTermsForEachLane = 256;
 constexpr Index kSmallestPackedBytes = 16 << 10, kLargestPackedForAMask = 8 << 20;
 constexpr double kOpsToBeginAProduct = 400;    // of a batch, unless it is small
@@ -40,12 +39,6 @@ Index block_depth(const Target& target, const Problem& problem, Index k, const V
   constexpr Index kWholeVectors = 16;  // Operands that are transposed on the way then have few ragged edges.
   if (variant.packs()) return even_step(k, variant.depth, held_in_panels(target, problem).terms);
   return even_step(k, variant.method == Method::kDirect ? kDepth : variant.depth, kWholeVectors);
-}
-
-Path path_of(const Variant& variant) {
-  return variant.method == Method::kDots     ? Path::kDots
-         : variant.method == Method::kStream ? Path::kStream
-                                             : Path::kTiles;
 }
 
 // Whether each block of packed weights is fetched while the one before it is multiplied.
@@ -135,71 +128,6 @@ Blocks few_row_blocks(const Target& target, Index threads, const Factors& p, Pat
   return {p.m(), round_up(divide_up(p.n(), parts), target.panel_width(p.c.dtype)), kStreamDepth};
 }
 
-// A small result from a long mask, as in sums by cluster. It may be sparse; see steps/sparse_mask.h.
-bool has_long_mask(const Factors& p) {
-  constexpr Index kMostRows = 512, kMostRowBytes = 4096;
-  const bool of_floats = p.b.dtype == p.c.dtype && (p.c.dtype == kFloat32 || p.c.dtype == kFloat64);
-  const bool is_small = p.a.rank() == 2 && p.m() <= kMostRows && p.n() * p.c.item() <= kMostRowBytes;
-  return p.a.dtype == kBool && of_floats && p.b.strides[-1] == p.b.item() && is_small &&
-         std::min(p.m(), p.n()) >= kFew && p.k() >= 32 * p.m();
-}
-
-bool is_one_dot(const Target& target, const Factors& p) {
-  return p.n() == 1 && p.k() >= 2 * target.lanes(p.c.dtype) && p.a.strides[-1] == p.a.item() &&
-         p.b.strides[-2] == p.b.item();
-}
-
-// Whether the direct method is steps/small_products.cpp: for many short sums, or for a few long ones.
-bool is_small(const Target& target, const Problem& problem, const Factors& p) {
-  if (problem.kind != Problem::Kind::kMatmul || p.n() > kSmall) return false;
-  if (p.k() <= kSmall) return p.count() > 1 || (p.m() > kFew && p.n() <= kFew / 2);
-  if (p.m() > kFew || p.n() > kFew || p.a.dtype != p.c.dtype || p.b.dtype != p.c.dtype) return false;
-  if (is_one_dot(target, p)) return p.m() == 1 || (p.count() > 1 && p.k() <= kDepth);
-  return p.b.strides[-1] == p.b.item() && (p.count() > 1 || p.k() > kDepth);
-}
-
-void add_small_products(PlanWriter& plan, const Factors& p) {
-  Strided all[] = {p.a, p.b, p.c};
-  if (p.c.rank() == 2) insert_axis(all, 0, false);
-  plan.add(StepKind::kSmall, plan.threads, all[2].shape.without_last(2), p.m(), p.n(), p.k(),
-           is_one_dot(plan.target, p), all[0], all[1], all[2]);
-}
-
-// Divides k into about so many parts, which `multiply` gets as one more axis of the batch, and adds their results.
-template <class Multiply>
-void multiply_in_parts(PlanWriter& plan, const Problem& problem, const Factors& p, Index wanted, Multiply multiply) {
-  constexpr Index kWholeLines = 16;
-  const Index even = p.k() / wanted,
-              length = even > kWholeLines && p.k() % wanted ? even / kWholeLines * kWholeLines : even;
-  const Index parts = p.k() / length, rest = p.k() % length;
-  const Strided sums = plan.temporary(p.c.dtype, Sizes{parts + (rest > 0)} + p.c.shape);
-  const auto add_parts = [&](Index first, Index count, Index depth) {
-    const auto cut = [&](Strided x, Index axis) {
-      x.offset += first * length * x.strides[axis];
-      x.shape[axis] = depth;
-      return x.seen_as(Sizes{count} + x.shape, Sizes{length * x.strides[axis]} + x.strides);
-    };
-    Factors part = p;
-    part.a = cut(p.a, -1);
-    part.b = cut(p.b, -2);
-    part.c = sums.seen_as(Sizes{count} + p.c.shape, sums.strides);
-    part.c.offset += first * sums.strides[0];
-    multiply(part);
-  };
-  add_parts(0, parts, length);
-  if (rest) add_parts(parts, 1, rest);
-
-  Problem sum = problem;
-  sum.kind = Problem::Kind::kFold;
-  sum.fold = kSum;
-  sum.program.clear();
-  sum.inputs = {sums};
-  sum.outputs = {p.c};
-  sum.shape = sums.shape;
-  sum.axes = {0};
-  plan_fold(plan, sum);
-}
-
 // The problem's program as a pass of its own over the product.
 void apply_program(PlanWriter& plan, const Problem& problem, const Strided& product) {
   if (problem.program.empty()) return;
@@ -208,97 +136,13 @@ void apply_program(PlanWriter& plan, const Problem& problem, const Strided& prod
   Expression(plan, problem, std::move(operands)).store(problem.result());
 }
 
-void plan_small(PlanWriter& plan, const Problem& problem, Factors p) {
-  if (p.a.dtype != p.c.dtype || p.b.dtype != p.c.dtype) {
-    Problem converted = problem;
-    for (Strided& x : std::span(converted.inputs).first(2)) {
-      if (x.dtype != p.c.dtype) x = dense_copy(plan, x, p.c.dtype);
-    }
-    const Strided c = p.c;
-    p = Factors(converted);
-    p.c = c.densely(p.c.shape);
-  }
-  const Index longest = kDepth * (is_one_dot(plan.target, p) ? kDotChains * plan.target.lanes(p.c.dtype) : 1);
-  if (p.k() <= longest) return add_small_products(plan, p);
-  multiply_in_parts(plan, problem, p, round_up(divide_up(p.k(), longest), plan.threads),
-                    [&](const Factors& part) { add_small_products(plan, part); });
-}
-
-// Where the result is small and k is long, memory sets the pace. It delivers whole rows several times as fast as
-// pieces, so threads share k in place of the result.
-bool shares_k(Index threads, const Factors& p, const Variant& variant) {
-  if (variant.method == Method::kTiles && has_long_mask(p)) return true;
-  const Index longer = std::max(p.m(), p.n()), most = variant.method == Method::kDots ? 4 * threads : 128;
-  return threads > 1 && !variant.packs() && p.count() == 1 && longer <= most && p.k() >= 16 * kDepth;
-}
-
-void plan_sharing_k(PlanWriter& plan, const Problem& problem, const Variant& variant, const Factors& p) {
-  Problem bare = problem;
-  bare.program.clear();
-  multiply_in_parts(plan, problem, p, std::min<Index>(2 * plan.threads, 16), [&](Factors part) {
-    if (variant.transposed) part = part.transposed();
-    Blocks blocks = task_blocks(plan.target, 1, bare, part, variant);
-    if (path_of(variant) == Path::kTiles) blocks = {part.m(), part.n(), blocks.depth};
-    plan.add(StepKind::kMatmul, std::min(plan.threads, part.count()),
-             multiplier_fields(plan, bare, variant, part, blocks, {}), part.c);
-  });
-}
-
-// The first ops of a program, where they are what a float32 tile can do as it stores its sums.
-struct TileOps {
-  std::optional<Strided> bias, residual;
-  bool rectifies = false;
-
-  // Leaves the other ops in `problem`, and the operands that those read in `extras`.
-  void take_from(Problem& problem, Operands& extras, const Strided& c) {
-    static const Index kAdd = opcode_of("add"), kRelu = opcode_of("relu");
-    std::vector<Operation>& program = problem.program;
-    const Index operands = 1 + std::ssize(extras);
-    const auto is_read = [&](Index number, Index from) {
-      return std::any_of(program.begin() + from, program.end(), [&](auto& op) { return op.inputs.contains(number); });
-    };
-    Index taken = 0, sums = 0;  // the register that has them
-    for (; taken < std::ssize(program) && !rectifies; sums = operands + taken++) {
-      const Operation& next = program[taken];
-      if (next.dtype != c.dtype || !next.inputs.contains(sums) || is_read(sums, taken + 1)) break;
-      if (next.opcode == kAdd) {
-        const Index other = next.inputs[next.inputs[0] == sums];
-        if (other == 0 || other >= operands || !take_addend(extras[other - 1].broadcast_to(problem.shape), c)) break;
-      } else if (!(rectifies = next.opcode == kRelu)) {
-        break;
-      }
-    }
-    if (!taken) return;
-    Sizes renumbered{0};
-    Operands kept;
-    for (Index i = 1; i < operands; ++i) {
-      if (is_read(i, taken)) kept.push_back(extras[i - 1]);
-      renumbered.push_back(std::ssize(kept));
-    }
-    for (Index i = 0; i < std::ssize(program); ++i) renumbered.push_back(i < taken ? 0 : 1 + kept.size() + i - taken);
-    program.erase(program.begin(), program.begin() + taken);
-    for (Operation& op : program) {
-      for (Index& input : op.inputs) input = renumbered[input];
-    }
-    extras = std::move(kept);
-  }
-
- private:
-  bool take_addend(const Strided& addend, const Strided& c) {
-    const std::optional<Strided> x = addend.reshaped(c.shape);
-    if (!x || x->dtype != c.dtype || x->strides[-1] != c.item() || residual) return false;
-    if (x->strides[-2] == 0 && !bias) {
-      bias = x;
-    } else if (x->strides[-2] == c.strides[-2]) {
-      residual = x;
-    } else {
-      return false;
-    }
-    return true;
-  }
-};
-
 }  // namespace
+
+Path path_of(const Variant& variant) {
+  return variant.method == Method::kDots     ? Path::kDots
+         : variant.method == Method::kStream ? Path::kStream
+                                             : Path::kTiles;
+}
 
 Factors::Factors(const Problem& problem) {
   Strided both[] = {as_matrices(problem.inputs[0], problem.transpose_a, 1),

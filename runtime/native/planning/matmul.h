@@ -2,6 +2,7 @@
 #pragma once
 
 #include "planning/kinds.h"
+#include "steps/multiplier.h"
 #include "steps/panels.h"
 
 namespace shunter {
@@ -10,6 +11,7 @@ struct Blocks {
   Index rows, columns, depth;
 };
 
+Path path_of(const Variant& variant);
 // A step of at most about `longest` that leaves no short last block.
 Index even_step(Index size, Index longest, Index multiple);
 // Whole panels that fill about half of L2.
