@@ -261,3 +261,19 @@ def test_integers_are_rounded_exactly(dtype):
     numbers = [n for n in (0, 5, 15, 25, 26, -5, -15, -26, 2**62 + 15, -(2**62) - 15) if limits.min <= n <= limits.max]
     for decimals in (-1, -2, -17, -30):
         same(xp.round(xp.asarray(numbers, dtype), decimals), np.array([round(n, decimals) for n in numbers], dtype))
+
+
+def test_linspace_crosses_a_span_that_overflows():
+    top = 1.5 * 2.0**1023
+    assert xp.linspace(-top, top, 5, dtype="float64").tolist() == [-top, -top / 2, 0, top / 2, top]
+    assert xp.linspace(-top, top, 5, dtype="float32").tolist() == [-np.inf, -np.inf, 0, np.inf, np.inf]
+
+
+def test_flatten_copies_at_every_call():
+    for shape in [(2, 3), (4, 5), (4, 5), (1,), ()]:
+        array = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+        x = xp.asarray(array.copy())
+        for view, expected in ((x, array), (x.T, array.T)):
+            same(flat := view.flatten(), expected.flatten())
+            flat[0] = -1
+        same(x, array)

@@ -232,7 +232,11 @@ class CompiledPipeline(Pipeline):
         """
         key: list[Hashable] = []
         for x in values:
-            if is_tensor(x):
+            # The usual argument, in few steps. A short kernel takes less time than the general way.
+            if isinstance(x, Handle) and x._engine is self._engine and (shape := (layout := x._layout).shape):
+                tensors.append(x)
+                key.append((layout.dtype, shape, None, "array"))
+            elif is_tensor(x):
                 if type(x) is list:
                     lists[len(tensors)] = x
                 if type(x) is list and is_python_data(x) and (array := to_array(x, floats=FLOAT64)).dtype == FLOAT64:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from shunter._tensor import Tensor
 
 Axes = int | Sequence[int] | None
+_ASTYPE, _RESHAPE = OPS["astype"].plain, OPS["reshape"].plain
 
 
 class _Reduction(Protocol):
@@ -98,8 +99,11 @@ class Methods(Handle):
     def flatten(self, order: str = "C") -> Tensor:
         """A copy, as one vector."""
         _require_rows_first("flatten", order)
-        layout = self._layout
-        return self._apply("astype", layout.dtype)._apply("reshape", layout.size)
+        dtype, size = self._layout.dtype, self._layout.size
+        if (copy := replay(_ASTYPE, (self,), (dtype,), 0)) is None:
+            copy = self._apply("astype", dtype)
+        vector: Tensor | None = replay(_RESHAPE, (copy,), (size,), _RESHAPE.size_options)
+        return copy._apply("reshape", size) if vector is None else vector
 
     def squeeze(self, axis: Axes = None) -> Tensor:
         if axis is None and not recorder.get() and 1 in (shape := self._layout.shape):
@@ -118,7 +122,7 @@ class Methods(Handle):
     def astype(self, dtype: npt.DTypeLike, *, copy: bool = True) -> Tensor:
         if not copy and parse_dtype(dtype) == self._layout.dtype:
             return cast("Tensor", self)
-        return with_role(OPS["astype"], (self,), self._apply("astype", dtype))
+        return with_role(_ASTYPE, (self,), self._apply("astype", dtype))
 
     def copy(self, order: str = "C") -> Tensor:
         """The values are the same in any order, so that is ignored."""

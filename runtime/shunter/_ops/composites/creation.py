@@ -149,8 +149,10 @@ def linspace(ops: Ops, start: Placeholder, stop: Placeholder, num: int, endpoint
     counts = ops.arange(num, dtype=FLOAT64)[(..., *[None] * max(start.ndim, stop.ndim))]
     # Where the span overflows, that of the halves does not.
     scale = ops.where(ops.isinf(stop - start), ops.full((), 2, FLOAT64), 1)
-    values = (counts * ((stop / scale - start / scale) / steps) + start / scale) * scale
+    values = counts * ((stop / scale - start / scale) / steps) + start / scale
     dtype = FLOAT32 if dtype is None else dtype
+    if dtype == FLOAT64:  # For any other, such values are 0 or out of range, halved or not.
+        values = values * scale
     # The ends are the given values themselves, whatever rounding has made of them.
     first, values, last = (
         ops.broadcast_to((ops.floor(x) if is_integer(dtype) else x).astype(dtype), values.shape)
