@@ -16,7 +16,8 @@ PYTEST := "$(BIN)/python" -m pytest
 # The backends' Python counts too: the native module holds a digest of it, under which timings are cached.
 NATIVE_SOURCES := CMakeLists.txt $(shell find runtime/native -type f) $(shell find runtime/shunter/_backends -name '*.py')
 
-.PHONY: help serve dev test test-drivers test-shim test-gpu test-native test-install test-full lint bench models shaders functions
+.PHONY: help serve dev test test-drivers test-shim test-gpu test-native test-install test-slow test-wheel test-images test-full
+.PHONY: lint bench models shaders functions
 .NOTPARALLEL:
 
 help: ## Lists the targets
@@ -46,11 +47,18 @@ test-native: dev ## Runs the kernels under sanitizers and QEMU (.ci/run lists th
 test-install: $(VENV)/.tools ## Installs the last commit from a git URL, and runs it outside the checkout
 	SKBUILD_CMAKE_DEFINE=SHUNTER_SETS=$(SETS) .ci/check-install.sh "$(BIN)/python" git
 
-test-full: dev models ## Runs every check at full length, and builds the images
-	$(PYTEST) --backends='cpu/*' -m "not native" --hypothesis-profile=full
-	$(MAKE) test-drivers test-shim test-native test-install SAMPLE=1 SETS=
+test-slow: dev models ## Runs the tests that take gigabytes or minutes
+	$(PYTEST) --backends='cpu/*' -m "slow and not native" $(ARGS)
+
+test-wheel: $(VENV)/.created ## Builds a wheel through an sdist, and uses it on another version of Python
 	.ci/check-install.sh "$$(.ci/other-python.sh "$(BIN)/python")" wheel
-	docker/check.sh
+
+test-images: ## Builds the container images and tries each (docker/check.sh lists what that needs)
+	docker/check.sh $(ARGS)
+
+test-full: dev models ## Runs all of those but test-gpu at full length, two at a time
+	SAMPLE=1 SETS= .ci/side-by-side.sh 'test-slow ARGS=--hypothesis-profile=full' 'test ARGS=--hypothesis-profile=full' \
+		test-drivers test-native test-shim test-images test-wheel test-install
 
 lint: dev ## Checks style, types, imports and the Dockerfile
 	"$(BIN)/ruff" check
