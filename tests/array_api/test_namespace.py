@@ -160,6 +160,17 @@ def test_a_method_is_numpys(rt, text):
         np.testing.assert_allclose(function(rt.tensor(array)).numpy(), expected, rtol=1e-6, strict=True)
 
 
+@pytest.mark.parametrize("text", [*METHODS, "xp.ones_like(x)", "xp.full_like(x, 2.0)", "x[x > 0].flatten()"])
+def test_sizes_that_vary_reach_a_method_and_its_result(rt, text):
+    text = text.replace("x.squeeze()", "x[None].squeeze(0)")  # Or else its rank would vary.
+    function = eval(f"lambda x, xp=xp: (y := {text}) + y.size")
+    compiled = rt.compile(function, {"x": {"shape": [-1, -1]}})
+    for array in (whole(2, 3), whole(5, 4)):
+        expected = np.asarray(function(array.copy(), np))
+        for each in (function, function, compiled):  # The second call finds the rules that the first has left.
+            np.testing.assert_allclose(each(rt.tensor(array)).numpy(), expected, rtol=1e-6)
+
+
 @pytest.mark.parametrize("device", ["cpu", "vulkan:0"])
 def test_a_tensor_on_a_device_keeps_its_results_there(device):
     if device not in xp.__array_namespace_info__().devices():
@@ -263,7 +274,9 @@ def test_integers_are_rounded_exactly(dtype):
         same(xp.round(xp.asarray(numbers, dtype), decimals), np.array([round(n, decimals) for n in numbers], dtype))
 
 
-def test_linspace_crosses_a_span_that_overflows():
+def test_linspace_at_the_ends_of_the_range():
+    assert (xp.linspace(0, 2e-323, 10, dtype="float64").numpy() / 5e-324).tolist() == [0, 0, 1, 1, 2, 2, 3, 3, 4, 4]
+    assert xp.linspace(-2e-323, 0, 10, dtype="int32").tolist() == [-1] * 9 + [0]
     top = 1.5 * 2.0**1023
     assert xp.linspace(-top, top, 5, dtype="float64").tolist() == [-top, -top / 2, 0, top / 2, top]
     assert xp.linspace(-top, top, 5, dtype="float32").tolist() == [-np.inf, -np.inf, 0, np.inf, np.inf]

@@ -99,7 +99,7 @@ class Methods(Handle):
     def flatten(self, order: str = "C") -> Tensor:
         """A copy, as one vector."""
         _require_rows_first("flatten", order)
-        dtype, size = self._layout.dtype, self._layout.size
+        dtype, size = self._layout.dtype, cast("Tensor", self).size  # In a trace, the layout lacks the named sizes.
         if (copy := replay(_ASTYPE, (self,), (dtype,), 0)) is None:
             copy = self._apply("astype", dtype)
         vector: Tensor | None = replay(_RESHAPE, (copy,), (size,), _RESHAPE.size_options)

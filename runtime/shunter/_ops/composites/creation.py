@@ -147,11 +147,12 @@ def linspace(ops: Ops, start: Placeholder, stop: Placeholder, num: int, endpoint
         raise ArgumentError(f"num must be at least 0, not {num}")
     start, stop, steps = start.astype(FLOAT64), stop.astype(FLOAT64), maximum(1, num - endpoint)
     counts = ops.arange(num, dtype=FLOAT64)[(..., *[None] * max(start.ndim, stop.ndim))]
-    # Where the span overflows, that of the halves does not.
-    scale = ops.where(ops.isinf(stop - start), ops.full((), 2, FLOAT64), 1)
+    # The ends are scaled where their span would overflow, or a step underflow.
+    are_tiny = ops.maximum(ops.abs(start), ops.abs(stop)) < 2.0**-900
+    scale = ops.where(ops.isinf(stop - start), 2, ops.where(are_tiny, ops.full((), 2.0**-200, FLOAT64), 1))
     values = counts * ((stop / scale - start / scale) / steps) + start / scale
     dtype = FLOAT32 if dtype is None else dtype
-    if dtype == FLOAT64:  # For any other, such values are 0 or out of range, halved or not.
+    if dtype == FLOAT64:  # Any other has the same for such values, scaled or not.
         values = values * scale
     # The ends are the given values themselves, whatever rounding has made of them.
     first, values, last = (
