@@ -1,4 +1,4 @@
-# Each target sets up what it needs, in $(VENV) and build/. ARGS goes to the command that it runs.
+# Each target sets up the Python packages and builds that it needs, in $(VENV) and build/. ARGS goes to its main command.
 
 VENV ?= .venv
 PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
