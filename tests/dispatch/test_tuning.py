@@ -46,7 +46,7 @@ def test_a_near_tie_keeps_the_incumbent(real, winner):
 
 
 @pytest.mark.parametrize(
-    ("size", "real", "winner"), [(1000, 0.9, "cpu/narrow"), (10**5, 0.9, "cpu/wide"), (10**7, 0.8, "cpu/narrow")]
+    ("size", "real", "winner"), [(1000, 0.9, "cpu/narrow"), (10**5, 0.8, "cpu/wide"), (10**7, 0.6, "cpu/narrow")]
 )
 def test_narrower_vectors_need_a_clear_lead_unless_the_call_is_small(size, real, winner):
     wide, narrow = FakeBackend("wide", 1, 1), FakeBackend("narrow", 2, real)

@@ -24,7 +24,7 @@ from shunter._options import Options
 SWITCH_MARGIN = 0.03
 HOPELESS = 2.5  # times the best estimate: never tried
 LARGEST_SPECIMEN_BYTES = 10 << 20
-_NARROWER_HANDICAP = 1.15
+_NARROWER_HANDICAP = 1.5
 _SMALL_BYTES = 64 << 10
 _FEWER_THREADS_HANDICAP = 1.5
 _BRIEF_SECONDS = 50e-6
@@ -232,7 +232,7 @@ def _shortlist(contenders: Sequence[Contender]) -> list[Contender]:
 def _handicap(call: Call, challenger: Contender, incumbent: Contender) -> tuple[float, str]:
     """For a challenger that trials flatter: the factor on its time, and what it is for."""
     # Narrower vectors can lead on a dense specimen in the cache, and yet trail on a call that streams from memory,
-    # fills or has strides.
+    # fills or has strides. The scalar kernels can copy a fifth faster, but transpose three times slower.
     if 0 < challenger.backend.rule_rank < incumbent.backend.rule_rank and call.bytes > _SMALL_BYTES:
         return _NARROWER_HANDICAP, "narrower vectors"
     # Trials follow idle time, and a core that has just woken is slow to answer for longer than a trial lasts.
