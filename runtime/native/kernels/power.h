@@ -17,10 +17,8 @@ SHUNTER_INLINE T whole_power(T base, T exponent) {
   return static_cast<T>(result);
 }
 
-// |base| ^ exponent, for a finite base that is not 0. It is within 1e-9 before it is rounded, so exact powers are
-// exact.
-SHUNTER_INLINE float ordinary_power(float base, float exponent) {
-  constexpr double kRounder = Math<double>::kRounder;
+// log2 |base|, for a finite base that is not 0.
+SHUNTER_INLINE double binary_logarithm(float base) {
   constexpr std::uint64_t kFraction = (std::uint64_t{1} << 52) - 1, kRootOfHalf = 0x3fe6a09e667f3bcd;
   // base = m 2^e with m from sqrt(1/2) to sqrt(2), as in Math::logarithm.
   const std::uint64_t shifted =
@@ -29,7 +27,12 @@ SHUNTER_INLINE float ordinary_power(float base, float exponent) {
   const double m = bit_cast<double>((shifted & kFraction) + kRootOfHalf), s = (m - 1) / (m + 1), t = s * s;
   const double series =
       1 + t * (1. / 3 + t * (1. / 5)) + t * t * t * (1. / 7 + t * (1. / 9) + t * t * (1. / 11 + t * (1. / 13)));
-  double y = exponent * (s * series * (2 * Math<double>::kLog2E) + e);
+  return s * series * (2 * Math<double>::kLog2E) + e;
+}
+
+// With binary_logarithm, a power is within 1e-9 before it is rounded, so exact powers are exact.
+SHUNTER_INLINE float power_of_two(double y) {
+  constexpr double kRounder = Math<double>::kRounder;
   y = y < 200 ? y : 200, y = y > -200 ? y : -200;
   const double rounded = y + kRounder, r = (y - (rounded - kRounder)) * 0.6931471805599453, q = r * r;
   const double near_one = (1 + r + q * (1. / 2 + r * (1. / 6))) +
@@ -48,10 +51,17 @@ void float_powers(float* out, const float* base, const Exponents& exponent, Inde
       const bool is_whole = nearest_whole(y) == y, is_small = absolute(y) < 0x1p22f, is_finite = x < kInfinity<float>;
       return !((x > 0) & is_finite & is_small & ((base[i] > 0) | is_whole));
     };
+    // In one loop, the chain of dependent steps is too long for the processor to overlap its turns.
+    double logarithms[kPiece];
     float results[kPiece];
-    int has_special = 0;
-    for (Index i = 0; i < size; ++i) results[i] = ordinary_power(base[start + i], exponent[start + i]);
+    for (Index i = 0; i < size; ++i) logarithms[i] = binary_logarithm(base[start + i]);
+    for (Index i = 0; i < size; ++i) results[i] = power_of_two(exponent[start + i] * logarithms[i]);
+    int needs_mending = 0, has_special = 0;
     for (Index i = 0; i < size; ++i) {
+      const float x = base[start + i], y = exponent[start + i];
+      needs_mending |= !((x > 0) & (x < kInfinity<float>) & (absolute(y) < 0x1p22f) & (y != 2));
+    }
+    for (Index i = 0; needs_mending && i < size; ++i) {
       const float x = base[start + i], y = exponent[start + i];
       const bool is_odd = nearest_whole(y * 0.5f) * 2 != y;
       results[i] = y == 2 ? x * x : ((x < 0) & is_odd) ? -results[i] : results[i];
