@@ -75,7 +75,8 @@ constexpr int kQuadBias = 0;
 
 #if SHUNTER_BYTE_DOTS
 // In assembly, so that the compiler uses these extensions nowhere else.
-SHUNTER_INLINE void add_quads(Vector<std::int32_t>& sums, Vector<std::int32_t> a, Vector<std::int32_t> quads) {
+SHUNTER_INLINE void add_quads(Vector<std::int32_t>& total, Vector<std::int32_t> a, Vector<std::int32_t> quads) {
+  Vector<std::int32_t> sums = total;  // GCC keeps a whole array in memory if assembly names one of its elements
 #if SHUNTER_VECTOR_BYTES == 64 && defined(__AVX512F__)
   asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(quads), "v"(a));
 #elif SHUNTER_VECTOR_BYTES == 32
@@ -90,6 +91,7 @@ SHUNTER_INLINE void add_quads(Vector<std::int32_t>& sums, Vector<std::int32_t> a
 #else
   for (int up = 0; up < 32; up += 8) sums += (a << up >> 24) * ((quads << up >> 24) & (kQuadBias ? 0xff : -1));
 #endif
+  total = sums;
 }
 
 SHUNTER_INLINE void add_terms(Vector<std::int32_t>& sums, Vector<std::int32_t> a, const ByteQuad* b) {
