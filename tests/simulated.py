@@ -160,7 +160,8 @@ class _Backend(Backend):
         return self.guess * self.speed.seconds(call)
 
     def compile(self, call, variant):
-        kernels = self.machine.kernels
+        # Like a card's kernels, the scalar ones never round a quantized product's rows.
+        kernels = self.machine.real.reference if call.core.op.name == "quantized_matmul" else self.machine.kernels
         return _Kernel(self, call, kernels.compile(call, kernels.variants(call, False)[0]))
 
     def builds(self, call, variant, kernel):

@@ -32,7 +32,7 @@ def transformers_answer(count):
 
 @pytest.fixture
 def rt():
-    with shunter.Runtime(backend="cpu") as runtime:
+    with shunter.Runtime(backend="cpu", threads=2) as runtime:
         yield runtime
 
 
@@ -61,8 +61,8 @@ def test_one_native_plan_writes_the_cache_in_place_at_every_length(rt):
     assert [type(plan) for plan in plans] == [NativePlan]
     assert [x.numpy().ctypes.data for x in caches] == addresses
     assert logits.argmax() == whole.argmax() == transformers_answer(FEW)["answer"][0]
-    # A copy of a cache's view would make it grow with the length.
-    early, late = (plans.copy().pop().forecast([ids, *linked.refs], (start,)).host_bytes for start in (200, 599))
+    # A copy of a cache's view would make it grow with the length. Scratch grows only until each thread has its keys.
+    early, late = (plans.copy().pop().forecast([ids, *linked.refs], (start,)).host_bytes for start in (300, 599))
     assert late - early < caches[0].nbytes / 10
 
 

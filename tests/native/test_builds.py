@@ -1,5 +1,4 @@
 import json
-import os
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -41,15 +40,18 @@ def test_the_neon_build_has_its_dot_product():
         assert [isa.byte_terms for isa in replayer.sets] == [4]
 
 
+@pytest.fixture(autouse=True)
+def _blas_detects_the_processor(monkeypatch):
+    """The variable would hold NumPy to kernels that an emulated processor may lack."""
+    monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)
+
+
 def test_the_installed_module_loads_on_an_old_processor():
-    """Every instruction set is linked in, so none may run its own code while loading. This needs no NumPy."""
+    """Every instruction set is linked in, so none may run its own code while loading."""
     output = run(*_OLDEST.emulator, sys.executable, "-c", _LIST_SETS, Path(_native.__file__).parent)
     assert output.splitlines()[-1].split() == [entry[0] for entry in _native.instruction_sets()]
 
 
-@pytest.mark.skipif(
-    "OPENBLAS_CORETYPE" in os.environ, reason="OPENBLAS_CORETYPE holds NumPy to kernels that the old processor may lack"
-)
 def test_the_installed_package_keeps_to_what_an_old_processor_has():
     cpu = json.loads(run(*_OLDEST.emulator, sys.executable, "-c", _REPORT).splitlines()[-1])
     assert not {"avx", "avx2", "f16c", "avx512f", "dotprod", "sve"} & set(cpu["features"])
