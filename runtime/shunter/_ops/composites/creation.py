@@ -78,6 +78,8 @@ def eye(ops: Ops, n_rows: int, n_cols: int | None, k: int, dtype: DType | None) 
 
 def range_options(start: Any, stop: Any, step: Any, dtype: Any) -> tuple[Any, ...]:
     """arange's options, from the arguments of a function."""
+    if stop is None and type(start) is type(step) is int:  # arange(n) is so quick that the checks below would show.
+        return None, start, step, dtype
     if isinstance(stop, str | type | np.dtype):
         raise ArgumentError(
             f"arange: takes start, stop and step; give a dtype by name, as in arange({start}, dtype=...)"
