@@ -58,6 +58,17 @@ def test_narrower_vectors_need_a_clear_lead_unless_the_call_is_small(size, real,
         assert shunter.relu(x).backend == winner
 
 
+@pytest.mark.parametrize(("real", "winner"), [(0.5, "cpu/wide"), (0.25, "cpu/plain")])
+def test_a_quick_dense_trial_does_not_send_a_transpose_to_scalar_loops(real, winner):
+    wide, plain = FakeBackend("wide", 1, 1), FakeBackend("plain", 2, real)
+    wide.rule_rank, plain.rule_rank = 256, shunter.Runtime()._engine.hardware.host.reference.rule_rank
+    with fake_runtime(wide, plain) as fake:
+        x = fake.ones((1000, 1000)).T
+        shunter.relu(x)
+        fake._engine.tuner.finish()
+        assert shunter.relu(x).backend == winner
+
+
 @pytest.mark.parametrize(
     ("guess", "share", "winner"), [(0.1, 0.75, "cpu/two"), (0.1, 0.6, "cpu/one"), (1, 0.9, "cpu/one")]
 )

@@ -25,6 +25,8 @@ SWITCH_MARGIN = 0.03
 HOPELESS = 2.5  # times the best estimate: never tried
 LARGEST_SPECIMEN_BYTES = 10 << 20
 _NARROWER_HANDICAP = 1.5
+_SCALAR_HANDICAP = 3.0
+_SCALAR_RANK = 1
 _SMALL_BYTES = 64 << 10
 _FEWER_THREADS_HANDICAP = 1.5
 _BRIEF_SECONDS = 50e-6
@@ -232,9 +234,10 @@ def _shortlist(contenders: Sequence[Contender]) -> list[Contender]:
 def _handicap(call: Call, challenger: Contender, incumbent: Contender) -> tuple[float, str]:
     """For a challenger that trials flatter: the factor on its time, and what it is for."""
     # Narrower vectors can lead on a dense specimen in the cache, and yet trail on a call that streams from memory,
-    # fills or has strides. The scalar kernels can copy a fifth faster, but transpose three times slower.
+    # fills or has strides. The scalar kernels can copy half as fast again, but transpose three times slower.
     if 0 < challenger.backend.rule_rank < incumbent.backend.rule_rank and call.bytes > _SMALL_BYTES:
-        return _NARROWER_HANDICAP, "narrower vectors"
+        is_scalar = challenger.backend.rule_rank == _SCALAR_RANK
+        return (_SCALAR_HANDICAP, "scalar loops") if is_scalar else (_NARROWER_HANDICAP, "narrower vectors")
     # Trials follow idle time, and a core that has just woken is slow to answer for longer than a trial lasts.
     # So brief a call matters only in a loop, where the cores are awake.
     if incumbent.estimate < _BRIEF_SECONDS and _cpu_threads(challenger) < _cpu_threads(incumbent):
